@@ -1,0 +1,1 @@
+"""Ordinary least squares: accurate, fast, complete, and never silently wrong."""

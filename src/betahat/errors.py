@@ -1,0 +1,41 @@
+"""Every refusal and warning that betahat raises."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class BetahatError(ValueError):
+    """The base of every refusal. Its message names the cause and the remedy."""
+
+
+class FormulaError(BetahatError):
+    """A formula or hypothesis that cannot be read."""
+
+
+class DataError(BetahatError):
+    """Data that cannot give a right answer to the question asked."""
+
+
+class OptionError(BetahatError):
+    """An argument that is out of range, or does not go with the others."""
+
+
+class LimitError(BetahatError):
+    """A job past one of the stated limits."""
+
+
+class ConvergenceError(BetahatError):
+    """An iteration that did not reach its tolerance."""
+
+
+class BetahatWarning(UserWarning):
+    """The result is right, but is not for quite the model that was asked for."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Return a sentence that offers the nearest of the known names, or lists the first few."""
+    folded = {candidate.casefold(): candidate for candidate in known}
+    if close := get_close_matches(name.casefold(), folded, n=1):
+        return f"Did you mean {folded[close[0]]!r}?"
+    shown = ", ".join(map(repr, list(folded.values())[:12]))
+    return f"Choose from {shown}{', ...' if len(folded) > 12 else '.'}" if folded else "There are none."
