@@ -1,6 +1,7 @@
 """The syntax tree of what stands inside a term: names, literals, arithmetic and calls."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 
@@ -40,12 +41,61 @@ class Call:
     """One of the formula language's functions on one argument.
 
     `function` is its plain name (`log` for `np.log`, `C` for `factor`). Every further argument is a
-    literal, and stands in `options` under its parameter's name, however it was written.
+    literal, and stands in `options` under its parameter's name, however it was written. Options that
+    were not written are absent. `written` keeps the user's choice of alias and keywords for `spell`.
     """
 
     function: str
     argument: "Expression"
     options: tuple[tuple[str, Constant], ...] = ()
+    written: str = field(default="", compare=False, repr=False)
 
 
 Expression: TypeAlias = Name | Constant | Unary | Binary | Call
+
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+TRUTH = {"True": True, "False": False, "TRUE": True, "FALSE": False}
+
+# Python's order of binding, so that a name means the same thing when it is pasted into Python.
+_BINDING = dict.fromkeys(COMPARISONS, 0) | {"|": 1, "&": 2, "+": 3, "-": 3, "**": 6}
+_BINDING |= dict.fromkeys(("*", "/", "//", "%"), 4)
+_SIGN_BINDING = 5
+
+
+def walk(expression: Expression) -> Iterator[tuple[Expression, int]]:
+    """Yield every node with its depth, parents first and from left to right."""
+    pending = [(expression, 1)]
+    while pending:
+        node, depth = pending.pop()
+        yield node, depth
+        match node:
+            case Unary(_, inner) | Call(_, inner):
+                pending.append((inner, depth + 1))
+            case Binary(_, left, right):
+                pending += (right, depth + 1), (left, depth + 1)
+
+
+def columns_of(expression: Expression) -> tuple[str, ...]:
+    """Return the columns that an expression reads, each once, in order of appearance."""
+    return tuple(dict.fromkeys(node.name for node, _ in walk(expression) if isinstance(node, Name)))
+
+
+def spell(expression: Expression, binding: int = 0) -> str:
+    """Return an expression's text, in parentheses if it binds less tightly than `binding`."""
+    match expression:
+        case Name(name):
+            bare = name.replace(".", "_").isidentifier() and name[0] != "." and name not in TRUTH
+            return name if bare else f"`{name}`"
+        case Constant(value):
+            return repr(list(value) if isinstance(value, tuple) else value)
+        case Call(function, argument, options, written):
+            named = "".join(f", {option}={spell(value)}" for option, value in options)
+            return written or f"{function}({spell(argument)}{named})"
+        case Unary(operator, operand):
+            own, text = _SIGN_BINDING, operator + spell(operand, _SIGN_BINDING)
+        case Binary(operator, left, right):
+            own = _BINDING[operator]
+            groups_left = operator != "**" and operator not in COMPARISONS
+            before, after = own + (not groups_left), own + (operator != "**")
+            text = f"{spell(left, before)} {operator} {spell(right, after)}"
+    return f"({text})" if own < binding else text

@@ -1,0 +1,11 @@
+"""How large a formula may be. Each limit is far above real use, and is listed in docs/formulas.md."""
+
+MAX_CHARACTERS = 500_000
+MAX_NESTING = 60  # operators and calls inside one another; a run such as a + b + c counts once
+MAX_DEPTH = 250  # operations applied in sequence within one factor, so that recursion over it is safe
+MAX_TERMS = 10_000
+MAX_FACTORS = 50  # in one interaction
+MAX_STEPS = 1_000_000  # terms handled while expanding one part of a formula
+MAX_CONTRASTS = 16_384  # distinct interactions of categorical factors implied; each takes a column or more
+MAX_DEGREE = 50
+MAX_SPLINE_COLUMNS = 1_000

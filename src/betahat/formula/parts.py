@@ -1,0 +1,168 @@
+"""A whole formula: `responses ~ terms | fixed effects | endogenous ~ instruments`."""
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import lru_cache
+
+from betahat.errors import FormulaError
+from betahat.formula.algebra import Expansion, Summand, summands
+from betahat.formula.expressions import Call, Expression, Name
+from betahat.formula.factors import column, is_factor, is_offset, read_factor, read_offset
+from betahat.formula.syntax import Fault, Node, read
+from betahat.formula.terms import Factor, Formula, Term
+
+_SHAPE = "y ~ terms | fixed effects | endogenous ~ instruments, where the last two parts are each optional"
+
+
+def parse(text: str, columns: tuple[str, ...] = ()) -> Formula:
+    """Read a formula. `.` stands for those of `columns` that no other part of it uses."""
+    if not isinstance(text, str):
+        raise FormulaError(f"A formula is text, such as 'y ~ x', not {type(text).__name__}. It comes first.")
+    return _parse(text, columns if "." in text else ())
+
+
+@lru_cache(maxsize=256)
+def _parse(text: str, columns: tuple[str, ...]) -> Formula:
+    try:
+        formula = _assemble(text, columns)
+    except Fault as fault:
+        raise FormulaError(fault.shown_in(text)) from None
+    _check_names(formula)
+    _check_responses(formula)
+    _check_instruments(formula)
+    return formula
+
+
+def _assemble(text: str, columns: tuple[str, ...]) -> Formula:
+    left, right, absorbed, stages = _split(read(text))
+    responses = _responses(left)
+    intercept, offsets, regressors = _separate(summands(right))
+    effects = _fixed_effects(absorbed) if absorbed else ()
+    endogenous, instruments = map(_stage, stages) if stages else ((), ())
+    elsewhere = (*responses, *offsets, *_factors(endogenous + instruments))
+    used = frozenset(name for names in (*effects, *(f.columns for f in elsewhere)) for name in names)
+    terms = Expansion(tuple(name for name in columns if name not in used), used).terms(regressors)
+    if not (intercept or terms or effects or endogenous):
+        raise Fault(right.place, "The formula has nothing to estimate. Add a term, or keep the intercept.")
+    return Formula(text, responses, intercept, terms, offsets, effects, endogenous, instruments)
+
+
+def _split(tree: Node) -> tuple[Node, Node, Node | None, tuple[Node, ...]]:
+    """Return the responses, the terms, the fixed effects, and the two sides of the first stage."""
+    match [side.split("|") for side in tree.split("~")]:
+        case [[left], [right]]:
+            return left, right, None, ()
+        case [[left], [right, absorbed]]:
+            return left, right, absorbed, ()
+        case [[left], [right, endogenous], [instruments]]:
+            return left, right, None, (endogenous, instruments)
+        case [[left], [right, absorbed, endogenous], [instruments]]:
+            return left, right, absorbed, (endogenous, instruments)
+        case [_]:
+            raise Fault(0, "The formula has no ~. Put one between the response and the terms: y ~ x + z.")
+    raise Fault(tree.children[-1].place, f"Write the formula as {_SHAPE}. Clusters are a separate option.")
+
+
+def _responses(side: Node) -> tuple[Factor, ...]:
+    responses = []
+    for added, node in summands(side):
+        if not (added and is_factor(node)):
+            raise Fault(node.place, "Arithmetic on the response goes inside I(), as in I(y - x) ~ z.")
+        responses.append(response := read_factor(node))
+        if isinstance(call := response.expression, Call) and call.function in ("C", "poly", "bs"):
+            raise Fault(node.place, f"The response must be one numeric column, not {call.function}().")
+    return tuple(dict.fromkeys(responses))
+
+
+def _separate(parts: Iterable[Summand]) -> tuple[bool, tuple[Factor, ...], list[Summand]]:
+    """Return whether there is an intercept, the offsets, and the parts that remain."""
+    intercept, offsets, rest = True, [], []
+    for added, node in parts:
+        if node.kind == "number" and node.token in ("0", "1"):
+            intercept = added == (node.token == "1")
+        elif added and is_offset(node):
+            offsets.append(read_offset(node))
+        else:
+            rest.append((added, node))
+    return intercept, tuple(dict.fromkeys(offsets)), rest
+
+
+def _stage(side: Node) -> tuple[Term, ...]:
+    if not (terms := Expansion().terms(summands(side))):
+        raise Fault(side.place, "No terms are left here. Name the endogenous variables and instruments.")
+    return terms
+
+
+def _fixed_effects(part: Node) -> tuple[tuple[str, ...], ...]:
+    if (part.kind, part.token) == ("number", "0"):
+        return ()
+    effects: dict[frozenset[str], tuple[str, ...]] = {}
+    for added, node in summands(part):
+        if not added:
+            raise Fault(node.place, "A fixed effect cannot be removed with -. Leave it out.")
+        names = tuple(dict.fromkeys(_combined(node)))
+        effects.setdefault(frozenset(names), names)
+    return tuple(effects.values())
+
+
+def _combined(node: Node) -> list[str]:
+    if node.kind == "power":
+        return [name for child in node.children for name in _combined(child)]
+    match read_factor(node).expression if is_factor(node) else None:
+        case Name(name) | Call("C", Name(name), ()):
+            return [name]
+    raise Fault(node.place, "A fixed effect is a column, or columns combined as a^b. Join several with +.")
+
+
+def _factors(terms: Iterable[Term]) -> list[Factor]:
+    return [factor for term in terms for factor in term.factors]
+
+
+def _value(factor: Factor) -> Expression:
+    """Return what a factor computes, so that `I(y)` is seen to be `y`."""
+    expression = factor.expression
+    while isinstance(expression, Call) and expression.function == "I":
+        expression = expression.argument
+    return expression
+
+
+def _check_names(formula: Formula) -> None:
+    """Refuse a column whose name could be taken for another term's."""
+    terms = dict.fromkeys(formula.terms + formula.endogenous + formula.instruments)
+    names = Counter(term.name for term in terms)
+    names["Intercept"] += formula.intercept and not formula.fixed_effects
+    factors = Counter(factor.name for factor in {*formula.responses, *formula.offsets, *_factors(terms)})
+    for name, count in (names | factors).items():
+        if count > 1:
+            raise FormulaError(f"{name!r} is both a column and another term's name. Rename the column.")
+
+
+def _check_responses(formula: Formula) -> None:
+    right = _factors(formula.terms + formula.endogenous + formula.instruments)
+    right += [column(name) for effect in formula.fixed_effects for name in effect]
+    values = set(map(_value, right))
+    for response in formula.responses:
+        if _value(response) in values:
+            raise FormulaError(f"The response {response.name!r} is also on the right of ~. Remove it there.")
+
+
+def _check_instruments(formula: Formula) -> None:
+    if not formula.endogenous:
+        return
+    endogenous = {frozenset(map(_value, term.factors)): term for term in formula.endogenous}
+    exogenous = {frozenset(map(_value, term.factors)) for term in formula.terms}
+    for role, terms in (("regressors", formula.terms), ("instruments", formula.instruments)):
+        for term in terms:
+            key = frozenset(map(_value, term.factors))
+            inputs = [value for f in term.factors for value in (_value(f), *map(Name, f.columns))]
+            for candidate in (key, *(frozenset([value]) for value in inputs)):
+                if candidate in endogenous:
+                    raise FormulaError(
+                        f"{endogenous[candidate].name!r} is endogenous, so {term.name!r} cannot be among the "
+                        f"exogenous {role}. List it only before the last ~, as in y ~ x | d ~ z."
+                    )
+            if role == "instruments" and key in exogenous:
+                raise FormulaError(
+                    f"{term.name!r} is both a regressor and an instrument. Regressors instrument themselves: "
+                    "list only the excluded instruments after the last ~."
+                )

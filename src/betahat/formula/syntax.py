@@ -1,0 +1,171 @@
+"""Text to a syntax tree. What an operator means, in a list of terms or in arithmetic, is decided later."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any, Literal, cast
+
+from betahat.errors import LimitError
+from betahat.formula.limits import MAX_CHARACTERS, MAX_NESTING
+
+if TYPE_CHECKING:
+    from lark import Lark, Token
+
+# A name takes in any non-ASCII character, as \w misses the combining marks of many scripts; `name` checks it.
+_GRAMMAR = r"""
+?start:   either   (TILDE either)*
+?either:  both     (BAR both)*
+?both:    compare  (AND compare)*
+?compare: sum      (COMPARE sum)*
+?sum:     product  (SIGN product)*
+?product: interact (TIMES interact)*
+?interact: signed  (COLON signed)*
+?signed: SIGN signed -> sign
+       | atom POWER signed -> power
+       | atom
+?atom: NAME -> name
+     | QUOTED -> quoted
+     | NUMBER -> number
+     | TEXT -> text
+     | DOT -> dot
+     | "(" either ")"
+     | NAME "(" _arguments? ")" -> call
+     | BRACKET _arguments? "]" -> list
+_arguments: argument ("," argument)*
+?argument: either | NAME "=" either -> keyword
+
+TILDE: "~"
+BAR: "|"
+AND: "&"
+COLON: ":"
+DOT: "."
+BRACKET: "["
+COMPARE: /[<>=!]=|[<>]/
+SIGN: /[+-]/
+POWER.2: /\*\*|\^/
+TIMES: /\/\/|[*\/%]/
+NUMBER.2: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?/
+NAME: /\.?[^\x00-@\[-^`{-\x7f\s][^\x00--\/:-@\[-^`{-\x7f\s]*/
+QUOTED: /`[^`]+`/
+TEXT: /"([^"\\]|\\.)*"|'([^'\\]|\\.)*'/
+%ignore /\s+/
+"""
+
+# What the writer probably meant, by the text at the place where reading stopped.
+_HINTS = (
+    (r"\.\.", "fixest's macros (..x) are not supported. Write the terms out."),
+    (r"\[", "Varying slopes (id[x]) and indexing are not supported. For a slope per level, write C(id):x."),
+    (r"[`'\"]", "A quote here is out of place, empty or never closed."),
+    (r"\{", "Write arithmetic inside I(), as in I(x + 1)."),
+    (r"=", "Put ~ between the response and the terms, and compare with == inside I()."),
+    (r"~", "Instruments go last, with no parentheses: y ~ x | d ~ z."),
+    (r"[)\],]", "Something is missing before this, or it has no opening partner."),
+    (r"$", "The formula ends too early: a term or a closing parenthesis is missing."),
+    (r"", "Join terms with +, and put a name that has spaces or symbols in backticks, as in `unit price`."),
+)
+
+Kind = Literal["name", "quoted", "number", "text", "dot", "call", "list", "keyword", "sign", "power", "run"]
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """A piece of syntax, and the place of its token. A `run` is operands between operators of one rank."""
+
+    kind: Kind
+    token: str
+    place: int
+    children: tuple["Node", ...] = ()
+    operators: tuple[str, ...] = ()
+    nesting: int = 0
+
+    def is_run_of(self, *operators: str) -> bool:
+        return self.kind == "run" and self.token in operators
+
+    def split(self, operator: str) -> tuple["Node", ...]:
+        """Return the operands between an operator that is alone in its rank; or just this node."""
+        return self.children if self.is_run_of(operator) else (self,)
+
+
+class Fault(Exception):
+    """A mistake at a place in the text. `parse` turns it into a `FormulaError` that shows the place."""
+
+    def __init__(self, place: int, message: str) -> None:
+        self.place, self.message = place, message
+
+    def shown_in(self, text: str) -> str:
+        """Return the message, the text around the place, and a caret under it."""
+        start, end = max(0, self.place - 50), self.place + 30
+        before = ("..." if start else "") + _visible(text[start : self.place])
+        after = _visible(text[self.place : end]) + ("..." if end < len(text) else "")
+        return f"{_visible(self.message)}\n    {before}{after}\n    {' ' * sum(map(_width, before))}^"
+
+
+def _visible(text: str) -> str:
+    return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in text)
+
+
+def _width(character: str) -> int:
+    if unicodedata.category(character) in ("Mn", "Me"):
+        return 0
+    return 2 if unicodedata.east_asian_width(character) in "WF" else 1
+
+
+def _node(kind: Kind, token: "Token", children: list[Node], operators: tuple[str, ...] = ()) -> Node:
+    nesting = max((child.nesting + 1 for child in children), default=0)
+    if nesting > MAX_NESTING:
+        raise LimitError(f"The formula nests more than {MAX_NESTING} deep. Compute the term as a column.")
+    return Node(kind, str(token), token.start_pos or 0, tuple(children), operators, nesting)
+
+
+class _Builder:
+    """Makes each node as the parser finishes it, so that no tree is ever walked before it is bounded."""
+
+    def name(self, parts: list[Any]) -> Node:
+        name = _node("name", parts[0], [])
+        for offset, character in enumerate(name.token):
+            if character != "." and not f"_{character}".isidentifier():
+                message = f"Cannot read {character!r}. Retype it, or put the column's name in backticks."
+                raise Fault(name.place + offset, message)
+        return name
+
+    def power(self, parts: list[Any]) -> Node:
+        return _node("power", parts[1], parts[::2])
+
+    def run(self, parts: list[Any]) -> Node:
+        if len(parts) == 1:
+            return cast(Node, parts[0])
+        return _node("run", parts[1], parts[::2], tuple(map(str, parts[1::2])))
+
+    start = either = both = compare = sum = product = interact = run
+
+    def __default__(self, rule: str, parts: list[Any], _: object) -> Any:
+        if rule.startswith("_"):  # lark splices these into their parent
+            from lark import Tree
+
+            return Tree(rule, parts)
+        return _node(cast(Kind, str(rule)), parts[0], parts[1:])
+
+
+@cache
+def _parser() -> "Lark":
+    from lark import Lark
+
+    return Lark(_GRAMMAR, parser="lalr", lexer="basic", transformer=_Builder())
+
+
+def read(text: str) -> Node:
+    """Return the syntax tree of a formula."""
+    from lark import UnexpectedInput, UnexpectedToken
+
+    if len(text) > MAX_CHARACTERS:
+        raise LimitError(f"The formula is longer than {MAX_CHARACTERS:,} characters. Use . for all columns.")
+    try:
+        return cast(Node, _parser().parse(text))
+    except UnexpectedInput as error:
+        at_end = isinstance(error, UnexpectedToken) and error.token.type == "$END"
+        place = len(text) if at_end else error.pos_in_stream or 0
+    if text[place : place + 1] == "." == text[place - 1 : place]:
+        place -= 1
+    hint = next(hint for pattern, hint in _HINTS if re.match(pattern, text[place:]))
+    raise Fault(place, f"Cannot read the formula. {hint}")
