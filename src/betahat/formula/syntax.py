@@ -57,10 +57,11 @@ _HINTS = (
     (r"\.\.", "fixest's macros (..x) are not supported. Write the terms out."),
     (r"\[", "Varying slopes (id[x]) and indexing are not supported. For a slope per level, write C(id):x."),
     (r"[`'\"]", "A quote here is out of place, empty or never closed."),
+    (r"[−–—×∼“”‘’]", "Retype this character as its plain keyboard form."),
     (r"\{", "Write arithmetic inside I(), as in I(x + 1)."),
     (r"=", "Put ~ between the response and the terms, and compare with == inside I()."),
-    (r"~", "Instruments go last, with no parentheses: y ~ x | d ~ z."),
-    (r"[)\],]", "Something is missing before this, or it has no opening partner."),
+    (r"~", "The response comes before ~. Instruments go last, with no parentheses: y ~ x | d ~ z."),
+    (r"[)\],*/:^|]", "Something is missing before this, or it does not belong here."),
     (r"$", "The formula ends too early: a term or a closing parenthesis is missing."),
     (r"", "Join terms with +, and put a name that has spaces or symbols in backticks, as in `unit price`."),
 )
