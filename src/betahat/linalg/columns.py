@@ -1,0 +1,81 @@
+"""Handing columns to kernels where they lie, and reading them a block of rows at a time."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from betahat.linalg.arrays import Indices, Matrix, Vector
+from betahat.linalg.compensated import product
+from betahat.linalg.doubledouble import DoubleDouble
+from betahat.linalg.jit import kernel, subroutine
+from betahat.linalg.vectors import pointer_to
+
+Column: TypeAlias = Vector | DoubleDouble
+"""Contiguous values, with a low part where float64 cannot hold them. Kernels read None as all ones."""
+
+BLOCK = 576
+"""Rows that a kernel handles at a time: a multiple of every tile's lanes, and not of a page."""
+
+
+def addresses(columns: Sequence[Column | None], rows: int) -> Indices:
+    """Return for each column the addresses of its high and low parts, 0 where there is none.
+
+    The caller keeps the columns alive while a kernel reads them.
+    """
+    found: list[int] = []
+    for column in columns:
+        if isinstance(column, DoubleDouble):
+            found += address(column.high, rows), address(column.low, rows)
+        else:
+            found += 0 if column is None else address(column, rows), 0
+    return np.array(found, dtype=np.int64).reshape(-1, 2)
+
+
+def address(array: np.ndarray, rows: int, code: str = "d") -> int:
+    if array.shape != (rows,) or array.dtype != code or not array.flags.c_contiguous:
+        raise TypeError(f"a kernel needs {rows} contiguous {np.dtype(code)} values, not {array!r}")
+    return array.ctypes.data
+
+
+def aligned(rows: int, columns: int) -> Matrix:
+    """Return zeros that start on a cache line, so that no vector load straddles two."""
+    spare = np.zeros(rows * columns + 7)
+    start = -spare.ctypes.data % 64 // 8
+    return spare[start : start + rows * columns].reshape(rows, columns)
+
+
+def transposed(rows: Matrix) -> Matrix:
+    """Return the columns of a row-major matrix as contiguous rows."""
+    columns = np.empty(rows.shape[::-1])
+    _transpose(rows, columns)
+    return columns
+
+
+@kernel(writes="columns")
+def _transpose(rows: Matrix, columns: Matrix) -> None:
+    for start in range(0, len(rows), 32):
+        for j in range(len(columns)):
+            for r in range(start, min(start + 32, len(rows))):
+                columns[j, np.uint64(r)] = rows[np.uint64(r), j]
+
+
+@subroutine
+def read(at: int, absent: float, start: int, count: int, block: Vector) -> None:
+    """Copy `count` values from row `start` of the column at an address, and pad with zeros."""
+    if at:
+        source = pointer_to(at + 8 * start, np.float64)
+        for r in range(count):
+            block[r] = source[r]
+    else:
+        for r in range(count):
+            block[r] = absent
+    for r in range(count, len(block)):
+        block[np.uint64(r)] = 0.0
+
+
+@subroutine
+def weigh(weights: Matrix, x: Vector, x_low: Vector, high: Vector, low: Vector) -> None:
+    """Multiply a block of x by a block of weights, given as its high and its low row."""
+    for r in range(len(x)):
+        high[r], low[r] = product(weights[0, r], weights[1, r], x[r], x_low[r])

@@ -1,0 +1,65 @@
+"""The one pool of threads on which batches and kernels run."""
+
+import functools
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
+from typing import TypeVar
+
+from betahat.errors import OptionError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_NAME = "betahat"
+
+
+def thread_count() -> int:
+    """Return BETAHAT_THREADS if it is set, or else the number of cores that this process may use."""
+    if (asked := os.environ.get("BETAHAT_THREADS")) is None:
+        return _cores()
+    if not asked.isdecimal() or int(asked) < 1:
+        raise OptionError(f"BETAHAT_THREADS is {asked!r}. Set it to a positive whole number, or unset it.")
+    return int(asked)
+
+
+@functools.cache
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, _NAME)
+
+
+if hasattr(os, "register_at_fork"):  # a child inherits the pool, but not its threads
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Yield `function(item)` in order, working only a little ahead so that memory stays bounded."""
+    items = iter(items)
+    first = list(islice(items, 2))
+    # A worker that waited for other workers could wait for ever.
+    if (
+        len(first) < 2
+        or (threads := thread_count()) == 1
+        or threading.current_thread().name.startswith(_NAME)
+    ):
+        yield from map(function, chain(first, items))
+        return
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in chain((first.pop(0) for _ in range(2)), items):
+            pending.append(_pool(threads).submit(function, item))
+            if len(pending) > threads + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()

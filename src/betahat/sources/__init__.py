@@ -1,0 +1,1 @@
+"""Frames, arrays, files and Dask as batches of rows, and running a reduction over them."""

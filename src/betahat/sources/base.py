@@ -1,0 +1,102 @@
+"""What every kind of data offers a model: column types, and passes over batches of rows."""
+
+import functools
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import polars as pl
+
+from betahat.errors import DataError, suggest
+from betahat.linalg.columns import Column
+from betahat.linalg.threads import in_parallel
+from betahat.sources.labels import Labels, encode
+from betahat.sources.numbers import Kind, to_numbers
+
+Result = TypeVar("Result")
+
+
+class Request(NamedTuple):
+    """The columns that a pass reads. One column may be wanted both as numbers and as labels."""
+
+    numbers: tuple[tuple[str, Kind], ...] = ()
+    labels: tuple[str, ...] = ()
+
+    def __or__(self, other: "Request") -> "Request":
+        numbers = dict(other.numbers) | dict(self.numbers)
+        return Request(tuple(numbers.items()), tuple(dict.fromkeys(self.labels + other.labels)))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Batch:
+    """Consecutive rows of the requested columns, with their gaps."""
+
+    rows: int
+    numbers: dict[str, Column]
+    labels: dict[str, Labels]
+
+    @staticmethod
+    def of(request: Request, frame: pl.DataFrame, labels: pl.DataFrame | None = None) -> "Batch":
+        """Convert a frame's columns, taking the labels from a second frame if they are typed apart."""
+        labels = frame if labels is None else labels
+        return Batch(
+            max(frame.height, labels.height),
+            {name: to_numbers(name, frame.get_column(name), kind) for name, kind in request.numbers},
+            {name: encode(labels.get_column(name)) for name in request.labels},
+        )
+
+
+class Reader(ABC):
+    """Passes over one request's columns. Every pass has at least one batch, which may have no rows."""
+
+    @abstractmethod
+    def parts(self) -> Iterable[Callable[[], Batch]]:
+        """Yield, in row order, a function that loads each batch. Worker threads call them."""
+
+    def map(self, function: Callable[[Batch], Result]) -> Iterator[Result]:
+        """Yield the function of each batch, in row order."""
+        return in_parallel(lambda load: function(load()), self.parts())
+
+    def reduce(self, function: Callable[[Batch], Result]) -> Result:
+        """Return the sum of the function of each batch. `+` must be associative, but need not commute."""
+        return functools.reduce(operator.add, self.map(function))
+
+
+class Source(ABC):
+    """A table of data, wherever its rows are."""
+
+    is_pandas = False
+
+    @property
+    @abstractmethod
+    def names(self) -> Sequence[str]: ...
+
+    @abstractmethod
+    def kind(self, name: str) -> Kind:
+        """Return a column's kind, or raise `unknown(name)`."""
+
+    @abstractmethod
+    def open(self, request: Request) -> Reader:
+        """Prepare to read the data as they now are. A reader serves the passes of one public call."""
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a user should know about how the data were read."""
+        return ()
+
+    @property
+    def index(self) -> Any:
+        """The pandas index that per-row results keep, if there is one."""
+        return None
+
+    def unknown(self, name: str) -> DataError:
+        return DataError(f"There is no column {name!r} in the data. {suggest(name, self.names)}")
+
+    def kinds(self, names: Iterable[str]) -> Mapping[str, Kind]:
+        return {name: self.kind(name) for name in names}
+
+
+class Retyped(DataError):
+    """A column proved, far into a file, not to be of the kind first reported. `kind` now knows better."""

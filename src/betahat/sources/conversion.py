@@ -1,0 +1,99 @@
+"""Lists, numpy arrays and pandas series as columns of one definite type."""
+
+import datetime
+import sys
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.errors import DataError
+from betahat.linalg.arrays import Vector
+
+
+def to_series(name: str, values: Any) -> pl.Series | Vector:
+    """Return a column as a polars series, or as it is if it is an array of floats."""
+    if isinstance(values, pl.Series):
+        return values
+    if getattr(values, "ndim", 1) != 1 or isinstance(values, str) or not hasattr(values, "__len__"):
+        raise DataError(
+            f"{name!r} is not one column of values: it has shape {np.shape(values)}. "
+            "Give each column its own name, and one value for each row."
+        )
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(values, pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray):
+        return _from_pandas(name, values, pandas)
+    if isinstance(values, np.ma.MaskedArray):
+        return pl.Series(to_series(name, values.data)).set(pl.Series(np.ma.getmaskarray(values)), None)
+    if isinstance(values, np.ndarray) and values.dtype.kind != "O":
+        return _from_numpy(name, values)
+    if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
+        return pl.Series(values)
+    return _from_objects(name, list(values))
+
+
+def _from_numpy(name: str, values: np.ndarray) -> pl.Series | Vector:
+    if values.dtype.kind == "f":
+        return values
+    if values.dtype.kind in "Mm" and np.datetime_data(values.dtype)[0] not in ("ms", "us", "ns"):
+        is_date = values.dtype.kind == "M" and np.datetime_data(values.dtype)[0] in "YMWD"
+        values = values.astype(f"{values.dtype.kind}8[{'D' if is_date else 'ms'}]")
+    if values.dtype.kind not in "biuMmU":
+        raise DataError(f"Column {name!r} has type {values.dtype}. Convert it to real numbers or to text.")
+    return pl.Series(values.astype(values.dtype.newbyteorder("="), copy=False))
+
+
+def _from_pandas(name: str, values: Any, pandas: Any) -> pl.Series | Vector:
+    dtype = values.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
+        return _from_numpy(name, values.to_numpy())
+    values = pandas.Series(values, copy=False)
+    if isinstance(dtype, pandas.CategoricalDtype):
+        order = pl.Series([str(label) for label in dtype.categories], dtype=pl.String)
+        return _expand(order.cast(pl.Enum(order)), values.cat.codes.to_numpy())
+    if isinstance(dtype, pandas.ArrowDtype) or getattr(dtype, "storage", None) == "pyarrow":
+        return pl.from_pandas(values, rechunk=False)  # type: ignore[no-any-return]
+    if isinstance(dtype, pandas.DatetimeTZDtype):
+        return _from_numpy(name, values.dt.tz_convert(None).to_numpy())
+    if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
+        filled = pl.Series(values.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0)))
+        return filled.set(pl.Series(values.isna().to_numpy()), None)
+    try:
+        codes, distinct = pandas.factorize(values)
+    except TypeError:
+        return _from_objects(name, list(values))
+    return _expand(_from_objects(name, list(distinct)), codes)
+
+
+def _expand(distinct: pl.Series, codes: np.ndarray) -> pl.Series:
+    return distinct.extend_constant(None, 1).gather(codes)  # -1 is the last, which is null
+
+
+def _from_objects(name: str, values: list[Any]) -> pl.Series:
+    """Type Python values by all of them together; a mixture that includes text is text."""
+    types = set(map(type, values))
+    if any(issubclass(each, list | dict | set | tuple | np.ndarray | complex) for each in types):
+        raise DataError(f"Column {name!r} holds values that are neither numbers nor labels. Convert it.")
+    if types - {str, int, bool, type(None)}:
+        values = [None if type(value).__name__ == "NAType" or value != value else value for value in values]
+    types = set(map(type, values)) - {type(None)}
+
+    def convert(function: Any, dtype: Any) -> pl.Series:
+        return pl.Series([None if value is None else function(value) for value in values], dtype=dtype)
+
+    def all_are(*wanted: type) -> bool:
+        return all(issubclass(each, wanted) for each in types)
+
+    if not types:
+        return pl.Series(values, dtype=pl.Float64)
+    if all_are(bool, np.bool_):
+        return convert(bool, pl.Boolean)
+    if all_are(Integral, np.bool_) and (size := max(abs(int(value or 0)) for value in values)) < 2**127:
+        return convert(int, pl.Int64 if size < 2**63 else pl.Int128)
+    if all_are(Real, Decimal, np.bool_):
+        return convert(float, pl.Float64)
+    if all_are(datetime.date) or all_are(datetime.timedelta) or all_are(datetime.time):
+        return pl.Series(values, strict=False)
+    return convert(str, pl.String)

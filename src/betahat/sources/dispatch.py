@@ -1,0 +1,34 @@
+"""From whatever a user passes as `data` to a source."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import polars as pl
+
+from betahat.errors import DataError
+from betahat.sources.base import Source
+from betahat.sources.memory import NamedColumns, OtherFrame, PandasFrame, PolarsFrame
+
+
+def source_of(data: Any) -> Source:
+    if isinstance(data, pl.DataFrame):
+        return PolarsFrame(data)
+    if isinstance(data, Source):
+        return data
+    if (pandas := sys.modules.get("pandas")) and isinstance(data, pandas.DataFrame):
+        return PandasFrame(data)
+    if isinstance(data, Mapping):
+        return NamedColumns(data)
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return NamedColumns({name: data[name] for name in data.dtype.names})
+    if isinstance(nw.from_native(data, pass_through=True), nw.DataFrame):
+        return OtherFrame(data)
+    if hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
+        return PolarsFrame(pl.DataFrame(data))
+    raise DataError(
+        f"Cannot read data from a {type(data).__name__}. Pass a pandas, polars, Arrow, DuckDB or Dask table, "
+        "a dict of columns, or a path; for a matrix and a vector, use ols_arrays."
+    )

@@ -1,0 +1,222 @@
+"""Columns of labels as integer codes, and matching the labels of one batch to those of another."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.linalg.arrays import Codes, Indices
+from betahat.linalg.coding import number
+
+
+class Levels(ABC):
+    """Distinct labels, in the order of their codes. Some may belong to no row."""
+
+    _located: tuple["Levels", Codes] | None = None
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def take(self, places: Indices) -> "Levels": ...
+
+    @abstractmethod
+    def columns(self) -> list[pl.Series]:
+        """Return the labels: one series, or one for each of the columns combined."""
+
+    @abstractmethod
+    def _joined(self, other: Any) -> "Labels":
+        """Return these levels and then the other's, as one column of labels."""
+
+    def locate(self, other: "Levels") -> Codes:
+        """Return the place here of each of the other's levels, or -1."""
+        located = self._located  # the batches of a frame all ask the same
+        if located is None or located[0] is not other:
+            joined = self._joined(other)
+            places = np.full(len(joined.levels), -1, dtype=np.int32)
+            places[joined.codes[: len(self)]] = np.arange(len(self))
+            self._located = located = other, places[joined.codes[len(self) :]]
+        return located[1]
+
+    def union(self, other: "Levels") -> tuple["Levels", Codes, Codes]:
+        """Return the levels of both, and the places there of these and of the other's."""
+        joined = self._joined(other)
+        return joined.levels, joined.codes[: len(self)], joined.codes[len(self) :]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_located", "hashes")}
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Labels:
+    """A column of labels: row i has `levels[codes[i]]`, or none if its code is -1."""
+
+    codes: Codes
+    levels: Levels
+
+    def __getitem__(self, rows: Any) -> "Labels":
+        return Labels(self.codes[rows], self.levels)
+
+    def among(self, levels: Levels) -> Codes:
+        """Return each row's place among other levels, or -1."""
+        if levels is self.levels:
+            return self.codes
+        places = levels.locate(self.levels)
+        if len(places) == len(levels) and np.array_equal(places, np.arange(len(places))):
+            return self.codes
+        return np.append(places, np.int32(-1)).take(self.codes)
+
+    def used(self) -> "Labels":
+        """Return the same column with only the levels that occur in it. No label may be missing."""
+        codes, present = number(self.codes.astype(np.int64))
+        return self if len(present) == len(self.levels) else Labels(codes, self.levels.take(present))
+
+    def __add__(self, later: "Labels") -> "Labels":
+        """Return one column after the other. No label may be missing."""
+        if later.levels is self.levels:
+            return Labels(np.concatenate([self.codes, later.codes]), self.levels)
+        levels, first, second = self.levels.union(later.levels)
+        return Labels(np.concatenate([first[self.codes], second[later.codes]]), levels)
+
+
+class Values(Levels):
+    """The levels of one column. `declared` lists text labels in the order that the data give them."""
+
+    def __init__(self, values: pl.Series, declared: pl.Series | None = None) -> None:
+        self.values, self.declared = values, declared
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, places: Indices) -> "Values":
+        return Values(self.values.gather(places), self.declared)
+
+    def columns(self) -> list[pl.Series]:
+        return [self.values]
+
+    @cached_property
+    def hashes(self) -> Indices:
+        return _keys(self.values, 0)[0]
+
+    def order(self) -> Indices:
+        """Return the levels' places in declared order, or else sorted, with numbers as numbers."""
+        if self.declared is not None:
+            return np.argsort(Values(self.declared).locate(self))
+        keys = {"label": self.values}
+        if self.values.dtype == pl.String and not (numbers := as_numbers(self.values)).has_nulls():
+            keys = {"number": numbers, **keys}
+        return pl.DataFrame(keys).select(pl.arg_sort_by(list(keys))).to_series().to_numpy().astype(np.int64)
+
+    def _joined(self, other: "Values") -> Labels:
+        joined = encode(pl.concat(_comparable(self.values, other.values), rechunk=True))
+        orders = [each.declared for each in (self, other) if each.declared is not None]
+        values = joined.levels.columns()[0]
+        if not orders or values.dtype != pl.String:
+            return joined
+        return Labels(joined.codes, Values(values, pl.concat([*orders, values]).unique(maintain_order=True)))
+
+
+class Combinations(Levels):
+    """The levels of several columns together: `parts` has one row for each combination."""
+
+    def __init__(self, parts: Sequence[Labels]) -> None:
+        self.parts = tuple(parts)
+
+    def __len__(self) -> int:
+        return len(self.parts[0].codes)
+
+    def take(self, places: Indices) -> "Combinations":
+        return Combinations([part[places] for part in self.parts])
+
+    def columns(self) -> list[pl.Series]:
+        return [column.gather(part.codes) for part in self.parts for column in part.levels.columns()]
+
+    def _joined(self, other: "Combinations") -> Labels:
+        return combine([mine + theirs for mine, theirs in zip(self.parts, other.parts, strict=True)])
+
+
+def combine(parts: Sequence[Labels]) -> Labels:
+    """Label each row by its combination of the parts' labels. No label may be missing."""
+    if len(parts) == 1:
+        return parts[0]
+    codes, size = parts[0].codes, len(parts[0].levels)
+    members: list[Any] = [np.arange(size)]
+    for part in parts[1:]:
+        codes, keys = number(codes * np.int64(len(part.levels)) + part.codes)
+        earlier, own = np.divmod(keys, max(1, len(part.levels)))
+        members = [member[earlier] for member in members] + [own]
+    levels = [
+        Labels(member.astype(np.int32), part.levels) for member, part in zip(members, parts, strict=True)
+    ]
+    return Labels(codes, Combinations(levels))
+
+
+def encode(series: pl.Series) -> Labels:
+    """Give each distinct label a code. Null and NaN are missing; no label passes through a float."""
+    dtype = series.dtype
+    if isinstance(dtype, pl.Enum):
+        codes = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+        return Labels(codes, Values(dtype.categories.alias(""), dtype.categories.alias("")))
+    if dtype.is_float():
+        series = series.fill_nan(None)
+    if series.has_nulls():
+        present = encode(series.drop_nulls())
+        codes = np.full(len(series), -1, dtype=np.int32)
+        codes[series.is_not_null().to_numpy()] = present.codes
+        return Labels(codes, present.levels)
+    for seed in count():
+        keys, exact = _keys(series, seed)
+        codes, distinct = number(keys)
+        if dtype.is_signed_integer() and exact:
+            return Labels(codes, Values(pl.Series(distinct)))
+        examples = np.empty(len(distinct), dtype=np.uint32)
+        examples[codes] = np.arange(len(codes), dtype=np.uint32)
+        values = series.gather(examples).alias("").rechunk()
+        if exact or (values.gather(codes.view(np.uint32)) == series).all():  # or two labels share a hash
+            break
+    return Labels(codes, Values(values.cast(pl.String) if dtype in (pl.Categorical, pl.Null) else values))
+
+
+def _keys(series: pl.Series, seed: int) -> tuple[Indices, bool]:
+    """Return an integer for each label, and whether different labels are sure to get different ones."""
+    physical = series.to_physical()
+    if physical.dtype.is_float():
+        return (physical.cast(pl.Float64).to_numpy() + 0.0).view(np.int64), True  # -0.0 becomes 0.0
+    if physical.dtype == pl.Boolean or (physical.dtype.is_integer() and "128" not in str(physical.dtype)):
+        return physical.to_numpy().astype(np.int64, copy=False), True
+    return series.hash(seed).to_numpy().view(np.int64), False
+
+
+def as_numbers(text: pl.Series) -> pl.Series:
+    """Read text as numbers, with null for what is not one."""
+    return text.str.strip_chars().cast(pl.Float64, strict=False).fill_nan(None)
+
+
+def _comparable(first: pl.Series, second: pl.Series) -> list[pl.Series]:
+    """Give two sets of labels one type, so that 7 in a frame meets 7.0 and the "7" of a CSV file."""
+    if first.dtype == second.dtype:
+        return [first, second]
+    if not len(first) or not len(second):
+        return [each if len(each) else (first if len(first) else second).clear() for each in (first, second)]
+    if first.dtype.is_temporal() and second.dtype.is_temporal():
+        for dtype in (first.dtype, second.dtype):
+            if all((each.cast(dtype).cast(each.dtype) == each).all() for each in (first, second)):
+                return [first.cast(dtype), second.cast(dtype)]
+    both = [first, second]
+    text = [each.cast(pl.String) for each in both]
+    if any(each.dtype.is_float() for each in both):
+        # Floats are compared by value, unless that would merge labels that the other column keeps apart.
+        numbers = [as_numbers(each) for each in text]
+        if all(not each.has_nulls() and each.is_unique().all() for each in numbers):
+            return numbers
+    elif all(each.dtype.is_integer() for each in both):
+        return [each.cast(pl.Int128) for each in both]
+    return [
+        spelled.str.strip_suffix(".0") if each.dtype.is_float() else spelled
+        for each, spelled in zip(both, text, strict=True)
+    ]

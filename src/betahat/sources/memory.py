@@ -1,0 +1,192 @@
+"""Tables that are already in memory: their batches are views, and their labels are coded once."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
+from functools import partial
+from typing import Any, TypeAlias
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import polars as pl
+
+from betahat.errors import DataError
+from betahat.linalg.arrays import Matrix, Vector
+from betahat.linalg.columns import BLOCK, Column, transposed
+from betahat.linalg.threads import in_parallel, thread_count
+from betahat.sources.base import Batch, Reader, Request, Source
+from betahat.sources.conversion import to_series
+from betahat.sources.labels import encode
+from betahat.sources.numbers import Kind, kind_of, to_numbers
+
+Stored: TypeAlias = pl.Series | Vector
+"""A column as it lies: a series, or an array of floats."""
+
+BATCH_VALUES = 1 << 20
+"""Values in a batch: few enough to stay in the last cache between one kernel and the next."""
+
+
+class InMemory(Source):
+    @abstractmethod
+    def column(self, name: str) -> Stored:
+        """Return a column, or raise `unknown(name)`."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    def kind(self, name: str) -> Kind:
+        column = self.column(name)
+        if isinstance(column, np.ndarray):
+            return "float" if column.itemsize >= 8 else "float32"
+        return kind_of(name, column.dtype)
+
+    def open(self, request: Request) -> Reader:
+        return _Slices(self, request, self.numbers(request))
+
+    def numbers(self, request: Request) -> Callable[[slice], dict[str, Column]]:
+        """Return a function from a range of rows to the requested numbers in it."""
+        columns = [(name, _view(self.column(name), kind), kind) for name, kind in request.numbers]
+        return lambda rows: {
+            name: np.ascontiguousarray(column[rows], np.float64)
+            if isinstance(column, np.ndarray)
+            else to_numbers(name, column[rows], kind)
+            for name, column, kind in columns
+        }
+
+
+def _view(column: Stored, kind: Kind) -> Stored:
+    if kind in ("date", "datetime"):
+        return pl.Series(column)
+    if isinstance(column, np.ndarray) or not isinstance(column.dtype, pl.Float64):
+        return column
+    return column if column.has_nulls() or column.n_chunks() > 1 else column.to_numpy()
+
+
+class _Slices(Reader):
+    def __init__(self, source: InMemory, request: Request, numbers: Callable[[slice], dict[str, Column]]):
+        self.numbers, self.rows, self.labels = numbers, len(source), {}
+        self.size = max(8 * BLOCK, BATCH_VALUES // (len(request.numbers) + len(request.labels) + 1))
+        if request.labels:
+            run = in_parallel if self.rows > self.size else map
+            coded = run(encode, [pl.Series(source.column(name)) for name in request.labels])
+            self.labels = dict(zip(request.labels, coded, strict=True))
+            # Each batch pays for a table of all levels, so it needs many more rows than there are levels.
+            levels = max(len(labels.levels) for labels in self.labels.values())
+            self.size = max(self.size, min(32 * levels, 4 * BATCH_VALUES))
+
+    def parts(self) -> Iterator[Callable[[], Batch]]:
+        count = 1
+        if self.rows > min(self.size, 64 * BLOCK):
+            count = -(-self.rows // (self.size * thread_count())) * thread_count()
+        for k in range(count):
+            yield partial(self._batch, slice(k * self.rows // count, (k + 1) * self.rows // count))
+
+    def _batch(self, rows: slice) -> Batch:
+        labels = {name: labels[rows] for name, labels in self.labels.items()}
+        return Batch(rows.stop - rows.start, self.numbers(rows), labels)
+
+
+class PolarsFrame(InMemory):
+    def __init__(self, frame: pl.DataFrame) -> None:
+        self.frame = frame
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self.frame.columns
+
+    def __len__(self) -> int:
+        return self.frame.height
+
+    def column(self, name: str) -> Stored:
+        if (column := self.frame.get_column(name, default=None)) is None:
+            raise self.unknown(name)
+        return column
+
+
+class NamedColumns(InMemory):
+    """Anything that gives a column for a key: a dict or a pandas frame."""
+
+    def __init__(self, columns: Any) -> None:
+        self.columns = columns
+        self._converted: dict[str, Stored] = {}
+
+    @property
+    def names(self) -> Sequence[str]:
+        return [str(key) for key in self.columns]
+
+    def column(self, name: str) -> Stored:
+        if name not in self._converted:
+            keys = [name] if name in self.columns else [key for key in self.columns if str(key) == name]
+            if not keys:
+                raise self.unknown(name)
+            self._converted[name] = to_series(name, self.columns[keys[0]])
+        return self._converted[name]
+
+    def open(self, request: Request) -> Reader:
+        # Asking for a kind converts the column. Keep that only until it is read: the data may change.
+        reading = copy(self)
+        reading._converted, self._converted = self._converted, {}
+        return reading._open(request)
+
+    def _open(self, request: Request) -> Reader:
+        lengths = {name: len(self.column(name)) for name in (*dict(request.numbers), *request.labels)}
+        if len(set(lengths.values())) > 1:
+            short, long = min(lengths, key=lengths.__getitem__), max(lengths, key=lengths.__getitem__)
+            raise DataError(
+                f"The columns differ in length: {short!r} has {lengths[short]:,} values and {long!r} has "
+                f"{lengths[long]:,}. Give every column one value for each row."
+            )
+        return super().open(request)
+
+    def __len__(self) -> int:
+        return len(next(iter(self._converted.values() or self.columns.values()), ()))
+
+
+class PandasFrame(NamedColumns):
+    is_pandas = True
+
+    @property
+    def index(self) -> Any:
+        return self.columns.index
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+
+class OtherFrame(InMemory):
+    """An Arrow table, or any other eager frame that narwhals knows."""
+
+    def __init__(self, frame: Any) -> None:
+        self.frame = nw.from_native(frame, eager_only=True)
+
+    @property
+    def names(self) -> Sequence[str]:
+        return list(self.frame.columns)
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def kind(self, name: str) -> Kind:
+        if name not in self.frame.columns:
+            raise self.unknown(name)
+        return kind_of(name, self.frame.head(0).get_column(name).to_polars().dtype)
+
+    def column(self, name: str) -> Stored:
+        self.kind(name)
+        return pl.Series(pl.from_arrow(self.frame.get_column(name).to_arrow(), rechunk=False))
+
+
+class Arrays(NamedColumns):
+    """The columns of a matrix, in any memory order, and further named columns."""
+
+    def __init__(self, matrix: Matrix, names: Sequence[str], others: Mapping[str, Any]) -> None:
+        super().__init__({**dict(zip(names, matrix.T, strict=True)), **others})
+        self.matrix, self.inside = matrix, dict.fromkeys(names)
+
+    def numbers(self, request: Request) -> Callable[[slice], dict[str, Column]]:
+        if not self.matrix.flags.c_contiguous or self.matrix.dtype != np.float64 or len(self.inside) < 2:
+            return super().numbers(request)
+        others = super().numbers(
+            Request(tuple(each for each in request.numbers if each[0] not in self.inside))
+        )
+        return lambda rows: dict(zip(self.inside, transposed(self.matrix[rows]), strict=True)) | others(rows)

@@ -1,0 +1,95 @@
+"""What a column's type means for a model, and its values as numbers."""
+
+from functools import lru_cache
+from typing import Literal, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from betahat.errors import DataError
+from betahat.linalg.columns import Column
+from betahat.linalg.doubledouble import DoubleDouble
+from betahat.sources.labels import as_numbers
+
+Kind: TypeAlias = Literal["float", "float32", "integer", "date", "datetime", "text", "category"]
+"""Booleans are integers. A category is text that the data declare to be labels."""
+
+LABEL_KINDS = ("text", "category")
+_PER_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
+_DAY = 86_400.0
+
+
+def kind_of(name: str, dtype: pl.DataType) -> Kind:
+    if (kind := _kind(type(dtype))) is None:
+        raise DataError(
+            f"Column {name!r} holds values of type {dtype}, which are neither numbers nor labels. "
+            "Convert it, or leave it out of the model."
+        )
+    return kind
+
+
+@lru_cache
+def _kind(dtype: type[pl.DataType]) -> Kind | None:
+    if dtype.is_integer() or dtype in (pl.Boolean, pl.Duration, pl.Time):
+        return "integer"
+    if dtype.is_float() and dtype is not pl.Float64:
+        return "float32"
+    kinds: dict[type[pl.DataType], Kind] = {pl.Float64: "float", pl.Decimal: "float", pl.Null: "float"}
+    kinds |= {pl.Date: "date", pl.Datetime: "datetime"}
+    kinds |= {pl.String: "text", pl.Enum: "category", pl.Categorical: "category"}
+    return kinds.get(dtype)
+
+
+def to_numbers(name: str, series: pl.Series, expected: Kind) -> Column:
+    """Return a column as numbers, NaN where missing, and exactly even where float64 is too short.
+
+    Dates are days and datetimes seconds since 1970; where the one is `expected`, the other converts.
+    """
+    dtype = series.dtype
+    if isinstance(dtype, pl.Float64) and expected not in ("date", "datetime"):
+        return series.to_numpy()
+    if series.null_count() == len(series):
+        return np.full(len(series), np.nan)
+    kind = kind_of(name, dtype)
+    if kind in LABEL_KINDS:
+        raise not_numeric(
+            name, series.cast(pl.String), "dates" if expected in ("date", "datetime") else "numbers"
+        )
+    if (kind in ("date", "datetime")) != (expected in ("date", "datetime")):
+        raise DataError(
+            f"Column {name!r} holds {kind} values here, but {expected} values in the model's other rows. "
+            "Give it the same type throughout."
+        )
+    if dtype.is_numeric() and not dtype.is_integer():
+        return series.cast(pl.Float64).to_numpy()
+    values = _whole(series.to_physical())
+    per_second = _PER_SECOND[getattr(dtype, "time_unit", "ns")]
+    if kind == "date":
+        return values * _DAY if expected == "datetime" else values
+    if dtype.is_temporal():
+        return DoubleDouble.of(values) / (per_second * (_DAY if expected == "date" else 1.0))
+    return values
+
+
+def _whole(series: pl.Series) -> Column:
+    high = series.cast(pl.Float64)
+    values = high.to_numpy()
+    if series.dtype in (pl.Boolean, pl.Int8, pl.Int16, pl.Int32, pl.UInt8, pl.UInt16, pl.UInt32):
+        return values
+    if not max(-np.fmin.reduce(values), np.fmax.reduce(values)) >= 2.0**53:
+        return values
+    low = (series.cast(pl.Int128) - high.cast(pl.Int128)).cast(pl.Float64)
+    return DoubleDouble(values, low.to_numpy())
+
+
+def not_numeric(name: str, text: pl.Series, wanted: str = "numbers") -> DataError:
+    """Return the error for text that stands where numbers are needed, showing a value that is none."""
+    text = text.drop_nulls()
+    strays = text.filter(as_numbers(text).is_null())
+    problem = (
+        f"{strays[0]!r} is not a number" if len(strays) else f"values such as {text[0]!r} are stored as text"
+    )
+    return DataError(
+        f"Column {name!r} holds text where {wanted} are expected: {problem}. Correct or blank such values "
+        f"and make the column {wanted}, or write C({name}) if they are labels."
+    )
