@@ -1,0 +1,1 @@
+"""Races betahat against its peers. Run `python -m benchmarks --help`."""

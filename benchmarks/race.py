@@ -1,0 +1,72 @@
+"""One workload, raced: a peer's time counts only if its answer agrees with betahat's."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from benchmarks.table import Row, duration
+from benchmarks.timing import Settings, measure
+from benchmarks.tools import PEERS, Answer, supports
+from benchmarks.workloads import WORKLOADS, Workload
+
+HEADER = {"Workload": 21, "Size": 16, "betahat": 9, "Fastest peer": 22, "Ratio": 6, "Target": 11, "Notes": 0}
+
+TOLERANCE = 1e-6
+# The peers stop iterating at about 1e-6, and count the effects without looking for disconnected sets.
+ABSORBED_TOLERANCE = 1e-3
+
+
+def gap(ours: Answer, theirs: Answer) -> float:
+    """Return the largest relative difference. A slope near zero is measured against its standard error."""
+    if ours.coef.shape != theirs.coef.shape:
+        return np.inf
+    gaps = [np.abs(ours.coef - theirs.coef) / np.maximum(np.abs(ours.coef), ours.se)]
+    if theirs.se is not None:
+        gaps.append(np.abs(ours.se - theirs.se) / ours.se)
+    return float(np.max(gaps))
+
+
+def race(name: str, settings: Settings) -> Row:
+    work = WORKLOADS[name]
+    with TemporaryDirectory(prefix="betahat-bench-") as folder:
+        path, rows = _save(work, settings.scale, Path(folder))
+        seconds, answer = measure("betahat", work, path, settings)
+        results = list(_peers(work, path, answer, settings))
+    cells = [name, f"{rows:,} x {work.width}", duration(seconds)]
+    counted = sorted((result, peer) for peer, result in results if isinstance(result, float))
+    times = [f"{peer} {duration(time)}" for time, peer in counted]
+    notes = "; ".join(times[1:] + [f"{peer} {result}" for peer, result in results if isinstance(result, str)])
+    if not counted:
+        return Row([*cells, "none", "", "", notes or "no chosen peer can fit this"], failed=True)
+    ratio = counted[0][0] / seconds
+    target = f"{work.target:g}x {'met' if ratio >= work.target else 'MISSED'}" if work.target else ""
+    return Row([*cells, times[0], f"{ratio:.{1 if ratio >= 10 else 2}f}x", target, notes])
+
+
+def _save(work: Workload, scale: float, folder: Path) -> tuple[Path, int]:
+    frame, path = work.frame(scale), folder / ("data.csv" if work.given_as == "csv" else "data.parquet")
+    if work.given_as == "csv":
+        frame.write_csv(path)
+    elif work.given_as == "parquet":
+        frame.write_parquet(path)
+    else:  # only a way to hand the frame to each process
+        frame.write_parquet(path, compression="uncompressed", statistics=False)
+    return path, frame.height
+
+
+def _peers(work: Workload, path: Path, ours: Answer, settings: Settings) -> Iterator[tuple[str, float | str]]:
+    """Yield each chosen peer with its time, or with the reason why it has none."""
+    groups = {"fastest": work.contenders, "all": PEERS}
+    for peer in dict.fromkeys(peer for name in settings.peers for peer in groups.get(name, [name])):
+        if not supports(peer, work):
+            continue
+        try:
+            seconds, theirs = measure(peer, work, path, settings)
+        except Exception as error:  # a peer that is absent or fails must not end the race
+            yield peer, f"did not run ({' '.join(str(error).split())[:80]})"
+            continue
+        difference = gap(ours, theirs)
+        agrees = difference <= (ABSORBED_TOLERANCE if work.absorbed else TOLERANCE)
+        yield peer, seconds if agrees else f"DISAGREES by {difference:.0e} ({duration(seconds)})"

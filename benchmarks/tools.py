@@ -1,0 +1,205 @@
+"""How each Python tool does a workload, by its quickest public route.
+
+A tool gets the data in its own kind of frame before the clock starts, unless the workload is about the
+kind of input. It returns the call to time, and a function that picks the slopes out of that call's result.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from benchmarks.workloads import Workload
+
+
+class Answer(NamedTuple):
+    """The numeric regressors' slopes and standard errors; a row each for groups and full windows."""
+
+    coef: np.ndarray
+    se: np.ndarray | None
+
+
+Entry = tuple[Callable[[], Any], Callable[[Any], Answer]]
+
+
+def supports(tool: str, work: Workload) -> bool:
+    if tool == "polars-ds":
+        return not (work.absorbed or work.cluster)
+    if tool == "statsmodels":
+        return not work.absorbed
+    if tool == "fixest" and work.given_as == "parquet":
+        return False
+    return bool(work.absorbed) if tool == "pyfixest-lsmr" else not (work.by or work.window)
+
+
+def load(work: Workload, path: Path) -> Any:
+    """Return the saved data in the form in which the workload hands it over."""
+    if work.given_as in ("csv", "parquet"):
+        return path
+    frame = pl.read_parquet(path).rechunk()
+    match work.given_as:
+        case "pandas":
+            return frame.to_pandas()
+        case "arrays":
+            return frame.select(work.regressors).to_numpy(order="c"), frame["y"].to_numpy()
+        case "chunks":
+            parts = [
+                part.select(pl.all().gather(np.arange(part.height))) for part in frame.iter_slices(1_000)
+            ]
+            return pl.concat(parts, rechunk=False)
+    return frame
+
+
+def _as_polars(work: Workload, data: Any) -> pl.DataFrame:
+    match work.given_as:
+        case "pandas":
+            return pl.from_pandas(data)
+        case "arrays":
+            return pl.from_numpy(data[0], schema=work.regressors, orient="row").with_columns(y=data[1])
+        case "csv":
+            return pl.read_csv(data)
+        case "parquet":
+            return pl.read_parquet(data)
+    return data
+
+
+def _pandas_supplier(work: Workload, data: Any) -> Callable[[], Any]:
+    if isinstance(data, Path | tuple):
+        return lambda: _as_polars(work, data).to_pandas()
+    frame = data.to_pandas() if isinstance(data, pl.DataFrame) else data
+    return lambda: frame
+
+
+def _by_name(work: Workload, result: tuple[Any, Any]) -> Answer:
+    return Answer(*(np.array([values[name] for name in work.regressors]) for values in result))
+
+
+def betahat(work: Workload, data: Any) -> Entry:
+    import betahat as bh
+
+    given = {"vcov": "HC3" if work.hc3 else None, "cluster": work.cluster, "weights": work.weights}
+    options = {name: value for name, value in given.items() if value}
+    if work.by:
+        fit = partial(bh.ols_by, work.formula, data, by=work.by)
+    elif work.window:
+        fit = partial(bh.rolling, work.formula, data, window=work.window)
+    elif work.given_as == "arrays":
+        fit = partial(bh.ols_arrays, *data)
+    else:
+        fit = partial(bh.ols, work.formula, data)
+
+    def run() -> Any:
+        result = fit(**options)
+        return result.tidy() if work.tidy else (result.coef, result.se)
+
+    def answer(result: Any) -> Answer:
+        if work.tidy:
+            return Answer(result["estimate"].to_numpy()[1:], result["std_error"].to_numpy()[1:])
+        if work.by or work.window:
+            tables = (table.sort(work.by) if work.by else table.slice(work.window - 1) for table in result)
+            return Answer(*(table.select(work.regressors).to_numpy() for table in tables))
+        return _by_name(work, result)
+
+    return run, answer
+
+
+def polars_ds(work: Workload, data: Any) -> Entry:
+    import polars_ds as pds
+
+    names = work.regressors
+    has_gaps = isinstance(data, pl.DataFrame) and any(data.null_count().row(0))
+
+    def run() -> pl.DataFrame:
+        frame, dummies = _as_polars(work, data), []
+        if has_gaps:
+            frame = frame.drop_nulls()
+        if work.factors:
+            frame = frame.to_dummies(work.factors, drop_first=True)
+            dummies = [name for name in frame.columns if name not in ("y", *names)]
+        y, *terms = map(pl.col, ["y", *names, *dummies])
+        if work.window:
+            return frame.select(
+                fit=pds.rolling_lin_reg(*terms, target=y, add_bias=True, window_size=work.window)
+            )
+        if work.weights:  # its own weights= fails on polars 2, so the rows are scaled for it
+            root = pl.col(work.weights).sqrt()
+            y, terms = y * root, [*(term * root for term in terms), root]
+        errors = "hc3" if work.hc3 else "se"
+        report = pds.lin_reg_report(*terms, target=y, add_bias=not work.weights, std_err=errors)
+        return frame.group_by(work.by).agg(fit=report) if work.by else frame.select(fit=report)
+
+    def answer(result: pl.DataFrame) -> Answer:
+        if work.window:  # it has no standard errors here
+            coef = result["fit"].struct.field("coeffs").slice(work.window - 1)
+            return Answer(coef.list.to_array(work.width + 1).to_numpy()[:, :-1], None)
+        table = (result.sort(work.by).explode("fit") if work.by else result).unnest("fit")
+        table = table.filter(pl.col("features").is_in(names))
+        columns = "beta", "hc3_se" if work.hc3 else "std_err"
+        return Answer(
+            *(table[name].to_numpy().reshape((-1, work.width) if work.by else -1) for name in columns)
+        )
+
+    return run, answer
+
+
+def pyfixest(work: Workload, data: Any, lsmr: bool = False) -> Entry:
+    import pyfixest as pf
+
+    frame = _pandas_supplier(work, data)
+    options = {
+        "vcov": {"CRV1": work.cluster} if work.cluster else "HC3" if work.hc3 else "iid",
+        "ssc": pf.ssc(k_adj=not work.hc3),  # or it multiplies HC3 by n / (n - k)
+        "weights": work.weights,
+        "demeaner": pf.LsmrDemeaner() if lsmr else None,
+    }
+
+    def run() -> Any:
+        fit = pf.feols(work.formula, frame(), lean=True, copy_data=False, store_data=False, **options)
+        return fit.coef(), fit.se()
+
+    return run, partial(_by_name, work)
+
+
+def statsmodels(work: Workload, data: Any) -> Entry:
+    import statsmodels.api as sm
+    import statsmodels.formula.api as smf
+    from statsmodels.regression.rolling import RollingOLS
+
+    supply = _pandas_supplier(work, data)
+
+    def fit(frame: Any) -> tuple[np.ndarray, np.ndarray]:
+        y, X = frame["y"].to_numpy(float), frame[work.regressors].to_numpy(float)
+        X = np.column_stack([X, np.ones(len(y))])
+        if work.window:
+            result = RollingOLS(y, X, window=work.window).fit()
+            return result.params[work.window - 1 :, :-1], result.bse[work.window - 1 :, :-1]
+        options = {"cov_type": "HC3"} if work.hc3 else {}
+        if work.cluster:
+            options = {"cov_type": "cluster", "cov_kwds": {"groups": frame[work.cluster].to_numpy()}}
+        model = sm.WLS(y, X, frame[work.weights].to_numpy()) if work.weights else sm.OLS(y, X)
+        result = model.fit(**options)
+        return result.params[:-1], result.bse[:-1]
+
+    def run() -> Any:
+        if work.factors or work.tidy:
+            result = smf.ols(work.formula, supply()).fit()
+            return _by_name(work, (result.params, result.bse))
+        frame = supply().dropna()
+        if work.by:
+            return np.swapaxes([fit(group) for _, group in frame.groupby(work.by)], 0, 1)
+        return fit(frame)
+
+    return run, lambda result: Answer(*result)
+
+
+TOOLS = {
+    "betahat": betahat,
+    "polars-ds": polars_ds,
+    "pyfixest": pyfixest,
+    "pyfixest-lsmr": partial(pyfixest, lsmr=True),
+    "statsmodels": statsmodels,
+}
+PEERS = (*list(TOOLS)[1:], "fixest")

@@ -1,0 +1,110 @@
+"""What is raced: the main workloads, each with its target, and variants that have none."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+import polars as pl
+
+from benchmarks import data
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A model and its data. `target` is the wanted ratio of the fastest peer's time to betahat's."""
+
+    rows: int
+    width: int
+    target: float | None = None
+    contenders: tuple[str, ...] = ("polars-ds",)  # the peers that can plausibly be fastest
+    make: data.Maker = data.numeric
+    change: Callable[[pl.DataFrame], pl.DataFrame] | None = None
+    given_as: Literal["polars", "chunks", "pandas", "arrays", "csv", "parquet"] = "polars"
+    factors: tuple[str, ...] = ()
+    absorbed: tuple[str, ...] = ()
+    hc3: bool = False
+    cluster: str | None = None
+    weights: str | None = None
+    by: str | None = None
+    window: int | None = None
+    tidy: bool = False  # timed up to the whole table of coefficients
+
+    @property
+    def regressors(self) -> list[str]:
+        return [f"x{j}" for j in range(self.width)]
+
+    @property
+    def formula(self) -> str:
+        effects = f" | {' + '.join(self.absorbed)}" if self.absorbed else ""
+        return f"y ~ {' + '.join([*self.regressors, *self.factors])}{effects}"
+
+    def frame(self, scale: float = 1) -> pl.DataFrame:
+        """Generate the data, with `scale` times the rows, but enough of them to fit the model."""
+        fewest = min(self.rows, max(2_000, 2 * self.width))
+        frame = self.make(max(fewest, round(self.rows * scale)), self.width)
+        return self.change(frame) if self.change else frame
+
+
+def _groups_of(rows: int) -> data.Maker:
+    return partial(data.grouped, rows_per_group=rows)
+
+
+def _panel(rows: int, width: int, target: float, firms: Callable, *contenders: str) -> Workload:
+    make = partial(data.panel, firms=firms)
+    return Workload(rows, width, target, contenders, make, absorbed=("worker", "firm", "year"))
+
+
+M = 1_000_000
+_FIXESTS = ("fixest", "pyfixest")
+
+MAIN = {
+    "small": Workload(200, 4, 1, tidy=True),
+    "tall": Workload(5 * M, 10, 4),
+    "tall-pandas": Workload(5 * M, 10, 4, given_as="pandas"),
+    "medium": Workload(M, 50, 4),
+    "wide": Workload(100_000, 400, 1.5),
+    "factors": Workload(M, 5, 20, ("polars-ds", "pyfixest"), data.factors, factors=("a", "b")),
+    "hc3": Workload(2 * M, 10, 3, hc3=True),
+    "cluster": Workload(2 * M, 10, 8, _FIXESTS, _groups_of(400), cluster="g"),
+    "fe1": Workload(5 * M, 5, 10, _FIXESTS, _groups_of(50), absorbed=("g",), cluster="g"),
+    "fe3-random": _panel(2 * M, 5, 3, data.random_firms, *_FIXESTS),
+    "fe3-ring": _panel(M, 2, 5, data.ring_firms, "pyfixest-lsmr"),
+    "fe3-sticky": _panel(M, 2, 5, data.sticky_firms, "pyfixest-lsmr"),
+    "groups": Workload(2 * M, 4, 6, make=_groups_of(100), by="g"),
+    "rolling": Workload(M, 4, 3, window=250),
+    "csv": Workload(3 * M, 10, 1, given_as="csv"),
+    "parquet": Workload(10 * M, 10, 2, given_as="parquet"),
+}
+
+
+def _vary(name: str, **changes: object) -> Workload:
+    return replace(MAIN[name], target=None, **changes)
+
+
+_ABSORBING = ("fe1", "fe3-random", "fe3-ring", "fe3-sticky")
+
+VARIANTS = {
+    "row-major": _vary("tall", given_as="arrays"),
+    "float32": _vary("tall", change=data.as_float32),
+    "integers": _vary("tall", change=data.as_integers),
+    "missing": _vary("tall", change=data.with_gaps),
+    "weights": _vary("tall", change=data.with_weights, weights="w"),
+    "chunks": _vary("tall", given_as="chunks"),
+    "ill-conditioned": _vary("tall", change=data.ill_conditioned, contenders=("polars-ds", "statsmodels")),
+    "rows-1000": _vary("tall", rows=1_000),
+    "rows-50000": _vary("tall", rows=50_000),
+    "regressors-1": _vary("tall", width=1),
+    "regressors-2000": _vary("wide", rows=20_000, width=2_000),
+    **{f"{name}-shuffled": _vary(name, change=data.shuffled) for name in _ABSORBING[1:]},
+    **{f"{name}-text": _vary(name, change=data.text_ids) for name in _ABSORBING},
+    "flights": Workload(
+        336_776, 2, None, _FIXESTS, data.flights, absorbed=("aircraft", "destination", "day")
+    ),
+    "groups-tiny": _vary("groups", rows=4 * M, make=_groups_of(8)),
+    "groups-huge": _vary("groups", make=_groups_of(100_000)),
+    "groups-20-regressors": _vary("groups", width=20),
+    "rolling-20-regressors": _vary("rolling", rows=200_000, width=20),
+}
+
+WORKLOADS = MAIN | VARIANTS
