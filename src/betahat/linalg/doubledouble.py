@@ -129,9 +129,7 @@ def elementwise(operator: str, left: Operand, right: Operand) -> DoubleDouble:
 
 
 @kernel(writes="high low")
-def _elementwise(
-    operator: int, a: Vector, a_low: Vector, b: Vector, b_low: Vector, high: Vector, low: Vector
-) -> None:
+def _elementwise(operator: int, a: Vector, a_low: Vector, b: Vector, b_low: Vector, high: Vector, low: Vector) -> None:
     # An operand of one element serves for all: its index is masked to zero.
     masks = -int(len(a) > 1), -int(len(a_low) > 1), -int(len(b) > 1), -int(len(b_low) > 1)
     for i in range(len(high)):
@@ -150,9 +148,7 @@ def _elementwise(
 
 
 @subroutine
-def add_multiple(
-    factor: float, factor_low: float, x: Vector, x_low: Vector, y: Vector, y_low: Vector
-) -> None:
+def add_multiple(factor: float, factor_low: float, x: Vector, x_low: Vector, y: Vector, y_low: Vector) -> None:
     """y += factor · x."""
     for k in range(len(x)):
         y[k], y_low[k] = compensated.multiply_add(factor, factor_low, x[k], x_low[k], y[k], y_low[k])

@@ -34,9 +34,7 @@ from betahat.linalg.vectors import (
 _HIGH, _LOW, _WEIGHTED, _WEIGHTED_LOW = range(4)
 
 
-def cross_products(
-    columns: Sequence[Column | None], rows: int, weights: Column | None = None
-) -> DoubleDouble:
+def cross_products(columns: Sequence[Column | None], rows: int, weights: Column | None = None) -> DoubleDouble:
     """Return the symmetric matrix of Σ w a b over the rows, for every two columns a and b."""
     size = len(columns)
     padded = size + max(TILE_ROWS, TILE_COLUMNS) - 1
@@ -99,9 +97,7 @@ def _cross_products(where: Indices, rows: int, blocks: Matrix, work: Matrix, tot
                 for column in range(row, size):
                     k = np.uint64(column)
                     part, part_low = two_sum(work[row - i, k], work[TILE_ROWS + row - i, k])
-                    total[0, row, k], total[1, row, k] = add(
-                        total[0, row, k], total[1, row, k], part, part_low
-                    )
+                    total[0, row, k], total[1, row, k] = add(total[0, row, k], total[1, row, k], part, part_low)
 
     for i in range(size):
         for j in range(i):

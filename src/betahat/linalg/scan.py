@@ -24,9 +24,7 @@ class Fingerprint:
 
     def __add__(self, later: "Fingerprint") -> "Fingerprint":
         order = self.order + later.order + self.rows * later.content
-        return Fingerprint(
-            self.rows + later.rows, (self.content + later.content) % _MODULUS, order % _MODULUS
-        )
+        return Fingerprint(self.rows + later.rows, (self.content + later.content) % _MODULUS, order % _MODULUS)
 
 
 def scan(
@@ -44,9 +42,7 @@ def scan(
 
 
 @kernel(writes="work complete")
-def _scan(
-    where: Indices, coded: Indices, work: np.ndarray, complete: Mask
-) -> tuple[int, np.uint64, np.uint64]:
+def _scan(where: Indices, coded: Indices, work: np.ndarray, complete: Mask) -> tuple[int, np.uint64, np.uint64]:
     hashes, gaps = work[0], work[1]
     count, content, order = 0, np.uint64(0), np.uint64(0)
     for start in range(0, len(complete), _STRETCH):

@@ -45,11 +45,7 @@ def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> It
     items = iter(items)
     first = list(islice(items, 2))
     # A worker that waited for other workers could wait for ever.
-    if (
-        len(first) < 2
-        or (threads := thread_count()) == 1
-        or threading.current_thread().name.startswith(_NAME)
-    ):
+    if len(first) < 2 or (threads := thread_count()) == 1 or threading.current_thread().name.startswith(_NAME):
         yield from map(function, chain(first, items))
         return
     pending: deque[Future[Result]] = deque()

@@ -221,9 +221,7 @@ def store_sums(_: Any, array: Any, index: Any, stride: Any, tile: Any) -> Any:
 def pointer_to(_: Any, address: Any, element: Any) -> Any:
     """Return the memory at an address as a pointer to elements of a numpy type, such as `np.float64`."""
     kind = types.CPointer(element.instance_type)
-    return kind(types.intp, element), lambda c, builder, _, values: builder.inttoptr(
-        values[0], c.get_value_type(kind)
-    )
+    return kind(types.intp, element), lambda c, builder, _, values: builder.inttoptr(values[0], c.get_value_type(kind))
 
 
 @intrinsic

@@ -150,9 +150,7 @@ def combine(parts: Sequence[Labels]) -> Labels:
         codes, keys = number(codes * np.int64(len(part.levels)) + part.codes)
         earlier, own = np.divmod(keys, max(1, len(part.levels)))
         members = [member[earlier] for member in members] + [own]
-    levels = [
-        Labels(member.astype(np.int32), part.levels) for member, part in zip(members, parts, strict=True)
-    ]
+    levels = [Labels(member.astype(np.int32), part.levels) for member, part in zip(members, parts, strict=True)]
     return Labels(codes, Combinations(levels))
 
 

@@ -52,9 +52,7 @@ def to_numbers(name: str, series: pl.Series, expected: Kind) -> Column:
         return np.full(len(series), np.nan)
     kind = kind_of(name, dtype)
     if kind in LABEL_KINDS:
-        raise not_numeric(
-            name, series.cast(pl.String), "dates" if expected in ("date", "datetime") else "numbers"
-        )
+        raise not_numeric(name, series.cast(pl.String), "dates" if expected in ("date", "datetime") else "numbers")
     if (kind in ("date", "datetime")) != (expected in ("date", "datetime")):
         raise DataError(
             f"Column {name!r} holds {kind} values here, but {expected} values in the model's other rows. "
@@ -86,9 +84,7 @@ def not_numeric(name: str, text: pl.Series, wanted: str = "numbers") -> DataErro
     """Return the error for text that stands where numbers are needed, showing a value that is none."""
     text = text.drop_nulls()
     strays = text.filter(as_numbers(text).is_null())
-    problem = (
-        f"{strays[0]!r} is not a number" if len(strays) else f"values such as {text[0]!r} are stored as text"
-    )
+    problem = f"{strays[0]!r} is not a number" if len(strays) else f"values such as {text[0]!r} are stored as text"
     return DataError(
         f"Column {name!r} holds text where {wanted} are expected: {problem}. Correct or blank such values "
         f"and make the column {wanted}, or write C({name}) if they are labels."
