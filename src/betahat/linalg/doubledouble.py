@@ -122,9 +122,9 @@ def elementwise(operator: str, left: Operand, right: Operand) -> DoubleDouble:
         for part in ((each.high, each.low) if isinstance(each, DoubleDouble) else (each, 0.0))
     ]
     shape = np.broadcast(*parts).shape
-    flat = [(p if p.size == 1 or p.shape == shape else np.broadcast_to(p, shape)).ravel() for p in parts]
+    a, a_low, b, b_low = ((p if p.size == 1 or p.shape == shape else np.broadcast_to(p, shape)).ravel() for p in parts)
     result = DoubleDouble(np.empty(shape), np.empty(shape))
-    _elementwise("+-*/".index(operator), *flat, result.high.reshape(-1), result.low.reshape(-1))
+    _elementwise("+-*/".index(operator), a, a_low, b, b_low, result.high.reshape(-1), result.low.reshape(-1))
     return result
 
 

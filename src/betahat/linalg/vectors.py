@@ -5,13 +5,14 @@ their registers: a `Registers` value is a few of them, and arithmetic applies to
 """
 
 import inspect
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from betahat.linalg.jit import Function
 
 _features = config.CPU_FEATURES
 _AVX512 = "+avx512f" in (codegen.get_host_cpu_features() if _features is None else _features)
@@ -87,7 +88,7 @@ class _Traced:
         return _Traced(self.builder, self.builder.call(function, operands))
 
 
-def arithmetic(function: Callable[..., Any]) -> Callable[..., Any]:
+def arithmetic(function: Function) -> Function:
     """Make straight-line arithmetic usable in kernels, on floats and on registers alike.
 
     The function returns one value, or a pair if so annotated. It is expanded in place, in the order
@@ -100,7 +101,7 @@ def arithmetic(function: Callable[..., Any]) -> Callable[..., Any]:
         kind = next((each for each in kinds if isinstance(each, Registers)), types.float64)
         return types.UniTuple(kind, 2) if paired else kind
 
-    result_type.__signature__ = inspect.signature(function)
+    result_type.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
     type_callable(function)(lambda _: result_type)
 
     @lower_builtin(function, *[types.Any] * arity)
