@@ -14,18 +14,30 @@ from betahat.linalg.vectors import gather_quad, load_quad, prefetch, store
 _AHEAD = 12  # rows between asking for a group's sums and needing them
 
 
+class GroupSums:
+    """Running sums Σ w x over each group's rows, for `size` columns x."""
+
+    def __init__(self, groups: int, size: int) -> None:
+        self.size, self.quads = size, -(-size // 4)
+        self.table = aligned(groups, self.quads * 8)  # four sums and their low parts fill one cache line
+
+    def add(self, codes: Codes, columns: Sequence[Column | None], weights: Column | None = None) -> "GroupSums":
+        where = addresses([*columns, weights], len(codes))
+        _group_sums(codes, where, aligned(8 * self.quads + 2, BLOCK), self.table)
+        return self
+
+    def total(self) -> DoubleDouble:
+        """Return a row for each group and a column for each x."""
+        lines = self.table.reshape(len(self.table), self.quads, 2, 4)
+        high, low = (lines[:, :, part].reshape(len(lines), 4 * self.quads)[:, : self.size] for part in (0, 1))
+        return DoubleDouble(high, low)
+
+
 def group_sums(
     codes: Codes, groups: int, columns: Sequence[Column | None], weights: Column | None = None
 ) -> DoubleDouble:
     """Return Σ w x over each group's rows: a row for each group and a column for each x."""
-    quads = -(-len(columns) // 4)
-    # Four sums and their low parts fill one cache line.
-    table = aligned(groups, quads * 8)
-    where = addresses([*columns, weights], len(codes))
-    _group_sums(codes, where, aligned(8 * quads + 2, BLOCK), table)
-    lines = table.reshape(groups, quads, 2, 4)
-    high, low = (lines[:, :, part].reshape(groups, 4 * quads)[:, : len(columns)] for part in (0, 1))
-    return DoubleDouble(high, low)
+    return GroupSums(groups, len(columns)).add(codes, columns, weights).total()
 
 
 @kernel(writes="blocks table")

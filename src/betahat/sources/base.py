@@ -100,3 +100,10 @@ class Source(ABC):
 
 class Retyped(DataError):
     """A column proved, far into a file, not to be of the kind first reported. `kind` now knows better."""
+
+
+class Sums(tuple[Any, ...]):
+    """Several results of one pass, which merge each with its like."""
+
+    def __add__(self, later: Any) -> "Sums":
+        return Sums(mine + theirs for mine, theirs in zip(self, later, strict=True))

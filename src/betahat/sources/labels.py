@@ -33,6 +33,11 @@ class Levels(ABC):
     def _joined(self, other: Any) -> "Labels":
         """Return these levels and then the other's, as one column of labels."""
 
+    @cached_property
+    def hashes(self) -> Indices:
+        """An integer for each level, the same in every batch."""
+        return sum(_keys(column, seed)[0] for seed, column in enumerate(self.columns()))  # type: ignore[return-value]
+
     def locate(self, other: "Levels") -> Codes:
         """Return the place here of each of the other's levels, or -1."""
         located = self._located  # the batches of a frame all ask the same
@@ -98,10 +103,6 @@ class Values(Levels):
 
     def columns(self) -> list[pl.Series]:
         return [self.values]
-
-    @cached_property
-    def hashes(self) -> Indices:
-        return _keys(self.values, 0)[0]
 
     def order(self) -> Indices:
         """Return the levels' places in declared order, or else sorted, with numbers as numbers."""

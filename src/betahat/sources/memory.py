@@ -98,9 +98,10 @@ class PolarsFrame(InMemory):
         return self.frame.height
 
     def column(self, name: str) -> Stored:
-        if (column := self.frame.get_column(name, default=None)) is None:
-            raise self.unknown(name)
-        return column
+        try:
+            return self.frame.get_column(name)
+        except pl.exceptions.ColumnNotFoundError:
+            raise self.unknown(name) from None
 
 
 class NamedColumns(InMemory):

@@ -1,0 +1,146 @@
+"""The design's columns once the factors' levels are known: their names, order and place in the blocks."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+import polars as pl
+
+from betahat.design.specification import MAX_COLUMNS, Specification, too_many_columns
+from betahat.design.transforms import options_of
+from betahat.errors import DataError, suggest
+from betahat.formula import Call, Factor, Piece, Term
+from betahat.linalg.arrays import Codes, Indices
+from betahat.sources.labels import Labels, Values
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Column 0 is the constant, whether or not it is a regressor; the responses come last."""
+
+    specification: Specification
+    levels: Mapping[str, Values]
+    """Each categorical factor's levels, in order."""
+    names: tuple[str, ...]
+    terms: tuple[Term | None, ...]
+    """The term that each column belongs to."""
+    products: Indices
+    """The numeric product in each column."""
+    roles: Mapping[str, Indices]
+    """The columns that are "exogenous" (with the intercept), "endogenous", "instruments" and "responses"."""
+    dense: Indices
+    """The column of each of the dense block's products."""
+    grids: tuple[Indices, ...]
+    """For each block, the column of every cell and product; -1 where there is none, as for a reference level."""
+
+    def cells(self, factors: Sequence[str], labels: Sequence[Labels]) -> Codes:
+        """Return each row's place in the grid of some factors' levels, the last varying fastest."""
+        cells = np.zeros(len(labels[0].codes), dtype=np.int32)
+        for name, each in zip(factors, labels, strict=True):
+            codes = each.among(self.levels[name])
+            if codes.min(initial=0) < 0:
+                unseen = str(each.levels.columns()[0][int(each.codes[np.argmin(codes)])])
+                raise DataError(
+                    f"{name!r} has the level {unseen!r}, which was not in the fit, so there is no coefficient "
+                    f"for it. {suggest(unseen, _spelled(self.levels[name]))}"
+                )
+            cells = cells * np.int32(len(self.levels[name])) + codes
+        return cells
+
+    @cached_property
+    def precision(self) -> tuple[str | None, ...]:
+        """The kind of each column that is a data column as it stands."""
+        kinds = [self.specification.kind_of(product) for product in self.specification.products]
+        return tuple(kinds[product] for product in self.products)
+
+
+def lay_out(specification: Specification, levels: Mapping[str, Values]) -> Layout:
+    """Name and order the columns as formulaic does, given each categorical factor's used levels."""
+    if not levels:
+        return _numeric_layout(specification)
+    return _lay_out(specification, {name: each.take(each.order()) for name, each in levels.items()})
+
+
+def check_width(specification: Specification, sizes: Mapping[str, int]) -> None:
+    """Refuse a design with too many columns, from the factors' numbers of levels alone."""
+    total = 0
+    for piece in itertools.chain.from_iterable(specification.pieces.values()):
+        total += math.prod(
+            sizes[each.name] - (each.name in piece.reduced)
+            if each.name in sizes
+            else len(specification.choices(piece, each))
+            for each in piece.factors
+        )
+        if total > MAX_COLUMNS + len(specification.formula.responses):
+            raise too_many_columns(piece.term.name)
+
+
+@lru_cache(maxsize=128)
+def _numeric_layout(specification: Specification) -> Layout:
+    return _lay_out(specification, {})
+
+
+def _lay_out(specification: Specification, levels: Mapping[str, Values]) -> Layout:
+    sizes = {name: len(each) for name, each in levels.items()}
+    check_width(specification, sizes)
+    blocks = {block.factors: block for block in (specification.dense, *specification.blocks)}
+    slots = {factors: {product: k for k, product in enumerate(block.products)} for factors, block in blocks.items()}
+    grids = {factors: np.full([*map(sizes.__getitem__, factors), len(slots[factors])], -1) for factors in blocks}
+    grids[()][0] = 0
+    names, products, roles = ["Intercept"], [0], {}
+    terms: list[Term | None] = [None]
+    for role, pieces in specification.pieces.items():
+        first = 0 if role == "exogenous" and specification.intercept else len(names)
+        for piece in pieces:
+            factors = specification.cell_of(piece)
+            choices = [
+                _contrasts(piece, each, levels[each.name]) if each.name in levels else specification.choices(piece, each)
+                for each in piece.factors
+            ]
+            for backwards in itertools.product(*reversed(choices)):
+                chosen = {each.name: which for each, (which, _) in zip(piece.factors, backwards[::-1], strict=True)}
+                product = specification.products[tuple(sorted(item for item in chosen.items() if item[0] not in levels))]
+                place = (*map(chosen.__getitem__, factors), slots[factors][product])
+                if grids[factors][place] >= 0:
+                    raise DataError(f"The term {piece.term.name!r} repeats columns of another. Leave one out.")
+                grids[factors][place] = len(names)
+                names.append(":".join(name for _, name in reversed(backwards)))
+                terms.append(piece.term)
+                products.append(product)
+        roles[role] = np.arange(first, len(names))
+    _refuse_clashes(names[0 if specification.intercept else 1 : roles["responses"][0]])
+    dense, *others = (grid.reshape(-1, grid.shape[-1]) for grid in grids.values())
+    return Layout(specification, levels, tuple(names), tuple(terms), np.array(products), roles, dense[0], tuple(others))
+
+
+def _spelled(levels: Values) -> list[str]:
+    return [str(label) for label in levels.values.to_list()]
+
+
+def reference(factor: Factor, levels: Values) -> int:
+    """Return the place of a categorical factor's reference level."""
+    wanted = options_of(factor.expression).get("ref") if isinstance(factor.expression, Call) else None
+    if wanted is None:
+        return 0
+    if (place := int(levels.locate(Values(pl.Series([wanted])))[0])) < 0:
+        raise DataError(
+            f"In {factor.name}, the reference level {wanted!r} is not among the rows used. "
+            f"{suggest(str(wanted), _spelled(levels))}"
+        )
+    return place
+
+
+def _contrasts(piece: Piece, factor: Factor, levels: Values) -> list[tuple[int, str]]:
+    left_out, mark = (reference(factor, levels), "T.") if factor.name in piece.reduced else (-1, "")
+    return [(k, f"{factor.name}[{mark}{label}]") for k, label in enumerate(_spelled(levels)) if k != left_out]
+
+
+def _refuse_clashes(names: Sequence[str]) -> None:
+    seen = set()
+    for name in names:
+        if name in seen:
+            raise DataError(f"Two of the model's columns would be named {name!r}. Rename the data's column.")
+        seen.add(name)

@@ -1,0 +1,143 @@
+"""The passes in which center, scale, poly and bs learn their state from the sample."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from betahat.design.evaluation import stateful_calls
+from betahat.design.rows import Design
+from betahat.design.transforms import State, options_of, powers
+from betahat.errors import DataError
+from betahat.formula import Call, spell
+from betahat.linalg.arrays import Vector
+from betahat.linalg.cholesky import cholesky
+from betahat.linalg.columns import Column
+from betahat.linalg.doubledouble import DoubleDouble, elementwise, rounded
+from betahat.linalg.gram import cross_products
+from betahat.sources.base import Batch, Reader, Sums
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Spread:
+    """A count, a mean and the sum of squares about it, which merge without cancellation."""
+
+    count: float
+    mean: DoubleDouble
+    squares: DoubleDouble
+
+    @staticmethod
+    def of(x: Column, counts: Vector | None) -> "_Spread":
+        if not len(x):
+            return _Spread(0.0, DoubleDouble.of(0.0), DoubleDouble.of(0.0))
+        first = float(rounded(x)[0])
+        sums = cross_products([None, elementwise("-", x, first)], len(x), counts)
+        step = sums[0, 1] / sums[0, 0]
+        return _Spread(float(sums.high[0, 0]), step + first, sums[1, 1] - step * sums[0, 1])
+
+    def __add__(self, other: "_Spread") -> "_Spread":
+        if not self.count or not other.count:
+            return self if self.count else other
+        count, gap = self.count + other.count, other.mean - self.mean
+        step = gap * other.count / count
+        return _Spread(count, self.mean + step, self.squares + other.squares + gap * step * self.count)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Distribution:
+    """Values with their counts, in sorted runs that merge as they pile up."""
+
+    runs: tuple[tuple[Vector, Vector], ...]
+
+    def merged(self) -> tuple[Vector, Vector]:
+        values, counts = (np.concatenate(parts) for parts in zip(*self.runs, strict=True))
+        distinct, places = np.unique(values, return_inverse=True)
+        return distinct, np.bincount(places, counts).astype(np.float64)
+
+    def __add__(self, other: "_Distribution") -> "_Distribution":
+        both = _Distribution(self.runs + other.runs)
+        grown = sum(len(values) for values, _ in both.runs) > 2 * len(self.runs[0][0])
+        return _Distribution((both.merged(),)) if grown else both
+
+
+def learn(design: Design, reader: Reader) -> Design:
+    """Return the design with every transform's state. Each level of nesting takes a pass, and poly one more."""
+    transforms = design.specification.transforms
+    if not transforms:
+        return design
+    states: dict[Call, State] = {}
+    waiting = list(transforms)
+    while ready := [call for call in waiting if not set(stateful_calls(call.argument)) & set(waiting)]:
+        census, *seen = reader.reduce(partial(_observe, replace(design, states=dict(states)), ready))
+        census.require_rows(design.specification.weights)
+        for call, summary in zip(ready, seen, strict=True):
+            states[call] = _conclude(call, states.get(call), summary)
+            if call.function != "poly" or len(states[call]) == 3:
+                waiting.remove(call)
+    return replace(design, states=states)
+
+
+def _observe(design: Design, calls: Sequence[Call], batch: Batch) -> Sums:
+    rows = design.rows(batch, calls)
+    counts = rows.weights if design.specification.frequency else None
+    seen: list[Any] = [rows.census]
+    for call in calls:
+        x, options = rows.numbers[spell(call)][0], options_of(call)
+        if call in design.states:  # poly's second pass, in which x is standardised
+            seen.append(cross_products([None, *powers(x, options.get("degree", 1))], rows.size, counts))
+        elif call.function != "bs":
+            seen.append(_Spread.of(x, counts))
+        elif "df" in options or not rows.size:
+            everything = _Distribution(((rounded(x), np.ones(rows.size) if counts is None else counts),))
+            seen.append(_Distribution((everything.merged(),)))
+        else:
+            seen.append(_Distribution(((np.array([rounded(x).min(), rounded(x).max()]), np.ones(2)),)))
+    return Sums(seen)
+
+
+def _conclude(call: Call, earlier: State | None, summary: Any) -> State:
+    if call.function == "bs":
+        return (DoubleDouble.of(_breaks(call, *summary.merged())),)
+    if earlier is not None:
+        orthogonal = cholesky(summary)
+        if not orthogonal.kept.all():
+            raise DataError(
+                f"{spell(call.argument)} has too few distinct values for {spell(call)}. "
+                f"Use a degree of at most {np.argmin(orthogonal.kept) - 1}."
+            )
+        return (*earlier, orthogonal.combinations[1:])
+    if call.function == "center":
+        return (summary.mean,)
+    if not 0 < summary.squares.high < np.inf:
+        raise _no_spread(call)
+    return summary.mean, (summary.squares / (summary.count - 1)).sqrt()
+
+
+def _breaks(call: Call, values: Vector, counts: Vector) -> Vector:
+    """Return a spline's bounds with its knots between them: given, or at evenly spaced quantiles."""
+    options = options_of(call)
+    low, high = options.get("lower_bound", values[0]), options.get("upper_bound", values[-1])
+    knots = np.sort(options.get("knots", ()))
+    if values[0] < low or values[-1] > high or not ((low <= knots) & (knots <= high)).all():
+        raise DataError(
+            f"In {spell(call)}, the data ({values[0]:g} to {values[-1]:g}) and the knots must lie within the bounds "
+            f"({low:g} to {high:g}). Move the knots, or set lower_bound and upper_bound wider."
+        )
+    if low == high:
+        raise _no_spread(call)
+    if "df" in options:
+        inner = options["df"] - options.get("degree", 3) - options.get("include_intercept", False)
+        ends = np.cumsum(counts)
+        ranks = (ends[-1] - 1) * np.arange(1, inner + 1) / (inner + 1)
+        below, above = (values[np.searchsorted(ends, side(ranks), "right")] for side in (np.floor, np.ceil))
+        knots = below + (above - below) * (ranks % 1)
+    return np.array([low, *knots, high], dtype=np.float64)
+
+
+def _no_spread(call: Call) -> DataError:
+    return DataError(
+        f"{spell(call)} is undefined: {spell(call.argument)} does not vary in the rows used, or its variance "
+        "is out of range. Leave the term out, or change its units."
+    )

@@ -1,0 +1,177 @@
+"""From a batch to the used rows' numeric products and labels."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from betahat.design.evaluation import Evaluator, stateful_calls
+from betahat.design.sample import Census, Named, check_weights, find_gaps, refuse_infinities
+from betahat.design.specification import Specification
+from betahat.design.transforms import State, expand
+from betahat.formula import Call, spell
+from betahat.linalg.arrays import Indices, Mask, Vector
+from betahat.linalg.columns import Column
+from betahat.linalg.doubledouble import DoubleDouble, elementwise, rounded
+from betahat.linalg.scan import scan
+from betahat.sources.base import Batch
+from betahat.sources.labels import Labels, Levels, combine
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Rows:
+    """The used rows of one batch. `index` gives their places in it, and is None if all are used."""
+
+    batch: Batch
+    census: Census
+    index: Indices | None
+    size: int
+    numbers: Mapping[str, Sequence[Column]]
+    """Each numeric factor's columns."""
+    factors: Mapping[str, Labels]
+    effects: Sequence[Labels]
+    weights: Vector | None
+
+    def labels(self, name: str) -> Labels:
+        """Return any requested column of labels."""
+        return _take(self.batch.labels[name], self.index)  # type: ignore[no-any-return]
+
+    def column(self, name: str) -> Column:
+        """Return any requested column of numbers."""
+        return _take(self.batch.numbers[name], self.index)  # type: ignore[no-any-return]
+
+    def spread(self, values: Vector) -> Vector:
+        """Place values of the used rows, along the last axis, among all rows of the batch; the rest are NaN."""
+        if self.index is None:
+            return values
+        placed = np.full((*values.shape[:-1], self.batch.rows), np.nan)
+        placed[..., self.index] = values
+        return placed
+
+
+def _take(values: Any, index: Indices | None) -> Any:
+    return values if index is None else values[index]
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A specification with what has been learned of the data.
+
+    The kernels work on each product as (x - origin) · 2^-exponent. Nearly always both are zero.
+    """
+
+    specification: Specification
+    states: Mapping[Call, State] = field(default_factory=dict)
+    effects: Sequence[Levels] | None = None
+    """Each fixed effect's levels, less the singletons. Rows in other levels are not used."""
+    origins: Mapping[int, float] = field(default_factory=dict)
+    exponents: Mapping[int, int] = field(default_factory=dict)
+
+    def rows(self, batch: Batch, learning: Sequence[Call] = ()) -> Rows:
+        """Evaluate the factors and take the sample.
+
+        While transforms are `learning`, their arguments stand in for the factors that wait for them.
+        """
+        specification = self.specification
+        request = specification.request
+        numbers: dict[str, Sequence[Column]] = {
+            name: (batch.numbers[column],) for name, column in specification.plain.items()
+        }
+        columns = [batch.numbers[name] for name, _ in request.numbers]
+        labels = [batch.labels[name] for name in request.labels]
+        complete, fingerprint = scan(batch.rows, columns, [(each.codes, each.levels.hashes) for each in labels])
+
+        factors: dict[str, Labels] = {}
+        terms: Named = []
+        if specification.derived:
+            terms = self._derive(batch, learning, numbers, factors)
+            computed = [values for _, values in terms if not isinstance(values, Labels)]
+            coded = [(values.codes, values.levels.hashes) for _, values in terms if isinstance(values, Labels)]
+            if terms and (defined := scan(batch.rows, computed, coded)[0]) is not None:
+                complete = defined if complete is None else complete & defined
+        weights = rounded(batch.numbers[specification.weights]) if specification.weights else None
+        if complete is None and weights is None and not specification.formula.fixed_effects:
+            return Rows(batch, Census(fingerprint), None, batch.rows, numbers, factors, (), None)
+
+        named: Named = [*zip([*dict(request.numbers), *request.labels], [*columns, *labels], strict=True)]
+        index, missing, zero_weight, gaps = self._sample(complete, weights, named, terms)
+        index, effects, singletons = self._absorbed(batch, index)
+        census = Census(fingerprint, missing, zero_weight, singletons, gaps)
+        numbers = {name: [_take(each, index) for each in values] for name, values in numbers.items()}
+        factors = {name: _take(values, index) for name, values in factors.items()}
+        weights = None if weights is None else _take(weights, index)
+        return Rows(batch, census, index, census.used, numbers, factors, effects, weights)
+
+    def _derive(
+        self, batch: Batch, learning: Sequence[Call], numbers: dict[str, Sequence[Column]], factors: dict[str, Labels]
+    ) -> Named:
+        """Add the derived factors to `numbers` and `factors`, and return those that may hold new gaps."""
+        evaluator = Evaluator(batch, self.specification.kinds, self.states)
+        terms: Named = []
+        with np.errstate(all="ignore"):
+            for call in learning:
+                argument = evaluator.column(call.argument)
+                numbers[spell(call)] = expand(call, self.states[call], argument) if call in self.states else [argument]
+                terms.append((spell(call.argument), argument))
+            for factor in self.specification.derived:
+                needs = stateful_calls(factor.expression) if learning else ()
+                if any(call in learning or call not in self.states for call in needs):
+                    continue
+                if factor.name in self.specification.categorical:
+                    factors[factor.name] = labels = evaluator.labels(factor.expression)
+                    terms += [] if labels in batch.labels.values() else [(factor.name, labels)]
+                else:
+                    numbers[factor.name] = evaluator.columns(factor.expression)
+                    terms += [(factor.name, column) for column in numbers[factor.name]]
+        return terms
+
+    def _sample(
+        self, complete: Mask | None, weights: Vector | None, columns: Named, terms: Named
+    ) -> tuple[Indices | None, int, int, dict[str, int]]:
+        """Drop rows with gaps, then those of zero weight. Only then is an infinity an error."""
+        gaps: dict[str, int] = {}
+        used, missing, zero_weight = None, 0, 0
+        if complete is not None:
+            absent, gaps = find_gaps(~complete, columns, terms)
+            used, missing = ~absent, int(np.count_nonzero(absent))
+        if weights is not None:
+            present = weights if used is None else weights[used]
+            check_weights(self.specification.weights or "", present, self.specification.frequency)
+            if zero_weight := int(np.count_nonzero(present == 0)):
+                used = weights != 0 if used is None else used & (weights != 0)
+        if complete is not None and used is not None:
+            refuse_infinities(used & ~complete, columns + terms)
+        return None if used is None else np.flatnonzero(used), missing, zero_weight, gaps
+
+    def _absorbed(self, batch: Batch, index: Indices | None) -> tuple[Indices | None, list[Labels], int]:
+        """Label the rows by each fixed effect, and drop those outside its known levels."""
+        names = self.specification.formula.fixed_effects
+        effects = [combine([_take(batch.labels[name], index) for name in parts]) for parts in names]
+        if self.effects is None:
+            return index, effects, 0
+        effects = [Labels(each.among(known), known) for each, known in zip(effects, self.effects, strict=True)]
+        if all(each.codes.min(initial=0) >= 0 for each in effects):
+            return index, effects, 0
+        kept = np.flatnonzero(reduce(np.logical_and, (each.codes >= 0 for each in effects)))
+        dropped = len(effects[0].codes) - len(kept)
+        return kept if index is None else index[kept], [each[kept] for each in effects], dropped
+
+    def products(self, rows: Rows) -> list[Column | None]:
+        """Return the working value of every product. The constant is None, as is one not evaluated."""
+        found: list[Column | None] = []
+        for product in self.specification.products:
+            value: Column | None = None
+            for name, which in product:
+                if name not in rows.numbers:
+                    value = None
+                    break
+                column = rows.numbers[name][which]
+                value = column if value is None else elementwise("*", value, column)
+            found.append(value)
+        for place in {*self.origins, *self.exponents}:
+            if (value := found[place]) is not None:
+                moved = elementwise("-", value, self.origins[place]) if place in self.origins else value
+                found[place] = DoubleDouble.of(moved).scaled(-self.exponents.get(place, 0))
+        return found

@@ -1,0 +1,102 @@
+"""Which rows a model uses, and the count of those that it does not."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from betahat.errors import DataError
+from betahat.linalg.arrays import Mask, Vector
+from betahat.linalg.columns import Column
+from betahat.linalg.doubledouble import rounded
+from betahat.linalg.scan import Fingerprint
+from betahat.sources.labels import Labels
+
+
+@dataclass(frozen=True, slots=True)
+class Census:
+    """Rows read and rows dropped. A row with several gaps counts once in `missing`, and in each of `gaps`."""
+
+    fingerprint: Fingerprint = field(default_factory=Fingerprint)
+    missing: int = 0
+    zero_weight: int = 0
+    singletons: int = 0
+    gaps: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def rows(self) -> int:
+        return self.fingerprint.rows
+
+    @property
+    def used(self) -> int:
+        return self.rows - self.missing - self.zero_weight - self.singletons
+
+    def __add__(self, later: "Census") -> "Census":
+        return Census(
+            self.fingerprint + later.fingerprint,
+            self.missing + later.missing,
+            self.zero_weight + later.zero_weight,
+            self.singletons + later.singletons,
+            Counter(self.gaps) + Counter(later.gaps) if later.gaps else self.gaps,
+        )
+
+    def describe_gaps(self) -> str:
+        worst = Counter(self.gaps).most_common()
+        return ", ".join(f"{name}: {count:,}" for name, count in worst[:8]) + (", ..." if len(worst) > 8 else "")
+
+    def require_rows(self, weights: str | None) -> None:
+        if self.used:
+            return
+        if not self.rows:
+            raise DataError("The data have no rows. Check the file, or the filter that made the table.")
+        causes = [
+            f"{self.missing:,} have missing values ({self.describe_gaps()})" if self.missing else "",
+            f"{self.zero_weight:,} have zero weight in {weights!r}" if self.zero_weight else "",
+            f"{self.singletons:,} are singletons, alone in a level of a fixed effect" if self.singletons else "",
+        ]
+        raise DataError(
+            f"None of the {self.rows:,} rows is left to fit: {'; '.join(filter(None, causes))}. "
+            "Take the column at fault out of the model, or correct it."
+        )
+
+
+Named = list[tuple[str, Column | Labels]]
+
+
+def find_gaps(suspects: Mask, columns: Named, terms: Named) -> tuple[Mask, dict[str, int]]:
+    """Return which rows have a gap, and the gaps by name. A term is blamed only where its columns are whole."""
+    missing, gaps = np.zeros(len(suspects), dtype=np.bool_), {}
+    for group in (columns, terms):
+        rows = np.flatnonzero(suspects & ~missing)
+        for name, values in group:
+            absent = rows[values.codes[rows] < 0 if isinstance(values, Labels) else np.isnan(rounded(values)[rows])]
+            if len(absent):
+                missing[absent], gaps[name] = True, len(absent)
+    return missing, gaps
+
+
+def refuse_infinities(suspects: Mask, named: Named) -> None:
+    """Raise for the first column or term that is infinite in one of these rows."""
+    if len(rows := np.flatnonzero(suspects)):
+        for name, values in named:
+            if not isinstance(values, Labels) and np.isinf(rounded(values)[rows]).any():
+                raise infinite(name)
+
+
+def infinite(name: str) -> DataError:
+    return DataError(
+        f"{name!r} has infinite values (the log of zero and division by zero give these, as does overflow). "
+        "Remove those rows or mark them as missing, or change the term."
+    )
+
+
+def check_weights(name: str, weights: Vector, frequency: bool) -> None:
+    """Refuse weights that cannot be precisions, or counts."""
+    if (lowest := weights.min(initial=0.0)) < 0:
+        raise DataError(f"The weights in {name!r} include a negative value ({lowest:g}). Weights must be 0 or more.")
+    if frequency and len(fractions := weights[weights != np.floor(weights)]):
+        raise DataError(
+            f"Frequency weights count repeated rows, but {name!r} holds {float(fractions[0])!r}. "
+            "Use whole numbers, or weight_kind='precision'."
+        )

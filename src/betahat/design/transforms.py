@@ -1,0 +1,80 @@
+"""center, scale, poly and bs: the columns that they give, once their state is known."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from betahat.formula import Call, Expression
+from betahat.linalg.arrays import Vector
+from betahat.linalg.columns import Column
+from betahat.linalg.combine import combine
+from betahat.linalg.doubledouble import DoubleDouble, elementwise, rounded
+
+LEARNING = ("center", "scale", "poly", "bs")
+
+State: TypeAlias = tuple[DoubleDouble, ...]
+"""The mean and standard deviation, and for poly the weights of their powers; or a spline's knots."""
+
+
+def options_of(call: Call) -> dict[str, Any]:
+    return {name: constant.value for name, constant in call.options}
+
+
+def suffixes(expression: Expression) -> list[str]:
+    """Return what follows a numeric factor's name in the name of each of its columns."""
+    if not isinstance(expression, Call) or expression.function not in ("poly", "bs"):
+        return [""]
+    options = options_of(expression)
+    if expression.function == "poly":
+        count, first = options.get("degree", 1), 0 if options.get("raw") else 1
+    else:
+        constant = options.get("include_intercept", False)
+        count = options.get("df", options.get("degree", 3) + constant + len(options.get("knots", ())))
+        first = 1 - constant
+    return [f"[{first + k}]" for k in range(count)]
+
+
+def expand(call: Call, state: State | None, x: Column) -> list[Column]:
+    """Return a transform's columns. Only raw powers have no state."""
+    options = options_of(call)
+    if state is None:
+        return powers(x, options.get("degree", 1))
+    if call.function == "bs":
+        splines = _b_splines(rounded(x), state[0].high, options.get("degree", 3))
+        return splines[0 if options.get("include_intercept") else 1 :]
+    centred = elementwise("-", x, state[0])
+    if call.function == "center":
+        return [centred]
+    if len(state) == 2:
+        return [centred / state[1]]
+    orthogonal = combine([None, *powers(centred / state[1], len(state[2]))], len(x), state[2])
+    return [orthogonal[k] for k in range(len(orthogonal))]
+
+
+def powers(x: Column, degree: int) -> list[Column]:
+    """Return x, x², ..., with their rounding errors."""
+    found = [x]
+    while len(found) < degree:
+        found.append(elementwise("*", found[-1], x))
+    return found
+
+
+def power(x: Column, exponent: int) -> Column:
+    if exponent == 1:
+        return x
+    half = power(x, exponent // 2)
+    square = elementwise("*", half, half)
+    return square * x if exponent % 2 else square
+
+
+def _b_splines(x: Vector, breaks: Vector, degree: int) -> list[Column]:
+    """The Cox-de Boor recurrence. Outside the first and last break there is no basis: NaN."""
+    knots = np.pad(breaks, degree, mode="edge")
+    # The upper bound belongs to the last interval that has any width.
+    interval = np.minimum(np.searchsorted(knots, x, "right"), np.searchsorted(knots, knots[-1])) - 1
+    outside = np.where((x >= knots[0]) & (x <= knots[-1]), 0.0, np.nan)
+    basis: list[Any] = [(interval == k) + outside for k in range(len(knots) - 1)]
+    for order in range(1, degree + 1):
+        ramps = [(x - a) / (b - a) if b > a else 0.0 for a, b in zip(knots, knots[order:], strict=False)]
+        basis = [ramps[k] * basis[k] + (1 - ramps[k + 1]) * basis[k + 1] for k in range(len(basis) - 1)]
+    return basis
