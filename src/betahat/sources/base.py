@@ -14,6 +14,7 @@ from betahat.linalg.columns import Column
 from betahat.linalg.threads import in_parallel
 from betahat.sources.labels import Labels, encode
 from betahat.sources.numbers import Kind, to_numbers
+from betahat.sources.progress import with_progress
 
 Result = TypeVar("Result")
 
@@ -57,7 +58,18 @@ class Reader(ABC):
 
     def map(self, function: Callable[[Batch], Result]) -> Iterator[Result]:
         """Yield the function of each batch, in row order."""
-        return in_parallel(lambda load: function(load()), self.parts())
+        return self.run(function, self.parts())
+
+    def run(self, function: Callable[[Batch], Result], parts: Iterable[Callable[[], Batch]]) -> Iterator[Result]:
+        def counted(load: Callable[[], Batch]) -> tuple[int, Result]:
+            batch = load()
+            return batch.rows, function(batch)
+
+        return with_progress(in_parallel(counted, parts), self.share)
+
+    def share(self, rows: int) -> float | None:
+        """Return how much of a pass is done after that many rows, if that is known."""
+        return None
 
     def reduce(self, function: Callable[[Batch], Result]) -> Result:
         """Return the sum of the function of each batch. `+` must be associative, but need not commute."""

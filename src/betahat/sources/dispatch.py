@@ -1,5 +1,6 @@
 """From whatever a user passes as `data` to a source."""
 
+import os
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +11,10 @@ import polars as pl
 
 from betahat.errors import DataError
 from betahat.sources.base import Source
+from betahat.sources.files.options import File
 from betahat.sources.memory import NamedColumns, OtherFrame, PandasFrame, PolarsFrame
+from betahat.sources.partitioned import DaskFrame
+from betahat.sources.queries import LazyFrame, Relation
 
 
 def source_of(data: Any) -> Source:
@@ -24,6 +28,8 @@ def source_of(data: Any) -> Source:
         return NamedColumns(data)
     if isinstance(data, np.ndarray) and data.dtype.names:
         return NamedColumns({name: data[name] for name in data.dtype.names})
+    if (streamed := _streamed(data)) is not None:
+        return streamed
     if isinstance(nw.from_native(data, pass_through=True), nw.DataFrame):
         return OtherFrame(data)
     if hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
@@ -32,3 +38,20 @@ def source_of(data: Any) -> Source:
         f"Cannot read data from a {type(data).__name__}. Pass a pandas, polars, Arrow, DuckDB or Dask table, "
         "a dict of columns, or a path; for a matrix and a vector, use ols_arrays."
     )
+
+
+def _streamed(data: Any) -> Source | None:
+    several = data if isinstance(data, list | tuple) else [data]
+    if all(isinstance(each, str | os.PathLike) for each in several):
+        data = File(data)
+    if isinstance(data, File):
+        from betahat.sources.files.source import Files  # fits on frames need not pay for its imports
+
+        return Files(data)
+    if isinstance(data, pl.LazyFrame):
+        return LazyFrame(data)
+    if (duckdb := sys.modules.get("duckdb")) and isinstance(data, duckdb.DuckDBPyRelation):
+        return Relation(data)
+    if (dask := sys.modules.get("dask.dataframe")) and isinstance(data, dask.DataFrame):
+        return DaskFrame(data)
+    return None

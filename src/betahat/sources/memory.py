@@ -81,6 +81,9 @@ class _Slices(Reader):
         for k in range(count):
             yield partial(self._batch, slice(k * self.rows // count, (k + 1) * self.rows // count))
 
+    def share(self, rows: int) -> float:
+        return rows / max(1, self.rows)
+
     def _batch(self, rows: slice) -> Batch:
         labels = {name: labels[rows] for name, labels in self.labels.items()}
         return Batch(rows.stop - rows.start, self.numbers(rows), labels)

@@ -1,5 +1,6 @@
 """What a column's type means for a model, and its values as numbers."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Literal, TypeAlias
 
@@ -38,6 +39,16 @@ def _kind(dtype: type[pl.DataType]) -> Kind | None:
     kinds |= {pl.Date: "date", pl.Datetime: "datetime"}
     kinds |= {pl.String: "text", pl.Enum: "category", pl.Categorical: "category"}
     return kinds.get(dtype)
+
+
+def common_kind(name: str, places: Mapping[Kind, str]) -> Kind:
+    """Return the kind that covers those of a column's parts. `places` says where each kind was found."""
+    families: tuple[tuple[Kind, ...], ...] = ("float32", "float", "integer"), ("datetime", "date"), ("category", "text")
+    for family in families:
+        if set(places) <= set(family):
+            return next((kind for kind in family if kind in places), "float")
+    found = " but ".join(f"{kind} values in {place}" for kind, place in places.items())
+    raise DataError(f"Column {name!r} holds {found}. Give it the same type throughout.")
 
 
 def to_numbers(name: str, series: pl.Series, expected: Kind) -> Column:

@@ -1,0 +1,104 @@
+"""A file's blocks as batches, by readings that are already chosen."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import polars as pl
+
+from betahat.errors import DataError
+from betahat.sources.arrow import batch_rows
+from betahat.sources.base import Batch, Request
+from betahat.sources.files.catalogue import is_spelled
+from betahat.sources.files.evidence import POINT, WHOLE, Verdict
+from betahat.sources.files.options import option
+from betahat.sources.files.readings import Codes, Number, missing_codes, tidy
+from betahat.sources.files.table import Block, Direct, Table
+from betahat.sources.labels import encode
+from betahat.sources.numbers import to_numbers
+
+
+class Misfit(Exception):
+    """A value does not fit the reading that the first rows suggested. The argument is its column."""
+
+
+@dataclass(frozen=True)
+class Batches:
+    table: Table
+    request: Request
+    verdicts: Mapping[str, Verdict]
+    gaps: Mapping[str, str]
+
+    def parts(self, moved: Callable[[float], object] = float) -> Iterator[Callable[[], Batch]]:
+        """Yield a function that loads each batch, telling `moved` the share of the file passed."""
+        table, numbers = self.table, dict(self.request.numbers)
+        columns = {name: table.column(name) for name in (*numbers, *self.request.labels)}
+        spelled = {name for name in columns if is_spelled(table, name)}
+        dtypes = {} if table.options.missing_spellings else {WHOLE: pl.Int64(), POINT: pl.Float64()}
+        direct = {
+            columns[name]: (dtype, self.gaps.get(name, ""))
+            for name in spelled - set(self.request.labels)
+            for reading, dtype in dtypes.items()
+            if self.verdicts[name].reading == reading and not table.is_key(columns[name])
+        }
+        stored = [column for column in columns.values() if not table.is_key(column)]
+        for block in table.blocks(stored, batch_rows(self.request)):
+            moved(block.done)
+            yield partial(self._batch, block, columns, spelled, direct)
+
+    def _batch(self, block: Block, columns: dict[str, str], spelled: set[str], direct: Direct) -> Batch:
+        frame = block.read(direct)
+
+        def values(name: str, as_labels: bool) -> pl.Series:
+            if self.table.is_key(column := columns[name]):
+                key = self._read(
+                    name, pl.Series([self.table.file.keys[column]]), as_labels, lambda _: "the folder name"
+                )
+                return key.new_from_index(0, frame.height)
+            series = frame.get_column(column)
+            if name in spelled and series.dtype == pl.String:
+                return self._read(name, series, as_labels, block.where)
+            return _without(series, self.table.options.missing_spellings)
+
+        numbers = {name: to_numbers(name, values(name, False), kind) for name, kind in self.request.numbers}
+        return Batch(frame.height, numbers, {name: encode(values(name, True)) for name in self.request.labels})
+
+    def _read(self, name: str, text: pl.Series, as_labels: bool, where: Callable[[int], str]) -> pl.Series:
+        verdict, shown = self.verdicts[name], self.table.file.shown
+        reading = verdict.reading
+        text = tidy(text, self.table.options.missing_spellings, keep_na=reading == Codes())
+        if as_labels and (not verdict.clean or (verdict.doubt and isinstance(reading, Number))):
+            return text
+        if verdict.doubt and verdict.clean:
+            raise DataError(f"Column {name!r} of {shown} is ambiguous: {verdict.doubt}.")
+        values = reading.labels(text) if as_labels else reading.parse(text)
+        if values.null_count() == text.null_count():
+            return values
+        if not verdict.settled:
+            raise Misfit(name)
+        row = (values.is_null() & text.is_not_null()).arg_true()[0]
+        wanted = "number" if isinstance(reading, Number) else "date"
+        raise DataError(
+            f"Column {name!r} holds text where {wanted}s are expected: {text[row]!r}, on {where(row)} of {shown}, "
+            f"is not a {wanted}{_convention(verdict)}. Correct such values, or mark them as missing with "
+            f"{option('missing', text[row])}, or write C({name}) if the column holds labels."
+        )
+
+
+def _convention(verdict: Verdict) -> str:
+    if order := getattr(verdict.reading, "order", None):
+        return f" (ISO, or in the order {order})"
+    return " with a decimal comma" if verdict.reading == Number(",") else ""
+
+
+def _without(series: pl.Series, missing: tuple[str, ...]) -> pl.Series:
+    """Blank the values of a typed column that the user calls missing."""
+    if not missing:
+        return series
+    if series.dtype.is_numeric():
+        codes = pl.Series(missing_codes(missing), dtype=pl.Float64)
+        codes = codes.cast(series.dtype) if series.dtype.is_float() else codes
+        gaps = series.cast(pl.Float64).is_in(codes.cast(pl.Float64).to_list())
+    else:
+        gaps = series.cast(pl.String).is_in(missing)
+    return pl.select(pl.when(~gaps).then(series)).to_series()

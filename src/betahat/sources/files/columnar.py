@@ -1,0 +1,133 @@
+"""Parquet and Arrow files. pyarrow reads them, because it alone streams a row group of any size."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from copy import copy
+from functools import partial
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from betahat.sources.arrow import from_arrow, regrouped
+from betahat.sources.files.options import File
+from betahat.sources.files.paths import Located
+from betahat.sources.files.table import Block, Direct, Table, reading
+
+_PIECE_ROWS = 1 << 22
+
+
+class Columnar(Table):
+    def __init__(self, file: Located, options: File) -> None:
+        super().__init__(file, options)
+        with self._reading():
+            self.schema = self._schema()
+        self.header = [name for name in self.schema.names if not name.startswith("__index_level_")]
+
+    @abstractmethod
+    def _schema(self) -> Any: ...
+
+    def _reading(self) -> AbstractContextManager[None]:
+        return reading(self.file.shown, pa.ArrowException, UnicodeError)
+
+    def dtype(self, column: str) -> pl.DataType:
+        with self._reading():
+            return from_arrow(self._empty([column])).dtypes[0]
+
+    def _empty(self, columns: Sequence[str]) -> Any:
+        return pa.Table.from_batches([], pa.schema([self.schema.field(name) for name in columns]))
+
+    def _block(self, load: Callable[[], Any], start: int, done: float) -> Block:
+        def read(_: Direct) -> pl.DataFrame:
+            with self._reading():
+                return from_arrow(load())
+
+        return Block(read, lambda row: f"row {start + row + 1:,}", done)
+
+
+class Parquet(Columnar):
+    def _schema(self) -> Any:
+        with self._open() as file:
+            self.sizes = {k: file.metadata.row_group(k).num_rows for k in range(file.num_row_groups)}
+            return file.schema_arrow
+
+    def _open(self, metadata: Any = None, buffer: int = 0) -> Any:
+        return pq.ParquetFile(
+            self.file.path, metadata=metadata, buffer_size=buffer, pre_buffer=False, page_checksum_verification=True
+        )
+
+    def pieces(self) -> list[Table]:
+        pieces: list[Table] = []
+        for groups in self._runs(_PIECE_ROWS):
+            pieces.append(piece := copy(self))
+            piece.sizes = {k: self.sizes[k] for k in groups}
+        return pieces or [self]
+
+    def _runs(self, rows: int) -> Iterator[list[int]]:
+        """Yield runs of row groups with at most that many rows, or single groups with more."""
+        run: list[int] = []
+        count = 0
+        for k, size in self.sizes.items():
+            if run and count + size > rows:
+                yield run
+                run, count = [], 0
+            run.append(k)
+            count += size
+        if run:
+            yield run
+
+    def blocks(self, columns: Sequence[str], rows: int) -> Iterator[Block]:
+        columns, start, total = list(columns or self.header[:1]), 0, sum(self.sizes.values())
+        if not total:
+            yield self._block(partial(self._empty, columns), 0, 1)
+            return
+        with self._reading(), self._open(buffer=1 << 18) as file:
+            for groups in self._runs(rows):
+                size = sum(self.sizes[k] for k in groups)
+                loads: Any = [(size, partial(self._load, file.metadata, groups, columns))]
+                if size > 2 * rows:  # too large to load whole, and only readable in order
+                    batches = file.iter_batches(rows, groups, columns)
+                    loads = ((len(batch), partial(pa.Table.from_batches, [batch])) for batch in batches)
+                for size, load in loads:
+                    yield self._block(load, start, (start + size) / total)
+                    start += size
+
+    def _load(self, metadata: Any, groups: list[int], columns: list[str]) -> Any:
+        with self._open(metadata) as file:
+            return file.read_row_groups(groups, columns, use_threads=False)
+
+
+class Arrow(Columnar):
+    """Arrow's file format, which is Feather's, and its stream format."""
+
+    def _schema(self) -> Any:
+        with self._open([]) as (reader, _):
+            return reader.schema
+
+    @contextmanager
+    def _open(self, places: list[int]) -> Iterator[tuple[Any, Any]]:
+        with pa.OSFile(str(self.file.path)) as file:
+            opener = pa.ipc.open_file if file.read_at(6, 0) == b"ARROW1" else pa.ipc.open_stream
+            file.seek(0)
+            yield opener(file, options=pa.ipc.IpcReadOptions(included_fields=places)), file
+
+    def blocks(self, columns: Sequence[str], rows: int) -> Iterator[Block]:
+        columns, start, taken = columns or self.header[:1], 0, 0
+        with self._reading(), self._open(sorted(map(self.schema.names.index, columns))) as (reader, file):
+            count = getattr(reader, "num_record_batches", None)
+
+            def batches() -> Iterator[Any]:
+                nonlocal taken
+                for batch in reader if count is None else map(reader.get_batch, range(count)):
+                    taken += 1
+                    batch.validate(full=True)  # the format has no checksum, and bad offsets would be followed
+                    yield batch
+
+            for table in regrouped(batches(), rows):
+                done = taken / count if count else file.tell() / self.file.size
+                yield self._block(partial(table.select, columns), start, done)
+                start += len(table)
+        if not start:
+            yield self._block(partial(self._empty, columns), 0, 1)

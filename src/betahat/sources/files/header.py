@@ -1,0 +1,60 @@
+"""Where the table starts and ends among the rows that people put around it."""
+
+import re
+from collections.abc import Iterable, Sequence
+from statistics import median_high
+from typing import TypeAlias
+
+from betahat.errors import DataError
+from betahat.sources.files.options import option
+from betahat.sources.files.table import folded
+
+Row: TypeAlias = Sequence[str]
+
+TOP_ROWS = 100
+_NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
+TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+
+
+def filled(row: Row) -> list[str]:
+    return [cell.strip() for cell in row if cell.strip()]
+
+
+def find_header(rows: Sequence[Row], shown: str) -> int:
+    """Return the header's place: the first row about as full as the data, or a fuller row of names below it."""
+    cells = {place: found for place, row in enumerate(rows) if (found := filled(row))}
+    if not cells:
+        raise DataError(f"{shown} is empty: it has no header and no rows. Export it again.")
+    places, usual = list(cells), median_high(map(len, cells.values()))
+    k = next(k for k, place in enumerate(places) if 2 * len(cells[place]) > usual)
+    if k and all(map(_NUMBER.fullmatch, cells[places[k]])):
+        return places[k - 1]
+    for later in range(k + 1, len(places)):
+        if any(map(_NUMBER.fullmatch, cells[places[later]])) or len(cells[places[k]]) >= usual:
+            break
+        if len(cells[places[later]]) > len(cells[places[k]]):
+            k = later
+    return places[k]
+
+
+def header_advice(name: str, rows: Sequence[Row], lines: Sequence[int]) -> str:
+    """Point to a row near the top that holds a name. `lines` has the number of lines above each row."""
+    for row, above in zip(rows, lines, strict=False):
+        if folded(name) in map(folded, row):
+            return f"Line {above + 1} has that name. If it is the header, use {option('skip_rows', above)}."
+    return ""
+
+
+def refuse_total(last: Row, earlier: Iterable[Row], shown: str) -> None:
+    """Refuse a last row that calls itself a total, unless other rows have the same label."""
+    place, label = next(((j, cell.strip()) for j, cell in enumerate(last) if cell.strip()), (0, ""))
+    if TOTAL.fullmatch(label) and not any(filled(row[place : place + 1]) == [label] for row in earlier):
+        raise DataError(
+            f"The last row of {shown} is labelled {label!r}, so it may be a total and not an observation. "
+            f"To leave it out, use {option('skip_footer', 1)}; to keep it, {option('skip_footer', 0)}."
+        )
+
+
+def margin_notes(shown: str, above: int, below: int | None, empty: int) -> dict[str, str]:
+    counts = {"above the header": above, "below the data": below, "with nothing in them": empty}
+    return {where: f"{shown}: skipped {count:,} line(s) {where}." for where, count in counts.items() if count}

@@ -1,0 +1,179 @@
+"""Formats whose readers load a column whole: workbooks, and the files of Stata, SPSS and SAS."""
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import polars as pl
+
+from betahat.errors import DataError, suggest
+from betahat.extras import require
+from betahat.sources.files.header import TOP_ROWS, find_header, header_advice, margin_notes, refuse_total
+from betahat.sources.files.options import File, option
+from betahat.sources.files.paths import Located
+from betahat.sources.files.readings import EXACT_LIMIT, tidy
+from betahat.sources.files.table import Block, Table, reading
+
+
+class Loaded(Table):
+    def __init__(self, file: Located, options: File) -> None:
+        super().__init__(file, options)
+        self._columns: dict[str, pl.Series] = {}
+
+    @abstractmethod
+    def _load(self, column: str) -> pl.Series: ...
+
+    def _where(self, row: int) -> str:
+        return f"row {row + 1:,}"
+
+    def _series(self, column: str) -> pl.Series:
+        if column not in self._columns:
+            self._columns[column] = self._load(column).alias(column)
+        return self._columns[column]
+
+    def dtype(self, column: str) -> pl.DataType | None:
+        return self._series(column).dtype
+
+    def blocks(self, columns: Sequence[str], rows: int) -> Iterator[Block]:
+        frame = pl.DataFrame([self._series(column) for column in columns or self.names[:1]])
+
+        def block(start: int) -> Block:
+            done = min(1, (start + rows) / max(1, frame.height))
+            return Block(lambda _: frame.slice(start, rows), lambda row: self._where(start + row), done)
+
+        return map(block, range(0, max(1, frame.height), rows))
+
+
+def _whole_if_so(values: pl.Series) -> pl.Series:
+    """Return floats as integers if they all are, so that a level is named 4 and not 4.0."""
+    values = values.fill_nan(None)
+    return values.cast(pl.Int64) if ((values == values.floor()) & (values.abs() < EXACT_LIMIT)).all() else values
+
+
+class Sheet(Loaded):
+    """A column of numeric cells is typed. Any other is spelled, and read as a CSV file's would be."""
+
+    def __init__(self, file: Located, options: File) -> None:
+        super().__init__(file, options)
+        fastexcel = require("fastexcel", "excel", "Reading a workbook")
+        with reading(file.shown, fastexcel.FastExcelError):
+            book = fastexcel.read_excel(file.path if file.path.suffix else file.path.read_bytes())
+            self.sheets, self.sheet = book.sheet_names, self._choose(book)
+            # Cells as text are rounded to nine decimals, text is parsed as floats, and only text is no Boolean.
+            self.text, self.floats, self.flags = (
+                book.load_sheet(self.sheet, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
+                for dtype in ("string", "float", "boolean")
+            )
+        self._find_table()
+        if options.sheet is None and len(self.sheets) > 1:
+            self.notes["sheet"] = f"{file.shown}: read the sheet {self.sheet!r}, of {len(self.sheets)} sheets."
+
+    def _choose(self, book: Any) -> str:
+        names: list[str] = book.sheet_names
+        if (wanted := self.options.sheet) is None:
+            sheets = (book.load_sheet(name, header_row=None, n_rows=1, dtypes="string") for name in names)
+            visible = (sheet.name for sheet in sheets if sheet.visible == "visible" and sheet.width)
+            return next(visible, names[0]) if len(names) > 1 else names[0]
+        if found := [name for name in names if name.casefold() == wanted.casefold()]:
+            return found[0]
+        raise DataError(f"There is no sheet {wanted!r} in {self.file.shown}. {suggest(wanted, names)}")
+
+    def _cells(self, rows: Any) -> list[list[str]]:
+        return [[cell or "" for cell in row] for row in self.text[rows].iter_rows()]
+
+    def _find_table(self) -> None:
+        shown, skipped, footer = self.file.shown, self.options.skip_rows, self.options.skip_footer
+        has_value = pl.any_horizontal(pl.lit(False), pl.all().str.strip_chars() != "")
+        used = self.text.select(has_value).to_series().arg_true().to_list()
+        used = [row for row in used if row >= (skipped or 0)]
+        place = find_header(self._cells(used[: TOP_ROWS if skipped is None else 1]), shown)
+        self.header = [name.strip() for name in self._cells([used[place]])[0]]
+        self.rows = used[place + 1 : max(0, len(used) - (footer or 0))]
+        if footer is None and self.rows:
+            refuse_total(self._cells(self.rows[-1:])[0], self._cells(self.rows[:-1][-1000:]), shown)
+        empty = self.rows[-1] - used[place] - len(self.rows) if self.rows else 0
+        self.notes |= margin_notes(shown, used[place], footer, empty)
+
+    def _load(self, column: str) -> pl.Series:
+        place = self.header.index(column)
+        text, floats, flags = (
+            cells.to_series(place).gather(self.rows) for cells in (self.text, self.floats, self.flags)
+        )
+        present = tidy(text, ()).is_not_null()
+        is_number = flags.is_not_null() & floats.is_not_null() & ~text.is_in(["true", "false"])
+        if is_number.filter(present).all() and present.any():
+            return _whole_if_so(floats.set(~present, None))
+        spelled = (
+            floats.cast(pl.String).str.strip_suffix(".0").str.replace(".", self.options.decimal or ".", literal=True)
+        )
+        text = pl.Series(spelled.zip_with(is_number, text))
+        has_times = (text.str.contains(r"\d:\d\d") & ~text.str.ends_with(" 00:00:00")).any()
+        return text if has_times else text.str.strip_suffix(" 00:00:00")
+
+    def dtype(self, column: str) -> pl.DataType | None:
+        return None if (dtype := self._series(column).dtype) == pl.String else dtype
+
+    def head(self) -> tuple[pl.DataFrame, bool]:
+        return pl.DataFrame([self._series(name) for name in self.names if not self.is_key(name)]), True
+
+    def _where(self, row: int) -> str:
+        return f"row {self.rows[row] + 1:,}"
+
+    def advice(self, name: str) -> str:
+        advice = header_advice(name, self._cells(slice(TOP_ROWS)), range(TOP_ROWS))
+        if not advice and (others := [sheet for sheet in self.sheets if sheet != self.sheet]):
+            return f"The sheet read is {self.sheet!r}. For another, use {option('sheet', others[0])}."
+        return advice
+
+
+class Statistical(Loaded):
+    """A variable is a factor, in the order of its codes, if every value that occurs has a label."""
+
+    def __init__(self, file: Located, options: File) -> None:
+        super().__init__(file, options)
+        self.header = self._read(metadataonly=True)[1].column_names
+
+    def _read(self, **how: Any) -> tuple[Any, Any]:
+        pyreadstat, path = require("pyreadstat", "stats", "Reading a Stata, SPSS or SAS file"), self.file.path
+        suffix = path.suffix.lower()[1:]
+        read = getattr(pyreadstat, "read_" + {"zsav": "sav", "xpt": "xport"}.get(suffix, suffix))
+        if self.options.encoding and suffix != "por":
+            how["encoding"] = self.options.encoding
+        with reading(self.file.shown, pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError):
+            values, meta = read(str(path), output_format="polars", **how)
+            catalogs = [path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat")]
+            if suffix == "sas7bdat" and (catalog := next(filter(lambda each: each.exists(), catalogs), None)):
+                formats = pyreadstat.read_sas7bcat(str(catalog), output_format="dict")[1].value_labels
+                meta.variable_value_labels = {
+                    name: formats.get(used, {}) for name, used in meta.variable_to_label.items()
+                }
+        return values, meta
+
+    def _load(self, column: str) -> pl.Series:
+        frame, meta = self._read(usecols=[column])
+        values: pl.Series = frame[column]
+        if values.dtype == pl.String:
+            values = values.set(values.str.strip_chars() == "", None)
+        elif values.dtype.is_float():
+            values = _whole_if_so(values)
+            if values.dtype.is_float() and meta.readstat_variable_types[column] == "float":
+                values = values.cast(pl.Float32)
+        labels = meta.variable_value_labels.get(column) if self.options.value_labels else None
+        return self._labelled(column, values, labels) if labels else values
+
+    def _labelled(self, column: str, values: pl.Series, labels: dict[Any, str]) -> pl.Series:
+        codes = values.drop_nulls().unique().sort()
+        if not all(code in labels for code in codes):
+            if some := [f"{code} ({labels[code]!r})" for code in codes if code in labels]:
+                self.notes[column] = (
+                    f"Only some values of {column!r} have labels, such as {some[0]}, so its codes are used as they are."
+                )
+            return values
+        uses = Counter(labels[code] for code in codes)
+        names = [labels[code] if uses[labels[code]] == 1 else f"{labels[code]} ({code})" for code in codes]
+        self.notes[column] = (
+            f"{column!r} has value labels, so it is a factor. "
+            "For its codes, use File(..., value_labels=False) or --no-value-labels."
+        )
+        return values.replace_strict(codes, names, default=None, return_dtype=pl.Enum(names)) if names else values

@@ -1,0 +1,147 @@
+"""Cutting CSV text into runs of whole records, each with the header's number of fields.
+
+polars parses fastest, but when it reads only some columns it accepts ragged rows, and it lets a quote inside
+an unquoted field swallow the rows up to the next one. So it is given only text that is known to be regular.
+Anything else goes through the standard library's reader first, which refuses it or writes it again.
+"""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from betahat.errors import DataError
+from betahat.linalg.arrays import Indices
+from betahat.sources.files.options import option
+
+_QUOTE, _NEWLINE, _RETURN = b'"\n\r'
+_STEP = 1 << 19  # bytes checked at a time, so that they stay in cache
+
+
+@dataclass(frozen=True)
+class Records:
+    """Regular CSV text, the text that it was made from, and the number of lines above that."""
+
+    text: bytes
+    original: bytes
+    above: int
+    lines: int
+    empty: int = 0
+
+
+@dataclass(frozen=True)
+class Layout:
+    shown: str
+    separator: str
+    width: int
+
+    def records(self, chunks: Iterable[bytes], above: int) -> Iterator[Records]:
+        """Regroup chunks of whole lines into whole records."""
+        rest = b""
+        for chunk in chunks:
+            text = rest + chunk
+            records = self._regular(text, above) or self._rewritten(text, above)
+            rest, above = text[len(records.original) :], above + records.lines
+            yield records
+        if rest:
+            raise self._bad_quote(above + 1, "the file ends inside it")
+
+    def line(self, records: Records, row: int) -> int:
+        """Return the line on which one of the records starts."""
+        rows = self._rows(records.original, records.above)
+        return next(islice((start for start, _, fields in rows if not self._is_empty(fields)), row, None)) + 1
+
+    def _regular(self, text: bytes, above: int) -> Records | None:
+        start = lines = 0
+        while start < len(text):
+            stop = text.find(b"\n", start + _STEP) + 1 or len(text)
+            part = np.frombuffer(text, np.uint8, stop - start, start)
+            ends = np.flatnonzero(part == _NEWLINE)
+            if text.find(b"\r", start, stop) >= 0 and (part == _RETURN).sum() != (part[ends - 1] == _RETURN).sum():
+                return None
+            size = self._quoted(part, ends) if text.find(b'"', start, stop) >= 0 else self._unquoted(part, ends)
+            if not size:
+                break
+            start, lines = start + size, lines + int(np.searchsorted(ends, size))
+        if len(text) - start > _STEP or not start or (start < len(text) and text.count(b'"', start) % 2 == 0):
+            return None
+        text = text[:start]
+        return Records(text, text, above, lines)
+
+    def _unquoted(self, part: np.ndarray, ends: Indices) -> int:
+        """Return the size of text without quotes, if every line has the right number of separators."""
+        marks = part == ord(self.separator)
+        if np.count_nonzero(marks) != len(ends) * (self.width - 1):
+            return 0
+        counter = np.min_scalar_type(self.width)  # it may wrap, but the total then shows it
+        counts = np.add.reduceat(marks.view(np.uint8), np.append(0, ends[:-1] + 1), dtype=counter)
+        return len(part) if (counts == self.width - 1).all() else 0
+
+    def _quoted(self, part: np.ndarray, ends: Indices) -> int:
+        """Return the size of the whole records, if quotes only enclose fields and the fields are right."""
+        quotes, separator = np.flatnonzero(part == _QUOTE), ord(self.separator)
+        edges = np.zeros(256, dtype=bool)
+        edges[[separator, _QUOTE, _NEWLINE, _RETURN]] = True
+        if not (edges[part[quotes[0::2] - 1]].all() and edges[part[quotes[1::2] + 1]].all()):
+            return 0
+        marks = np.flatnonzero(part == separator)
+        marks, ends = (places[np.searchsorted(quotes, places) % 2 == 0] for places in (marks, ends))
+        regular = len(ends) and (np.diff(np.searchsorted(marks, ends), prepend=0) == self.width - 1).all()
+        return int(ends[-1]) + 1 if regular else 0
+
+    def _rewritten(self, text: bytes, above: int) -> Records:
+        written, empty, stop = io.StringIO(), 0, above
+        writer = csv.writer(written, delimiter=self.separator)
+        for start, stop, fields in self._rows(text, above):  # noqa: B007
+            if self._is_empty(fields):
+                empty += 1
+            elif len(fields) == self.width or not fields:
+                writer.writerow(fields or [""])
+            else:
+                raise self._ragged(start + 1, fields)
+        original = b"".join(text.splitlines(keepends=True)[: stop - above])
+        return Records(written.getvalue().encode(), original, above, stop - above, empty)
+
+    def _is_empty(self, fields: list[str]) -> bool:
+        """Tell a line that is no row. In a table of one column, an empty line is a missing value."""
+        return len(fields) != self.width and self.width > 1 and not "".join(fields).strip()
+
+    def _rows(self, text: bytes, above: int) -> Iterator[tuple[int, int, list[str]]]:
+        """Yield each whole record's fields, after the numbers of lines before its start and its end."""
+        reader, start = split(text.decode(), self.separator, strict=True), above
+        try:
+            for fields in reader:
+                yield start, (start := above + reader.line_num), fields
+        except csv.Error as error:
+            if "unexpected end of data" not in str(error):  # or else the next chunk may close the quote
+                raise self._bad_quote(start + 1, str(error)) from error
+
+    def _bad_quote(self, line: int, cause: str) -> DataError:
+        return DataError(
+            f"A quoted field on line {line:,} of {self.shown} is not properly closed ({cause}). "
+            'Close it, and double any quote inside it ("").'
+        )
+
+    def _ragged(self, line: int, fields: list[str]) -> DataError:
+        remedy = (
+            f"Put quotes around any value that holds {self.separator!r}, and give every column a name."
+            if len(fields) > self.width
+            else f"The file may be cut short. If the line is a note below the data, use {option('skip_footer', 1)}."
+        )
+        return DataError(
+            f"Line {line:,} of {self.shown} has {len(fields)} field(s), but the header has {self.width}: "
+            f"{self.separator.join(fields)[:60]!r}. {remedy}"
+        )
+
+
+def split(text: str, separator: str, strict: bool = False) -> "csv._reader":  # type: ignore[name-defined]
+    """Return a reader of the records of text, in which padding may surround a quoted field."""
+    if separator == " ":
+        text = re.sub(r"(?<! ) +(?=[\r\n])", "", text)
+    elif '" ' in text:
+        text = re.sub(rf'" +(?=[\r\n{re.escape(separator)}])', '"', text)
+    return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict)

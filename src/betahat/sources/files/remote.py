@@ -1,0 +1,63 @@
+"""Reading files on the workers of a Dask scheduler, which must see them at the same paths."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from betahat.errors import OptionError
+from betahat.extras import require
+from betahat.sources.base import Batch, Result
+from betahat.sources.files.batches import Batches, Misfit
+from betahat.sources.files.source import FileReader
+from betahat.sources.tasks import Job, listed, tree
+
+_CONNECT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class _Noted:
+    """A result, and the notes that the workers made on each file."""
+
+    result: Any
+    notes: dict[str, dict[str, str]]
+
+    def __add__(self, later: "_Noted") -> "_Noted":
+        return _Noted(self.result + later.result, self.notes | later.notes)
+
+
+def _work(function: Callable[[Batch], Any], batches: Batches) -> _Noted:
+    result = functools.reduce(operator.add, (function(load()) for load in batches.parts()))
+    return _Noted(result, {batches.table.file.shown: batches.table.notes})
+
+
+class RemoteReader(FileReader):
+    def map(self, function: Callable[[Batch], Result]) -> Iterator[Result]:
+        return iter(self.reduce(listed(function)))
+
+    def reduce(self, function: Callable[[Batch], Result]) -> Result:
+        with self._client() as client:
+            while True:
+                try:
+                    total = client.compute(self._graph(function)).result()
+                    break
+                except Misfit as misfit:
+                    self.reconsider(misfit.args[0])
+        for table in self.catalogue.tables:
+            table.notes |= total.notes[table.file.shown]
+        result: Result = total.result
+        return result
+
+    def _graph(self, function: Callable[[Batch], Any]) -> Any:
+        pieces = [self.batches(piece) for table in self.catalogue.tables for piece in table.pieces()]
+        return tree(Job(_work, function), [Job.opaque(piece) for piece in pieces])
+
+    def _client(self) -> Any:
+        distributed, address = require("distributed", "dask", "Using a scheduler"), self.catalogue.options.scheduler
+        try:
+            return distributed.Client(address, set_as_default=False, timeout=_CONNECT_SECONDS)
+        except (OSError, ValueError, TypeError) as error:
+            raise OptionError(
+                f"Cannot reach a Dask scheduler at {address!r} ({error}). Check that it runs, and its address."
+            ) from error

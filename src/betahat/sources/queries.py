@@ -1,0 +1,91 @@
+"""Lazy tables, whose query runs again for each pass: polars LazyFrames and DuckDB relations."""
+
+import sys
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import Any
+
+import polars as pl
+
+from betahat.errors import DataError
+from betahat.sources.arrow import batch_rows, from_arrow, regrouped
+from betahat.sources.base import Batch, Reader, Request, Source
+from betahat.sources.numbers import Kind, kind_of
+
+
+class Query(Source):
+    @abstractmethod
+    def empty(self) -> pl.DataFrame:
+        """Return the table without its rows."""
+
+    @abstractmethod
+    def frames(self, names: Sequence[str], rows: int) -> Iterator[pl.DataFrame]: ...
+
+    @cached_property
+    def schema(self) -> pl.Schema:
+        with _running():
+            return self.empty().schema
+
+    @property
+    def names(self) -> Sequence[str]:
+        return list(self.schema)
+
+    def kind(self, name: str) -> Kind:
+        if name not in self.schema:
+            raise self.unknown(name)
+        return kind_of(name, self.schema[name])
+
+    def open(self, request: Request) -> Reader:
+        return _Stream(self, request)
+
+
+class _Stream(Reader):
+    def __init__(self, query: Query, request: Request) -> None:
+        self.query, self.request = query, request
+        self.names = list(query.kinds((*dict(request.numbers), *request.labels))) or query.names[:1]
+
+    def parts(self) -> Iterator[Callable[[], Batch]]:
+        frame = None
+        with _running():
+            for frame in self.query.frames(self.names, batch_rows(self.request)):
+                yield partial(Batch.of, self.request, frame)
+        if frame is None:
+            yield partial(Batch.of, self.request, pl.DataFrame(schema=self.query.schema))
+
+
+@contextmanager
+def _running() -> Iterator[None]:
+    duckdb_error = getattr(sys.modules.get("duckdb"), "Error", OSError)
+    try:
+        yield
+    except (pl.exceptions.PolarsError, duckdb_error, OSError) as error:
+        raise DataError(
+            f"The query that gives the data failed. Correct it so that it runs by itself: {error}"
+        ) from error
+
+
+class LazyFrame(Query):
+    def __init__(self, frame: pl.LazyFrame) -> None:
+        self.frame = frame
+
+    def empty(self) -> pl.DataFrame:
+        return pl.DataFrame(schema=self.frame.collect_schema())
+
+    def frames(self, names: Sequence[str], rows: int) -> Iterator[pl.DataFrame]:
+        places = [self.names.index(name) for name in names]  # by name, "^x$" and "*" would be patterns
+        return iter(self.frame.select(pl.nth(places)).collect_batches(chunk_size=rows))
+
+
+class Relation(Query):
+    def __init__(self, relation: Any) -> None:
+        self.relation = relation
+
+    def empty(self) -> pl.DataFrame:
+        return from_arrow(self.relation.limit(0).to_arrow_table())
+
+    def frames(self, names: Sequence[str], rows: int) -> Iterator[pl.DataFrame]:
+        chosen = self.relation.project(", ".join(f"#{self.names.index(name) + 1}" for name in names))
+        for table in regrouped(chosen.to_arrow_reader(rows), rows):
+            yield from_arrow(table.rename_columns(names), declared=True)
