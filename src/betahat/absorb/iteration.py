@@ -1,0 +1,84 @@
+"""Preconditioned conjugate gradients on a panel, in float64."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat.linalg.arrays import Matrix, Vector
+from betahat.linalg.jit import kernel
+from betahat.linalg.vectors import fma, load_quad, store
+
+Operator = Callable[[Matrix], Matrix]
+
+MOST_STEPS = 10_000
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Attempt:
+    solution: Matrix
+    residual: Matrix
+    amplification: Vector
+    """An estimate of the squared error of the fitted values over r'Pr, for a preconditioner P."""
+    converged: bool
+
+
+def conjugate_gradients(
+    apply: Operator, precondition: Operator, right: Matrix, goal: Vector, gain: float, patience: int | None
+) -> Attempt:
+    """Iterate until each column's squared error is under `goal`, or its residual has shrunk by `gain`.
+
+    Give up once the recent rate says that more than `patience` steps remain.
+    """
+    x, residual, direction = np.zeros(right.shape), right.copy(), precondition(right)
+    history = [dots(residual, direction)]
+    length, amplification = history[0], np.ones(len(goal))
+    active = history[0] > goal
+    while active.any() and len(history) <= MOST_STEPS:
+        image = apply(direction)
+        curvature = dots(direction, image)
+        if not (curvature[active] > 0).all():  # only rounding is left
+            break
+        step = _ratio(history[-1], curvature, active)
+        # The direction's Rayleigh quotient bounds the least eigenvalue, and soon comes near it.
+        amplification = np.maximum(amplification, _ratio(length, curvature, active))
+        _add_multiple(x, step, direction, x)
+        _add_multiple(residual, -step, image, residual)
+        corrected = precondition(residual)
+        history.append(dots(residual, corrected))
+        enough = np.maximum(goal / amplification, gain**2 * history[0])
+        active &= history[-1] > enough
+        if patience and len(history) > 3 and active.any():
+            span = max(2, len(history) // 3)
+            rate = np.log(history[-1 - span][active] / history[-1][active]) / span
+            if (np.log(history[-1][active] / enough[active]) > patience * rate).any():
+                break
+        turn = _ratio(history[-1], history[-2], active)
+        length = history[-1] + turn**2 * length
+        _add_multiple(corrected, turn, direction, direction)
+    return Attempt(x, residual, amplification, not active.any())
+
+
+def _ratio(top: Vector, bottom: Vector, wanted: np.ndarray) -> Vector:
+    return np.divide(top, bottom, out=np.zeros(len(top)), where=wanted)
+
+
+def dots(a: Matrix, b: Matrix) -> Vector:
+    """Return the inner product of each column of one panel with that of another."""
+    out = np.zeros(a.shape[1])
+    _dots(a, b, out)
+    return out
+
+
+@kernel(writes="out")
+def _dots(a: Matrix, b: Matrix, out: Vector) -> None:
+    total = load_quad(out, 0, 0)
+    for at in range(0, a.size, 4):
+        total = fma(load_quad(a, at, 0), load_quad(b, at, 0), total)
+    store(out, 0, total)
+
+
+@kernel(writes="out")
+def _add_multiple(a: Matrix, factors: Vector, b: Matrix, out: Matrix) -> None:
+    for at in range(0, a.size, 4):
+        store(out, at, fma(load_quad(factors, 0, 0), load_quad(b, at, 0), load_quad(a, at, 0)))
