@@ -1,1 +1,43 @@
-"""Ordinary least squares: accurate, fast, complete, and never silently wrong."""
+"""Ordinary least squares: accurate, fast, complete, and never silently wrong.
+
+import betahat as bh
+print(bh.ols("body_mass_g ~ flipper_length_mm + species", bh.example_path()))
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from betahat.errors import BetahatError as BetahatError
+from betahat.errors import BetahatWarning as BetahatWarning
+
+if TYPE_CHECKING:
+    from betahat.example import example_path as example_path
+    from betahat.models.fit import Fit as Fit
+    from betahat.models.ols import ols as ols
+    from betahat.models.ols import ols_arrays as ols_arrays
+
+__version__ = "0.1.0"
+
+# Each name's module is imported on first use, since numba and polars take most of a second.
+_HOMES = {
+    "Fit": "models.fit",
+    "example_path": "example",
+    "ols": "models.ols",
+    "ols_arrays": "models.ols",
+}
+_MODULES = ("sklearn", "theory")
+
+__all__ = ["BetahatError", "BetahatWarning", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"betahat.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'betahat' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"betahat.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, "theory"])

@@ -34,9 +34,9 @@ class Rows:
     effects: Sequence[Labels]
     weights: Vector | None
 
-    def labels(self, name: str) -> Labels:
+    def labels(self, name: str, span: slice = slice(None)) -> Labels:
         """Return any requested column of labels."""
-        return _take(self.batch.labels[name], self.index)  # type: ignore[no-any-return]
+        return self.batch.labels[name][span if self.index is None else self.index[span]]
 
     def column(self, name: str) -> Column:
         """Return any requested column of numbers."""

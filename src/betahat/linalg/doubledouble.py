@@ -53,6 +53,9 @@ class DoubleDouble:
     def T(self) -> "DoubleDouble":
         return DoubleDouble(self.high.T, self.low.T)
 
+    def reshape(self, *shape: int) -> "DoubleDouble":
+        return DoubleDouble(self.high.reshape(shape), self.low.reshape(shape))
+
     def scaled(self, exponents: Indices | int) -> "DoubleDouble":
         """Return self · 2^exponents, which is exact."""
         return self.each(lambda part: np.ldexp(part, exponents))
@@ -103,7 +106,7 @@ class DoubleDouble:
         right = (other if other.high.ndim == 2 else other[:, None]).each(np.ascontiguousarray)
         result = DoubleDouble.zeros((len(left), right.shape[1]))
         _matmul(left.high, left.low, right.high, right.low, result.high, result.low)
-        return result.each(lambda part: part.reshape(self.shape[:-1] + other.shape[1:]))
+        return result.reshape(*self.shape[:-1], *other.shape[1:])
 
     def __rmatmul__(self, other: Operand) -> "DoubleDouble":
         return DoubleDouble.of(other) @ self

@@ -1,0 +1,85 @@
+"""The combinations of fixed-effect levels that occur, with their weights: all that D'WD is made of."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.linalg.arrays import Codes, Vector
+from betahat.linalg.columns import Column
+from betahat.linalg.doubledouble import DoubleDouble
+from betahat.linalg.groups import group_sums
+from betahat.sources.labels import Combinations, Labels, Levels, combine
+
+_LOOSE = 1 << 23  # cells that may pile up before repeats are merged
+
+
+class Run(NamedTuple):
+    """Cells, possibly repeated. `weights` and `counts` (of rows) are None where all are one."""
+
+    labels: tuple[Labels, ...]
+    weights: Column | None
+    counts: Vector | None
+
+    @property
+    def size(self) -> int:
+        return len(self.labels[0].codes)
+
+    def merged(self) -> "Run":
+        """Return each distinct cell once."""
+        cells = combine(self.labels)
+        sums = group_sums(cells.codes, len(cells.levels), [self.weights, self.counts]).each(lambda part: part.T.copy())
+        whole = Labels(np.arange(len(cells.levels), dtype=np.int32), cells.levels)
+        labels = cells.levels.parts if len(self.labels) > 1 and isinstance(cells.levels, Combinations) else (whole,)
+        present = sums.high[1] > 0
+        return Run(tuple(each[present] for each in labels), sums[0][present], sums.high[1][present])
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Cells:
+    """Runs of cells. Merging repeats costs more than it saves until memory is at stake."""
+
+    runs: tuple[Run, ...]
+
+    @staticmethod
+    def of(effects: Sequence[Labels], weights: Vector | None, frequency: bool) -> "Cells | None":
+        """Return None where the sums by level say it all: for one factor, unless precisions hide its counts."""
+        if not effects or (len(effects) == 1 and (weights is None or frequency)):
+            return None
+        run = Run(tuple(effects), weights, weights if frequency else None)
+        return Cells((run.merged() if len(effects) == 1 else run,))
+
+    def __add__(self, later: "Cells") -> "Cells":
+        both = Cells(self.runs + later.runs)
+        loose = _LOOSE if len(self.runs[0].labels) > 1 else 0
+        if sum(run.size for run in both.runs) > max(loose, 4 * self.runs[0].size):
+            return Cells((both.joined().merged(),))
+        return both
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cells, ((self.joined().merged(),),)  # so that rows do not travel
+
+    def joined(self) -> Run:
+        if len(self.runs) == 1:
+            return self.runs[0]
+        labels = tuple(map(_stacked, zip(*(run.labels for run in self.runs), strict=True)))
+        return Run(labels, self._column([run.weights for run in self.runs]), self._column([r.counts for r in self.runs]))
+
+    def _column(self, parts: list[Any]) -> Any:
+        if all(part is None for part in parts):
+            return None
+        parts = [np.ones(run.size) if part is None else part for run, part in zip(self.runs, parts, strict=True)]
+        if any(isinstance(part, DoubleDouble) for part in parts):
+            return DoubleDouble.concatenate([DoubleDouble.of(part) for part in parts])
+        return np.concatenate(parts)
+
+
+def _stacked(parts: Sequence[Labels]) -> Labels:
+    if all(part.levels is parts[0].levels for part in parts):
+        return Labels(np.concatenate([part.codes for part in parts]), parts[0].levels)
+    return _stacked(parts[: len(parts) // 2]) + _stacked(parts[len(parts) // 2 :])
+
+
+def codes_among(run: Run, levels: Sequence[Levels]) -> list[Codes]:
+    return [labels.among(known) for labels, known in zip(run.labels, levels, strict=True)]

@@ -1,0 +1,88 @@
+"""Linear combinations of a system's columns, evaluated on rows without expanding factors or effects."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from betahat.design.layout import Layout
+from betahat.design.rows import Design, Rows
+from betahat.estimate.system import System
+from betahat.linalg.arrays import Codes, Matrix
+from betahat.linalg.columns import Column
+from betahat.linalg.combine import Lookup, combine, combine_roughly
+from betahat.linalg.doubledouble import DoubleDouble
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Points:
+    """Rows as points in a layout: their numeric products, their cell in each block, their absorbed levels."""
+
+    size: int
+    products: Sequence[Column | None]
+    cells: Sequence[Codes | None]
+    effects: Sequence[Codes]
+
+    @staticmethod
+    def of(design: Design, layout: Layout, rows: Rows) -> "Points":
+        cells = [
+            layout.cells(block.factors, [rows.factors[name] for name in block.factors])
+            if all(name in rows.factors for name in block.factors)
+            else None
+            for block in design.specification.blocks
+        ]
+        return Points(rows.size, design.products(rows), cells, [each.codes for each in rows.effects])
+
+    def __getitem__(self, rows: slice) -> "Points":
+        def cut(columns: Sequence[Any]) -> list[Any]:
+            return [None if column is None else column[rows] for column in columns]
+
+        return Points(len(range(self.size)[rows]), cut(self.products), cut(self.cells), cut(self.effects))
+
+
+@dataclass(frozen=True, eq=False)
+class Combination:
+    """Several weighted sums of the columns, split by where the columns come from."""
+
+    products: Sequence[int]
+    dense: DoubleDouble
+    tables: Sequence[tuple[int, int, DoubleDouble]]
+    """A block, one of its products, and that product's weights in each cell."""
+    effects: Sequence[DoubleDouble]
+    precise: bool
+
+    @staticmethod
+    def of(system: System, weights: DoubleDouble, precise: bool = True, within: DoubleDouble | None = None) -> "Combination":
+        """Return `weights @ z`, less the fixed effects' share of `within @ z`: by default, of the same sums.
+
+        `weights` has a row for each sum and a column for each of the layout's, in working units.
+        """
+        layout, specification = system.layout, system.design.specification
+        padded = DoubleDouble.concatenate([weights.T, DoubleDouble.zeros((1, len(weights)))])  # for column -1
+        tables = [
+            (k, product, padded[grid[:, slot]].each(np.ascontiguousarray))
+            for k, (block, grid) in enumerate(zip(specification.blocks, layout.grids, strict=True))
+            for slot, product in enumerate(block.products)
+        ]
+        shares = -(weights if within is None else within).T
+        effects = [each @ shares if precise else DoubleDouble.of(each.high @ shares.high) for each in system.effects]
+        used = np.flatnonzero(weights.high[:, layout.dense].any(axis=0)).tolist() or [0]
+        products = [specification.dense.products[k] for k in used]
+        return Combination(products, weights[:, layout.dense[used]].each(np.ascontiguousarray), tables, effects, precise)
+
+    def __call__(self, points: Points) -> Matrix:
+        """Return a contiguous row of values for each sum."""
+        return self.exactly(points).high if self.precise else combine_roughly(*self._arguments(points))
+
+    def exactly(self, points: Points) -> DoubleDouble:
+        return combine(*self._arguments(points))
+
+    def _arguments(self, points: Points) -> tuple[list[Column | None], int, DoubleDouble, list[Lookup]]:
+        return [points.products[k] for k in self.products], points.size, self.dense, list(self._lookups(points))
+
+    def _lookups(self, points: Points) -> Iterator[Lookup]:
+        for block, product, table in self.tables:
+            if (cells := points.cells[block]) is not None:
+                yield Lookup(cells, table, points.products[product])
+        yield from map(Lookup, points.effects, self.effects)

@@ -1,0 +1,120 @@
+"""The passes that lead from a reader to the normal equations.
+
+One pass nearly always does. It is taken again only if it shows that the design must change: there are
+singletons to drop, a column's squares leave float64's range, or its offset drowns its variation.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import cast
+
+import numpy as np
+
+from betahat.design.layout import Layout, lay_out
+from betahat.design.learning import learn
+from betahat.design.rows import Design
+from betahat.design.sample import infinite
+from betahat.design.specification import Specification
+from betahat.errors import DataError
+from betahat.estimate.absorption import absorb, retained_levels
+from betahat.estimate.assembly import assemble
+from betahat.estimate.moments import Moments, check_text, summarise
+from betahat.estimate.system import EXACT_KINDS, System
+from betahat.linalg.arrays import Vector
+from betahat.linalg.cholesky import ROUNDING
+from betahat.linalg.doubledouble import DoubleDouble, rounded
+from betahat.sources.base import Batch, Reader
+from betahat.sources.labels import Values
+
+_SMALLEST, _LARGEST = 2.0**-500, 2.0**500  # sums of squares whose low parts and products are in range
+
+
+def gather(specification: Specification, reader: Reader) -> System:
+    design = learn(Design(specification), reader)
+    moments = _take(design, reader)
+    if specification.formula.fixed_effects:
+        levels, singletons = retained_levels(moments)
+        design = replace(design, effects=levels)
+        if singletons:
+            design = learn(design, reader)
+            moments = _take(design, reader)
+    layout = layout_of(moments)
+    products = assemble(layout, moments)
+    for amend in (_rescaled, _shifted):
+        if amended := amend(design, layout, products, reader):
+            design = amended
+            moments = _take(design, reader)
+            products = assemble(layout, moments)
+    return system_of(design, layout, moments, products)
+
+
+def layout_of(moments: Moments) -> Layout:
+    specification = moments.specification
+    if moments.counts:
+        check_text(specification, moments.counts)
+    levels = cast(Sequence[Values], [each.levels for each in moments.counts])
+    return lay_out(specification, dict(zip(specification.categorical, levels, strict=True)))
+
+
+def system_of(design: Design, layout: Layout, moments: Moments, products: DoubleDouble) -> System:
+    if design.effects is None:
+        return System(design, layout, moments, products, products)
+    return absorb(design, layout, moments, products)
+
+
+def _take(design: Design, reader: Reader) -> Moments:
+    moments = reader.reduce(partial(summarise, design))
+    moments.census.require_rows(design.specification.weights)
+    return moments
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Largest:
+    sizes: Vector
+
+    @staticmethod
+    def of(design: Design, batch: Batch) -> "_Largest":
+        products = design.products(design.rows(batch))
+        return _Largest(np.array([1.0 if x is None else np.abs(rounded(x)).max(initial=0.0) for x in products]))
+
+    def __add__(self, other: "_Largest") -> "_Largest":
+        return _Largest(np.maximum(self.sizes, other.sizes))
+
+
+def _rescaled(design: Design, layout: Layout, products: DoubleDouble, reader: Reader) -> Design | None:
+    """Give every product a power-of-two scale, if the squares of one overflowed or underflowed."""
+    squares = products.high.diagonal()
+    if _SMALLEST < squares.min() and squares.max() < _LARGEST:
+        return None
+    if not 2.0**-400 < squares[0] < 2.0**400:
+        raise DataError(
+            f"The weights in {design.specification.weights!r} are too far from 1 to be summed accurately. "
+            "Divide them by their mean: their common scale changes no coefficient or standard error."
+        )
+    if not layout.products[~((squares > _SMALLEST) & (squares < _LARGEST))].any():
+        return None  # only empty cells
+    sizes = reader.reduce(partial(_Largest.of, design)).sizes
+    if len(overflowed := np.flatnonzero(~np.isfinite(sizes[layout.products]))):
+        raise infinite(layout.names[overflowed[0]])
+    exponents = {k: int(exponent) for k, exponent in enumerate(np.frexp(sizes)[1]) if abs(exponent) > 32}
+    return replace(design, exponents=exponents) if exponents else None
+
+
+def _shifted(design: Design, layout: Layout, products: DoubleDouble, reader: Reader) -> Design | None:
+    """Move to its mean the origin of each column that varies by less than about 1e-7 of its size."""
+    specification, sums, squares = design.specification, products.high[0], products.high.diagonal()
+    drowned = (sums * sums > squares * (sums[0] * (1 - 1e-14))).nonzero()[0].tolist()
+    if len(drowned) < 2 or not specification.has_constant:
+        return None
+    origins = {}
+    in_blocks = {product for block in specification.blocks for product in block.products}
+    for j in drowned:
+        if (product := int(layout.products[j])) and product not in in_blocks:
+            mean = products[0, j] / products[0, 0]
+            spread = (products[j, j] - mean * products[0, j]).high
+            exact = layout.precision[j] in EXACT_KINDS and abs(mean.high) > 2**20
+            # A regressor that varies by less than its rounding is dropped wherever its origin is.
+            if exact or j in layout.roles["responses"] or spread > ROUNDING**2 * squares[j]:
+                origins[product] = float(np.ldexp(mean.high, design.exponents.get(product, 0)))
+    return replace(design, origins=origins) if origins else None

@@ -1,0 +1,125 @@
+"""The one reduction that a fit needs: cross-products of the columns, and their sums by level.
+
+Factors are never expanded into dummies. A dummy's product with a column is that column's sum within
+the level, and its product with another factor's dummy is a cell of their cross-tabulation.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.design.layout import check_width
+from betahat.design.rows import Design, Rows
+from betahat.design.sample import Census
+from betahat.design.specification import MAX_COLUMNS, Specification
+from betahat.design.text import bare_text, refuse_numbers_as_text
+from betahat.estimate.cells import Cells
+from betahat.linalg.arrays import Vector
+from betahat.linalg.columns import Column
+from betahat.linalg.doubledouble import DoubleDouble, elementwise
+from betahat.linalg.gram import cross_products
+from betahat.linalg.groups import group_sums
+from betahat.sources.base import Batch, Sums
+from betahat.sources.labels import Labels, combine
+from betahat.sources.tables import LevelSums
+
+
+class Crossing(NamedTuple):
+    """A table of Σ w a b for each a in `left` and b in `right`, by the cells of one or two groupings.
+
+    The groupings are numbered: first the specification's blocks, then its fixed effects.
+    """
+
+    groupings: tuple[int, ...]
+    left: tuple[int, ...]
+    right: tuple[int, ...]
+
+
+def crossings(specification: Specification) -> Iterator[Crossing]:
+    """Yield each grouping with the dense columns and itself, then each block with every later grouping."""
+    products = [block.products for block in specification.blocks] + [(0,)] * len(specification.formula.fixed_effects)
+    for k, own in enumerate(products):
+        yield Crossing((k,), own, tuple(dict.fromkeys(specification.dense.products + own)))
+    for k in range(len(specification.blocks)):
+        for other in range(k + 1, len(products)):
+            yield Crossing((k, other), products[k], products[other])
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Moments:
+    """All that least squares needs from the rows seen. Those of two sets of rows add."""
+
+    specification: Specification
+    census: Census
+    dense: DoubleDouble
+    log_weights: float = 0.0
+    counts: tuple[LevelSums, ...] = ()
+    """The rows in each level of each categorical factor."""
+    tables: tuple[LevelSums, ...] = ()
+    """One for each crossing."""
+    cells: Cells | None = None
+
+    def __add__(self, later: "Moments") -> "Moments":
+        counts = Sums(self.counts) + later.counts
+        _check_levels(self.specification, counts)
+        return Moments(
+            self.specification,
+            self.census + later.census,
+            self.dense + later.dense,
+            self.log_weights + later.log_weights,
+            counts,
+            Sums(self.tables) + later.tables,
+            self.cells + later.cells if self.cells and later.cells else None,
+        )
+
+
+def summarise(design: Design, batch: Batch) -> Moments:
+    """Return one batch's moments."""
+    specification, rows = design.specification, design.rows(batch)
+    products, weights = design.products(rows), rows.weights
+    dense = cross_products([products[k] for k in specification.dense.products], rows.size, weights)
+    log_weights = 0.0 if weights is None or specification.frequency else float(np.log(weights).sum())
+    if not specification.blocks and not rows.effects:
+        return Moments(specification, rows.census, dense, log_weights)
+
+    factors = {name: rows.factors[name].used() for name in specification.categorical}
+    counts = tuple(_count(labels, rows, specification.frequency) for labels in factors.values())
+    _check_levels(specification, counts)
+    groupings = [combine([factors[name] for name in block.factors]) for block in specification.blocks]
+    groupings += rows.effects
+    tables = tuple(_tabulate(each, groupings, products, weights) for each in crossings(specification))
+    cells = Cells.of(rows.effects, weights, specification.frequency)
+    return Moments(specification, rows.census, dense, log_weights, counts, tables, cells)
+
+
+def _count(labels: Labels, rows: Rows, frequency: bool) -> LevelSums:
+    repeats = rows.weights if frequency else None
+    return LevelSums(labels.levels, DoubleDouble.of(np.bincount(labels.codes, repeats, len(labels.levels))[:, None]))
+
+
+def _tabulate(
+    crossing: Crossing, groupings: Sequence[Labels], products: Sequence[Column | None], weights: Vector | None
+) -> LevelSums:
+    labels = combine([groupings[k] for k in crossing.groupings])
+    right, parts = [products[k] for k in crossing.right], []
+    for left in (products[k] for k in crossing.left):
+        both = weights if left is None else left if weights is None else elementwise("*", left, weights)
+        parts.append(group_sums(labels.codes, len(labels.levels), right, both))
+    return LevelSums(labels.levels, parts[0] if len(parts) == 1 else DoubleDouble.concatenate(parts, axis=1))
+
+
+def _check_levels(specification: Specification, counts: Sequence[LevelSums]) -> None:
+    """Refuse too many columns before their tables are made."""
+    if counts:
+        sizes = [len(each.levels) for each in counts]
+        if max(sizes) > MAX_COLUMNS:
+            check_text(specification, counts)
+        check_width(specification, dict(zip(specification.categorical, sizes, strict=True)))
+
+
+def check_text(specification: Specification, counts: Sequence[LevelSums]) -> None:
+    named = dict(zip(specification.categorical, counts, strict=True))
+    for name in bare_text(specification):
+        refuse_numbers_as_text(name, named[name].levels, named[name].sums.high[:, 0])

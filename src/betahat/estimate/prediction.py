@@ -1,0 +1,64 @@
+"""Applying a solution to new rows, which keep their places."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from betahat.design.layout import Layout
+from betahat.design.rows import Design
+from betahat.estimate.combination import Combination
+from betahat.estimate.passes import by_row
+from betahat.estimate.scoring import Chunk, Fitted
+from betahat.estimate.solution import Solution
+from betahat.linalg.arrays import Matrix, Vector
+from betahat.sources.base import Batch, Source
+
+if TYPE_CHECKING:
+    from betahat.absorb import Absorber
+
+
+@dataclass(frozen=True, eq=False)
+class _Predictor:
+    design: Design
+    layout: Layout
+    function: Callable[[Chunk], Matrix]
+    identities: Combination | None
+    tolerances: Vector
+    absorber: "Absorber | None"
+
+    def __call__(self, batch: Batch) -> Matrix:
+        return by_row(self._identified, len(self.layout.names), False, Chunk.of(self.design, self.layout, batch))
+
+    def _identified(self, chunk: Chunk) -> Matrix:
+        values = self.function(chunk)
+        if self.identities:
+            # A row that breaks a collinearity of the fit would need the coefficient that was dropped.
+            values[:, (np.abs(self.identities(chunk.points)) > self.tolerances[:, None]).any(axis=0)] = np.nan
+        if self.absorber:
+            values[:, ~self.absorber.identified(chunk.points.effects)] = np.nan
+        return values
+
+
+def on_new_rows(solution: Solution, source: Source, function: Callable[[Chunk], Matrix]) -> Iterator[Matrix]:
+    """Yield, batch by batch, a function's values with a column for each row.
+
+    They are NaN for a row with a gap or an unseen fixed effect, or one that the fit cannot identify.
+    Only the regressors and offsets are read.
+    """
+    system, layout = solution.system, solution.system.layout
+    terms = (layout.terms[column] for column in solution.roles.regressors)
+    needed = [factor.name for term in terms if term for factor in term.factors]
+    specification = layout.specification.restricted([*needed, *Fitted.offsets_of(solution)])
+    source.kinds([*dict(specification.request.numbers), *specification.request.labels])
+    noise = np.linalg.norm(solution.identities.high * system.noise, axis=1)
+    predictor = _Predictor(
+        replace(system.design, specification=specification),
+        layout,
+        function,
+        Combination.of(system, solution.identities) if len(solution.identities) else None,
+        10 * noise * np.sqrt(system.moments.census.used / system.total_weight),
+        system.absorber if len(system.effects) > 1 else None,
+    )
+    return source.open(specification.request).map(predictor)

@@ -1,0 +1,189 @@
+"""Solving the normal equations, and what follows from the solution alone.
+
+The kept regressors X, less any fixed effects, have coordinates q = x R⁻¹ that are orthonormal under
+the weights. In them the response is Qθ + e, the coefficients are `root @ θ`, and a covariance is
+`root @ Var(θ) @ root.T`. Inference works on θ, where nothing is ill-conditioned.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.estimate.system import System
+from betahat.linalg.arrays import Indices, Vector
+from betahat.linalg.cholesky import Cholesky, cholesky
+from betahat.linalg.doubledouble import DoubleDouble
+
+_UNRESOLVED = 1e-28  # a residual below this share of what cancelled to leave it is zero
+
+
+class Roles(NamedTuple):
+    """Which of the layout's columns one regression uses."""
+
+    regressors: Indices
+    response: int
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """The fields are in working units, with a column for each of the layout's; the properties in the data's."""
+
+    system: System
+    roles: Roles
+    kept: Indices
+    """The regressors that have a coefficient."""
+    basis: DoubleDouble
+    """Row j weighs the columns into qⱼ. With instruments, q spans the first stages' fitted values."""
+    inverse: DoubleDouble
+    """R⁻ᵀ, on the kept regressors only."""
+    projections: DoubleDouble
+    """θ."""
+    residual: DoubleDouble
+    """Weighs the columns into e: minus the coefficients, and 1 for the response."""
+    residual_squares: float
+    identities: DoubleDouble
+    """For each dropped regressor, the combination of it with earlier ones that is zero."""
+    spans_constant: bool
+    instruments: Indices | None = None
+    """With two-stage least squares, the kept columns of the first stages."""
+    refinement: DoubleDouble | None = None
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(map(self.system.layout.names.__getitem__, self.kept.tolist()))
+
+    @cached_property
+    def dropped(self) -> Indices:
+        return np.setdiff1d(self.roles.regressors, self.kept) if len(self.identities) else self.kept[:0]
+
+    @property
+    def nobs(self) -> int:
+        return self.system.nobs
+
+    @property
+    def rank(self) -> int:
+        """The number of parameters, absorbed ones included."""
+        return len(self.kept) + (self.system.absorber.rank if self.system.absorber else 0)
+
+    @property
+    def df_resid(self) -> int:
+        return max(0, self.nobs - self.rank)
+
+    @property
+    def response_exponent(self) -> int:
+        return int(self.system.exponents[self.roles.response]) if self.system.design.exponents else 0
+
+    @cached_property
+    def coefficients(self) -> DoubleDouble:
+        working = -self.residual[self.kept]
+        if not self.system.design.origins and not self.system.design.exponents:
+            return working
+        coefficients = self._in_data_units(working[:, None], self.response_exponent)[:, 0]
+        if self.has_intercept:
+            coefficients[0] = coefficients[0] + self.system.origins[self.roles.response]
+        return coefficients
+
+    @cached_property
+    def root(self) -> DoubleDouble:
+        """R⁻¹, upper triangular: `root @ root.T` is (X'WX)⁻¹, and row j is coefficient j's direction in θ."""
+        design = self.system.design
+        return self._in_data_units(self.inverse.T, 0) if design.origins or design.exponents else self.inverse.T
+
+    @cached_property
+    def coordinates(self) -> Vector:
+        """θ: the response's length along each qⱼ. Their squares are the sequential sums of squares."""
+        coordinates = np.ldexp(self.projections.high, self.response_exponent)
+        if self.has_intercept and self.system.design.origins:
+            coordinates[0] += self.system.origins[self.roles.response] * math.sqrt(self.system.total_weight)
+        return coordinates
+
+    @property
+    def has_intercept(self) -> bool:
+        return len(self.kept) > 0 and self.kept[0] == 0
+
+    def _in_data_units(self, rows: DoubleDouble, exponent: int) -> DoubleDouble:
+        rows = rows.scaled(exponent - self.system.exponents[self.kept, None])
+        if self.has_intercept:
+            rows[0] = rows[0] - self.system.origins[self.kept] @ rows
+        return rows
+
+    @cached_property
+    def cancellation(self) -> float:
+        """The summed lengths of the columns that make up e, in working units."""
+        return float(np.abs(self.residual.high) @ self.system.lengths)
+
+    @cached_property
+    def amplification(self) -> float:
+        """How much larger than q the terms are that sum to it: the factor by which rounding grows."""
+        return float((np.abs(self.basis.high) @ self.system.lengths).max(initial=1.0))
+
+    @cached_property
+    def residual_length(self) -> float:
+        """√(e'We). Lengths stay in range where their squares would not."""
+        length = math.sqrt(max(0.0, self.residual_squares))
+        resolved = self.df_resid > 0 and length > _UNRESOLVED * self.cancellation
+        return math.ldexp(length, self.response_exponent) if resolved else 0.0
+
+    @cached_property
+    def sigma(self) -> float:
+        return self.residual_length / math.sqrt(self.df_resid) if self.df_resid else math.nan
+
+    def refined(self, products: DoubleDouble) -> "Solution":
+        """Correct the solution, given the cross-products of its own q and e as summed from the rows."""
+        k = len(self.kept)
+        if self.instruments is not None:
+            return replace(self, residual_squares=float(products.high[k, k]), refinement=products)
+        again = cholesky(products, candidates=k)
+        both = again.combinations @ DoubleDouble.concatenate([self.basis, self.residual[None]])
+        return replace(
+            self,
+            basis=both[:k],
+            inverse=both[:k, self.kept],
+            projections=again.factor[:k, :k] @ self.projections + again.factor[:k, k],
+            residual=both[k],
+            residual_squares=float(again.factor.high[k, k]),
+            refinement=products,
+        )
+
+
+def least_squares(system: System, roles: Roles) -> Solution:
+    """Regress one of the system's columns on others, dropping each regressor that earlier ones explain."""
+    count, size = len(roles.regressors), len(system.raw)
+    intercept = count > 0 and roles.regressors[0] == 0
+    if intercept and count == roles.response == size - 1:
+        columns, factorised = None, cholesky(system.within, system.noise, count)
+    else:
+        # Last of all comes the constant, to see whether the regressors span it.
+        columns = np.array([*roles.regressors, roles.response, *([] if intercept else [0])])
+        factorised = factorise(system, columns, count)
+    combinations = factorised.combinations if columns is None else widened(factorised.combinations, columns, size)
+    kept: Indices | slice = slice(count)
+    dropped: Indices | slice = slice(0)
+    if np.count_nonzero(factorised.kept) < count:
+        kept, dropped = np.flatnonzero(factorised.kept), np.flatnonzero(~factorised.kept[:count])
+    return Solution(
+        system,
+        roles,
+        kept=roles.regressors[kept],
+        basis=combinations[kept],
+        inverse=factorised.combinations[kept][:, kept],
+        projections=factorised.factor[kept, count],
+        residual=combinations[count],
+        residual_squares=float(factorised.factor.high[count, count]),
+        identities=combinations[dropped],
+        spans_constant=bool(intercept or system.absorber or factorised.explained[-1]),
+    )
+
+
+def factorise(system: System, columns: Indices, candidates: int) -> Cholesky:
+    return cholesky(system.within[np.ix_(columns, columns)], system.noise[columns], candidates)
+
+
+def widened(rows: DoubleDouble, columns: Indices, size: int) -> DoubleDouble:
+    """Return combinations of some columns as combinations of all."""
+    wide = DoubleDouble.zeros((len(rows), size))
+    wide[:, columns] = rows
+    return wide

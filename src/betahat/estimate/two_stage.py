@@ -1,0 +1,61 @@
+"""Two-stage least squares, from the same cross-products: least squares on the instruments' coordinates."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from betahat.errors import DataError
+from betahat.estimate.solution import Roles, Solution, factorise, least_squares, widened
+from betahat.estimate.system import System
+from betahat.linalg.cholesky import cholesky
+
+
+def solve(system: System, response: int = 0) -> Solution:
+    """Return the regression that the formula asks for, of its first response or another."""
+    roles = system.layout.roles
+    target = int(roles["responses"][response])
+    if not len(roles["endogenous"]):
+        return least_squares(system, Roles(roles["exogenous"], target))
+    return _instrumented(least_squares(system, Roles(np.append(roles["exogenous"], roles["endogenous"]), target)))
+
+
+def _instrumented(ordinary: Solution) -> Solution:
+    system, size = ordinary.system, len(ordinary.system.raw)
+    exogenous = np.intersect1d(ordinary.kept, system.layout.roles["exogenous"])
+    candidates = np.append(exogenous, system.layout.roles["instruments"])
+    wanted = np.append(ordinary.kept, ordinary.roles.response)
+    columns = np.append(candidates, wanted[len(exogenous) :])
+    first = factorise(system, columns, len(candidates))
+    # Each regressor's and the response's coordinates in the space that the instruments span.
+    places = np.append(np.arange(len(exogenous)), np.arange(len(candidates), len(columns)))
+    projected = first.factor[np.ix_(first.kept, places)]
+    k = len(ordinary.kept)
+    second = cholesky(projected.T @ projected, system.noise[wanted], k)
+    instruments = columns[first.kept]
+    if not second.kept[:k].all():
+        names = system.layout.names
+        raise DataError(
+            f"The model is under-identified: the instruments leave {names[wanted[np.argmin(second.kept)]]!r} with no "
+            f"variation of its own. There are {k - len(exogenous)} endogenous columns and "
+            f"{len(instruments) - len(exogenous)} instruments that the regressors and fixed effects do not explain. "
+            "Add instruments, or instrument fewer variables."
+        )
+    inverse = second.combinations[:k, :k]
+    residual = widened(second.combinations[k:], wanted, size)[0]
+    return replace(
+        ordinary,
+        basis=inverse @ projected[:, :k].T @ widened(first.combinations[first.kept], columns, size),
+        inverse=inverse,
+        projections=second.factor[:k, k],
+        residual=residual,
+        residual_squares=float((residual @ system.within @ residual).high),
+        instruments=instruments,
+    )
+
+
+def first_stages(solution: Solution) -> list[Solution]:
+    """Return the regression of each kept endogenous column on the exogenous ones and the instruments."""
+    roles = solution.system.layout.roles
+    regressors = np.append(np.intersect1d(solution.kept, roles["exogenous"]), roles["instruments"])
+    endogenous = np.intersect1d(solution.kept, roles["endogenous"])
+    return [least_squares(solution.system, Roles(regressors, int(column))) for column in endogenous]

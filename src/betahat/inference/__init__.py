@@ -1,0 +1,1 @@
+"""Covariances, tests, intervals, influence and projections, all from a solution."""

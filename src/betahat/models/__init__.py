@@ -1,0 +1,1 @@
+"""The public models: fitting, the results, saving."""

@@ -1,0 +1,162 @@
+"""The result of a regression. It holds the solution and its covariance, and delegates the rest."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from betahat.estimate import statistics
+from betahat.estimate.passes import Passes
+from betahat.estimate.prediction import on_new_rows
+from betahat.estimate.scoring import Fitted, residuals
+from betahat.estimate.solution import Solution
+from betahat.inference.covariance import Covariance
+from betahat.inference.student import t_test, tidy_columns
+from betahat.linalg.arrays import Matrix, Vector
+from betahat.models.matrices import new_rows
+from betahat.models.notes import notes_on
+from betahat.models.output import ByTerm, table, vector
+from betahat.sources.base import Source
+
+_GLANCE = ("nobs", "df_resid", "sigma", "r2", "adj_r2", "within_r2", "loglik", "aic", "bic")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A fitted regression, which never changes. Print it for the summary."""
+
+    _solution: Solution
+    _covariance: Covariance
+    _source: Source | None
+    """Where the rows are, if they are still at hand."""
+    _pandas: bool = False
+    _source_notes: tuple[str, ...] = ()
+
+    def _passes(self, purpose: str, labels: Sequence[str] = ()) -> Passes:
+        return Passes.over(self._solution.system, self._source, purpose, labels)
+
+    @property
+    def _index(self) -> Any:
+        return self._source.index if self._source is not None else None
+
+    @cached_property
+    def _errors(self) -> Vector:
+        return self._covariance.errors(self._solution.root.high)
+
+    @cached_property
+    def _df(self) -> Vector | float:
+        return self._covariance.degrees_of_freedom(self._solution.root.high)
+
+    @property
+    def formula(self) -> str:
+        return self._solution.system.layout.specification.formula.text
+
+    @property
+    def response(self) -> str:
+        """The name of the dependent variable."""
+        return self._solution.system.layout.names[self._solution.roles.response]
+
+    @cached_property
+    def coef(self) -> ByTerm:
+        """The coefficients, by term."""
+        return ByTerm(self._solution.names, self._solution.coefficients.high)
+
+    @cached_property
+    def se(self) -> ByTerm:
+        """The standard errors under the fit's covariance, by term."""
+        return ByTerm(self._solution.names, self._errors)
+
+    @cached_property
+    def t(self) -> ByTerm:
+        return ByTerm(self._solution.names, t_test(self._solution.coefficients.high, self._errors, self._df)[0])
+
+    @cached_property
+    def p(self) -> ByTerm:
+        """Two-sided p-values, by term."""
+        return ByTerm(self._solution.names, t_test(self._solution.coefficients.high, self._errors, self._df)[1])
+
+    @property
+    def vcov(self) -> Matrix:
+        """The covariance of the coefficients, in the order of `coef`."""
+        return self._covariance.matrix(self._solution.root.high)
+
+    @property
+    def vcov_kind(self) -> str:
+        return self._covariance.kind
+
+    @property
+    def dropped(self) -> list[str]:
+        """The collinear columns, which are in no other result."""
+        return [self._solution.system.layout.names[column] for column in self._solution.dropped]
+
+    @property
+    def notes(self) -> list[str]:
+        """What the summary says below its table: all that was dropped, and any caution."""
+        return [*self._source_notes, *notes_on(self._solution), *self._covariance.notes]
+
+    @property
+    def nobs(self) -> int:
+        return self._solution.nobs
+
+    @property
+    def df_resid(self) -> int:
+        return self._solution.df_resid
+
+    @property
+    def sigma(self) -> float:
+        """The residual standard deviation."""
+        return self._solution.sigma
+
+    @property
+    def r2(self) -> float:
+        return statistics.r_squared(self._solution)
+
+    @property
+    def adj_r2(self) -> float:
+        return statistics.adjusted_r_squared(self._solution)
+
+    @property
+    def within_r2(self) -> float:
+        return statistics.within_r_squared(self._solution)
+
+    @property
+    def loglik(self) -> float:
+        return statistics.log_likelihood(self._solution)
+
+    @property
+    def aic(self) -> float:
+        return statistics.information_criterion(self._solution, 2.0)
+
+    @property
+    def bic(self) -> float:
+        return statistics.information_criterion(self._solution, math.log(self.nobs))
+
+    def tidy(self, level: float = 0.95) -> Any:
+        """Return a row for each term: its estimate, error, test and confidence interval."""
+        estimates, errors = self._solution.coefficients.high.copy(), self._errors.copy()
+        return table(tidy_columns(list(self._solution.names), estimates, errors, self._df, level), self._pandas)
+
+    def glance(self) -> Any:
+        """Return the model's statistics as one row."""
+        return table({name: [getattr(self, name)] for name in _GLANCE}, self._pandas)
+
+    @property
+    def fitted(self) -> Any:
+        """One value for each input row, NaN where the row was not used. Reads the data again."""
+        return vector(self._passes("fitted").per_row(Fitted.of(self._solution))[0], "fitted", self._index)
+
+    @property
+    def residuals(self) -> Any:
+        """Response less fitted value for each input row, NaN where the row was not used. Reads the data again."""
+        combination = residuals(self._solution)
+        values = self._passes("residuals").per_row(lambda chunk: combination(chunk.points))
+        return vector(values[0], "residual", self._index)
+
+    def predict(self, new: Any) -> Any:
+        """Return one prediction for each row of new data, NaN where there is none."""
+        source = new_rows(self._solution, new)
+        batches = on_new_rows(self._solution, source, Fitted.of(self._solution))
+        return vector(np.concatenate([values[0] for values in batches]), "fit", source.index)

@@ -1,0 +1,83 @@
+"""A matrix X and a vector y as a table of named columns."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from betahat.errors import DataError
+from betahat.estimate.solution import Solution
+from betahat.sources.base import Source
+from betahat.sources.dispatch import source_of
+from betahat.sources.memory import Arrays, InMemory, NamedColumns, PandasFrame
+
+
+def _is_plain(data: Any) -> bool:
+    """Whether data are numbers by position, with no names."""
+    if isinstance(data, list | tuple):
+        return len(data) > 0 and not isinstance(data[0], str) and not hasattr(data[0], "__fspath__")
+    return (isinstance(data, np.ndarray) and not data.dtype.names) or type(data).__name__ == "Series"
+
+
+def _matrix(values: Any) -> np.ndarray:
+    try:
+        matrix = np.asanyarray(values) if not isinstance(values, np.matrix) else np.asarray(values)
+    except ValueError:
+        raise DataError("The rows of X differ in length. Give every row one value for each column.") from None
+    if matrix.ndim not in (1, 2):
+        raise DataError(f"X must have a row for each observation and a column for each regressor, not shape {matrix.shape}.")
+    return matrix[:, None] if matrix.ndim == 1 else matrix
+
+
+class _Beside(NamedColumns):
+    """A frame's columns and further ones, matched by position."""
+
+    def __init__(self, frame: InMemory, others: Mapping[str, Any]) -> None:
+        super().__init__({**{name: frame.column(name) for name in frame.names}, **others})
+        self.frame, self.is_pandas = frame, frame.is_pandas
+
+    @property
+    def index(self) -> Any:
+        return self.frame.index
+
+
+def join(X: Any, others: Mapping[str, Any]) -> tuple[Source, dict[str, str]]:
+    """Return X's columns with the other vectors beside them, and the name that each of those was given."""
+    if hasattr(X, "to_frame") and getattr(X, "name", None):
+        X = X.to_frame()
+    if hasattr(X, "toarray"):
+        raise DataError("X is a sparse matrix. Pass X.toarray(), or give its factors as labels in a formula.")
+    frame = None if _is_plain(X) else source_of(X)
+    if frame is not None and not isinstance(frame, InMemory):
+        raise DataError("X must be an array or a frame in memory. For files and lazy tables, use ols with a formula.")
+    matrix = _matrix(X) if frame is None else np.empty((0, 0))
+    names = [f"x{k}" for k in range(matrix.shape[1])] if frame is None else list(frame.names)
+    given = {key: key + "_" * sum(name.rstrip("_") == key for name in names) for key in others}
+    vectors = {given[key]: _flat(values) for key, values in others.items()}
+    return Arrays(matrix, names, vectors) if frame is None else _Beside(frame, vectors), given
+
+
+def _flat(values: Any) -> Any:
+    shape = getattr(values, "shape", ())
+    return np.asarray(values)[:, 0] if len(shape) == 2 and shape[1] == 1 else values
+
+
+def new_rows(solution: Solution, new: Any) -> Source:
+    """Return rows to predict as a source. A matrix will do for a model whose terms are plain columns."""
+    if not _is_plain(new):
+        if hasattr(new, "iloc") and not any(isinstance(name, str) for name in new.columns):
+            names = [term.name for term in solution.system.layout.specification.formula.terms]
+            if names == [f"x{k}" for k in range(new.shape[1])]:
+                return PandasFrame(new.set_axis(names, axis=1))
+        return source_of(new)
+    specification = solution.system.layout.specification
+    formula, matrix = specification.formula, _matrix(new)
+    names = [term.name for term in formula.terms]
+    if formula.fixed_effects or formula.endogenous or not set(names) <= specification.kinds.keys():
+        raise DataError("This model needs its columns by name. Pass a frame or a dict of columns, not an array.")
+    if matrix.shape[1] != len(names):
+        raise DataError(
+            f"The model has {len(names)} regressors, but the array has shape {np.shape(new)}. Pass a row for each "
+            "prediction and a column for each regressor, without the intercept."
+        )
+    return Arrays(matrix, names, {})

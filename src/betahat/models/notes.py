@@ -1,0 +1,112 @@
+"""What a reader of the summary must be told: every row and column that was dropped, and why."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from betahat.design.text import lookalikes
+from betahat.estimate.solution import Solution
+from betahat.linalg.arrays import Indices, Vector
+
+_NEARLY = 1e-6  # the share of its spread at which a column is nearly explained
+_MOST = 10  # columns that get a note of their own
+
+
+def notes_on(solution: Solution) -> Iterator[str]:
+    yield from _rows(solution)
+    yield from collinearity(solution)
+    yield from _near_identities(solution)
+    yield from _levels(solution)
+    system, response = solution.system, solution.roles.response
+    if not solution.df_resid:
+        yield "There are as many parameters as rows, so the fit is exact and has no standard errors."
+    elif solution.residual_squares <= (1e-15 * system.lengths[response]) ** 2:
+        yield "The fit is perfect to within rounding, so its standard errors and tests mean nothing."
+    if not solution.spans_constant:
+        yield "The model has no constant, so R-squared is measured about zero, not about the mean."
+
+
+def _count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _rows(solution: Solution) -> Iterator[str]:
+    census = solution.system.moments.census
+    if census.missing:
+        yield f"Dropped {_count(census.missing, 'row')} of {census.rows:,} with missing values ({census.describe_gaps()})."
+    if census.zero_weight:
+        yield f"Dropped {_count(census.zero_weight, 'row')} with zero weight."
+    if census.singletons:
+        yield f"Dropped {_count(census.singletons, 'singleton row')}, alone in a level of a fixed effect."
+
+
+def collinearity(solution: Solution) -> Iterator[str]:
+    """Yield for each dropped column what it depends on."""
+    system = solution.system
+    for column, identity in zip(solution.dropped[:_MOST], solution.identities.high, strict=False):
+        name, others = system.layout.names[column], _partners(solution, column, identity, 1e-7)
+        if not system.lengths[column] and not system.origins[column]:
+            cause = "it is zero in every row used"
+        elif system.absorber:
+            cause = "the fixed effects" + (f" and {_listed(solution, others)}" if len(others) else "") + " explain it"
+        elif others.tolist() in ([], [0]):
+            cause = "it is constant, like the intercept"
+            if system.layout.products[column] and abs(system.raw.high[0, column]) > 1e4 * system.total_weight:
+                cause += f". If it varies only in its last digits, use center({name})"
+        else:
+            cause = f"it is a linear combination of {_listed(solution, others)}"
+        yield f"Dropped {name}: {cause}."
+    if len(rest := solution.dropped[_MOST:]):
+        yield f"Dropped {_count(len(rest), 'more collinear column')}: {_listed(solution, rest)}."
+
+
+def _partners(solution: Solution, column: int, identity: Vector, share: float) -> Indices:
+    """Return the other columns that have a real part in a combination."""
+    system = solution.system
+    if system.within.high[column, column] <= system.noise[column] ** 2:
+        return solution.kept[:0]
+    parts = np.abs(identity) * _spreads(solution)
+    if solution.has_intercept:
+        parts[0] = abs(identity[0]) * system.lengths[0]
+    # Rounding in a large offset would otherwise pass for a part.
+    real = parts > max(share * parts[column], float(np.linalg.norm(identity * system.noise)))
+    return np.setdiff1d(np.flatnonzero(real), [column])
+
+
+def _spreads(solution: Solution) -> Vector:
+    """Return each column's length about its mean, or about its fixed effects."""
+    products = solution.system.within
+    squares = products.each(np.diagonal)
+    if solution.has_intercept:
+        squares = squares - products[0] * (products[0] / products[0, 0])
+    return np.sqrt(np.maximum(squares.high, 0.0))
+
+
+def _listed(solution: Solution, columns: Indices) -> str:
+    names = [solution.system.layout.names[column] for column in columns[:_MOST]]
+    return ", ".join(names) + (f" and {len(columns) - _MOST:,} more" if len(columns) > _MOST else "")
+
+
+def _near_identities(solution: Solution) -> Iterator[str]:
+    if solution.instruments is not None:
+        return
+    inflation = solution.inverse.high.diagonal() * _spreads(solution)[solution.kept]
+    for k in np.flatnonzero(inflation > 1 / _NEARLY)[:3]:
+        column = solution.kept[k]
+        others = _partners(solution, column, solution.basis.high[k], 1e-4)
+        yield (
+            f"{solution.names[k]} is nearly a linear combination of {_listed(solution, others)}: they leave "
+            f"{1 / inflation[k]:.0e} of its spread, and their separate coefficients rest on that remainder."
+        )
+
+
+def _levels(solution: Solution) -> Iterator[str]:
+    system = solution.system
+    for name, levels in system.layout.levels.items():
+        if len(levels) == 1:
+            yield f"{name} has only one level in the rows used, so it has no contrasts."
+        yield from lookalikes(name, levels)
+    for names, known in zip(system.layout.specification.formula.fixed_effects, system.design.effects or (), strict=True):
+        yield from lookalikes("^".join(names), known)
+    if system.absorber and not system.absorber.rank_is_exact:
+        yield "Some fixed effects may be redundant but are counted, so the degrees of freedom are conservative."

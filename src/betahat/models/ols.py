@@ -1,0 +1,110 @@
+"""Fitting one regression."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from betahat.design.specification import specify
+from betahat.errors import BetahatWarning, FormulaError, OptionError
+from betahat.estimate.gathering import gather
+from betahat.estimate.passes import Passes, refine
+from betahat.estimate.two_stage import solve
+from betahat.inference.covariance import classical
+from betahat.models.fit import Fit
+from betahat.models.matrices import join
+from betahat.models.notes import collinearity
+from betahat.sources.base import Retyped, Source
+from betahat.sources.dispatch import source_of
+
+
+def ols(
+    formula: str,
+    data: Any,
+    *,
+    weights: str | None = None,
+    weight_kind: str = "precision",
+    vcov: str | None = None,
+    cluster: str | Sequence[str] | None = None,
+    lags: int | None = None,
+    time: str | None = None,
+    panel: str | None = None,
+) -> Fit:
+    """Fit a linear regression by least squares.
+
+    Args:
+        formula: `y ~ terms | fixed effects | endogenous ~ instruments`; the last two parts are optional.
+        data: A pandas, polars, Arrow, DuckDB or Dask table, a dict of columns, or a path, glob or list of paths.
+        weights: The column of weights.
+        weight_kind: "precision" (inverse variances) or "frequency" (counts of repeated rows).
+        vcov: "iid", "HC0" to "HC3", "robust", "CR1" to "CR3", "NW" or "DK". Classical unless `cluster` is given.
+        cluster: The column or columns to cluster by.
+        lags: The number of lags for "NW" and "DK"; chosen from the number of periods if not given.
+        time: The column that orders the periods, for "NW" and "DK".
+        panel: The column that names the units of a panel, for "NW".
+    """
+    source = source_of(data)
+    frequency = is_frequency(weights, weight_kind)
+    while True:
+        try:
+            fit = _fit(formula, source, weights, frequency)
+            break
+        except Retyped:
+            continue  # each column is retyped at most once
+    warn_of_dropped(fit)
+    return fit
+
+
+def _fit(formula: str, source: Source, weights: str | None, frequency: bool) -> Fit:
+    specification = specify(formula, source, weights, frequency)
+    if len(responses := specification.formula.responses) > 1:
+        total = " + ".join(each.name for each in responses[:2])
+        raise FormulaError(
+            f"The formula has {len(responses)} responses. To fit each, use ols_many; to fit their sum, write I({total})."
+        )
+    reader = source.open(specification.request)
+    passes = Passes(gather(specification, reader), reader)
+    solution = refine(solve(passes.system), passes)
+    return Fit(solution, classical(solution), source, source.is_pandas, source.notes)
+
+
+def ols_arrays(X: Any, y: Any, *, intercept: bool = True, **options: Any) -> Fit:
+    """Regress a vector on the columns of a matrix or frame, matching rows by position.
+
+    The terms are Intercept, x0, x1, ... unless X has names. The options are those of `ols`, with arrays
+    in place of column names for `weights`, `cluster` (one, or a list of them), `time` and `panel`.
+    """
+    vectors = {"y": y} | {key: options[key] for key in ("weights", "time", "panel") if options.get(key) is not None}
+    clusters = {}
+    if (cluster := options.get("cluster")) is not None:
+        several = isinstance(cluster, list | tuple) and len(cluster) and hasattr(cluster[0], "shape") and cluster[0].shape
+        clusters = {f"cluster{k + 1}": each for k, each in enumerate(cluster)} if several else {"cluster": cluster}
+    source, given = join(X, vectors | clusters)
+    options |= {key: given[key] for key in vectors if key != "y"}
+    options["cluster"] = [given[key] for key in clusters] or None
+    regressors = "." if len(source.names) > len(given) else "1"
+    return ols(f"{given['y']} ~ {regressors}{'' if intercept else ' - 1'}", source, **options)
+
+
+def is_frequency(weights: object, weight_kind: str) -> bool:
+    if weights is not None and not isinstance(weights, str):
+        raise OptionError("weights must be the name of a column. Add the weights to the data, or use ols_arrays.")
+    if weight_kind not in ("precision", "frequency"):
+        raise OptionError(f"weight_kind must be 'precision' or 'frequency', not {weight_kind!r}.")
+    if weight_kind == "frequency" and weights is None:
+        raise OptionError("weight_kind='frequency' needs weights: name the column of counts.")
+    return weight_kind == "frequency"
+
+
+def warn_of_dropped(fit: Fit) -> None:
+    if len(fit._solution.identities):
+        warnings.warn(" ".join(collinearity(fit._solution)), BetahatWarning, stacklevel=_caller_level())
+
+
+def _caller_level() -> int:
+    """Return the stack level of the first frame outside the package."""
+    frame, level, package = sys._getframe(1), 1, str(Path(__file__).parents[1])
+    while frame.f_back and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    return level

@@ -1,0 +1,59 @@
+"""Results in the form that suits the input: pandas for pandas, and otherwise polars and numpy."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.errors import suggest
+from betahat.extras import require
+from betahat.linalg.arrays import Vector
+
+
+def table(columns: Mapping[str, Any], pandas: bool, index: Any = None) -> Any:
+    """Return a frame of arrays, lists or polars series. A per-row table is given the input's `index`."""
+    if not pandas:
+        return pl.DataFrame(columns)
+    plain = {name: _for_pandas(values) for name, values in columns.items()}
+    return require("pandas", "pandas", "A fit on a pandas frame").DataFrame(plain, index=index)
+
+
+def _for_pandas(values: Any) -> Any:
+    if isinstance(values, pl.Series):
+        return values.to_list() if values.dtype == pl.Int128 else values.to_numpy(writable=True)
+    return values
+
+
+def vector(values: Vector, name: str, index: Any) -> Any:
+    """Return one value for each row: a pandas Series if the rows have an index, or else the array."""
+    if index is None:
+        return values
+    return require("pandas", "pandas", "A fit on a pandas frame").Series(values, index=index, name=name, copy=False)
+
+
+class ByTerm(Mapping[str, float]):
+    """A read-only mapping from each term to a number. `np.asarray` gives the numbers in order."""
+
+    def __init__(self, terms: Sequence[str], values: Vector) -> None:
+        self._numbers = dict(zip(terms, values.tolist(), strict=True))
+
+    def __getitem__(self, term: str) -> float:
+        if term not in self._numbers:
+            raise KeyError(f"There is no term {term!r}. {suggest(str(term), self._numbers)}")
+        return self._numbers[term]  # type: ignore[no-any-return]
+
+    def __contains__(self, term: object) -> bool:
+        return term in self._numbers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._numbers)
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Vector:
+        return np.array(list(self._numbers.values()), dtype=dtype or np.float64)
+
+    def __repr__(self) -> str:
+        return repr(self._numbers)

@@ -1,0 +1,1 @@
+"""Summaries, tables, plots and pages, drawn from plain tables."""
