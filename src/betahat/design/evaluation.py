@@ -19,8 +19,12 @@ from betahat.sources.labels import Labels, Values, encode
 from betahat.sources.numbers import LABEL_KINDS, Kind
 
 _COMPARISONS: dict[str, Callable[..., Any]] = {
-    **{"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal},
-    **{"==": np.equal, "!=": np.not_equal},
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+    "==": np.equal,
+    "!=": np.not_equal,
 }
 _LOGIC: dict[str, Callable[..., Any]] = {"&": np.logical_and, "|": np.logical_or}
 
@@ -141,15 +145,15 @@ class Evaluator:
 
     def _beside(self, operand: Expression, other: Expression) -> Column:
         """Return an operand's value; text beside a date column is a date."""
-        if isinstance(operand, Constant) and isinstance(operand.value, str) and isinstance(other, Name):
-            if unit := {"date": 86_400.0, "datetime": 1.0}.get(self.kinds[other.name]):
-                try:
-                    moment = datetime.fromisoformat(operand.value)
-                except ValueError:
-                    raise FormulaError(f"{operand.value!r} is not a date. Write it like '2025-01-31'.") from None
-                microseconds = round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1e6)
-                return elementwise("/", float(microseconds), unit * 1e6)
-        return self._value(operand)
+        unit = {"date": 86_400e6, "datetime": 1e6}.get(self.kinds[other.name]) if isinstance(other, Name) else None
+        if not (unit and isinstance(operand, Constant) and isinstance(operand.value, str)):
+            return self._value(operand)
+        try:
+            moment = datetime.fromisoformat(operand.value)
+        except ValueError:
+            raise FormulaError(f"{operand.value!r} is not a date. Write it like '2025-01-31'.") from None
+        microseconds = round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1e6)
+        return elementwise("/", float(microseconds), unit)
 
     def _match(self, comparison: Binary) -> Vector:
         left, right = (

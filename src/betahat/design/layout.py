@@ -97,12 +97,16 @@ def _lay_out(specification: Specification, levels: Mapping[str, Values]) -> Layo
         for piece in pieces:
             factors = specification.cell_of(piece)
             choices = [
-                _contrasts(piece, each, levels[each.name]) if each.name in levels else specification.choices(piece, each)
+                _contrasts(piece, each, levels[each.name])
+                if each.name in levels
+                else specification.choices(piece, each)
                 for each in piece.factors
             ]
             for backwards in itertools.product(*reversed(choices)):
                 chosen = {each.name: which for each, (which, _) in zip(piece.factors, backwards[::-1], strict=True)}
-                product = specification.products[tuple(sorted(item for item in chosen.items() if item[0] not in levels))]
+                product = specification.products[
+                    tuple(sorted(item for item in chosen.items() if item[0] not in levels))
+                ]
                 place = (*map(chosen.__getitem__, factors), slots[factors][product])
                 if grids[factors][place] >= 0:
                     raise DataError(f"The term {piece.term.name!r} repeats columns of another. Leave one out.")

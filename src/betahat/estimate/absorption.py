@@ -29,7 +29,9 @@ def retained_levels(moments: Moments) -> tuple[list[Levels], bool]:
         kept = present
         if cells is not None:
             kept = [np.bincount(c[cells], minlength=len(each)) > 0 for c, each in zip(codes, levels, strict=True)]
-    retained = [each if mask.all() else each.take(np.flatnonzero(mask)) for each, mask in zip(levels, kept, strict=True)]
+    retained = [
+        each if mask.all() else each.take(np.flatnonzero(mask)) for each, mask in zip(levels, kept, strict=True)
+    ]
     return retained, not all(map(np.array_equal, kept, present))
 
 

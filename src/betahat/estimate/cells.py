@@ -64,7 +64,9 @@ class Cells:
         if len(self.runs) == 1:
             return self.runs[0]
         labels = tuple(map(_stacked, zip(*(run.labels for run in self.runs), strict=True)))
-        return Run(labels, self._column([run.weights for run in self.runs]), self._column([r.counts for r in self.runs]))
+        return Run(
+            labels, self._column([run.weights for run in self.runs]), self._column([r.counts for r in self.runs])
+        )
 
     def _column(self, parts: list[Any]) -> Any:
         if all(part is None for part in parts):

@@ -53,7 +53,9 @@ class Combination:
     precise: bool
 
     @staticmethod
-    def of(system: System, weights: DoubleDouble, precise: bool = True, within: DoubleDouble | None = None) -> "Combination":
+    def of(
+        system: System, weights: DoubleDouble, precise: bool = True, within: DoubleDouble | None = None
+    ) -> "Combination":
         """Return `weights @ z`, less the fixed effects' share of `within @ z`: by default, of the same sums.
 
         `weights` has a row for each sum and a column for each of the layout's, in working units.
@@ -69,7 +71,9 @@ class Combination:
         effects = [each @ shares if precise else DoubleDouble.of(each.high @ shares.high) for each in system.effects]
         used = np.flatnonzero(weights.high[:, layout.dense].any(axis=0)).tolist() or [0]
         products = [specification.dense.products[k] for k in used]
-        return Combination(products, weights[:, layout.dense[used]].each(np.ascontiguousarray), tables, effects, precise)
+        return Combination(
+            products, weights[:, layout.dense[used]].each(np.ascontiguousarray), tables, effects, precise
+        )
 
     def __call__(self, points: Points) -> Matrix:
         """Return a contiguous row of values for each sum."""

@@ -85,7 +85,7 @@ class _Largest:
 def _rescaled(design: Design, layout: Layout, products: DoubleDouble, reader: Reader) -> Design | None:
     """Give every product a power-of-two scale, if the squares of one overflowed or underflowed."""
     squares = products.high.diagonal()
-    if _SMALLEST < squares.min() and squares.max() < _LARGEST:
+    if squares.min() > _SMALLEST and squares.max() < _LARGEST:
         return None
     if not 2.0**-400 < squares[0] < 2.0**400:
         raise DataError(

@@ -96,7 +96,8 @@ def summarise(design: Design, batch: Batch) -> Moments:
 
 def _count(labels: Labels, rows: Rows, frequency: bool) -> LevelSums:
     repeats = rows.weights if frequency else None
-    return LevelSums(labels.levels, DoubleDouble.of(np.bincount(labels.codes, repeats, len(labels.levels))[:, None]))
+    counts = np.bincount(labels.codes, repeats, len(labels.levels)).astype(np.float64)
+    return LevelSums(labels.levels, DoubleDouble.of(counts[:, None]))
 
 
 def _tabulate(

@@ -19,7 +19,7 @@ def t_test(estimates: Vector, errors: Vector, df: Vector | float) -> tuple[Vecto
     """Return t and its two-sided p-value, from the tail itself so that tiny ones keep their digits."""
     with np.errstate(divide="ignore", invalid="ignore"):
         statistics = estimates / errors
-    return statistics, 2 * special.stdtr(df, -np.abs(statistics))
+    return statistics, np.asarray(2 * special.stdtr(df, -np.abs(statistics)))
 
 
 def tidy_columns(terms: Any, estimates: Vector, errors: Vector, df: Vector | float, level: float) -> dict[str, Any]:

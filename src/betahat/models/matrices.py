@@ -25,7 +25,9 @@ def _matrix(values: Any) -> np.ndarray:
     except ValueError:
         raise DataError("The rows of X differ in length. Give every row one value for each column.") from None
     if matrix.ndim not in (1, 2):
-        raise DataError(f"X must have a row for each observation and a column for each regressor, not shape {matrix.shape}.")
+        raise DataError(
+            f"X needs a row for each observation and a column for each regressor, not shape {matrix.shape}."
+        )
     return matrix[:, None] if matrix.ndim == 1 else matrix
 
 
@@ -58,8 +60,7 @@ def join(X: Any, others: Mapping[str, Any]) -> tuple[Source, dict[str, str]]:
 
 
 def _flat(values: Any) -> Any:
-    shape = getattr(values, "shape", ())
-    return np.asarray(values)[:, 0] if len(shape) == 2 and shape[1] == 1 else values
+    return np.asarray(values)[:, 0] if getattr(values, "shape", ())[1:] == (1,) else values
 
 
 def new_rows(solution: Solution, new: Any) -> Source:

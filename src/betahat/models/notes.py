@@ -33,7 +33,7 @@ def _count(count: int, noun: str) -> str:
 def _rows(solution: Solution) -> Iterator[str]:
     census = solution.system.moments.census
     if census.missing:
-        yield f"Dropped {_count(census.missing, 'row')} of {census.rows:,} with missing values ({census.describe_gaps()})."
+        yield f"Dropped {census.missing:,} of {census.rows:,} rows for missing values ({census.describe_gaps()})."
     if census.zero_weight:
         yield f"Dropped {_count(census.zero_weight, 'row')} with zero weight."
     if census.singletons:
@@ -106,7 +106,9 @@ def _levels(solution: Solution) -> Iterator[str]:
         if len(levels) == 1:
             yield f"{name} has only one level in the rows used, so it has no contrasts."
         yield from lookalikes(name, levels)
-    for names, known in zip(system.layout.specification.formula.fixed_effects, system.design.effects or (), strict=True):
+    for names, known in zip(
+        system.layout.specification.formula.fixed_effects, system.design.effects or (), strict=True
+    ):
         yield from lookalikes("^".join(names), known)
     if system.absorber and not system.absorber.rank_is_exact:
         yield "Some fixed effects may be redundant but are counted, so the degrees of freedom are conservative."

@@ -61,7 +61,7 @@ def _fit(formula: str, source: Source, weights: str | None, frequency: bool) -> 
     if len(responses := specification.formula.responses) > 1:
         total = " + ".join(each.name for each in responses[:2])
         raise FormulaError(
-            f"The formula has {len(responses)} responses. To fit each, use ols_many; to fit their sum, write I({total})."
+            f"The formula has several responses. To fit each, use ols_many; to fit their sum, write I({total})."
         )
     reader = source.open(specification.request)
     passes = Passes(gather(specification, reader), reader)
@@ -78,7 +78,9 @@ def ols_arrays(X: Any, y: Any, *, intercept: bool = True, **options: Any) -> Fit
     vectors = {"y": y} | {key: options[key] for key in ("weights", "time", "panel") if options.get(key) is not None}
     clusters = {}
     if (cluster := options.get("cluster")) is not None:
-        several = isinstance(cluster, list | tuple) and len(cluster) and hasattr(cluster[0], "shape") and cluster[0].shape
+        several = (
+            isinstance(cluster, list | tuple) and len(cluster) and hasattr(cluster[0], "shape") and cluster[0].shape
+        )
         clusters = {f"cluster{k + 1}": each for k, each in enumerate(cluster)} if several else {"cluster": cluster}
     source, given = join(X, vectors | clusters)
     options |= {key: given[key] for key in vectors if key != "y"}
