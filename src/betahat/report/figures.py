@@ -1,0 +1,109 @@
+"""What every plot shares: a figure in the house style, safe labels, and a scatter for any number of points."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from betahat.extras import require
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from numpy.typing import ArrayLike
+
+INK = "#22272e"
+MUTED = "#6b7480"
+GRID = "#e6e9ed"
+# Okabe and Ito's colours, which stay distinct under colour blindness.
+PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+BLUE, ORANGE, GREEN = PALETTE[:3]
+
+MOST_POINTS = 5_000  # beyond this, markers only hide one another
+_CELLS = (170, 125)  # about one marker wide in a panel
+_SPARSE = 2  # a cell with no more points than this shows them singly
+
+
+def new_figure(
+    rows: int = 1, columns: int = 1, *, size: tuple[float, float] | None = None, shown: bool = True
+) -> tuple[Figure, list[Axes]]:
+    """Return a figure and its panels, row by row. `size` is in inches.
+
+    A `shown` figure belongs to pyplot, so `plt.show()` opens it and a notebook displays it, once. Any other is only
+    for saving, and leaves pyplot alone.
+    """
+    size = size or ((6.4, 4.4) if rows == columns == 1 else (4.9 * columns, 3.7 * rows))
+    figure: Figure
+    if shown:
+        figure = require("matplotlib.pyplot", "plot", "Plotting").figure(figsize=size, layout="constrained")
+        vars(figure)["_repr_mimebundle_"] = partial(_withdraw, figure)
+    else:
+        figure = require("matplotlib.figure", "plot", "Plotting").Figure(figsize=size, layout="constrained")
+    return figure, [_styled(figure.add_subplot(rows, columns, place + 1)) for place in range(rows * columns)]
+
+
+def _withdraw(figure: Figure, **_: object) -> None:
+    """Stop a notebook that is displaying a cell's value from showing it again among the cell's open figures."""
+    pyplot = require("matplotlib.pyplot", "plot", "Plotting")
+    if "inline" in pyplot.get_backend():
+        pyplot.close(figure)
+
+
+def _styled(axes: Axes) -> Axes:
+    axes.set_prop_cycle(color=PALETTE)
+    axes.set_axisbelow(True)
+    axes.grid(color=GRID, linewidth=0.7)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(MUTED)
+    axes.tick_params(color=MUTED, labelsize=9, length=3)
+    return axes
+
+
+def caption(axes: Axes, title: str = "", x: str = "", y: str = "") -> None:
+    """Name a panel and its axes. The texts may hold users' words."""
+    axes.set_title(label(title, 70), loc="left", fontsize=11, fontweight="bold")
+    axes.set_xlabel(label(x, 70), fontsize=10)
+    axes.set_ylabel(label(y, 50), fontsize=10)
+
+
+def label(text: object, width: int = 40) -> str:
+    """Return users' text as matplotlib must get it to show it literally, on one line of at most `width` characters."""
+    plain = "".join(character if character.isprintable() else " " for character in str(text))
+    if len(plain) > width:
+        plain = f"{plain[: width // 2]}…{plain[len(plain) - (width - 1) // 2 :]}"
+    # Dollars would open mathematics, and a legend skips a label that starts with an underscore.
+    return ("\u200b" if plain.startswith("_") else "") + plain.replace("$", r"\$")
+
+
+def scatter(axes: Axes, x: ArrayLike, y: ArrayLike, color: str = BLUE) -> None:
+    """Draw the finite points. Where there are many, crowds become shading and only stragglers remain markers."""
+    across, up = np.asarray(x, dtype=float), np.asarray(y, dtype=float)
+    if not (finite := np.isfinite(across) & np.isfinite(up)).all():
+        across, up = across[finite], up[finite]
+    if len(across) <= MOST_POINTS:
+        size, alpha = (22, 0.75) if len(across) <= 100 else (14, 0.55) if len(across) <= 1_000 else (7, 0.35)
+        axes.scatter(across, up, s=size, alpha=alpha, color=color, linewidths=0)
+        return
+    (column, x_edges), (row, y_edges) = _binned(across, _CELLS[0]), _binned(up, _CELLS[1])
+    cell = row * _CELLS[0] + column
+    counts = np.bincount(cell, minlength=_CELLS[0] * _CELLS[1])
+    alone = np.flatnonzero((counts <= _SPARSE)[cell])
+    axes.scatter(across[alone], up[alone], s=5, alpha=0.4, color=color, linewidths=0, rasterized=True)
+    colors = require("matplotlib.colors", "plot", "Plotting")
+    shades = colors.LinearSegmentedColormap.from_list("crowd", [colors.to_rgba(color, 0.45), color, INK])
+    crowds = np.ma.masked_less_equal(counts.reshape(_CELLS[::-1]), _SPARSE)
+    scale = colors.LogNorm(_SPARSE, max(counts.max(), 50))
+    mesh = axes.pcolormesh(x_edges, y_edges, crowds, cmap=shades, norm=scale, rasterized=True)
+    mesh.sticky_edges.x.clear()
+    mesh.sticky_edges.y.clear()
+
+
+def _binned(values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return each value's cell among `count` equal ones that cover them all, and the cells' edges."""
+    low, high = values.min(), values.max()
+    if low == high:
+        low, high = low - (reach := abs(low) / 20 or 0.05), high + reach
+    cells = ((values - low) * (count / (high - low))).astype(np.intp)
+    return np.minimum(cells, count - 1, out=cells), np.linspace(low, high, count + 1)
