@@ -78,9 +78,7 @@ def file_memory(settings: Settings) -> Iterator[Row]:
 
 def _python(code: str, *arguments: str | Path, **environment: str) -> str:
     command = [sys.executable, "-c", code, *arguments]
-    return subprocess.run(
-        command, env=os.environ | environment, check=True, capture_output=True
-    ).stdout.decode()
+    return subprocess.run(command, env=os.environ | environment, check=True, capture_output=True).stdout.decode()
 
 
 _fit_command = partial(_python, "from betahat.cli import main; main()", "fit", PENGUINS, example_path())

@@ -14,17 +14,22 @@ from benchmarks.workloads import WORKLOADS, Workload
 HEADER = {"Workload": 21, "Size": 16, "betahat": 9, "Fastest peer": 22, "Ratio": 6, "Target": 11, "Notes": 0}
 
 TOLERANCE = 1e-6
-# The peers stop iterating at about 1e-6, and count the effects without looking for disconnected sets.
-ABSORBED_TOLERANCE = 1e-3
+# With several fixed effects the peers count too many parameters where the levels fall into disconnected
+# sets, which scales all their standard errors alike.
+DEGREES_OF_FREEDOM_SLACK = 0.01
 
 
-def gap(ours: Answer, theirs: Answer) -> float:
-    """Return the largest relative difference. A slope near zero is measured against its standard error."""
+def gap(ours: Answer, theirs: Answer, slack: float = 0) -> float:
+    """Return the largest relative difference. A slope near zero is measured against its standard error.
+
+    A factor within `slack` of 1 that is common to all the standard errors does not count.
+    """
     if ours.coef.shape != theirs.coef.shape:
         return np.inf
     gaps = [np.abs(ours.coef - theirs.coef) / np.maximum(np.abs(ours.coef), ours.se)]
     if theirs.se is not None:
-        gaps.append(np.abs(ours.se - theirs.se) / ours.se)
+        ratios = theirs.se / ours.se
+        gaps.append(np.abs(ratios - np.clip(ratios.mean(), 1 - slack, 1 + slack)))
     return float(np.max(gaps))
 
 
@@ -32,9 +37,13 @@ def race(name: str, settings: Settings) -> Row:
     work = WORKLOADS[name]
     with TemporaryDirectory(prefix="betahat-bench-") as folder:
         path, rows = _save(work, settings.scale, Path(folder))
-        seconds, answer = measure("betahat", work, path, settings)
+        size = f"{rows:,} x {work.width}"
+        try:
+            seconds, answer = measure("betahat", work, path, settings)
+        except Exception as error:  # the other workloads are still worth running
+            return Row([name, size, "FAILED", "", "", "", _brief(error)], failed=True)
         results = list(_peers(work, path, answer, settings))
-    cells = [name, f"{rows:,} x {work.width}", duration(seconds)]
+    cells = [name, size, duration(seconds)]
     counted = sorted((result, peer) for peer, result in results if isinstance(result, float))
     times = [f"{peer} {duration(time)}" for time, peer in counted]
     notes = "; ".join(times[1:] + [f"{peer} {result}" for peer, result in results if isinstance(result, str)])
@@ -43,6 +52,10 @@ def race(name: str, settings: Settings) -> Row:
     ratio = counted[0][0] / seconds
     target = f"{work.target:g}x {'met' if ratio >= work.target else 'MISSED'}" if work.target else ""
     return Row([*cells, times[0], f"{ratio:.{1 if ratio >= 10 else 2}f}x", target, notes])
+
+
+def _brief(error: Exception) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())[:160]
 
 
 def _save(work: Workload, scale: float, folder: Path) -> tuple[Path, int]:
@@ -65,8 +78,8 @@ def _peers(work: Workload, path: Path, ours: Answer, settings: Settings) -> Iter
         try:
             seconds, theirs = measure(peer, work, path, settings)
         except Exception as error:  # a peer that is absent or fails must not end the race
-            yield peer, f"did not run ({' '.join(str(error).split())[:80]})"
+            yield peer, f"did not run ({_brief(error)})"
             continue
-        difference = gap(ours, theirs)
-        agrees = difference <= (ABSORBED_TOLERANCE if work.absorbed else TOLERANCE)
+        difference = gap(ours, theirs, DEGREES_OF_FREEDOM_SLACK if len(work.absorbed) > 1 else 0)
+        agrees = difference <= TOLERANCE
         yield peer, seconds if agrees else f"DISAGREES by {difference:.0e} ({duration(seconds)})"

@@ -46,9 +46,7 @@ def load(work: Workload, path: Path) -> Any:
         case "arrays":
             return frame.select(work.regressors).to_numpy(order="c"), frame["y"].to_numpy()
         case "chunks":
-            parts = [
-                part.select(pl.all().gather(np.arange(part.height))) for part in frame.iter_slices(1_000)
-            ]
+            parts = [part.select(pl.all().gather(np.arange(part.height))) for part in frame.iter_slices(1_000)]
             return pl.concat(parts, rechunk=False)
     return frame
 
@@ -121,9 +119,7 @@ def polars_ds(work: Workload, data: Any) -> Entry:
             dummies = [name for name in frame.columns if name not in ("y", *names)]
         y, *terms = map(pl.col, ["y", *names, *dummies])
         if work.window:
-            return frame.select(
-                fit=pds.rolling_lin_reg(*terms, target=y, add_bias=True, window_size=work.window)
-            )
+            return frame.select(fit=pds.rolling_lin_reg(*terms, target=y, add_bias=True, window_size=work.window))
         if work.weights:  # its own weights= fails on polars 2, so the rows are scaled for it
             root = pl.col(work.weights).sqrt()
             y, terms = y * root, [*(term * root for term in terms), root]
@@ -138,9 +134,7 @@ def polars_ds(work: Workload, data: Any) -> Entry:
         table = (result.sort(work.by).explode("fit") if work.by else result).unnest("fit")
         table = table.filter(pl.col("features").is_in(names))
         columns = "beta", "hc3_se" if work.hc3 else "std_err"
-        return Answer(
-            *(table[name].to_numpy().reshape((-1, work.width) if work.by else -1) for name in columns)
-        )
+        return Answer(*(table[name].to_numpy().reshape((-1, work.width) if work.by else -1) for name in columns))
 
     return run, answer
 

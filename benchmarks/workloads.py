@@ -98,9 +98,7 @@ VARIANTS = {
     "regressors-2000": _vary("wide", rows=20_000, width=2_000),
     **{f"{name}-shuffled": _vary(name, change=data.shuffled) for name in _ABSORBING[1:]},
     **{f"{name}-text": _vary(name, change=data.text_ids) for name in _ABSORBING},
-    "flights": Workload(
-        336_776, 2, None, _FIXESTS, data.flights, absorbed=("aircraft", "destination", "day")
-    ),
+    "flights": Workload(336_776, 2, None, _FIXESTS, data.flights, absorbed=("aircraft", "destination", "day")),
     "groups-tiny": _vary("groups", rows=4 * M, make=_groups_of(8)),
     "groups-huge": _vary("groups", make=_groups_of(100_000)),
     "groups-20-regressors": _vary("groups", width=20),

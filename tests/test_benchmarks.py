@@ -28,3 +28,10 @@ def test_a_differing_answer_does_not_agree(coef, se):
     ours = Answer(np.array([1.0, 2.0]), np.array([0.1, 0.1]))
     assert gap(ours, ours) == 0
     assert not gap(ours, Answer(np.array(coef), np.array(se))) <= TOLERANCE
+
+
+def test_slack_forgives_only_a_small_common_factor():
+    ours = Answer(np.array([1.0, 2.0]), np.array([0.1, 0.3]))
+    assert gap(ours, Answer(ours.coef, ours.se * 1.005), slack=0.01) <= TOLERANCE
+    assert gap(ours, Answer(ours.coef, ours.se * 1.02), slack=0.01) > TOLERANCE
+    assert gap(ours, Answer(ours.coef, ours.se * [1, 1.005]), slack=0.01) > TOLERANCE
