@@ -39,7 +39,7 @@ class Batches:
             columns[name]: (dtype, self.gaps.get(name, ""))
             for name in spelled - set(self.request.labels)
             for reading, dtype in dtypes.items()
-            if self.verdicts[name].reading == reading and not table.is_key(columns[name])
+            if self.verdicts[name].reading == reading and not (self.verdicts[name].doubt or table.is_key(columns[name]))
         }
         stored = [column for column in columns.values() if not table.is_key(column)]
         for block in table.blocks(stored, batch_rows(self.request)):

@@ -74,7 +74,7 @@ class Catalogue:
                 self.gaps[name] = gaps[0] if len(gaps) else ""
                 evidence = self._gather(head[column])
                 verdict = self._judge(evidence, tables[0], settled=is_all and len(tables) == 1)
-                if verdict.settled or (evidence.values and verdict.clean and not verdict.doubt):
+                if verdict.settled or (evidence.values and verdict.clean and not verdict.tied):
                     self.verdicts[name] = verdict
                     return verdict
             self.settle([name])

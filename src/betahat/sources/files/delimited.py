@@ -27,7 +27,7 @@ from betahat.sources.files.table import Block, Direct, Table, reading
 HEAD_BYTES = 1 << 18
 BLOCK_BYTES = 24 << 20
 _SEPARATORS = "\t;|,"  # by preference, where several fit: a comma may be a decimal mark
-_COMPRESSIONS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh91": bz2.open, b"\xfd7zXZ": lzma.open}
+_COMPRESSIONS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh.1AY": bz2.open, b"\xfd7zXZ": lzma.open}
 
 
 class Delimited(Table):
@@ -65,7 +65,7 @@ class Delimited(Table):
         """Open the file as text, and as it lies on disk."""
         with reading(self.file.shown, zlib.error, lzma.LZMAError), open(self.file.path, "rb") as raw:
             start = raw.peek(8)
-            unpack = next((opener for magic, opener in _COMPRESSIONS.items() if start.startswith(magic)), None)
+            unpack = next((opener for magic, opener in _COMPRESSIONS.items() if re.match(magic, start)), None)
             with self._decoding(), io.TextIOWrapper(unpack(raw) if unpack else raw, self._encoding, newline="") as text:
                 yield text, raw
 

@@ -38,6 +38,7 @@ class Verdict:
     reading: Reading
     clean: bool = True
     settled: bool = False
+    tied: bool = False  # another reading fits as well
     doubt: str | None = None  # why the values cannot be trusted without an option
     note: str | None = None
 
@@ -75,7 +76,7 @@ def _as_dates(text: pl.Series, days: pl.Series) -> dict[Reading, pl.Series]:
     has_order = days.str.contains(r"^\d\d?\D\d").any()
     parsed: dict[Reading, pl.Series] = {}
     values = None
-    for order in _ORDERS:
+    for order in (None, *_ORDERS):
         if values is None or has_order:
             values = Date(order, bool(is_timed.any())).parse(text)
         parsed |= {Date(order, True): values, Date(order, False): values.set(is_timed, None)}
@@ -98,15 +99,18 @@ def judge(evidence: Evidence, options: File, usual: str, marks: Callable[[], set
     for reading in (WHOLE, Boolean(), Codes()):
         if fits[reading] == size:
             return Verdict(reading)
-    dates = [Date(order, timed) for timed in (False, True) for order in _ORDERS if options.date_order in (None, order)]
+    orders = (options.date_order,) if options.date_order else (None, *_ORDERS)
+    dates = [Date(order, timed) for timed in (False, True) for order in orders]
     if 2 * max(fits[reading] for reading in (Date(order, True) for order in _ORDERS)) > size:
         return _date_verdict(evidence, dates)
     if 2 * evidence.numeric <= size:
         return Verdict(Reading())
     best = Number(options.decimal) if options.decimal else max(POINT, COMMA, key=fits.__getitem__)
     verdict = Verdict(best, clean=fits[best] == size)
-    if options.decimal or not verdict.clean or fits[POINT] != fits[COMMA] or evidence.twofold is None:
+    if options.decimal or not verdict.clean or fits[POINT] != fits[COMMA]:
         return verdict
+    if evidence.twofold is None:
+        return replace(verdict, tied=True)
     value, shown = evidence.twofold, marks()
     if "." in value and "," not in shown and (usual == "." or shown):
         return verdict
@@ -117,7 +121,7 @@ def judge(evidence: Evidence, options: File, usual: str, marks: Callable[[], set
         f"its numbers, such as {value!r}, can be read with a decimal point or a decimal comma. "
         f"Say which: {option('decimal', '.')}; {option('decimal', ',')}"
     )
-    return replace(verdict, doubt=doubt)
+    return replace(verdict, tied=True, doubt=doubt)
 
 
 def _date_verdict(evidence: Evidence, dates: list[Date]) -> Verdict:
@@ -125,9 +129,10 @@ def _date_verdict(evidence: Evidence, dates: list[Date]) -> Verdict:
     count = evidence.fits[best]
     orders = [date.order for date in dates if date.timed == best.timed and evidence.fits[date] == count]
     doubt = note = None
-    if len(orders) > 1 and evidence.twofold is not None:
+    tied = best.order is not None and len(orders) > 1
+    if tied and evidence.twofold is not None:
         choices = "; ".join(option("date_order", order) for order in orders)
         doubt = f"its dates, such as {evidence.twofold!r}, can be read in more than one order. Say which: {choices}"
     if evidence.short_year is not None:
         note = f"two-digit years, as in {evidence.short_year}, are read as 1970 to 2069"
-    return Verdict(best, clean=count == evidence.values, doubt=doubt, note=note)
+    return Verdict(best, clean=count == evidence.values, tied=tied, doubt=doubt, note=note)

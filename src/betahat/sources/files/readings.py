@@ -46,6 +46,10 @@ class Reading:
     def labels(self, text: pl.Series) -> pl.Series:
         return self.parse(text)
 
+    def extends(self, other: "Reading") -> bool:
+        """Tell whether whatever the other reads, this one reads alike."""
+        return self == other
+
 
 @dataclass(frozen=True)
 class Codes(Reading):
@@ -74,6 +78,9 @@ class Number(Reading):
     @property
     def kind(self) -> Kind:
         return "float"
+
+    def extends(self, other: Reading) -> bool:
+        return other in (self, Number(None))
 
     def parse(self, text: pl.Series) -> pl.Series:
         if self.decimal is None:
@@ -106,9 +113,9 @@ class Number(Reading):
 
 @dataclass(frozen=True)
 class Date(Reading):
-    """Dates, or dates with times. `order` is that of 01/02/2025; 2025-02-01 and 1 Feb 2025 fit any order."""
+    """Dates, or dates with times. `order` is that of 01/02/2025; 2025-02-01 and 1 Feb 2025 need none."""
 
-    order: str
+    order: str | None
     timed: bool
 
     # The day, the time, and the zone.
@@ -122,6 +129,9 @@ class Date(Reading):
     def kind(self) -> Kind:
         return "datetime" if self.timed else "date"
 
+    def extends(self, other: Reading) -> bool:
+        return other in (self, Date(None, self.timed))
+
     def parse(self, text: pl.Series) -> pl.Series:
         distinct = text.drop_nulls().unique()
         parts = distinct.str.extract_groups(self.SHAPE).struct.rename_fields(["day", "time", "zone"]).struct.unnest()
@@ -131,16 +141,16 @@ class Date(Reading):
         return text.replace_strict(distinct, values, default=None, return_dtype=values.dtype).cast(values.dtype)
 
 
-def _days(text: pl.Series, order: str) -> pl.Series:
-    short = "-".join(f"%{letter}" for letter in order)
+def _days(text: pl.Series, order: str | None) -> pl.Series:
     layouts = {
         r"^\d{4}\D\d+\D\d\d?$": "%Y-%m-%d",
         r"^\d\d?\D*[A-Za-z]\D*\d{4}$": "%d-%B-%Y",
         r"^\d\d?\D*[A-Za-z]\D*\d\d$": "%d-%B-%y",
         r"^[A-Za-z]": "%B-%d-%Y",
-        r"^\d\d?/\d\d?/\d\d$|^\d\d\.\d\d\.\d\d$": short,  # 1.2.10 and 1-2-10 are more often versions and codes
     }
-    if order != "ymd":
+    if short := "-".join(f"%{letter}" for letter in order or ""):
+        layouts[r"^\d\d?/\d\d?/\d\d$|^\d\d\.\d\d\.\d\d$"] = short  # 1.2.10 and 1-2-10 are more often codes
+    if order in ("dmy", "mdy"):
         layouts[r"^\d\d?\D\d\d?\D\d{4}$"] = short.replace("y", "Y")
     dashed = text.str.extract_all(r"\d+|[A-Za-z]+").list.join("-")
     dates = pl.repeat(None, len(text), dtype=pl.Date, eager=True)

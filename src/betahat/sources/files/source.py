@@ -10,7 +10,6 @@ from betahat.sources.files.catalogue import Catalogue, is_spelled
 from betahat.sources.files.evidence import WHOLE
 from betahat.sources.files.options import File
 from betahat.sources.files.paths import Located, Pattern
-from betahat.sources.files.readings import Number
 from betahat.sources.files.table import Table, reading
 from betahat.sources.numbers import Kind
 
@@ -119,8 +118,7 @@ class FileReader(Reader):
         catalogue.settle(names)
         for each in names:
             old, new = before[each].reading, catalogue.verdicts[each]
-            widened = old == WHOLE and isinstance(new.reading, Number)
-            if not (widened or (old == new.reading and (new.clean or each not in self.request.labels))):
+            if not (new.reading.extends(old) and (new.clean or each not in self.request.labels)):
                 shown = next(table.file.shown for table in catalogue.tables if is_spelled(table, each))
                 raise Retyped(
                     f"Column {each!r} of {shown} is not of the type that its first rows suggest: "
