@@ -11,6 +11,7 @@ import pytest
 from sources.passes import labels, numbers
 
 from betahat.errors import DataError, OptionError
+from betahat.sources.base import Request
 from betahat.sources.dispatch import source_of
 from betahat.sources.files.options import File
 
@@ -95,15 +96,17 @@ def test_a_label_called_total_is_data_where_other_rows_have_it(write):
     ],
 )
 def test_misshapen_rows_are_refused_though_their_columns_are_unused(write, small_blocks, rows, cause):
-    with pytest.raises(DataError, match=cause):
-        numbers(write("x,y,z\n" + "1,2,3\n" * 50 + rows + "1,2,3\n" * 50), "x")
+    path = write("x,y,z\n" + "1,2,3\n" * 50 + rows + "1,2,3\n" * 50)
+    for names in ("x", "xyz"):
+        with pytest.raises(DataError, match=cause):
+            source_of(path).open(Request(tuple((name, "float") for name in names))).reduce(lambda batch: batch.rows)
 
 
 def test_bad_bytes_and_cut_archives_far_into_a_file_name_it(write):
     text = b"x,g\n" + b"".join(b"%d,a\n" % k for k in range(100_000))
-    with pytest.raises(DataError, match="late.csv is not UTF-8"):
+    with pytest.raises(DataError, match=r"late.csv is not UTF-8"):
         numbers(write(text + b"1,\xe9\n", "late.csv"), "x")
-    with pytest.raises(DataError, match="cut.csv.gz: it is truncated"):
+    with pytest.raises(DataError, match=r"cut.csv.gz: it is truncated"):
         numbers(write(gzip.compress(text, 1)[:-500], "cut.csv.gz"), "x")
 
 
@@ -133,8 +136,14 @@ def test_what_was_skipped_is_told_once(write):
     assert "'x' is 'X'" in case
 
 
-def test_an_empty_line_in_a_table_of_one_column_is_a_gap(write):
-    assert numbers(write("x\n1\n\n3\n"), "x") == [1, None, 3]
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_an_empty_line_in_a_table_of_one_column_is_a_gap(write, small_blocks, end):
+    assert numbers(write("x" + end + f"{end}1{end}{end}" * 100), "x") == [None, 1, None] * 100
+    assert numbers(write("x" + end * 200), "x") == [None] * 199
+
+
+def test_text_that_starts_as_an_archive_does(write):
+    assert labels(write("term,x\nx^2,1\n"), "term") == ["x^2"]
 
 
 def test_a_header_alone_is_one_batch_of_no_rows(write):

@@ -98,7 +98,7 @@ def test_datetimes(column, value, later):
 
 def test_dates_in_doubtful_order_need_the_option(column):
     for read in (numbers, labels):
-        with pytest.raises(DataError, match="'01/02/2024'.*date_order='dmy'.*--date-order mdy"):
+        with pytest.raises(DataError, match=r"'01/02/2024'.*date_order='dmy'.*--date-order mdy"):
             read(column("01/01/2024", "01/02/2024"), "x")
     assert numbers(column("01/02/2024", date_order="dmy"), "x") == [JANUARY_31 + 1]
     assert numbers(column("01/02/2024", date_order="mdy"), "x") == [JANUARY_31 - 29]
@@ -183,7 +183,7 @@ class TestLateValues:
             numbers(column(*[early] * 100, late), "x")
 
     def test_a_late_stray_is_shown_with_its_line(self, column):
-        with pytest.raises(DataError, match="'oops', on line 102 of .*data.csv"):
+        with pytest.raises(DataError, match=r"'oops', on line 102 of .*data.csv"):
             numbers(column(*["1.5"] * 100, "oops", "2"), "x")
 
     def test_late_text_changes_the_kind(self, column):

@@ -52,7 +52,7 @@ class TestColumnar:
 def test_damage_inside_a_parquet_file_is_named(tmp_path):
     FRAME.write_parquet(path := tmp_path / "data.parquet")
     path.write_bytes(b"PAR1" + bytes(100) + path.read_bytes()[104:])
-    with pytest.raises(DataError, match="data.parquet: it is truncated, damaged"):
+    with pytest.raises(DataError, match=r"data.parquet: it is truncated, damaged"):
         numbers(path, "x")
 
 
@@ -136,7 +136,7 @@ def test_sheets_are_chosen_by_name(workbook):
     assert numbers(File(path, sheet="data"), "x") == [1]
     with pytest.raises(DataError, match="--sheet data"):
         numbers(path, "x")
-    with pytest.raises(DataError, match="no sheet 'dta'.*'data'"):
+    with pytest.raises(DataError, match=r"no sheet 'dta'.*'data'"):
         numbers(File(path, sheet="dta"), "x")
 
 

@@ -34,10 +34,10 @@ def test_files_may_differ_in_order_width_and_format(write, tmp_path):
 
 
 def test_a_file_that_disagrees_is_named(write, tmp_path):
-    with pytest.raises(DataError, match="no column 'x' in .*b.csv"):
+    with pytest.raises(DataError, match=r"no column 'x' in .*b.csv"):
         numbers([write("x\n1\n", "a.csv"), write("y\n1\n", "b.csv")], "x")
     pl.DataFrame({"x": ["a"]}).write_parquet(tmp_path / "b.parquet")
-    with pytest.raises(DataError, match="a.csv but text values in .*b.parquet"):
+    with pytest.raises(DataError, match=r"a.csv but text values in .*b.parquet"):
         numbers([tmp_path / "a.csv", tmp_path / "b.parquet"], "x")
 
 

@@ -3,14 +3,16 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
+import numpy as np
 import polars as pl
 
 from betahat.errors import DataError
 from betahat.sources.arrow import batch_rows
 from betahat.sources.base import Batch, Request
 from betahat.sources.files.catalogue import is_spelled
-from betahat.sources.files.evidence import POINT, WHOLE, Verdict
+from betahat.sources.files.evidence import Verdict
 from betahat.sources.files.options import option
 from betahat.sources.files.readings import Codes, Number, missing_codes, tidy
 from betahat.sources.files.table import Block, Direct, Table
@@ -34,12 +36,12 @@ class Batches:
         table, numbers = self.table, dict(self.request.numbers)
         columns = {name: table.column(name) for name in (*numbers, *self.request.labels)}
         spelled = {name for name in columns if is_spelled(table, name)}
-        dtypes = {} if table.options.missing_spellings else {WHOLE: pl.Int64(), POINT: pl.Float64()}
         direct = {
-            columns[name]: (dtype, self.gaps.get(name, ""))
+            columns[name]: (verdict.reading.decimal, self.gaps.get(name, ""))
             for name in spelled - set(self.request.labels)
-            for reading, dtype in dtypes.items()
-            if self.verdicts[name].reading == reading and not (self.verdicts[name].doubt or table.is_key(columns[name]))
+            for verdict in [self.verdicts[name]]
+            if isinstance(verdict.reading, Number)
+            and not (verdict.doubt or table.is_key(columns[name]) or table.options.missing_spellings)
         }
         stored = [column for column in columns.values() if not table.is_key(column)]
         for block in table.blocks(stored, batch_rows(self.request)):
@@ -49,19 +51,29 @@ class Batches:
     def _batch(self, block: Block, columns: dict[str, str], spelled: set[str], direct: Direct) -> Batch:
         frame = block.read(direct)
 
-        def values(name: str, as_labels: bool) -> pl.Series:
+        def values(name: str, as_labels: bool) -> tuple[pl.Series, Any | None]:
+            """Return a column, or else its distinct values and each row's place among them."""
             if self.table.is_key(column := columns[name]):
-                key = self._read(
-                    name, pl.Series([self.table.file.keys[column]]), as_labels, lambda _: "the folder name"
-                )
-                return key.new_from_index(0, frame.height)
+                key = pl.Series([self.table.file.keys[column]])
+                return self._read(name, key, as_labels, lambda _: "the path"), np.zeros(frame.height, np.int32)
             series = frame.get_column(column)
-            if name in spelled and series.dtype == pl.String:
-                return self._read(name, series, as_labels, block.where)
-            return _without(series, self.table.options.missing_spellings)
+            if name not in spelled or series.dtype != pl.String:
+                return _without(series, self.table.options.missing_spellings), None
+            if isinstance(self.verdicts[name].reading, Number) and not as_labels:
+                return self._read(name, series, as_labels, block.where), None
+            coded = encode(series)
+            distinct = coded.levels.columns()[0].extend_constant(None, 1)  # the place of a gap is -1
+            found = self._read(name, distinct, as_labels, lambda k: block.where(int(np.argmax(coded.codes == k))))
+            return found, coded.codes
 
-        numbers = {name: to_numbers(name, values(name, False), kind) for name, kind in self.request.numbers}
-        return Batch(frame.height, numbers, {name: encode(values(name, True)) for name in self.request.labels})
+        numbers, labels = {}, {}
+        for name, kind in self.request.numbers:
+            found, places = values(name, as_labels=False)
+            numbers[name] = to_numbers(name, found, kind)[slice(None) if places is None else places]
+        for name in self.request.labels:
+            found, places = values(name, as_labels=True)
+            labels[name] = encode(found)[slice(None) if places is None else places]
+        return Batch(frame.height, numbers, labels)
 
     def _read(self, name: str, text: pl.Series, as_labels: bool, where: Callable[[int], str]) -> pl.Series:
         verdict, shown = self.verdicts[name], self.table.file.shown

@@ -19,13 +19,13 @@ import polars as pl
 from betahat.errors import DataError
 from betahat.sources.files.header import TOP_ROWS, filled, find_header, header_advice, margin_notes, refuse_total
 from betahat.sources.files.options import File, option
+from betahat.sources.files.parsing import parse
 from betahat.sources.files.paths import Located
-from betahat.sources.files.readings import EXACT_LIMIT
 from betahat.sources.files.records import Layout, Records, split
 from betahat.sources.files.table import Block, Direct, Table, reading
 
 HEAD_BYTES = 1 << 18
-BLOCK_BYTES = 24 << 20
+BLOCK_BYTES = 16 << 20
 _SEPARATORS = "\t;|,"  # by preference, where several fit: a comma may be a decimal mark
 _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh.1AY": bz2.open, b"\xfd7zXZ": lzma.open}
 
@@ -45,6 +45,8 @@ class Delimited(Table):
             rows, lines = self._top(top, separator, skipped)
         place = find_header(rows if options.skip_rows is None else _through_first_filled(rows), file.shown)
         self.header = [name.strip() for name in rows[place]]
+        self._places = {name: place for place, name in enumerate(self.header)}
+        self._empty: dict[int, int] = {}  # the empty lines of each block of the last whole pass
         self.layout = Layout(file.shown, separator, len(self.header))
         self.title_lines, self.above = lines[place], lines[place + 1]
 
@@ -98,14 +100,17 @@ class Delimited(Table):
         with closing(self._records(HEAD_BYTES)) as pieces:
             records, done = next(pieces)
         columns = [name for name in self.names if not self.is_key(name)]
-        return self._read(records, columns, {}), done == 1
+        return self._read(records, columns, {}, {}), done == 1
 
     def blocks(self, columns: Sequence[str], rows: int) -> Iterator[Block]:
-        empty = 0
+        empty: dict[int, int] = {}
         for records, done in self._records(min(rows * self.line_bytes, BLOCK_BYTES)):
-            empty += records.empty
-            yield Block(partial(self._read, records, columns), partial(self._where, records), done)
-        self.notes |= margin_notes(self.file.shown, self.title_lines, self.options.skip_footer, empty)
+            yield Block(partial(self._read, records, columns, empty), partial(self._where, records), done)
+        self._empty = empty
+
+    def told(self) -> dict[str, str]:
+        empty = sum(self._empty.values())
+        return margin_notes(self.file.shown, self.title_lines, self.options.skip_footer, empty) | self.notes
 
     def _where(self, records: Records, row: int) -> str:
         return f"line {self.layout.line(records, row):,}"
@@ -152,37 +157,25 @@ class Delimited(Table):
         start = chunk.rfind(b"\n", 0, end) + 1
         return chunk.rfind(b"\r", start, end) + 1 or start
 
-    def _read(self, records: Records, columns: Sequence[str], direct: Direct) -> pl.DataFrame:
-        if direct:
-            with suppress(pl.exceptions.ComputeError):  # a value needs more thought, so all are read as text
-                frame = self._parse(records.text, columns, direct)
-                floats = (frame[name].to_numpy() for name, (dtype, _) in direct.items() if dtype == pl.Float64)
-                if not any((abs(values) >= EXACT_LIMIT).any() for values in floats):
-                    return frame
+    def _read(self, records: Records, columns: Sequence[str], empty: dict[int, int], direct: Direct) -> pl.DataFrame:
+        places = [self._places[name] for name in columns]
         with reading(self.file.shown), self._decoding():
-            if not records.text.isascii():
-                records.text.decode()
-            return self._parse(records.text, columns, {})
-
-    def _parse(self, text: bytes, columns: Sequence[str], direct: Direct) -> pl.DataFrame:
-        places = {name: str(self.header.index(name)) for name in columns}
-        schema: dict[str, Any] = dict.fromkeys(map(str, range(len(self.header))), pl.String)
-        schema |= {places[name]: dtype for name, (dtype, _) in direct.items()}
-        gaps = {places[name]: spelling for name, (_, spelling) in direct.items() if spelling}
-        rows = (
-            pl.scan_csv(
-                text, has_header=False, separator=self.layout.separator, schema=schema, null_values=gaps or None
+            frame, empty[records.above] = parse(
+                self.layout, records, places or [0], {self._places[name]: how for name, how in direct.items()}
             )
-            if text
-            else pl.LazyFrame(schema=schema)
-        )
-        return rows.select(pl.col(place).alias(name) for name, place in (places or {"": "0"}).items()).collect()
+        return frame.rename(lambda place: self.header[int(place)])
 
 
 def _lines(stream: IO[Any], size: int) -> bytes:
     """Read about that many bytes of whole lines, as UTF-8."""
-    lines = stream.read(size) + stream.readline()
-    chunk: bytes = lines if isinstance(lines, bytes) else lines.encode().replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if isinstance(stream, io.BufferedReader):  # find the end first, to save joining two pieces
+        start = stream.tell()
+        stream.seek(start + size)
+        size += len(stream.readline())
+        stream.seek(start)
+        chunk = stream.read(size)
+    elif isinstance(chunk := stream.read(size) + stream.readline(), str):
+        chunk = chunk.encode().replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return chunk + b"\n" if chunk and not chunk.endswith(b"\n") else chunk
 
 

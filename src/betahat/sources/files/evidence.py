@@ -11,6 +11,7 @@ from betahat.sources.files.readings import Boolean, Codes, Date, Number, Reading
 
 WHOLE, POINT, COMMA = Number(None), Number("."), Number(",")
 _ORDERS = ("dmy", "mdy", "ymd")
+_PLAINLY_POINT = r"\.(\d?\d?|\d{4,})$|^-?0\."
 _AMOUNT = r"^[-+−(]*\p{Sc}? ?[-−]?\d[\d.,'’\s]*(\p{Sc}|%|\)|-)?$"  # $1,200, 12 %, (5), 5-
 _MEASURE = r"^[-+−]?\d[\d.,]*\s[^\d\s]{1,6}$"  # 12.5 kg
 _MANY = 20  # a few measures, such as "36 months" and "60 months", are a factor's levels
@@ -49,6 +50,8 @@ def gather(text: pl.Series) -> Evidence:
     size = len(text)
     if WHOLE.parse(text).count() == size:
         return Evidence(size, Counter(dict.fromkeys((WHOLE, POINT, COMMA), size)), size)
+    if text.cast(pl.Float64, strict=False).count() == size and text.str.contains(_PLAINLY_POINT).any():
+        return Evidence(size, Counter({POINT: size}), size)
     if not text.str.contains(r"\d|^(?i:[+-]?inf)").any():
         return Evidence(size, Counter({reading: reading.parse(text).count() for reading in (Boolean(), Codes())}))
     parsed: dict[Reading, pl.Series] = {reading: reading.parse(text) for reading in (POINT, COMMA)}

@@ -9,27 +9,26 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
 
 from betahat.errors import DataError
-from betahat.linalg.arrays import Indices
 from betahat.sources.files.options import option
 
 _QUOTE, _NEWLINE, _RETURN = b'"\n\r'
-_STEP = 1 << 19  # bytes checked at a time, so that they stay in cache
+_STEP = 1 << 19
 
 
 @dataclass(frozen=True)
 class Records:
-    """Regular CSV text, the text that it was made from, and the number of lines above that."""
+    """Whole records as the file has them, the number of lines above them, and regular text for them, once known."""
 
-    text: bytes
     original: bytes
     above: int
     lines: int
+    regular: bytes | None = None
     empty: int = 0
 
 
@@ -44,51 +43,55 @@ class Layout:
         rest = b""
         for chunk in chunks:
             text = rest + chunk
-            records = self._regular(text, above) or self._rewritten(text, above)
+            records = self._cut(text, above) or self._rewritten(text, above)
             rest, above = text[len(records.original) :], above + records.lines
             yield records
         if rest:
             raise self._bad_quote(above + 1, "the file ends inside it")
+
+    def checked(self, records: Records) -> Records:
+        """Return the records with their regular text."""
+        if records.regular is not None:
+            return records
+        if all(map(self._is_even, _steps(records.original))):
+            return replace(records, regular=records.original)
+        return self._rewritten(records.original, records.above)
 
     def line(self, records: Records, row: int) -> int:
         """Return the line on which one of the records starts."""
         rows = self._rows(records.original, records.above)
         return next(islice((start for start, _, fields in rows if not self._is_empty(fields)), row, None)) + 1
 
-    def _regular(self, text: bytes, above: int) -> Records | None:
-        start = lines = 0
-        while start < len(text):
-            stop = text.find(b"\n", start + _STEP) + 1 or len(text)
-            part = np.frombuffer(text, np.uint8, stop - start, start)
-            ends = np.flatnonzero(part == _NEWLINE)
-            if text.find(b"\r", start, stop) >= 0 and (part == _RETURN).sum() != (part[ends - 1] == _RETURN).sum():
-                return None
-            size = self._quoted(part, ends) if text.find(b'"', start, stop) >= 0 else self._unquoted(part, ends)
-            if not size:
-                break
-            start, lines = start + size, lines + int(np.searchsorted(ends, size))
-        if len(text) - start > _STEP or not start or (start < len(text) and text.count(b'"', start) % 2 == 0):
+    def _cut(self, text: bytes, above: int) -> Records | None:
+        """Find the whole records of ordinary text. Without quotes they are its lines, and a worker can check them."""
+        if not text or self.separator == " " or (b"\r" in text and any(map(_has_lone_return, _steps(text)))):
+            return None
+        if b'"' not in text:
+            return Records(text, above, _count_lines(text))
+        start = 0
+        while start < len(text) and (size := self._quoted(_step(text, start))):
+            start += size
+        is_open = 0 < start > len(text) - _STEP and text.count(b'"', start) % 2  # the next chunk will tell
+        if start < len(text) and not is_open:
             return None
         text = text[:start]
-        return Records(text, text, above, lines)
+        return Records(text, above, _count_lines(text), text)
 
-    def _unquoted(self, part: np.ndarray, ends: Indices) -> int:
-        """Return the size of text without quotes, if every line has the right number of separators."""
-        marks = part == ord(self.separator)
-        if np.count_nonzero(marks) != len(ends) * (self.width - 1):
-            return 0
+    def _is_even(self, part: np.ndarray) -> bool:
+        """Tell whether every line of text without quotes has the right number of separators."""
+        marks, starts = part == ord(self.separator), np.append(0, np.flatnonzero(part[:-1] == _NEWLINE) + 1)
         counter = np.min_scalar_type(self.width)  # it may wrap, but the total then shows it
-        counts = np.add.reduceat(marks.view(np.uint8), np.append(0, ends[:-1] + 1), dtype=counter)
-        return len(part) if (counts == self.width - 1).all() else 0
+        counts = np.add.reduceat(marks.view(np.uint8), starts, dtype=counter)
+        return bool((counts == self.width - 1).all() and np.count_nonzero(marks) == len(starts) * (self.width - 1))
 
-    def _quoted(self, part: np.ndarray, ends: Indices) -> int:
+    def _quoted(self, part: np.ndarray) -> int:
         """Return the size of the whole records, if quotes only enclose fields and the fields are right."""
         quotes, separator = np.flatnonzero(part == _QUOTE), ord(self.separator)
         edges = np.zeros(256, dtype=bool)
         edges[[separator, _QUOTE, _NEWLINE, _RETURN]] = True
         if not (edges[part[quotes[0::2] - 1]].all() and edges[part[quotes[1::2] + 1]].all()):
             return 0
-        marks = np.flatnonzero(part == separator)
+        marks, ends = np.flatnonzero(part == separator), np.flatnonzero(part == _NEWLINE)
         marks, ends = (places[np.searchsorted(quotes, places) % 2 == 0] for places in (marks, ends))
         regular = len(ends) and (np.diff(np.searchsorted(marks, ends), prepend=0) == self.width - 1).all()
         return int(ends[-1]) + 1 if regular else 0
@@ -104,7 +107,7 @@ class Layout:
             else:
                 raise self._ragged(start + 1, fields)
         original = b"".join(text.splitlines(keepends=True)[: stop - above])
-        return Records(written.getvalue().encode(), original, above, stop - above, empty)
+        return Records(original, above, stop - above, written.getvalue().encode(), empty)
 
     def _is_empty(self, fields: list[str]) -> bool:
         """Tell a line that is no row. In a table of one column, an empty line is a missing value."""
@@ -136,6 +139,27 @@ class Layout:
             f"Line {line:,} of {self.shown} has {len(fields)} field(s), but the header has {self.width}: "
             f"{self.separator.join(fields)[:60]!r}. {remedy}"
         )
+
+
+def _step(text: bytes, start: int) -> np.ndarray:
+    """Return the next whole lines, as many as stay in cache."""
+    stop = text.find(b"\n", start + _STEP) + 1 or len(text)
+    return np.frombuffer(text, np.uint8, stop - start, start)
+
+
+def _steps(text: bytes) -> Iterator[np.ndarray]:
+    start = 0
+    while start < len(text):
+        yield (part := _step(text, start))
+        start += len(part)
+
+
+def _count_lines(text: bytes) -> int:
+    return sum(int(np.count_nonzero(part == _NEWLINE)) for part in _steps(text))
+
+
+def _has_lone_return(part: np.ndarray) -> bool:
+    return bool(((part[:-1] == _RETURN) & (part[1:] != _NEWLINE)).any())
 
 
 def split(text: str, separator: str, strict: bool = False) -> "csv._reader":  # type: ignore[name-defined]

@@ -29,7 +29,7 @@ class _Noted:
 
 def _work(function: Callable[[Batch], Any], batches: Batches) -> _Noted:
     result = functools.reduce(operator.add, (function(load()) for load in batches.parts()))
-    return _Noted(result, {batches.table.file.shown: batches.table.notes})
+    return _Noted(result, {batches.table.file.shown: batches.table.told()})
 
 
 class RemoteReader(FileReader):

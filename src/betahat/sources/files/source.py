@@ -58,7 +58,7 @@ class Files(Source):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        notes = list(dict.fromkeys(note for table in self.catalogue.tables for note in table.notes.values()))
+        notes = list(dict.fromkeys(note for table in self.catalogue.tables for note in table.told().values()))
         if len(notes) > _NOTES_SHOWN + 1 and len(self.catalogue.tables) > 1:
             notes[_NOTES_SHOWN:] = [f"There are {len(notes) - _NOTES_SHOWN:,} more notes of this kind on other files."]
         if matched := [f"{name!r} is {column!r}" for name, column in self._spellings.items() if name != column]:

@@ -15,8 +15,8 @@ from betahat.errors import BetahatError, DataError, suggest
 from betahat.sources.files.options import File
 from betahat.sources.files.paths import Located
 
-Direct: TypeAlias = Mapping[str, tuple[pl.DataType, str]]
-"""Spelled columns that may be parsed as they are read: each one's type, and its spelling of missing."""
+Direct: TypeAlias = Mapping[str, tuple[str | None, str]]
+"""Numbers that may be parsed as they are read: each column's decimal mark, if any, and its spelling of missing."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,10 @@ class Table(ABC):
     def head(self) -> tuple[pl.DataFrame, bool]:
         """Return the first rows of the spelled columns, and whether they are all the rows."""
         return pl.DataFrame(), False
+
+    def told(self) -> dict[str, str]:
+        """Return the notes on how the file was read."""
+        return self.notes
 
     def pieces(self) -> Sequence["Table"]:
         """Split the rows into tables that different machines can read."""
