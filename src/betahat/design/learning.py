@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.design.evaluation import stateful_calls
 from betahat.design.rows import Design
-from betahat.design.transforms import State, options_of, powers
+from betahat.design.transforms import State, inner_knots, options_of, powers
 from betahat.errors import DataError
 from betahat.formula import Call, spell
 from betahat.linalg.arrays import Vector
@@ -128,8 +128,7 @@ def _breaks(call: Call, values: Vector, counts: Vector) -> Vector:
     if low == high:
         raise _no_spread(call)
     if "df" in options:
-        inner = options["df"] - options.get("degree", 3) - options.get("include_intercept", False)
-        ends = np.cumsum(counts)
+        inner, ends = inner_knots(call), np.cumsum(counts)
         ranks = (ends[-1] - 1) * np.arange(1, inner + 1) / (inner + 1)
         below, above = (values[np.searchsorted(ends, side(ranks), "right")] for side in (np.floor, np.ceil))
         knots = below + (above - below) * (ranks % 1)

@@ -66,6 +66,8 @@ class Design:
     states: Mapping[Call, State] = field(default_factory=dict)
     effects: Sequence[Levels] | None = None
     """Each fixed effect's levels, less the singletons. Rows in other levels are not used."""
+    singletons: Sequence[Levels] = ()
+    """The levels that singletons took with them."""
     origins: Mapping[int, float] = field(default_factory=dict)
     exponents: Mapping[int, int] = field(default_factory=dict)
 

@@ -36,6 +36,8 @@ class Specification:
     weights: str | None = None
     frequency: bool = False
     keys: tuple[str, ...] = ()
+    dot: tuple[str, ...] = ()
+    """The columns that a `.` in the formula was offered."""
     only: frozenset[str] | None = None
     """The factors to evaluate, where not all are needed."""
 
@@ -205,4 +207,4 @@ def _specify(
     kinds: tuple[Kind, ...],
 ) -> Specification:
     named = dict(zip(_columns(text, others, weights, keys), kinds, strict=True))
-    return Specification(parse(text, others), named, weights, frequency, keys)
+    return Specification(parse(text, others), named, weights, frequency, keys, others)

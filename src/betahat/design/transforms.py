@@ -34,6 +34,12 @@ def suffixes(expression: Expression) -> list[str]:
     return [f"[{first + k}]" for k in range(count)]
 
 
+def inner_knots(call: Call) -> int:
+    """Return how many knots a spline has between its bounds."""
+    options = options_of(call)
+    return len(suffixes(call)) - int(options.get("degree", 3) + options.get("include_intercept", False))
+
+
 def expand(call: Call, state: State | None, x: Column) -> list[Column]:
     """Return a transform's columns. Only raw powers have no state."""
     options = options_of(call)

@@ -1,5 +1,9 @@
 """Handing the moments' fixed effects to the solver: singletons first, then the projection."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from betahat.design.layout import Layout
@@ -8,16 +12,20 @@ from betahat.estimate.assembly import effect_sums
 from betahat.estimate.cells import codes_among
 from betahat.estimate.moments import Moments
 from betahat.estimate.system import System
+from betahat.linalg.arrays import Mask
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.labels import Levels
 
+if TYPE_CHECKING:
+    from betahat.absorb import Absorber
 
-def retained_levels(moments: Moments) -> tuple[list[Levels], bool]:
-    """Return each fixed effect's levels once singletons have gone, and whether there were any."""
+
+def without_singletons(design: Design, moments: Moments) -> tuple[Design, bool]:
+    """Return the design held to the levels that are left once singletons have gone, and whether there were any."""
     first, count = len(moments.specification.blocks), len(moments.specification.formula.fixed_effects)
     tables = moments.tables[first : first + count]
     levels = [table.levels for table in tables]
-    present = [table.sums.high[:, 0] > 0 for table in tables]
+    kept = present = [table.sums.high[:, 0] > 0 for table in tables]
     if moments.cells is None:
         kept = [tables[0].sums.high[:, 0] > 1]
     else:
@@ -25,25 +33,32 @@ def retained_levels(moments: Moments) -> tuple[list[Levels], bool]:
 
         run = moments.cells.joined()
         codes = codes_among(run, levels)
-        cells = kept_cells(codes, [len(each) for each in levels], run.counts)
-        kept = present
-        if cells is not None:
+        if (cells := kept_cells(codes, [len(each) for each in levels], run.counts)) is not None:
             kept = [np.bincount(c[cells], minlength=len(each)) > 0 for c, each in zip(codes, levels, strict=True)]
-    retained = [
-        each if mask.all() else each.take(np.flatnonzero(mask)) for each, mask in zip(levels, kept, strict=True)
-    ]
-    return retained, not all(map(np.array_equal, kept, present))
+    retained = list(map(_selected, levels, kept))
+    lost = [_selected(each, was & ~is_now) for each, was, is_now in zip(levels, present, kept, strict=True)]
+    return replace(design, effects=retained, singletons=lost), any(map(len, lost))
 
 
-def absorb(design: Design, layout: Layout, moments: Moments, products: DoubleDouble) -> System:
+def _selected(levels: Levels, mask: Mask) -> Levels:
+    return levels if mask.all() else levels.take(np.flatnonzero(mask))
+
+
+def absorber_of(moments: Moments, levels: Sequence[Levels]) -> "Absorber":
     from betahat.absorb import Absorber
 
-    levels = design.effects or ()
-    sums, sizes = effect_sums(layout, moments, levels), [len(each) for each in levels]
+    sizes = [len(each) for each in levels]
     if moments.cells is None or len(levels) == 1:
-        absorber = Absorber([np.arange(sizes[0], dtype=np.int32)], sizes, sums[0][:, 0].each(np.ascontiguousarray))
-    else:
-        run = moments.cells.joined()
-        absorber = Absorber(codes_among(run, levels), sizes, run.weights)
+        weights = moments.tables[len(moments.specification.blocks)].among(levels[0])[:, 0]
+        return Absorber([np.arange(sizes[0], dtype=np.int32)], sizes, weights.each(np.ascontiguousarray))
+    run = moments.cells.joined()
+    return Absorber(codes_among(run, levels), sizes, run.weights)
+
+
+def system_of(design: Design, layout: Layout, moments: Moments, products: DoubleDouble) -> System:
+    """Return the normal equations, with the design's fixed effects, if any, projected out."""
+    if design.effects is None:
+        return System(design, layout, moments, products, products)
+    sums, absorber = effect_sums(layout, moments, design.effects), absorber_of(moments, design.effects)
     within, effects = absorber.project(products, sums)
     return System(design, layout, moments, products, within, absorber, effects)

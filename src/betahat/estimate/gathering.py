@@ -17,7 +17,7 @@ from betahat.design.rows import Design
 from betahat.design.sample import infinite
 from betahat.design.specification import Specification
 from betahat.errors import DataError
-from betahat.estimate.absorption import absorb, retained_levels
+from betahat.estimate.absorption import system_of, without_singletons
 from betahat.estimate.assembly import assemble
 from betahat.estimate.moments import Moments, check_text, summarise
 from betahat.estimate.system import EXACT_KINDS, System
@@ -34,14 +34,13 @@ def gather(specification: Specification, reader: Reader) -> System:
     design = learn(Design(specification), reader)
     moments = _take(design, reader)
     if specification.formula.fixed_effects:
-        levels, singletons = retained_levels(moments)
-        design = replace(design, effects=levels)
+        design, singletons = without_singletons(design, moments)
         if singletons:
             design = learn(design, reader)
             moments = _take(design, reader)
     layout = layout_of(moments)
     products = assemble(layout, moments)
-    for amend in (_rescaled, _shifted):
+    for amend in (rescaled, _shifted):
         if amended := amend(design, layout, products, reader):
             design = amended
             moments = _take(design, reader)
@@ -55,12 +54,6 @@ def layout_of(moments: Moments) -> Layout:
         check_text(specification, moments.counts)
     levels = cast(Sequence[Values], [each.levels for each in moments.counts])
     return lay_out(specification, dict(zip(specification.categorical, levels, strict=True)))
-
-
-def system_of(design: Design, layout: Layout, moments: Moments, products: DoubleDouble) -> System:
-    if design.effects is None:
-        return System(design, layout, moments, products, products)
-    return absorb(design, layout, moments, products)
 
 
 def _take(design: Design, reader: Reader) -> Moments:
@@ -82,7 +75,7 @@ class _Largest:
         return _Largest(np.maximum(self.sizes, other.sizes))
 
 
-def _rescaled(design: Design, layout: Layout, products: DoubleDouble, reader: Reader) -> Design | None:
+def rescaled(design: Design, layout: Layout, products: DoubleDouble, reader: Reader) -> Design | None:
     """Give every product a power-of-two scale, if the squares of one overflowed or underflowed."""
     squares = products.high.diagonal()
     if squares.min() > _SMALLEST and squares.max() < _LARGEST:
@@ -92,13 +85,14 @@ def _rescaled(design: Design, layout: Layout, products: DoubleDouble, reader: Re
             f"The weights in {design.specification.weights!r} are too far from 1 to be summed accurately. "
             "Divide them by their mean: their common scale changes no coefficient or standard error."
         )
-    if not layout.products[~((squares > _SMALLEST) & (squares < _LARGEST))].any():
+    suspects = layout.products[~((squares > _SMALLEST) & (squares < _LARGEST))]
+    if not suspects.any():
         return None  # only empty cells
     sizes = reader.reduce(partial(_Largest.of, design)).sizes
     if len(overflowed := np.flatnonzero(~np.isfinite(sizes[layout.products]))):
         raise infinite(layout.names[overflowed[0]])
     exponents = {k: int(exponent) for k, exponent in enumerate(np.frexp(sizes)[1]) if abs(exponent) > 32}
-    return replace(design, exponents=exponents) if exponents else None
+    return replace(design, exponents=exponents) if exponents.keys() & suspects.tolist() else None
 
 
 def _shifted(design: Design, layout: Layout, products: DoubleDouble, reader: Reader) -> Design | None:

@@ -19,6 +19,14 @@ def solve(system: System, response: int = 0) -> Solution:
     return _instrumented(least_squares(system, Roles(np.append(roles["exogenous"], roles["endogenous"]), target)))
 
 
+def solve_for(system: System, column: int) -> Solution:
+    """Return the regression of one column: of a response, or the first stage of an endogenous one."""
+    responses = system.layout.roles["responses"].tolist()
+    if column in responses:
+        return solve(system, responses.index(column))
+    return next(stage for stage in first_stages(solve(system)) if stage.roles.response == column)
+
+
 def _instrumented(ordinary: Solution) -> Solution:
     system, size = ordinary.system, len(ordinary.system.raw)
     exogenous = np.intersect1d(ordinary.kept, system.layout.roles["exogenous"])

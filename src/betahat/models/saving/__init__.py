@@ -1,0 +1,1 @@
+"""A fit as one versioned JSON document, without code or rows."""

@@ -1,0 +1,142 @@
+"""Arrays, labels and plain dataclasses as JSON values, and back.
+
+Kernels trust shapes and codes, so everything that is read is checked before it can reach one.
+"""
+
+import base64
+import dataclasses
+import math
+import types
+import typing
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.linalg.doubledouble import DoubleDouble
+from betahat.sources.labels import Combinations, Labels, Levels, Values
+
+_ARRAY_TYPES = ("<f8", "<i4", "<i8", "|b1")
+_LABEL_TYPES = {
+    name: getattr(pl, name)
+    for names in (
+        ("String", "Boolean", "Float32", "Float64", "Decimal", "Date", "Datetime", "Duration", "Time"),
+        (f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64, 128)),
+    )
+    for name in names
+}
+_LABEL_OPTIONS = ("time_unit", "time_zone", "precision", "scale")
+
+
+def check(condition: object, what: str) -> None:
+    if not condition:
+        raise ValueError(what)
+
+
+def write_array(array: np.ndarray) -> dict[str, Any]:
+    little = array.astype(array.dtype.newbyteorder("<"), copy=False)
+    return {"type": little.dtype.str, "shape": list(array.shape), "bytes": base64.b64encode(little.tobytes()).decode()}
+
+
+def read_array(stored: Any, shape: tuple[int, ...] | None = None, dtype: str | None = "<f8") -> np.ndarray:
+    check(stored["type"] in ((dtype,) if dtype else _ARRAY_TYPES), "an array has the wrong type")
+    array = np.frombuffer(base64.b64decode(stored["bytes"], validate=True), stored["type"]).reshape(stored["shape"])
+    check(shape is None or array.shape == shape, "an array has the wrong shape")
+    return array.astype(array.dtype.newbyteorder("="))
+
+
+def write_pair(values: DoubleDouble) -> dict[str, Any]:
+    return {"high": write_array(values.high), "low": write_array(values.low)}
+
+
+def read_pair(stored: Any, shape: tuple[int, ...] | None = None) -> DoubleDouble:
+    high = read_array(stored["high"], shape)
+    return DoubleDouble(high, read_array(stored["low"], high.shape))
+
+
+class LevelWriter:
+    """Lists each set of levels once, for everything that refers to it by its place."""
+
+    def __init__(self) -> None:
+        self.stored: list[dict[str, Any]] = []
+        self._places: dict[Levels, int] = {}
+
+    def levels(self, levels: Levels) -> int:
+        if levels not in self._places:
+            if isinstance(levels, Values):
+                declared = None if levels.declared is None else levels.declared.to_list()
+                entry = _write_series(levels.values) | {"declared": declared}
+            else:
+                entry = {"parts": [self.labels(part) for part in typing.cast(Combinations, levels).parts]}
+            self._places[levels] = len(self.stored)
+            self.stored.append(entry)
+        return self._places[levels]
+
+    def labels(self, labels: Labels) -> dict[str, Any]:
+        return {"levels": self.levels(labels.levels), "codes": write_array(labels.codes)}
+
+
+class LevelReader:
+    def __init__(self, stored: list[Any]) -> None:
+        self.levels: list[Levels] = []
+        for entry in stored:
+            if "parts" in entry:
+                self.levels.append(Combinations(self.columns(entry["parts"])))
+            else:
+                values, declared = _read_series(entry), entry["declared"]
+                check(values.n_unique() == len(values) and not values.has_nulls(), "levels repeat")
+                self.levels.append(Values(values, None if declared is None else pl.Series(declared, dtype=pl.String)))
+
+    def columns(self, stored: list[Any]) -> tuple[Labels, ...]:
+        """Read columns of labels that must be of one length."""
+        found = tuple(Labels(read_array(each["codes"], dtype="<i4"), self.levels[each["levels"]]) for each in stored)
+        for each in found:
+            check(each.codes.shape == (len(found[0].codes),), "columns of labels differ in length")
+            check(((each.codes >= 0) & (each.codes < len(each.levels))).all(), "a label is out of range")
+        return found
+
+
+def _write_series(series: pl.Series) -> dict[str, Any]:
+    dtype = series.dtype
+    options = {name: getattr(dtype, name) for name in _LABEL_OPTIONS if hasattr(dtype, name)}
+    # As text, long integers and infinities survive any JSON reader.
+    values = (series.to_physical() if dtype.is_temporal() else series).cast(pl.String).to_list()
+    return {"type": type(dtype).__name__, "options": options, "values": values}
+
+
+def _read_series(stored: Any) -> pl.Series:
+    dtype = _LABEL_TYPES[stored["type"]](**stored["options"])
+    text = pl.Series(stored["values"], dtype=pl.String)
+    if dtype == pl.Boolean:
+        return text == "true"
+    return (text.cast(pl.Int64) if dtype.is_temporal() else text).cast(dtype)
+
+
+def write_plain(value: Any) -> Any:
+    """Write a frozen dataclass of numbers, text, tuples, arrays and others like it."""
+    if dataclasses.is_dataclass(value):
+        return {field.name: write_plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if isinstance(value, np.ndarray):
+        return write_array(value)
+    if isinstance(value, tuple):
+        return list(map(write_plain, value))
+    value = value.item() if isinstance(value, np.generic) else value
+    return repr(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def read_plain(kind: Any, stored: Any) -> Any:
+    """Read what `write_plain` wrote, as the type that the code, not the file, says it has."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):
+        return None if stored is None and types.NoneType in arguments else read_plain(arguments[0], stored)
+    if origin is tuple:
+        return tuple(read_plain(arguments[0], each) for each in stored)
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        hints = typing.get_type_hints(kind)
+        return kind(**{name: read_plain(hints[name], value) for name, value in stored.items()})
+    if kind is float:
+        return float(stored)
+    if origin is typing.Literal or kind in (int, str, bool):
+        check(stored in arguments if arguments else isinstance(stored, kind), "a value has the wrong type")
+        return stored
+    return read_array(stored, dtype=None)

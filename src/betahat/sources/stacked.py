@@ -1,0 +1,46 @@
+"""Several sources, one after another."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
+from operator import add
+from typing import Any
+
+from betahat.sources.base import Batch, Reader, Request, Result, Source
+from betahat.sources.numbers import Kind
+
+
+class Stacked(Source):
+    def __init__(self, first: Source, second: Source) -> None:
+        self.sources: tuple[Source, ...] = (*(first.sources if isinstance(first, Stacked) else [first]), second)
+        self.is_pandas = first.is_pandas
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self.sources[0].names
+
+    def kind(self, name: str) -> Kind:
+        return [source.kind(name) for source in self.sources][0]  # noqa: RUF015 (each must have the column)
+
+    def open(self, request: Request) -> Reader:
+        return _InTurn(self.sources, request)
+
+    @property
+    def index(self) -> Any:
+        first, *later = indexes = [source.index for source in self.sources]
+        return None if any(index is None for index in indexes) else first.append(later)
+
+
+class _InTurn(Reader):
+    """Opens each source only when its rows are needed, and lets it run a pass in its own way."""
+
+    def __init__(self, sources: Sequence[Source], request: Request) -> None:
+        self.sources, self.request = sources, request
+
+    def parts(self) -> Iterable[Callable[[], Batch]]:
+        return (part for source in self.sources for part in source.open(self.request).parts())
+
+    def map(self, function: Callable[[Batch], Result]) -> Iterator[Result]:
+        return (result for source in self.sources for result in source.open(self.request).map(function))
+
+    def reduce(self, function: Callable[[Batch], Result]) -> Result:
+        return reduce(add, (source.open(self.request).reduce(function) for source in self.sources))
