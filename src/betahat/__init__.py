@@ -15,11 +15,13 @@ if TYPE_CHECKING:
     from betahat.models.fit import Fit as Fit
     from betahat.models.ols import ols as ols
     from betahat.models.ols import ols_arrays as ols_arrays
+    from betahat.sources.files.options import File as File
 
 __version__ = "0.1.0"
 
 # Each name's module is imported on first use, since numba and polars take most of a second.
 _HOMES = {
+    "File": "sources.files.options",
     "Fit": "models.fit",
     "example_path": "example",
     "ols": "models.ols",
