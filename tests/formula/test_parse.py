@@ -72,9 +72,7 @@ def test_other_bare_powers():
     assert names(formula.terms) == ["I(log(x) ** 2)", "I(x ** (-1))", "I(x ** 2):z"]
 
 
-@pytest.mark.parametrize(
-    "name", ["class", "lambda", "log", "C", "Sepal.Length", ".fit", "आयु", "年齢", "_1", "µg"]
-)
+@pytest.mark.parametrize("name", ["class", "lambda", "log", "C", "Sepal.Length", ".fit", "आयु", "年齢", "_1", "µg"])
 def test_bare_names(name):
     assert factor(name) == Factor(name, Name(name))
     assert factor(f"log({name})").columns == (name,)
@@ -115,9 +113,7 @@ def test_arithmetic_binds_as_in_mathematics():
 
 
 def test_an_expression_built_by_hand():
-    expression = Call(
-        "poly", Binary("*", Name("b"), Binary("+", Name("a c"), Name("b"))), (("degree", Constant(2)),)
-    )
+    expression = Call("poly", Binary("*", Name("b"), Binary("+", Name("a c"), Name("b"))), (("degree", Constant(2)),))
     assert spell(expression) == "poly(b * (`a c` + b), degree=2)"
     assert columns_of(expression) == ("b", "a c")
 

@@ -18,9 +18,7 @@ Summand = tuple[bool, Node]  # whether it is added rather than removed, and what
 def summands(node: Node) -> Iterator[Summand]:
     """Yield the parts of a sum with their signs."""
     is_sum = node.is_run_of("+", "-")
-    for operator, part in (
-        zip(("+", *node.operators), node.children, strict=True) if is_sum else [("+", node)]
-    ):
+    for operator, part in zip(("+", *node.operators), node.children, strict=True) if is_sum else [("+", node)]:
         added = operator == "+"
         while part.kind == "sign":
             added, part = added == (part.token == "+"), part.children[0]
