@@ -3,8 +3,17 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from betahat.terminal import visible_lines
 
-class BetahatError(ValueError):
+
+class _Harmless(Exception):
+    """A message may quote names and values from a file, and ends on a terminal."""
+
+    def __str__(self) -> str:
+        return visible_lines(super().__str__())
+
+
+class BetahatError(_Harmless, ValueError):
     """The base of every refusal. Its message names the cause and the remedy."""
 
 
@@ -28,7 +37,7 @@ class ConvergenceError(BetahatError):
     """An iteration that did not reach its tolerance."""
 
 
-class BetahatWarning(UserWarning):
+class BetahatWarning(_Harmless, UserWarning):
     """The result is right, but is not for quite the model that was asked for."""
 
 

@@ -1,13 +1,13 @@
 """Text to a syntax tree. What an operator means, in a list of terms or in arithmetic, is decided later."""
 
 import re
-import unicodedata
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 from betahat.errors import LimitError
 from betahat.formula.limits import MAX_CHARACTERS, MAX_NESTING
+from betahat.terminal import width
 
 if TYPE_CHECKING:
     from lark import Lark, Token
@@ -99,17 +99,11 @@ class Fault(Exception):
         start, end = max(0, self.place - 50), self.place + 30
         before = ("..." if start else "") + _visible(text[start : self.place])
         after = _visible(text[self.place : end]) + ("..." if end < len(text) else "")
-        return f"{_visible(self.message)}\n    {before}{after}\n    {' ' * sum(map(_width, before))}^"
+        return f"{_visible(self.message)}\n    {before}{after}\n    {' ' * width(before)}^"
 
 
 def _visible(text: str) -> str:
     return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in text)
-
-
-def _width(character: str) -> int:
-    if unicodedata.category(character) in ("Mn", "Me"):
-        return 0
-    return 2 if unicodedata.east_asian_width(character) in "WF" else 1
 
 
 def _node(kind: Kind, token: "Token", children: list[Node], operators: tuple[str, ...] = ()) -> Node:

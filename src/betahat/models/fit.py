@@ -19,6 +19,8 @@ from betahat.linalg.arrays import Matrix, Vector
 from betahat.models.matrices import new_rows
 from betahat.models.notes import notes_on
 from betahat.models.output import ByTerm, table, vector
+from betahat.models.summarise import summarise
+from betahat.report import summary_html, summary_text
 from betahat.sources.base import Source
 
 _GLANCE = ("nobs", "df_resid", "sigma", "r2", "adj_r2", "within_r2", "loglik", "aic", "bic")
@@ -34,6 +36,12 @@ class Fit:
     """Where the rows are, if they are still at hand."""
     _pandas: bool = False
     _source_notes: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return summary_text.as_text(summarise(self))
+
+    def _repr_html_(self) -> str:
+        return summary_html.as_html(summarise(self))
 
     def _passes(self, purpose: str, labels: Sequence[str] = ()) -> Passes:
         return Passes.over(self._solution.system, self._source, purpose, labels)

@@ -1,0 +1,36 @@
+"""The commands, gathered."""
+
+from typing import Annotated
+
+import typer
+
+from betahat import __version__
+from betahat.cli.fit import fit
+from betahat.cli.options import with_groups
+
+app = typer.Typer(
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"betahat {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def betahat(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_print_version)] = False,
+) -> None:
+    """Linear regression on CSV, Parquet, Arrow, Excel, Stata, SPSS and SAS files of any size.
+
+    Start with: betahat fit "y ~ x + group" data.csv
+    """
+
+
+for command in (fit,):
+    app.command()(with_groups(command))

@@ -1,0 +1,74 @@
+"""The options that several commands share. Each group is one parameter of a command."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, is_dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from betahat.sources.files.options import File
+
+
+def flag(text: str, *names: str, value: str | None = None) -> Any:
+    return typer.Option(*names, help=text, metavar=value, show_default=False)
+
+
+def argument(name: str, text: str) -> Any:
+    return typer.Argument(metavar=name, help=text, show_default=False)
+
+
+def listed(values: Sequence[str] | None) -> list[str]:
+    """Return the items of an option that may be repeated, or given as a list with commas."""
+    return [item.strip() for value in values or () for item in value.split(",")]
+
+
+Data = Annotated[list[str], argument("DATA", "Files, folders or quoted globs; - is standard input.")]
+Level = Annotated[float, flag("The confidence level; 0.95 by default.", value="SHARE")]
+
+
+@dataclass(frozen=True)
+class Estimation:
+    weights: Annotated[str | None, flag("The column of weights.", value="COLUMN")] = None
+    weight_kind: Annotated[str | None, flag("precision (the default) or frequency.", value="KIND")] = None
+
+    def given(self) -> dict[str, Any]:
+        """Return those that were given, as keywords of `ols`."""
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+
+@dataclass(frozen=True)
+class Reading:
+    sheet: Annotated[str | None, flag("A workbook's sheet; the first by default.", value="NAME")] = None
+    separator: Annotated[str | None, flag("Between a CSV file's fields, such as ';' or tab.", value="CHAR")] = None
+    decimal: Annotated[str | None, flag("The decimal mark: '.' or ','.", value="CHAR")] = None
+    encoding: Annotated[str | None, flag("Such as cp1252; UTF-8 by default.", value="NAME")] = None
+    date_order: Annotated[str | None, flag("dmy, mdy or ymd, for dates like 01/02/03.", value="ORDER")] = None
+    missing: Annotated[list[str] | None, flag("Another spelling of a gap; repeatable.", value="TEXT")] = None
+    skip_rows: Annotated[int | None, flag("Lines above the header.", value="N")] = None
+    skip_footer: Annotated[int | None, flag("Lines below the data.", value="N")] = None
+    value_labels: Annotated[bool, flag("Whether value labels make factors; they do by default.")] = True
+    scheduler: Annotated[str | None, flag("A Dask scheduler, whose workers read the files.", value="ADDRESS")] = None
+
+    def file(self, paths: Sequence[str]) -> "File":
+        from betahat.sources.files.options import File
+
+        return File(paths, **{name: value for name, value in asdict(self).items() if value is not None})
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer each field of a command's dataclass parameters as an option of its own."""
+    declared = inspect.signature(command).parameters
+    groups = {name: each.annotation for name, each in declared.items() if is_dataclass(each.annotation)}
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}  # type: ignore[arg-type]
+    flat = [each for name in declared for each in members.get(name, {name: declared[name]}).values()]
+
+    def call(**given: Any) -> None:
+        built = {name: group(*map(given.pop, members[name])) for name, group in groups.items()}  # type: ignore[operator]
+        command(**given, **built)
+
+    call.__name__, call.__doc__ = command.__name__, command.__doc__
+    call.__annotations__ = {each.name: each.annotation for each in flat}
+    call.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in flat])  # type: ignore[attr-defined]
+    return call

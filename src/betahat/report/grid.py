@@ -1,0 +1,40 @@
+"""Laying out plain text in columns and paragraphs, by the cells that it takes on a terminal."""
+
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+
+from betahat.terminal import visible, width
+
+PAGE_WIDTH = 80
+
+
+def pad(text: str, size: int, side: str) -> str:
+    """Align text in `size` cells: to the left ("<"), the centre ("^") or the right (">")."""
+    spare = size - width(text)
+    before = {"<": 0, "^": spare // 2, ">": spare}[side]
+    return " " * before + text + " " * (spare - before)
+
+
+def padded(column: Iterable[str], side: str) -> list[str]:
+    cells = [visible(cell) for cell in column]
+    size = max(map(width, cells), default=0)
+    return [pad(cell, size, side) for cell in cells]
+
+
+def side_by_side(columns: Sequence[Sequence[str]], sides: str, gap: int = 2) -> list[str]:
+    """Return the lines of a table. The last of `sides` also serves the remaining columns."""
+    rows = list(zip_longest(*columns, fillvalue=""))
+    aligned = (padded(column, sides[min(k, len(sides) - 1)]) for k, column in enumerate(zip(*rows, strict=True)))
+    return [(" " * gap).join(row).rstrip() for row in zip(*aligned, strict=True)]
+
+
+def paragraph(text: str, lead: str = "", size: int = PAGE_WIDTH) -> list[str]:
+    """Break text at spaces into lines that hang from `lead`. textwrap would miscount wide characters."""
+    first, *words = visible(text).split(" ")
+    lines = [lead + first]
+    for word in words:
+        if width(lines[-1]) + 1 + width(word) <= size:
+            lines[-1] += " " + word
+        else:
+            lines.append(" " * width(lead) + word)
+    return lines

@@ -1,0 +1,123 @@
+"""All that is shown of a fit, as a plain value, and its wording in any medium."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from betahat.report import numbers
+
+
+class Coefficient(NamedTuple):
+    term: str
+    estimate: float
+    std_error: float
+    statistic: float
+    df: float
+    p_value: float
+    conf_low: float
+    conf_high: float
+
+
+@dataclass(frozen=True)
+class Summary:
+    formula: str
+    response: str
+    weights: str | None
+    weight_kind: str | None
+    fixed_effects: Mapping[str, int]
+    """The number of levels of each."""
+    endogenous: Sequence[str]
+    instruments: Sequence[str]
+    first_stage_f: Mapping[str, float]
+    vcov: str
+    vcov_description: str
+    level: float
+    coefficients: Sequence[Coefficient]
+    statistics: Mapping[str, float]
+    """Those of `glance`, and `f_df1` and `f_df2`, the F test's degrees of freedom."""
+    dropped: Sequence[str]
+    notes: Sequence[str]
+
+    @property
+    def method(self) -> str:
+        if self.endogenous:
+            return "Two-stage least squares"
+        return "Weighted least squares" if self.weights else "Ordinary least squares"
+
+    def facts(self) -> Iterator[tuple[str, str]]:
+        """Yield what defines the model, each with its label."""
+        yield "Formula", " ".join(line.strip() for line in self.formula.strip().splitlines())
+        if self.weights:
+            yield "Weights", f"{self.weights} ({self.weight_kind})"
+        if self.fixed_effects:
+            sizes = self.fixed_effects.items()
+            yield "Fixed effects", ", ".join(f"{name} ({size:,} level{'s' * (size != 1)})" for name, size in sizes)
+        if self.endogenous:
+            yield "Instrumented", ", ".join(self.endogenous)
+            yield "Instruments", ", ".join(self.instruments)
+        if self.first_stage_f:
+            strengths = self.first_stage_f.items()
+            yield "First-stage F", ", ".join(f"{numbers.statistic(f)} ({name})" for name, f in strengths)
+        yield "Std. errors", self.vcov_description
+
+    def columns(self, bound_digits: int = 4) -> dict[str, list[str]]:
+        """Return the coefficients' numbers, spelled, under their headings."""
+        rows, tail = self.coefficients, 50 * (1 - self.level)
+        columns = {
+            "Estimate": [numbers.beside_error(row.estimate, row.std_error) for row in rows],
+            "Std. error": [numbers.significant(row.std_error) for row in rows],
+            "t": [numbers.statistic(row.statistic) for row in rows],
+            "df": [numbers.decimals(row.df, 1) for row in rows],
+            "p-value": [numbers.p_value(row.p_value) for row in rows],
+            f"{tail:g}%": [numbers.beside_error(row.conf_low, row.std_error, bound_digits) for row in rows],
+            f"{100 - tail:g}%": [numbers.beside_error(row.conf_high, row.std_error, bound_digits) for row in rows],
+        }
+        if self.vcov != "CR2":  # only there does each coefficient have its own
+            del columns["df"]
+        return columns
+
+    def measures(self) -> list[list[tuple[str, str]]]:
+        """Return the model's statistics in groups, each labelled and spelled. Undefined ones are left out."""
+        groups = (("nobs", "df_resid", "sigma"), ("r2", "adj_r2", "within_r2"), ("loglik", "aic", "bic"))
+        defined = ([key for key in group if not math.isnan(self.statistics[key])] for group in groups)
+        return [[(LABELS[key], spell(key, self.statistics[key])) for key in keys] for keys in defined if keys]
+
+    def f_test(self) -> str | None:
+        if math.isnan(f := self.statistics.get("f", math.nan)):
+            return None
+        df = ", ".join(numbers.count(self.statistics[key]).replace(",", "") for key in ("f_df1", "f_df2"))
+        p = numbers.p_value(self.statistics["f_p_value"])
+        relation = f"< {p[1:]}" if p.startswith("<") else f"= {p}"
+        return f"Test that all slopes are zero: F({df}) = {numbers.statistic(f)}, p {relation}"
+
+
+LABELS = {
+    "nobs": "Observations",
+    "df_resid": "Residual df",
+    "sigma": "Residual SD",
+    "r2": "R-squared",
+    "adj_r2": "Adj. R-squared",
+    "within_r2": "Within R-squared",
+    "f": "F",
+    "f_p_value": "F p-value",
+    "loglik": "Log-likelihood",
+    "aic": "AIC",
+    "bic": "BIC",
+}
+
+
+def spell(key: str, value: float, digits: int = 4) -> str:
+    """Spell one of the model's statistics in the manner that suits it."""
+    match key:
+        case "nobs" | "df_resid":
+            return numbers.count(value)
+        case "r2" | "adj_r2" | "within_r2":
+            return numbers.decimals(value, digits)
+        case "loglik" | "aic" | "bic":
+            return numbers.decimals(value, 1)
+        case "f_p_value":
+            return numbers.p_value(value)
+        case "sigma":
+            return numbers.significant(value, max(digits, 1))
+    return numbers.statistic(value)

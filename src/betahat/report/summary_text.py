@@ -1,0 +1,40 @@
+"""The summary for a terminal."""
+
+from betahat.report.grid import PAGE_WIDTH, paragraph, side_by_side
+from betahat.report.numbers import align_points
+from betahat.report.summary import Summary
+from betahat.terminal import width
+
+# To fit the page the interval first loses a digit, and then the decimal points go out of line.
+_LAYOUTS = ((4, True), (3, True), (4, False), (3, False))
+
+
+def as_text(summary: Summary) -> str:
+    facts = list(summary.facts())
+    indent = max(len(label) for label, _ in facts) + 3
+    heading = [summary.method, *(line for label, text in facts for line in paragraph(text, f"{label}:".ljust(indent)))]
+    notes = [line for note in summary.notes for line in paragraph(note, "- ")]
+    blocks = heading, _coefficients(summary), _measures(summary), notes and ["Notes", *notes]
+    return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _coefficients(summary: Summary) -> list[str]:
+    if not summary.coefficients:
+        return ["The model has no coefficients."]
+    layouts = (_table(summary, *layout) for layout in _LAYOUTS)
+    header, *rows = next((lines for lines in layouts if width(lines[0]) <= PAGE_WIDTH), _table(summary, 4, True))
+    rule = "-" * width(header)
+    return [header, rule, *rows, rule]
+
+
+def _table(summary: Summary, bound_digits: int, in_line: bool) -> list[str]:
+    columns = [
+        [heading, *(align_points(cells) if in_line and heading != "p-value" else cells)]
+        for heading, cells in summary.columns(bound_digits).items()
+    ]
+    return side_by_side([["", *(row.term for row in summary.coefficients)], *columns], "<>")
+
+
+def _measures(summary: Summary) -> list[str]:
+    groups = [side_by_side(list(zip(*group, strict=True)), "<>") for group in summary.measures()]
+    return [*side_by_side(groups, "<", gap=4), *filter(None, [summary.f_test()])]

@@ -1,0 +1,27 @@
+"""Showing users' text on a terminal: harmless, and of known width."""
+
+import re
+import unicodedata
+
+# Controls, lone surrogates, line separators, and the marks that reverse the text after them.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
+
+
+def visible(text: str) -> str:
+    r"""Return the text on one line, with each character that a terminal would obey spelled out, such as \x1b."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def visible_lines(text: str) -> str:
+    return "\n".join(map(visible, text.split("\n")))
+
+
+def width(text: str) -> int:
+    """Return the number of terminal cells that the text takes."""
+    return len(text) if text.isascii() else sum(map(_cells, text))
+
+
+def _cells(character: str) -> int:
+    if unicodedata.category(character) in ("Mn", "Me", "Cf"):
+        return 0
+    return 2 if unicodedata.east_asian_width(character) in "WF" else 1

@@ -1,0 +1,68 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import betahat as bh
+
+FORMULA = "body_mass_g ~ flipper_length_mm + species"
+
+
+def strict(text):
+    return json.loads(text, parse_constant=lambda name: pytest.fail(f"{name} is not JSON"))
+
+
+def test_prints_the_summary(betahat):
+    assert betahat("fit", FORMULA, "penguins.csv").out == f"{bh.ols(FORMULA, 'penguins.csv')}\n"
+
+
+def test_json_keeps_every_digit(betahat):
+    options = "--weights", "year", "--weight-kind", "frequency", "--level", "0.9"
+    got = strict(betahat("fit", FORMULA, "penguins.csv", "--json", *options).out)
+    fit = bh.ols(FORMULA, "penguins.csv", weights="year", weight_kind="frequency")
+    assert got["coefficients"] == fit.tidy(0.9).to_dicts()
+    assert (got["statistics"]["nobs"], got["statistics"]["r2"], got["notes"]) == (fit.nobs, fit.r2, fit.notes)
+
+
+def test_json_has_null_for_what_is_undefined(betahat):
+    Path("two.csv").write_text("y,x\n1,0\n3,1\n")
+    got = strict(betahat("fit", "y ~ x", "two.csv", "--json").out)
+    assert [(row["estimate"], row["std_error"]) for row in got["coefficients"]] == [(1, None), (2, None)]
+
+
+def test_reading_options_and_several_files(betahat):
+    Path("a.csv").write_text("y|x\n1,5|0\n3,5|1\n-999|2\n")
+    Path("b.csv").write_text("y|x\n5,5|2\n")
+    options = "--separator", "|", "--decimal", ",", "--missing", "-999"
+    got = strict(betahat("fit", "y ~ x", "a.csv", "b.csv", "--json", *options).out)
+    assert [row["estimate"] for row in got["coefficients"]] == pytest.approx([1.5, 2])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "says"),
+    [
+        (["fit", "body_mass ~ year", "penguins.csv"], 1, "Did you mean 'body_mass_g'?"),
+        (["fit", "body_mass_g ~ + ~", "penguins.csv"], 1, "^"),
+        (["fit", FORMULA, "absent.csv"], 1, "no file 'absent.csv'"),
+        (["fit", FORMULA, "penguins.csv", "--level", "95"], 1, "between 0 and 1"),
+        (["fit", FORMULA], 2, "DATA"),
+        (["fit", FORMULA, "penguins.csv", "--wieghts", "w"], 2, "--weights"),
+        (["fti"], 2, "fit"),
+    ],
+)
+def test_bad_input_gets_one_paragraph(betahat, arguments, status, says):
+    _, out, err = betahat(*arguments, status=status)
+    assert not out
+    assert err.startswith("betahat: ")
+    assert says in err
+    assert "\n\n" not in err
+
+
+def test_escape_sequences_never_reach_the_terminal(betahat):
+    name = "x\x1b[2J\x9b\x07"
+    Path("d.csv").write_text(f"y,a,{name}\n1,1,2\n2,3,6\n4,4,8\n3,5,10\n", encoding="utf-8")
+    fitted = betahat("fit", "y ~ .", "d.csv")
+    assert "warning: Dropped" in fitted.err
+    for done in (fitted, betahat("fit", "y ~ q", "d.csv", status=1), betahat("fit", f"--{name}", status=2)):
+        assert r"\x1b[2J" in done.out + done.err
+        assert not set(done.out + done.err) & set("\x1b\x9b\x07")
