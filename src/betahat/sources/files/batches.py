@@ -90,10 +90,12 @@ class Batches:
             raise Misfit(name)
         row = (values.is_null() & text.is_not_null()).arg_true()[0]
         wanted = "number" if isinstance(reading, Number) else "date"
+        remedy = f"Correct such values, or mark them as missing with {option('missing', text[row])}"
+        if any(map(str.isdigit, text[row])):
+            remedy = f"Write such values as plain {wanted}s"
         raise DataError(
             f"Column {name!r} holds text where {wanted}s are expected: {text[row]!r}, on {where(row)} of {shown}, "
-            f"is not a {wanted}{_convention(verdict)}. Correct such values, or mark them as missing with "
-            f"{option('missing', text[row])}, or write C({name}) if the column holds labels."
+            f"is not a {wanted}{_convention(verdict)}. {remedy}, or write C({name}) if the column holds labels."
         )
 
 

@@ -36,7 +36,7 @@ class RemoteReader(FileReader):
     def map(self, function: Callable[[Batch], Result]) -> Iterator[Result]:
         return iter(self.reduce(listed(function)))
 
-    def reduce(self, function: Callable[[Batch], Result]) -> Result:
+    def total(self, function: Callable[[Batch], Result]) -> Result:
         with self._client() as client:
             while True:
                 try:

@@ -108,6 +108,18 @@ class FileReader(Reader):
             except Misfit as misfit:
                 self.reconsider(misfit.args[0])
 
+    def reduce(self, function: Callable[[Batch], Result]) -> Result:
+        while True:
+            try:
+                return self.total(function)
+            except Retyped:
+                # Only the model can answer a change in the kind of its numbers. For any other, start again.
+                if any(self.catalogue.kind(name) != kind for name, kind in self.request.numbers):
+                    raise
+
+    def total(self, function: Callable[[Batch], Result]) -> Result:
+        return super().reduce(function)
+
     def reconsider(self, name: str) -> None:
         """Settle a column's reading on all its values. Return only if the batches so far remain right."""
         catalogue = self.catalogue

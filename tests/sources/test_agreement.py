@@ -1,0 +1,170 @@
+"""A frame, files, lazy queries and Dask give one fit, however the rows are split."""
+
+import os
+import signal
+from itertools import pairwise
+
+import dask
+import dask.dataframe as dd
+import duckdb
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from dask import delayed
+from distributed import Client, LocalCluster
+from sources.passes import labels, levels, numbers
+
+import betahat as bh
+from betahat.sources.base import Request
+from betahat.sources.dispatch import source_of
+
+ROWS = 150
+MODELS = {
+    "late levels": ("y ~ x * g + flag + day", {}),
+    "numbered levels": ("y ~ x + C(year)", {}),
+    "transforms": ("y ~ poly(x, 2) + scale(z):g + bs(w, df=4)", {}),
+    "weights": ("y ~ center(x) + g", {"weights": "w"}),
+    "frequencies": ("y ~ scale(x) + z", {"weights": "n", "weight_kind": "frequency"}),
+    "robust": ("y ~ x + g", {"vcov": "HC3"}),
+    "clustered": ("y ~ x + z", {"cluster": ["firm", "year"], "weights": "w"}),
+    "absorbed": ("y ~ x + z | firm", {"cluster": "firm"}),
+    "absorbed twice": ("y ~ x | firm + g^flag", {}),
+    "instrumented": ("y ~ w | x ~ z", {"vcov": "HC1"}),
+    "serial": ("y ~ x", {"vcov": "DK", "time": "day", "lags": 2}),
+}
+
+
+def panel(seed):
+    rng = np.random.default_rng(seed)
+    z, firm = rng.normal(size=ROWS), np.append(rng.integers(0, 12, ROWS - 1), 99)  # the last is a singleton
+    x = z + rng.normal(size=ROWS)
+    columns = {
+        "y": np.where(rng.random(ROWS) < 0.05, np.nan, 2 * x + firm / 9 + rng.normal(size=ROWS)),
+        "x": x,
+        "z": z,
+        "w": rng.uniform(1, 3, ROWS) * (rng.random(ROWS) > 0.05),
+        "n": rng.integers(1, 4, ROWS),
+        "g": [*rng.choice(["m", "z", None], ROWS - 20, p=[0.5, 0.45, 0.05]), *rng.choice(["a", "m"], 20)],
+        "firm": firm + 2**60,
+        "year": np.sort(rng.integers(7, 13, ROWS))[::-1],
+        "flag": rng.random(ROWS) < 0.5,
+        "day": np.datetime64("1970-01-01") + rng.integers(0, 30, ROWS),
+    }
+    return pl.DataFrame(columns).fill_nan(None)
+
+
+def cut(frame, seed):
+    """Split the rows at random, always with an empty piece and one of a single row."""
+    ends = sorted([0, 0, 1, *np.random.default_rng(seed).integers(0, ROWS, 3), ROWS])
+    return [frame[start:stop] for start, stop in pairwise(ends)]
+
+
+def as_files(pieces, folder, suffix):
+    for k, piece in enumerate(pieces):
+        piece = piece[:, ::-1] if k % 2 else piece
+        getattr(piece, {"csv": "write_csv", "parquet": "write_parquet", "arrow": "write_ipc"}[suffix])(
+            folder / f"{k}.{suffix}"
+        )
+    return str(folder / f"*.{suffix}")
+
+
+def as_dask(pieces):
+    frames = [piece.to_pandas(date_as_object=True) for piece in pieces]
+    with dask.config.set({"dataframe.convert-string": False}):
+        return dd.from_delayed([delayed(each) for each in frames], meta=frames[-1].head(0), verify_meta=False)
+
+
+def assert_same(fit, expected):
+    assert list(fit.coef) == list(expected.coef)
+    assert fit.nobs == expected.nobs
+    for name in ("coef", "se"):
+        np.testing.assert_allclose(np.asarray(getattr(fit, name)), np.asarray(getattr(expected, name)), rtol=1e-12)
+    np.testing.assert_allclose(fit.residuals, expected.residuals, rtol=0, atol=1e-11)
+
+
+@pytest.mark.parametrize("door", ["csv", "parquet", "arrow", "lazy", "duckdb", "dask"])
+@pytest.mark.parametrize(("seed", "model"), list(enumerate(MODELS)))
+def test_every_door_gives_the_frames_fit(tmp_path, small_blocks, monkeypatch, door, seed, model):
+    monkeypatch.setattr("betahat.sources.files.delimited.BLOCK_BYTES", 4000)
+    formula, options = MODELS[model]
+    pieces = cut(frame := panel(seed), seed)
+    makers = {
+        "lazy": frame.lazy,
+        "duckdb": lambda: duckdb.from_arrow(frame.to_arrow()),
+        "dask": lambda: as_dask(pieces),
+    }
+    data = makers[door]() if door in makers else as_files(pieces, tmp_path, door)
+    assert_same(bh.ols(formula, data, **options), bh.ols(formula, frame, **options))
+
+
+def test_a_fit_starts_again_when_late_rows_make_a_column_text(write, small_blocks):
+    frame = pl.DataFrame({"g": ["true", "false"] * 20 + ["maybe"] * 5, "y": np.arange(45.0) % 7})
+    assert_same(bh.ols("y ~ g", write(frame.write_csv())), bh.ols("y ~ g", frame))
+
+
+def test_a_changed_file_is_refused_by_later_passes(write):
+    fit = bh.ols("y ~ x", write("y,x\n1,1\n2,3\n4,4\n"))
+    write("y,x\n1,1\n2,3\n5,4\n")
+    with pytest.raises(bh.BetahatError, match="changed"):
+        np.asarray(fit.residuals)
+
+
+def test_dask_categories_known_and_unknown():
+    frame = dd.from_pandas(pd.DataFrame({"g": ["m", "z", "a", None], "k": [10, 9, 9, 2]}), npartitions=2)
+    unknown = frame.astype("category")
+    assert labels(unknown, "g") == ["m", "z", "a", None]
+    assert levels(unknown, "g") == ["a", "m", "z"]
+    assert levels(unknown, "k") == ["2", "9", "10"]
+    declared = frame.astype({"g": pd.CategoricalDtype(["z", "m", "a"])})
+    assert levels(declared, "g") == levels(declared.assign(g=declared.g.cat.as_unknown()), "g") == ["z", "m", "a"]
+
+
+def test_dask_objects_are_typed_by_all_their_values():
+    pieces = [pd.DataFrame({"x": pd.Series(values, dtype=object)}) for values in ([None], [1, 2], [2.5])]
+    with dask.config.set({"dataframe.convert-string": False}):
+        assert numbers(dd.from_delayed(list(map(delayed, pieces)), meta=pieces[0]), "x") == [None, 1, 2, 2.5]
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        yield cluster
+
+
+def test_a_scheduler_reads_the_files(cluster, tmp_path):
+    frame, (formula, options) = panel(0), MODELS["absorbed"]
+    for suffix in ("csv", "parquet"):
+        files = bh.File(as_files(cut(frame, 0), tmp_path, suffix), scheduler=cluster.scheduler_address)
+        assert_same(bh.ols(formula, files, **options), bh.ols(formula, frame, **options))
+    assert os.getpid() not in source_of(files).open(Request()).map(lambda batch: os.getpid())
+
+
+def test_workers_send_back_their_notes_and_refusals(cluster, write):
+    paths = [write("x,y\n1,2\n", "a.csv"), write("x,y\n\n2.5,?\n3,4\n", "b.csv")]
+    source = source_of(bh.File(paths, scheduler=cluster.scheduler_address))
+    assert numbers(source, "x") == [1, 2.5, 3]
+    assert "b.csv: skipped 1 line" in source.notes[0]
+    with pytest.raises(bh.BetahatError, match=r"'\?', on line 3"):
+        numbers(source, "y")
+
+
+def test_an_address_that_is_none_is_refused(write):
+    with pytest.raises(bh.BetahatError, match="scheduler"):
+        numbers(bh.File(write("x\n1\n"), scheduler="tcp://127.0.0.1:port"), "x")
+
+
+def test_a_worker_killed_in_mid_fit_changes_nothing(cluster, tmp_path):
+    marker, client_process = tmp_path / "killed", os.getpid()
+
+    def die_once(partition, partition_info=None):
+        if partition_info["number"] == 5 and os.getpid() != client_process and not marker.exists():
+            marker.touch()
+            os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
+        return partition
+
+    frame, (formula, options) = panel(1).to_pandas(), MODELS["absorbed"]
+    with Client(cluster):
+        data = dd.from_pandas(frame, npartitions=8).map_partitions(die_once, meta=frame.head(0))
+        assert_same(bh.ols(formula, data, **options), bh.ols(formula, frame, **options))
+    assert marker.exists()
