@@ -80,6 +80,10 @@ class _Traced:
     def __neg__(self) -> "_Traced":
         return _Traced(self.builder, self.builder.fneg(self.value))
 
+    def above(self, bound: "_Traced", then: "_Traced", otherwise: "_Traced") -> "_Traced":
+        test = self.builder.fcmp_ordered(">", self.value, bound.value)
+        return _Traced(self.builder, self.builder.select(test, then.value, otherwise.value))
+
     def call(self, name: str, *others: "_Traced") -> "_Traced":
         kind, operands = self.value.type, [each.value for each in (self, *others)]
         name = f"llvm.{name}.{'' if kind == _DOUBLE else f'v{kind.count}'}f64"
@@ -142,6 +146,12 @@ def minus(a: Any, b: Any) -> Any:
     return a - b
 
 
+@arithmetic
+def if_above(a: Any, bound: Any, then: Any, otherwise: Any) -> Any:
+    """Return `then if a > bound else otherwise`, lane by lane."""
+    return a.above(bound, then, otherwise)
+
+
 def _pointer(context: Any, builder: Any, signature: Any, values: Any, offset: Any, width: int) -> Any:
     """Point `offset` past the flat index (the second argument) into the array (the first)."""
     array = context.make_array(signature.args[0])(context, builder, values[0])
@@ -176,6 +186,8 @@ fill_across = _loader(_TILE, [column for _, column in _CELLS], broadcast=True)
 # With a stride of LANES, TILE_LANES consecutive values.
 load_run = _loader(_TILE, list(range(_TILE.count)))
 load_quad = _loader(_QUAD, [0])
+# With a stride of LANES, 2·LANES consecutive values: few enough to work on in double-double without spilling.
+load_two = _loader(Registers(2, LANES), [0, 1])
 
 
 @intrinsic
