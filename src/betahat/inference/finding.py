@@ -1,0 +1,22 @@
+"""The outcome of one test of a model's assumptions."""
+
+import math
+from typing import NamedTuple
+
+from scipy import special
+
+
+class Finding(NamedTuple):
+    statistic: float = math.nan
+    df: float = math.nan
+    p_value: float = math.nan
+    why_missing: str = ""
+    """A sentence that names the cause, where there is no p-value."""
+
+
+def missing(cause: str) -> Finding:
+    return Finding(why_missing=cause)
+
+
+def chi_squared(statistic: float, df: int) -> Finding:
+    return Finding(statistic, float(df), float(special.chdtrc(df, statistic)))

@@ -1,0 +1,165 @@
+"""What leaving out one row would do to the fit, in closed form.
+
+All of it uses the classical σ, whatever the fit's covariance. Under precision weights a residual is √w e. Under
+frequency weights each measure is that of one repeat of the row.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from betahat.errors import OptionError
+from betahat.estimate.combination import Combination
+from betahat.estimate.passes import Passes
+from betahat.estimate.scoring import Chunk, Fitted, residuals
+from betahat.estimate.solution import Solution
+from betahat.inference.leverage import Leverage
+from betahat.linalg.arrays import Matrix, Vector
+from betahat.linalg.doubledouble import DoubleDouble
+
+MEASURES = ("fitted", "residual", "leverage", "rstandard", "rstudent", "cooks_d", "dffits")
+
+_CANCELLED = 1e-4  # with less than this share of the RSS left by a row, float64 loses digits of it
+
+
+@dataclass(frozen=True, eq=False)
+class Residuals:
+    """A chunk's residuals on the scale on which the model gives them all variance 1."""
+
+    combination: Combination
+    sigma: float
+    precision: bool
+
+    @staticmethod
+    def of(solution: Solution) -> "Residuals":
+        specification = solution.system.design.specification
+        precision = bool(specification.weights) and not specification.frequency
+        return Residuals(residuals(solution), solution.sigma or math.nan, precision)
+
+    def raw(self, chunk: Chunk) -> Vector:
+        return self.combination(chunk.points)[0]  # type: ignore[no-any-return]
+
+    def weighted(self, chunk: Chunk, values: Matrix) -> Matrix:
+        """Multiply by √w if the weights are precisions."""
+        return values * np.sqrt(chunk.weights) if self.precision and chunk.weights is not None else values
+
+    def __call__(self, chunk: Chunk, raw: Vector | None = None) -> Vector:
+        """Return √w e / σ, which a perfect fit lacks. Give e if it is at hand."""
+        return self.weighted(chunk, (self.raw(chunk) if raw is None else raw) / self.sigma)
+
+
+def repeats(chunk: Chunk, precision: bool) -> Vector | None:
+    """Return how many times each row counts, or None for once."""
+    return None if precision else chunk.weights
+
+
+@dataclass(frozen=True, eq=False)
+class Influence:
+    fitted: Fitted
+    residuals: Residuals
+    leverage: Leverage
+    rank: int
+    df: int
+    instrumented: bool
+    squares: DoubleDouble
+    """RSS / σ², which is `df` but for the rounding of σ."""
+    resolution: float
+    """The smallest share of the RSS that can be told from none."""
+
+    @staticmethod
+    def of(solution: Solution) -> "Influence":
+        system, scaled = solution.system, Residuals.of(solution)
+        unit = solution.residual / math.ldexp(scaled.sigma, -solution.response_exponent)
+        rounding = 1e-26 * float(np.abs(unit.high) @ system.lengths) ** 2 / max(1, solution.df_resid)
+        return Influence(
+            Fitted.of(solution),
+            scaled,
+            Leverage.of(solution),
+            solution.rank,
+            solution.df_resid,
+            solution.instruments is not None,
+            unit @ system.within @ unit,
+            rounding + (1e-12 if system.absorber else 1e-26 * solution.amplification**2),
+        )
+
+    def __call__(self, chunk: Chunk) -> Matrix:
+        """Return a row for each of `MEASURES`. The closed forms do not hold under instruments."""
+        found = np.empty((len(MEASURES), chunk.size))
+        found[0], found[1], found[2] = self.fitted(chunk)[0], self.residuals.raw(chunk), self.leverage(chunk)
+        rest = _complement(found[2])
+        found[3] = np.nan if self.instrumented else self.residuals(chunk, found[1]) / np.sqrt(rest)
+        found[4] = self.studentised(chunk, found[3])
+        found[5] = cooks_distance(found[3], found[2], self.rank)
+        found[6] = found[4] * np.sqrt(found[2] / rest)
+        return found
+
+    def studentised(self, chunk: Chunk, standardised: Vector) -> Vector:
+        """Return r σ / σ₍ᵢ₎, where σ₍ᵢ₎ is estimated without the row."""
+        if self.df < 2:
+            return np.full(chunk.size, np.nan)
+        left = 1 - standardised**2 / self.df
+        for row in np.flatnonzero(left < _CANCELLED):
+            start = chunk.span.start + int(row)
+            left[row] = self._share_left(Chunk(chunk.rows, chunk.everything, slice(start, start + 1)))
+        return standardised * np.sqrt((self.df - 1) / self.df / left)
+
+    def _share_left(self, row: Chunk) -> float:
+        """Return RSS₍ᵢ₎ / RSS in double-double, for a gross outlier that makes up nearly all of the RSS."""
+        weight = row.weights if self.residuals.precision and row.weights is not None else 1.0
+        q = self.leverage.coordinates.exactly(row.points)[:, 0]
+        absorbed = self.leverage.absorber.leverage(row.points.effects) if self.leverage.absorber else 0.0
+        e = self.residuals.combination.exactly(row.points)[0] / self.residuals.sigma
+        share = float((1 - e * e * weight / (1 - (q @ q + absorbed) * weight) / self.squares).high[0])
+        return share if share > self.resolution else math.nan
+
+
+def cooks_distance(standardised: Vector, leverage: Vector, rank: int) -> Vector:
+    """Return Dᵢ = rᵢ² hᵢ / (K (1 - hᵢ)): how far the fit moves when row i is left out."""
+    return standardised**2 * leverage / ((rank or math.nan) * _complement(leverage))
+
+
+def _complement(leverage: Vector) -> Vector:
+    """Return 1 - h, missing for a row that the fit passes through whatever its response."""
+    return np.where(leverage < 1, 1 - leverage, np.nan)
+
+
+def measures(solution: Solution, passes: Passes) -> dict[str, Vector]:
+    """Return each of `MEASURES` for every input row."""
+    return dict(zip(MEASURES, passes.per_row(Influence.of(solution)), strict=True))
+
+
+def dfbetas(solution: Solution, passes: Passes) -> dict[str, Vector]:
+    """Return (bⱼ - bⱼ₍ᵢ₎) / (σ₍ᵢ₎ √(X'WX)⁻¹ⱼⱼ) for every coefficient j and input row i."""
+    if solution.instruments is not None:
+        raise OptionError(
+            "DFBETAS are for least squares: with instruments, leaving out a row also changes the first stage. "
+            "Compare the fit with one made without the rows in doubt."
+        )
+    directions = solution.root.high / np.hypot.reduce(solution.root.high, axis=1, initial=0.0)[:, None]
+    values = passes.per_row(partial(_dfbetas, Influence.of(solution), directions))
+    return dict(zip(solution.names, values, strict=True))
+
+
+def _dfbetas(influence: Influence, directions: Matrix, chunk: Chunk) -> Matrix:
+    q = influence.leverage.coordinates(chunk.points)
+    root = np.sqrt(_complement(influence.leverage(chunk, q)))
+    found = directions @ q
+    found *= influence.residuals.weighted(chunk, influence.studentised(chunk, influence.residuals(chunk) / root) / root)
+    return found
+
+
+def press(solution: Solution, passes: Passes) -> float:
+    """Return Σ w (e / (1 - h))²: the squared errors of predicting each row from the others."""
+    if solution.instruments is not None:
+        return math.nan
+    return passes.reduce(partial(_press, residuals(solution), Leverage.of(solution), len(solution.system.raw)))
+
+
+def _press(combination: Combination, leverage: Leverage, width: int, chunk: Chunk) -> float:
+    def of(piece: Chunk) -> float:
+        errors = combination(piece.points)[0] / _complement(leverage(piece))
+        return float(np.sum(errors * (errors if piece.weights is None else errors * piece.weights)))
+
+    return sum(map(of, chunk.split(width)))
