@@ -13,9 +13,11 @@ from betahat.estimate.passes import Passes
 from betahat.estimate.prediction import on_new_rows
 from betahat.estimate.scoring import Fitted, residuals
 from betahat.estimate.solution import Solution
+from betahat.inference import inflation, influence
 from betahat.inference.covariance import Covariance
 from betahat.inference.student import t_test, tidy_columns
 from betahat.linalg.arrays import Matrix, Vector
+from betahat.models import examination
 from betahat.models.matrices import new_rows
 from betahat.models.notes import notes_on
 from betahat.models.output import ByTerm, table, vector
@@ -168,3 +170,29 @@ class Fit:
         source = new_rows(self._solution, new)
         batches = on_new_rows(self._solution, source, Fitted.of(self._solution))
         return vector(np.concatenate([values[0] for values in batches]), "fit", source.index)
+
+    def augment(self) -> Any:
+        """Return each input row's fitted, residual, leverage, rstandard, rstudent, cooks_d and dffits."""
+        return table(influence.measures(self._solution, self._passes("augment")), self._pandas, self._index)
+
+    def dfbetas(self) -> Any:
+        """Return how far each input row moves each coefficient, in standard errors: a column for each term."""
+        return table(influence.dfbetas(self._solution, self._passes("dfbetas")), self._pandas, self._index)
+
+    @cached_property
+    def press(self) -> float:
+        """The sum of the squared errors of predicting each row from the others. Reads the data again."""
+        return influence.press(self._solution, self._passes("press"))
+
+    def vif(self) -> Any:
+        """Return each term's variance inflation factor, generalised for a term of several columns."""
+        return table(inflation.variance_inflation(self._solution), self._pandas)
+
+    @cached_property
+    def condition_number(self) -> float:
+        """The condition number of the regressors, each scaled to length 1 so that units do not matter."""
+        return inflation.condition_number(self._solution)
+
+    def diagnose(self, explain: bool = False) -> Any:
+        """Return six tests of the assumptions. `explain` adds a plain reading of each, or why it is missing."""
+        return table(examination.test_columns(self, explain), self._pandas)
