@@ -1,6 +1,7 @@
 """Parquet, Arrow, workbooks, and the files of statistical packages."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime
 
 import duckdb
@@ -89,6 +90,18 @@ def test_a_duckdb_enum_keeps_its_order():
 def test_a_failing_query_is_a_refusal(query):
     with pytest.raises(DataError, match="query"):
         numbers(query, "x")
+
+
+def test_a_duckdb_connection_serves_threads_and_outlives_a_failed_pass(small_blocks):
+    connection = duckdb.connect()
+    relation = connection.sql("select range as x from range(3000)")
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(numbers, [relation] * 3, "xxx")) == [list(range(3000))] * 3
+    endless = connection.sql("select range as x from range(1000000000)")
+    with pytest.raises(ZeroDivisionError) as kept:
+        source_of(endless).open(Request()).reduce(lambda batch: 1 / 0)
+    assert kept.traceback
+    assert connection.sql("select 1").fetchall() == [(1,)]
 
 
 @pytest.fixture

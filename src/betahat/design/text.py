@@ -28,11 +28,11 @@ def refuse_numbers_as_text(name: str, levels: Levels, counts: Vector) -> None:
 
 
 def lookalikes(name: str, levels: Levels) -> Iterator[str]:
-    """Yield a note if some labels differ only by letter case or padding."""
+    """Yield a note if some labels differ only by letter case or padding, meaning the end of "7.0" or "no." too."""
     for labels in levels.columns():
         if labels.dtype == pl.String:
             labels = labels.unique().sort()
-            folded = labels.str.strip_chars().str.to_lowercase()
+            folded = labels.str.normalize("NFKC").str.strip_chars().str.to_lowercase().str.replace(r"\.0*$", "")
             if len(twins := folded.filter(folded.is_duplicated())):
                 first, second = labels.filter(folded == twins[0]).head(2)
                 yield (

@@ -1,9 +1,10 @@
 """Lazy tables, whose query runs again for each pass: polars LazyFrames and DuckDB relations."""
 
 import sys
+import threading
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,7 +12,7 @@ import polars as pl
 
 from betahat.errors import DataError
 from betahat.sources.arrow import batch_rows, from_arrow, regrouped
-from betahat.sources.base import Batch, Reader, Request, Source
+from betahat.sources.base import Batch, Reader, Request, Result, Source
 from betahat.sources.numbers import Kind, kind_of
 
 
@@ -21,7 +22,8 @@ class Query(Source):
         """Return the table without its rows."""
 
     @abstractmethod
-    def frames(self, names: Sequence[str], rows: int) -> Iterator[pl.DataFrame]: ...
+    def frames(self, names: Sequence[str], rows: int) -> AbstractContextManager[Iterator[pl.DataFrame]]:
+        """Run the query for some columns, until the context ends."""
 
     @cached_property
     def schema(self) -> pl.Schema:
@@ -46,10 +48,14 @@ class _Stream(Reader):
         self.query, self.request = query, request
         self.names = list(query.kinds((*dict(request.numbers), *request.labels))) or query.names[:1]
 
-    def parts(self) -> Iterator[Callable[[], Batch]]:
+    def map(self, function: Callable[[Batch], Result]) -> Iterator[Result]:
+        with closing(self.parts()) as parts:  # a failed pass must not leave the query running
+            yield from self.run(function, parts)
+
+    def parts(self) -> Generator[Callable[[], Batch]]:
         frame = None
-        with _running():
-            for frame in self.query.frames(self.names, batch_rows(self.request)):
+        with _running(), self.query.frames(self.names, batch_rows(self.request)) as frames:
+            for frame in frames:
                 yield partial(Batch.of, self.request, frame)
         if frame is None:
             yield partial(Batch.of, self.request, pl.DataFrame(schema=self.query.schema))
@@ -73,19 +79,24 @@ class LazyFrame(Query):
     def empty(self) -> pl.DataFrame:
         return pl.DataFrame(schema=self.frame.collect_schema())
 
-    def frames(self, names: Sequence[str], rows: int) -> Iterator[pl.DataFrame]:
+    @contextmanager
+    def frames(self, names: Sequence[str], rows: int) -> Iterator[Iterator[pl.DataFrame]]:
         places = [self.names.index(name) for name in names]  # by name, "^x$" and "*" would be patterns
-        return iter(self.frame.select(pl.nth(places)).collect_batches(chunk_size=rows))
+        yield self.frame.select(pl.nth(places)).collect_batches(chunk_size=rows)
 
 
 class Relation(Query):
+    _turn = threading.RLock()  # a connection runs one query at a time, and a relation does not tell its own
+
     def __init__(self, relation: Any) -> None:
         self.relation = relation
 
     def empty(self) -> pl.DataFrame:
-        return from_arrow(self.relation.limit(0).to_arrow_table())
+        with self._turn:
+            return from_arrow(self.relation.limit(0).to_arrow_table())
 
-    def frames(self, names: Sequence[str], rows: int) -> Iterator[pl.DataFrame]:
-        chosen = self.relation.project(", ".join(f"#{self.names.index(name) + 1}" for name in names))
-        for table in regrouped(chosen.to_arrow_reader(rows), rows):
-            yield from_arrow(table.rename_columns(names), declared=True)
+    @contextmanager
+    def frames(self, names: Sequence[str], rows: int) -> Iterator[Iterator[pl.DataFrame]]:
+        places = ", ".join(f"#{self.names.index(name) + 1}" for name in names)
+        with self._turn, self.relation.project(places).to_arrow_reader(rows) as batches:
+            yield (from_arrow(table.rename_columns(names), declared=True) for table in regrouped(batches, rows))
