@@ -10,7 +10,7 @@ from betahat.linalg.arrays import Codes, Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.groups import group_sums
-from betahat.sources.labels import Combinations, Labels, Levels, combine
+from betahat.sources.labels import Combinations, Labels, Levels, combine, stacked
 
 _LOOSE = 1 << 23  # cells that may pile up before repeats are merged
 
@@ -63,7 +63,7 @@ class Cells:
     def joined(self) -> Run:
         if len(self.runs) == 1:
             return self.runs[0]
-        labels = tuple(map(_stacked, zip(*(run.labels for run in self.runs), strict=True)))
+        labels = tuple(map(stacked, zip(*(run.labels for run in self.runs), strict=True)))
         return Run(
             labels, self._column([run.weights for run in self.runs]), self._column([r.counts for r in self.runs])
         )
@@ -75,12 +75,6 @@ class Cells:
         if any(isinstance(part, DoubleDouble) for part in parts):
             return DoubleDouble.concatenate([DoubleDouble.of(part) for part in parts])
         return np.concatenate(parts)
-
-
-def _stacked(parts: Sequence[Labels]) -> Labels:
-    if all(part.levels is parts[0].levels for part in parts):
-        return Labels(np.concatenate([part.codes for part in parts]), parts[0].levels)
-    return _stacked(parts[: len(parts) // 2]) + _stacked(parts[len(parts) // 2 :])
 
 
 def codes_among(run: Run, levels: Sequence[Levels]) -> list[Codes]:

@@ -62,14 +62,17 @@ class Passes:
         return np.concatenate(self.collect(partial(by_row, function, width, used_only)), axis=1)
 
     def _check(self, fingerprint: Fingerprint, ordered: bool) -> None:
-        fitted = self.system.moments.census.fingerprint
-        if (fingerprint.rows, fingerprint.content) != (fitted.rows, fitted.content):
-            raise _changed()
-        if ordered and fingerprint.order != fitted.order:
-            raise DataError(
-                "The rows are not in the order that they had when the model was fitted, so results cannot be "
-                "matched to them. Fit again; if the data are a lazy query, sort or collect it first."
-            )
+        check_unchanged(self.system.moments.census.fingerprint, fingerprint, ordered)
+
+
+def check_unchanged(fitted: Fingerprint, fingerprint: Fingerprint, ordered: bool) -> None:
+    if (fingerprint.rows, fingerprint.content) != (fitted.rows, fitted.content):
+        raise changed()
+    if ordered and fingerprint.order != fitted.order:
+        raise DataError(
+            "The rows are not in the order that they had when the model was fitted, so results cannot be "
+            "matched to them. Fit again; if the data are a lazy query, sort or collect it first."
+        )
 
 
 def by_row(function: Callable[[Chunk], Matrix], width: int, used_only: bool, chunk: Chunk) -> Matrix:
@@ -77,7 +80,7 @@ def by_row(function: Callable[[Chunk], Matrix], width: int, used_only: bool, chu
     return values if used_only else chunk.rows.spread(values)
 
 
-def _changed() -> DataError:
+def changed() -> DataError:
     return DataError("The data have changed since the model was fitted. Fit it again, or restore the data.")
 
 
@@ -85,7 +88,7 @@ def _apply(design: Design, layout: Layout, function: Callable[[Chunk], Any], bat
     try:
         chunk = Chunk.of(design, layout, batch)
     except (DataError, LimitError) as error:  # these rows raised nothing when they were fitted
-        raise _changed() from error
+        raise changed() from error
     return Sums((chunk.rows.census.fingerprint, function(chunk)))
 
 

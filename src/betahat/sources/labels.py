@@ -155,6 +155,13 @@ def combine(parts: Sequence[Labels]) -> Labels:
     return Labels(codes, Combinations(levels))
 
 
+def stacked(parts: Sequence[Labels]) -> Labels:
+    """Return columns one after another. No label may be missing."""
+    if all(part.levels is parts[0].levels for part in parts):
+        return Labels(np.concatenate([part.codes for part in parts]), parts[0].levels)
+    return stacked(parts[: len(parts) // 2]) + stacked(parts[len(parts) // 2 :])
+
+
 def encode(series: pl.Series) -> Labels:
     """Give each distinct label a code. Null and NaN are missing; no label passes through a float."""
     dtype = series.dtype
