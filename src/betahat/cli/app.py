@@ -7,6 +7,7 @@ import typer
 from betahat import __version__
 from betahat.cli.fit import fit
 from betahat.cli.options import with_groups
+from betahat.cli.table import table
 
 app = typer.Typer(
     add_completion=False,
@@ -32,5 +33,5 @@ def betahat(
     """
 
 
-for command in (fit,):
+for command in (fit, table):
     app.command()(with_groups(command))

@@ -25,5 +25,5 @@ def fit(
     from betahat.report.summary_json import as_json
     from betahat.report.summary_text import as_text
 
-    summary = summarise(bh.ols(formula, reading.file(data), **estimation.given()), level)
+    summary = summarise(bh.ols(formula, reading.source(data), **estimation.given()), level)
     print(as_json(summary) if json else as_text(summary), flush=True)

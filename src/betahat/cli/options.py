@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from betahat.sources.files.options import File
+    from betahat.sources.files.source import Files
 
 
 def flag(text: str, *names: str, value: str | None = None) -> Any:
@@ -29,17 +29,20 @@ Level = Annotated[float, flag("The confidence level; 0.95 by default.", value="S
 
 
 @dataclass(frozen=True)
-class Estimation:
-    weights: Annotated[str | None, flag("The column of weights.", value="COLUMN")] = None
-    weight_kind: Annotated[str | None, flag("precision (the default) or frequency.", value="KIND")] = None
-
+class Group:
     def given(self) -> dict[str, Any]:
-        """Return those that were given, as keywords of `ols`."""
+        """Return the options that were given, as the keywords of the same names."""
         return {name: value for name, value in asdict(self).items() if value is not None}
 
 
 @dataclass(frozen=True)
-class Reading:
+class Estimation(Group):
+    weights: Annotated[str | None, flag("The column of weights.", value="COLUMN")] = None
+    weight_kind: Annotated[str | None, flag("precision (the default) or frequency.", value="KIND")] = None
+
+
+@dataclass(frozen=True)
+class Reading(Group):
     sheet: Annotated[str | None, flag("A workbook's sheet; the first by default.", value="NAME")] = None
     separator: Annotated[str | None, flag("Between a CSV file's fields, such as ';' or tab.", value="CHAR")] = None
     decimal: Annotated[str | None, flag("The decimal mark: '.' or ','.", value="CHAR")] = None
@@ -51,10 +54,11 @@ class Reading:
     value_labels: Annotated[bool, flag("Whether value labels make factors; they do by default.")] = True
     scheduler: Annotated[str | None, flag("A Dask scheduler, whose workers read the files.", value="ADDRESS")] = None
 
-    def file(self, paths: Sequence[str]) -> "File":
+    def source(self, paths: Sequence[str]) -> "Files":
         from betahat.sources.files.options import File
+        from betahat.sources.files.source import Files
 
-        return File(paths, **{name: value for name, value in asdict(self).items() if value is not None})
+        return Files(File(paths, **self.given()))
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

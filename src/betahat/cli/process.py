@@ -61,22 +61,22 @@ def run(arguments: Sequence[str]) -> int:
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", BetahatWarning)
-        warnings.showwarning = lambda message, *_: _say(f"warning: {message}")
+        warnings.showwarning = lambda message, *_: say(f"warning: {message}")
         try:
             return app(list(arguments) or ["--help"], prog_name="betahat", standalone_mode=False) or 0
         except typer.TyperException as misuse:
             command = context.command_path if (context := getattr(misuse, "ctx", None)) else "betahat"
-            _say(f"{misuse.format_message().rstrip('.')}. See '{command} --help'.".replace("?.", "?"))
+            say(f"{misuse.format_message().rstrip('.')}. See '{command} --help'.".replace("?.", "?"))
             return 2
         except BetahatError as refusal:
-            _say(str(refusal))
+            say(str(refusal))
         except OSError as failure:
-            _say(f"{failure.filename or 'Cannot go on'}: {failure.strerror or failure}.")
+            say(f"{failure.filename or 'Cannot go on'}: {failure.strerror or failure}.")
         except MemoryError:
-            _say("There is not enough memory. Absorb factors with many levels after a |, or use fewer terms.")
+            say("There is not enough memory. Absorb factors with many levels after a |, or use fewer terms.")
     return 1
 
 
-def _say(message: str) -> None:
+def say(message: str) -> None:
     if not _signals:
         print(f"betahat: {visible_lines(message)}", file=sys.stderr)

@@ -28,9 +28,10 @@ def summarise(fit: "Fit", level: float = 0.95) -> Summary:
         first_stage_f={},
         vcov=fit.vcov_kind,
         vcov_description=fit._covariance.description,
+        clusters=(),
         level=level,
         coefficients=list(map(Coefficient, *(tidy[name].tolist() for name in Coefficient._fields))),
-        statistics={key: getattr(fit, key) for key in LABELS if hasattr(fit, key)},
+        statistics={key: getattr(fit, key) for key in LABELS  if hasattr(fit, key)},
         dropped=fit.dropped,
         notes=fit.notes,
     )

@@ -8,7 +8,7 @@ MISSING = "NA"
 _MOST_DIGITS = 12
 
 
-def _exponent(value: float, digits: int = 15) -> int:
+def exponent(value: float, digits: int = 15) -> int:
     """Return the power of ten of the leading digit, once rounded."""
     return int(f"{value:.{digits - 1}e}".partition("e")[2])
 
@@ -19,14 +19,14 @@ def significant(value: float, digits: int = 4) -> str:
         return MISSING if math.isnan(value) else str(value)
     if not value:
         return "0"
-    exponent = _exponent(value, digits)
-    return f"{value:.{max(0, digits - 1 - exponent)}f}" if -4 <= exponent < 9 else f"{value:.{digits - 1}e}"
+    power = exponent(value, digits)
+    return f"{value:.{max(0, digits - 1 - power)}f}" if -4 <= power < 9 else f"{value:.{digits - 1}e}"
 
 
 def beside_error(value: float, error: float, digits: int = 4) -> str:
     """As `significant`, going on to the second digit of a small standard error, unless that is mere rounding."""
     if value and error and math.isfinite(value) and math.isfinite(error):
-        needed = _exponent(value) - _exponent(error) + 2
+        needed = exponent(value) - exponent(error) + 2
         digits = max(digits, needed) if needed <= _MOST_DIGITS else digits
     return significant(value, digits)
 

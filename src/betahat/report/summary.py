@@ -32,6 +32,7 @@ class Summary:
     first_stage_f: Mapping[str, float]
     vcov: str
     vcov_description: str
+    clusters: Sequence[str]
     level: float
     coefficients: Sequence[Coefficient]
     statistics: Mapping[str, float]
