@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from betahat.models.fit import Fit as Fit
     from betahat.models.ols import ols as ols
     from betahat.models.ols import ols_arrays as ols_arrays
+    from betahat.models.table import Table as Table
+    from betahat.models.table import table as table
     from betahat.sources.files.options import File as File
 
 __version__ = "0.1.0"
@@ -23,9 +25,11 @@ __version__ = "0.1.0"
 _HOMES = {
     "File": "sources.files.options",
     "Fit": "models.fit",
+    "Table": "models.table",
     "example_path": "example",
     "ols": "models.ols",
     "ols_arrays": "models.ols",
+    "table": "models.table",
 }
 _MODULES = ("sklearn", "theory")
 

@@ -17,7 +17,9 @@ Texts = list[str] | None
 def table(
     items: Annotated[list[str], argument("ITEM", "Formulas with the data to fit them on, and saved models (.json).")],
     *,
-    output: Annotated[str | None, flag("A .txt, .md, .tex, .html or .csv file.", "-o", "--output", value="FILE")] = None,
+    output: Annotated[
+        str | None, flag("A .txt, .md, .tex, .html or .csv file.", "-o", "--output", value="FILE")
+    ] = None,
     format: Annotated[str | None, flag("text, markdown, latex, html or csv.", "--format", value="NAME")] = None,
     title: Annotated[Texts, flag("A column's heading; give one for each model.", "--title", value="TEXT")] = None,
     statistics: Annotated[Texts, flag("Such as nobs,r2,adj_r2,sigma,f,aic.", value="NAMES")] = None,

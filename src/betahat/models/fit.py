@@ -18,6 +18,7 @@ from betahat.inference.covariance import Covariance
 from betahat.inference.student import t_test, tidy_columns
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.models import examination
+from betahat.models.maketables import Tabulated
 from betahat.models.matrices import new_rows
 from betahat.models.notes import notes_on
 from betahat.models.output import ByTerm, table, vector
@@ -29,7 +30,7 @@ _GLANCE = ("nobs", "df_resid", "sigma", "r2", "adj_r2", "within_r2", "loglik", "
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Tabulated):
     """A fitted regression, which never changes. Print it for the summary."""
 
     _solution: Solution
