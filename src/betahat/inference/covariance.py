@@ -1,39 +1,110 @@
 """The covariance of the coefficients, held where it is well-conditioned: in the coordinates θ."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from betahat.estimate.passes import Passes
 from betahat.estimate.solution import Solution
-from betahat.linalg.arrays import Matrix, Vector
+from betahat.estimate.two_stage import first_stages
+from betahat.inference.adjusted import adjusted
+from betahat.inference.clustered import clustered
+from betahat.inference.heteroskedastic import heteroskedastic
+from betahat.inference.options import VcovOptions
+from betahat.inference.satterthwaite import Satterthwaite
+from betahat.inference.scores import Meat, unit_rows
+from betahat.inference.bartlett import driscoll_kraay, newey_west
+from betahat.linalg.arrays import Mask, Matrix, Vector
+
+_NEGLIGIBLE = 1e-12  # a share of a variance
 
 
 @dataclass(frozen=True, eq=False)
 class Covariance:
-    """Var(θ) = scale² · meat. The classical meat is the identity, and is None."""
+    """Var(θ) = scale² · root' root. Its size does not depend on the number of rows or clusters."""
 
     kind: str
     description: str
     scale: float
     df: float
-    meat: Matrix | None = None
+    root: Matrix | None = None
+    """None for the identity, which is the classical case."""
+    blind: Matrix | None = None
+    """Σ d d' over the directions whose variance the residuals cannot show."""
     notes: tuple[str, ...] = ()
+    satterthwaite: Satterthwaite | None = None
+    options: VcovOptions = field(default_factory=VcovOptions)
+    stages: tuple["Covariance", ...] = ()
+    """With instruments, the same kind of covariance for each first stage."""
 
     def errors(self, directions: Matrix) -> Vector:
         """Return the standard error of d·θ for each row d."""
-        sizes = np.abs(directions).max(axis=1, initial=5e-324)  # so that no square leaves the range
-        units = directions / sizes[:, None]
-        weighted = units if self.meat is None else units @ self.meat
-        return self.scale * sizes * np.sqrt((weighted * units).sum(axis=1))  # type: ignore[no-any-return]
+        units, lengths = unit_rows(directions)
+        if self.root is not None:
+            lengths = lengths * np.linalg.norm(units @ self.root.T, axis=1)
+            lengths[self.is_blind(units)] = np.nan
+        return self.scale * lengths
 
     def degrees_of_freedom(self, directions: Matrix) -> Vector | float:
-        return self.df
+        if self.satterthwaite is None or math.isnan(self.df):
+            return self.df
+        units, lengths = unit_rows(directions)
+        degrees = np.where(lengths > 0, self.satterthwaite.single(units), self.df)
+        return np.where(self.is_blind(units), np.nan, degrees)
 
     def matrix(self, directions: Matrix) -> Matrix:
         scaled = self.scale * directions
-        return (scaled if self.meat is None else scaled @ self.meat) @ scaled.T
+        if self.root is not None:
+            scaled = scaled @ self.root.T
+        found, missing = scaled @ scaled.T, self.is_blind(unit_rows(directions)[0]) | math.isnan(self.scale)
+        found[missing] = found[:, missing] = np.nan
+        return found
+
+    def is_blind(self, units: Matrix) -> Mask:
+        """Say for each direction of length one whether it rests on what the residuals cannot show."""
+        if self.blind is None:
+            return np.zeros(len(units), dtype=np.bool_)
+        return ((units @ self.blind) * units).sum(axis=1) > _NEGLIGIBLE  # type: ignore[no-any-return]
 
 
 def classical(solution: Solution) -> Covariance:
-    return Covariance("iid", "classical (iid)", solution.sigma, solution.df_resid or math.nan)
+    stages = () if solution.instruments is None else tuple(map(classical, first_stages(solution)))
+    return Covariance("iid", "classical (iid)", solution.sigma, solution.df_resid or math.nan, stages=stages)
+
+
+def covariance(options: VcovOptions, solution: Solution, passes: Passes | None) -> Covariance:
+    """Return the covariance asked for. All but the classical one need passes that read `options.columns`."""
+    if options.kind == "iid":
+        return classical(solution)
+    assert passes is not None
+    options.check_model(solution.system.design.specification.frequency, solution.instruments is not None)
+    meat = _meat(options, solution, passes)
+    df = meat.df if solution.df_resid else math.nan
+    found = Covariance(
+        options.kind,
+        meat.description,
+        solution.sigma,
+        df,
+        meat.root,
+        meat.blind,
+        meat.notes,
+        meat.satterthwaite,
+        options,
+    )
+    if solution.instruments is None:
+        return found
+    return replace(found, stages=tuple(covariance(options, stage, passes) for stage in first_stages(solution)))
+
+
+def _meat(options: VcovOptions, solution: Solution, passes: Passes) -> Meat:
+    match options.kind:
+        case "CR1":
+            return clustered(options.clusters, solution, passes)
+        case "CR2" | "CR3":
+            return adjusted(options.kind, options.clusters[0], solution, passes)
+        case "NW":
+            return newey_west(options, solution, passes)
+        case "DK":
+            return driscoll_kraay(options, solution, passes)
+    return heteroskedastic(options.kind, solution, passes)

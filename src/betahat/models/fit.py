@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,8 +14,11 @@ from betahat.estimate.prediction import on_new_rows
 from betahat.estimate.scoring import Fitted, residuals
 from betahat.estimate.solution import Solution
 from betahat.inference import inflation, influence
-from betahat.inference.covariance import Covariance
+from betahat.inference.covariance import Covariance, covariance
+from betahat.inference.notes import inference_notes
+from betahat.inference.options import VcovOptions
 from betahat.inference.student import t_test, tidy_columns
+from betahat.inference.wald import WaldTest, all_slopes
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.models import examination
 from betahat.models.maketables import Tabulated
@@ -26,7 +29,7 @@ from betahat.models.summarise import summarise
 from betahat.report import summary_html, summary_text
 from betahat.sources.base import Source
 
-_GLANCE = ("nobs", "df_resid", "sigma", "r2", "adj_r2", "within_r2", "loglik", "aic", "bic")
+_GLANCE = ("nobs", "df_resid", "sigma", "r2", "adj_r2", "within_r2", "f", "f_p_value", "loglik", "aic", "bic")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,6 +63,10 @@ class Fit(Tabulated):
     @cached_property
     def _df(self) -> Vector | float:
         return self._covariance.degrees_of_freedom(self._solution.root.high)
+
+    @cached_property
+    def _overall(self) -> WaldTest:
+        return all_slopes(self._solution, self._covariance)
 
     @property
     def formula(self) -> str:
@@ -106,7 +113,7 @@ class Fit(Tabulated):
     @property
     def notes(self) -> list[str]:
         """What the summary says below its table: all that was dropped, and any caution."""
-        return [*self._source_notes, *notes_on(self._solution), *self._covariance.notes]
+        return [*self._source_notes, *notes_on(self._solution), *inference_notes(self._solution, self._covariance)]
 
     @property
     def nobs(self) -> int:
@@ -134,6 +141,15 @@ class Fit(Tabulated):
         return statistics.within_r_squared(self._solution)
 
     @property
+    def f(self) -> float:
+        """The Wald F statistic of all slopes, under the fit's covariance."""
+        return self._overall.statistic
+
+    @property
+    def f_p_value(self) -> float:
+        return self._overall.p_value
+
+    @property
     def loglik(self) -> float:
         return statistics.log_likelihood(self._solution)
 
@@ -144,6 +160,20 @@ class Fit(Tabulated):
     @property
     def bic(self) -> float:
         return statistics.information_criterion(self._solution, math.log(self.nobs))
+
+    def with_vcov(
+        self,
+        vcov: str | None = None,
+        *,
+        cluster: str | Sequence[str] | None = None,
+        lags: int | None = None,
+        time: str | None = None,
+        panel: str | None = None,
+    ) -> "Fit":
+        """Return the same fit, on the same rows, under another covariance. The options are those of `ols`."""
+        options = VcovOptions.of(vcov, cluster, lags, time, panel)
+        passes = None if options.kind == "iid" else self._passes(f"The {options.kind} covariance", options.columns)
+        return replace(self, _covariance=covariance(options, self._solution, passes))
 
     def tidy(self, level: float = 0.95) -> Any:
         """Return a row for each term: its estimate, error, test and confidence interval."""

@@ -11,7 +11,8 @@ from betahat.errors import BetahatWarning, FormulaError, OptionError
 from betahat.estimate.gathering import gather
 from betahat.estimate.passes import Passes, refine
 from betahat.estimate.two_stage import solve
-from betahat.inference.covariance import classical
+from betahat.inference.covariance import covariance
+from betahat.inference.options import VcovOptions
 from betahat.models.fit import Fit
 from betahat.models.matrices import join
 from betahat.models.notes import collinearity
@@ -46,9 +47,10 @@ def ols(
     """
     source = source_of(data)
     frequency = is_frequency(weights, weight_kind)
+    options = VcovOptions.of(vcov, cluster, lags, time, panel)
     while True:
         try:
-            fit = _fit(formula, source, weights, frequency)
+            fit = _fit(formula, source, weights, frequency, options)
             break
         except Retyped:
             continue  # each column is retyped at most once
@@ -56,8 +58,9 @@ def ols(
     return fit
 
 
-def _fit(formula: str, source: Source, weights: str | None, frequency: bool) -> Fit:
-    specification = specify(formula, source, weights, frequency)
+def _fit(formula: str, source: Source, weights: str | None, frequency: bool, options: VcovOptions) -> Fit:
+    specification = specify(formula, source, weights, frequency, options.columns)
+    options.check_model(frequency, bool(specification.formula.endogenous))
     if len(responses := specification.formula.responses) > 1:
         total = " + ".join(each.name for each in responses[:2])
         raise FormulaError(
@@ -66,7 +69,7 @@ def _fit(formula: str, source: Source, weights: str | None, frequency: bool) -> 
     reader = source.open(specification.request)
     passes = Passes(gather(specification, reader), reader)
     solution = refine(solve(passes.system), passes)
-    return Fit(solution, classical(solution), source, source.is_pandas, source.notes)
+    return Fit(solution, covariance(options, solution, passes), source, source.is_pandas, source.notes)
 
 
 def ols_arrays(X: Any, y: Any, *, intercept: bool = True, **options: Any) -> Fit:

@@ -1,0 +1,101 @@
+"""CR1: errors that are correlated in any way within the clusters of one or more columns."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+
+from betahat.errors import DataError
+from betahat.estimate.passes import Passes
+from betahat.estimate.scoring import Chunk
+from betahat.estimate.solution import Solution
+from betahat.inference.confinement import confined, unseen_clusters
+from betahat.inference.nesting import nestings
+from betahat.inference.scores import Meat, Scores, complete_labels, gram, ratio, square_root
+from betahat.inference.tally import Groups, Tally
+from betahat.linalg.arrays import Mask, Matrix
+from betahat.linalg.doubledouble import DoubleDouble
+from betahat.sources.base import Sums
+from betahat.sources.labels import combine
+
+FEW_CLUSTERS = 50
+_ROUNDING = 1e-14  # of an eigenvalue, as a share of the largest
+
+
+def cluster_sums(solution: Solution, passes: Passes, names: Sequence[str]) -> tuple[Groups, Mask]:
+    """Return the scores' sums by the columns together, and whether each fixed effect is nested in each column."""
+    effects = solution.system.layout.specification.formula.fixed_effects
+    tally, nested = passes.reduce(partial(_cluster_sums, Scores.of(solution), effects, names))
+    holds = np.array([[each.holds for each in effect] for effect in nested], dtype=np.bool_)
+    return tally.total(), holds.reshape(len(effects), len(names))
+
+
+def _cluster_sums(scores: Scores, effects: Sequence[Sequence[str]], names: Sequence[str], chunk: Chunk) -> Sums:
+    clusters = {name: complete_labels(chunk, name) for name in names}
+    return Sums((Tally.of(scores, chunk, combine(list(clusters.values()))), nestings(effects, chunk, clusters)))
+
+
+def describe_clusters(kind: str, counts: dict[str, int]) -> str:
+    """Return the covariance's description, refusing a column with a single cluster."""
+    for name, count in counts.items():
+        if count < 2:
+            raise DataError(
+                f"Cannot cluster by {name!r}: all the rows used share one value, so there is only one cluster. "
+                "Choose a column with several groups, or use vcov='HC1'."
+            )
+    return f"clustered ({kind}) by " + " and ".join(f"{name} ({count:,} clusters)" for name, count in counts.items())
+
+
+def clustered(names: Sequence[str], solution: Solution, passes: Passes) -> Meat:
+    cells, nested = cluster_sums(solution, passes, names)
+    ways = {name: cells.coarsened([k]) for k, name in enumerate(names)}
+    counts = {name: len(groups.levels) for name, groups in ways.items()}
+    description, fewest = describe_clusters("CR1", counts), min(counts.values())
+    n, parameters = solution.nobs, _parameters(solution, nested.any(axis=1))
+    factor = fewest / (fewest - 1) * ratio(n - 1, n - parameters)
+    blind, notes = unseen_clusters(
+        [
+            (name, confined(solution, passes, name, groups.leverage.max(), bool(nested[:, k].all())))
+            for k, (name, groups) in enumerate(ways.items())
+        ]
+    )
+    if len(names) == 1:
+        root = square_root(gram(cells.scores), factor)
+    else:
+        root, repairs = _repaired(factor * _inclusion_exclusion(cells, len(names)))
+        notes += repairs
+    if fewest < FEW_CLUSTERS:
+        remedy = " Consider vcov='CR2'." if len(names) == 1 and solution.instruments is None else ""
+        notes += (f"With only {fewest} clusters, CR1 errors tend to be too small.{remedy}",)
+    return Meat(description, fewest - 1, root, blind, notes)
+
+
+def _parameters(solution: Solution, nested: Mask) -> int:
+    """Count the parameters, without the fixed effects that are nested in clusters."""
+    if (absorber := solution.system.absorber) is None:
+        return solution.rank
+    free = sum(size - 1 for size, inside in zip(absorber.sizes, nested, strict=True) if not inside)
+    return min(solution.rank, len(solution.kept) + 1 + free)
+
+
+def _inclusion_exclusion(cells: Groups, ways: int) -> Matrix:
+    """Return Σ s s' over the pairs of rows that share a cluster in any column, counting each pair once."""
+    total = DoubleDouble.of(0.0)
+    for size in range(1, ways + 1):
+        for columns in combinations(range(ways), size):
+            total = total + gram(cells.coarsened(columns).scores) * (-1.0) ** (size + 1)
+    return total.high
+
+
+def _repaired(meat: Matrix) -> tuple[Matrix, tuple[str, ...]]:
+    """Return the square root of a matrix without its negative eigenvalues, and a note if it had any."""
+    values, vectors = np.linalg.eigh(meat)
+    rounding = _ROUNDING * np.abs(values).max(initial=0.0)
+    root = (vectors[:, values > rounding] * np.sqrt(values[values > rounding])).T
+    if not (count := np.count_nonzero(values < -100 * rounding)):
+        return root, ()
+    return root, (
+        f"The multi-way covariance had {count} negative eigenvalue{'s' * (count > 1)}, set to zero in coordinates "
+        "that do not depend on the regressors' units.",
+    )

@@ -1,0 +1,81 @@
+"""HC0 to HC3: errors that are independent, with any variances."""
+
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from betahat.estimate.passes import Passes
+from betahat.estimate.scoring import Chunk
+from betahat.estimate.solution import Solution
+from betahat.inference.leverage import Leverage
+from betahat.inference.scores import Meat, Scores, gram, ratio, square_root
+from betahat.linalg.arrays import Indices, Matrix, Vector
+from betahat.sources.base import Sums
+
+_NO_RESIDUAL = 1e-8  # in units of σ
+_PROMINENT = 1e-3  # a leverage that so few rows have that none of them lacks a residual by chance
+
+
+@dataclass(frozen=True, eq=False)
+class RowScores:
+    """Gives each row's score over (1 - h)^power, with the count and Σ w q q' of the rows of leverage one."""
+
+    scores: Scores
+    leverage: Leverage | None
+    """None where it is not needed and would be costly: with several fixed effects."""
+    frequency: bool
+    power: float
+
+    @staticmethod
+    def of(solution: Solution, power: float = 0.0) -> "RowScores":
+        system = solution.system
+        leverage = Leverage.of(solution) if power or len(system.effects) < 2 else None
+        return RowScores(Scores.of(solution), leverage, system.design.specification.frequency, power)
+
+    def __call__(self, chunk: Chunk) -> tuple[Matrix, Sums]:
+        (q, e), weights = self.scores(chunk), chunk.weights
+        if self.power and self.leverage:
+            room = 1 - self.leverage(chunk, q)
+            alone = np.flatnonzero(room == 0)
+            room[alone] = np.inf
+            e /= room if self.power == 1 else np.sqrt(room)
+        else:
+            alone = self._fitted_exactly(chunk, q, e)
+        unseen = q[:, alone] if weights is None else q[:, alone] * np.sqrt(weights[alone])
+        # A repeated row adds its square that many times; a precise one is scaled up before it is squared.
+        q *= e if weights is None else e * (np.sqrt(weights) if self.frequency else weights)
+        return q, Sums((len(alone), unseen @ unseen.T))
+
+    def _fitted_exactly(self, chunk: Chunk, q: Matrix, e: Vector) -> Indices:
+        """Return the rows of leverage one, looking only at those with no residual."""
+        weights = np.ones(len(e)) if chunk.weights is None else chunk.weights
+        rows = np.flatnonzero(weights * e * e < _NO_RESIDUAL**2)
+        rows = rows[weights[rows] * np.square(q[:, rows]).sum(axis=0) > _PROMINENT]
+        if len(rows) and self.leverage:
+            return rows[self.leverage(chunk, q)[rows] == 1]  # type: ignore[no-any-return]
+        return rows[weights[rows] == 1] if self.frequency else rows
+
+    def meat(self, chunk: Chunk) -> Sums:
+        pieces = map(self, chunk.split(self.scores.width))
+        return reduce(add, (Sums((gram(scores), *alone)) for scores, alone in pieces))
+
+
+def unseen_rows(count: int, blind: Matrix) -> tuple[Matrix | None, tuple[str, ...]]:
+    """Return the blind directions that rows of leverage one leave, and a note on them."""
+    if not count or blind.trace() < 1e-12:  # the fixed effects alone fit those rows
+        return None, ()
+    rows = "1 row has" if count == 1 else f"{count:,} rows have"
+    return blind, (
+        f"{rows} leverage one: the fit passes through such a row whatever its error. Robust standard errors and "
+        "tests that rest on one are missing.",
+    )
+
+
+def heteroskedastic(kind: str, solution: Solution, passes: Passes) -> Meat:
+    meat, *alone = passes.reduce(RowScores.of(solution, {"HC2": 0.5, "HC3": 1.0}.get(kind, 0.0)).meat)
+    factor = ratio(solution.nobs, solution.df_resid) if kind == "HC1" else 1.0
+    return Meat(
+        f"heteroskedasticity-robust ({kind})", solution.df_resid, square_root(meat, factor), *unseen_rows(*alone)
+    )

@@ -1,0 +1,108 @@
+"""The parts of every sandwich: the rows' scores w e q, and the meat that is made of them.
+
+In the coordinates q the bread is the identity. Residuals are in units of σ, so the meat is near the
+identity too, whatever the units of the data.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from betahat.errors import DataError, LimitError
+from betahat.estimate.combination import Combination
+from betahat.estimate.scoring import Chunk, coordinates
+from betahat.estimate.solution import Solution
+from betahat.linalg.arrays import Matrix, Vector
+from betahat.linalg.cholesky import cholesky
+from betahat.linalg.doubledouble import DoubleDouble
+from betahat.linalg.gram import cross_products
+from betahat.sources.labels import Labels
+
+if TYPE_CHECKING:
+    from betahat.inference.satterthwaite import Satterthwaite
+
+MAX_HELD = 250_000_000
+"""Rows times columns, for the covariances that hold every row's scores. They take 8 bytes each, twice over."""
+
+_ROUGH_ENOUGH = 1e3  # the cancellation up to which float64 leaves e thirteen digits
+_RIDGE = 1e-27  # above the rounding of the sums, so that a singular meat has a Cholesky factor
+
+
+@dataclass(frozen=True, eq=False)
+class Meat:
+    """What a robust estimator finds. The fields are those of `Covariance`."""
+
+    description: str
+    df: float
+    root: Matrix
+    blind: Matrix | None = None
+    notes: tuple[str, ...] = ()
+    satterthwaite: "Satterthwaite | None" = None
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """Gives a chunk's q and e / σ, neither of them weighted."""
+
+    combinations: tuple[Combination, ...]
+    width: int
+
+    @staticmethod
+    def of(solution: Solution) -> "Scores":
+        system, q = solution.system, coordinates(solution)
+        length = math.sqrt(solution.residual_squares) if solution.sigma > 0 else 0.0
+        residual = solution.residual[None] * (math.sqrt(solution.df_resid) / length if length else 0.0)
+        precise = solution.cancellation > _ROUGH_ENOUGH * length
+        if precise != q.precise:
+            return Scores((q, Combination.of(system, residual, precise)), len(system.raw))
+        both = Combination.of(system, DoubleDouble.concatenate([solution.basis, residual]), precise)
+        return Scores((both,), len(system.raw))
+
+    def __call__(self, chunk: Chunk) -> tuple[Matrix, Vector]:
+        first, *second = (each(chunk.points) for each in self.combinations)
+        return (first, second[0][0]) if second else (first[:-1], first[-1])
+
+
+def gram(columns: Matrix) -> DoubleDouble:
+    """Return the cross-products of vectors given as contiguous rows."""
+    return cross_products(list(columns), columns.shape[1])
+
+
+def square_root(meat: DoubleDouble, factor: float = 1.0) -> Matrix:
+    """Return F with F'F = factor · meat. It keeps small variances beside large ones, which the meat rounded loses."""
+    found = cholesky(meat + np.diag(_RIDGE * meat.high.diagonal()), np.zeros(len(meat)))
+    return math.sqrt(factor) * found.factor.high[found.kept]  # type: ignore[no-any-return]
+
+
+def complete_labels(chunk: Chunk, name: str) -> Labels:
+    labels = chunk.labels(name)
+    if labels.codes.min(initial=0) < 0:
+        raise DataError(
+            f"Column {name!r} has missing values in rows that the fit used, and with_vcov never changes the sample. "
+            "Fill them in, or give the option to ols, which drops those rows."
+        )
+    return labels
+
+
+def check_held(solution: Solution, kind: str, instead: str) -> None:
+    rows, columns = solution.system.moments.census.used, len(solution.kept) + 2
+    if rows * columns > MAX_HELD:
+        raise LimitError(
+            f"{kind} holds {columns:,} numbers for each of the {rows:,} rows, which is past the limit of "
+            f"{MAX_HELD:,} in all. Use {instead}, which holds only sums."
+        )
+
+
+def ratio(top: float, bottom: float) -> float:
+    """Return a small-sample factor. With no degrees of freedom σ is missing, so any number will do."""
+    return top / bottom if bottom > 0 else 1.0
+
+
+def unit_rows(directions: Matrix) -> tuple[Matrix, Vector]:
+    """Return each row at length one, and its length, such that no square leaves the range. Zeros stay zeros."""
+    sizes = np.abs(directions).max(axis=1, initial=5e-324)
+    units = directions / sizes[:, None]
+    lengths = np.sqrt(np.einsum("ij,ij->i", units, units))
+    return units / np.maximum(lengths, 1.0)[:, None], sizes * lengths

@@ -1,0 +1,74 @@
+"""Wald tests, on orthonormal directions of θ so that ill-conditioning cannot reach them."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from betahat.estimate.solution import Solution
+from betahat.inference.covariance import Covariance
+from betahat.linalg.arrays import Matrix, Vector
+
+_SINGULAR = 1e-9  # a standard deviation, as a share of the covariance's largest
+
+
+@dataclass(frozen=True, slots=True)
+class WaldTest:
+    """An F test of `df` restrictions. `note` says why its statistic is missing, or how else its p-value was found."""
+
+    hypothesis: str
+    statistic: float
+    df: int
+    df_denominator: float
+    p_value: float
+    note: str = ""
+
+    def __str__(self) -> str:
+        result = f"F({self.df}, {self.df_denominator:.10g}) = {self.statistic:.6g}, p = {self.p_value:.4g}"
+        return f"Wald test of {self.hypothesis}: {result}" + (f"\n{self.note}" if self.note else "")
+
+
+def wald(covariance: Covariance, units: Matrix, gaps: Vector, hypothesis: str = "") -> WaldTest:
+    """Test that θ, along orthonormal directions, differs from what is supposed by no more than chance."""
+    count, df = len(units), float(covariance.df)
+
+    def missing(reason: str) -> WaldTest:
+        return WaldTest(hypothesis, math.nan, count, df, math.nan, reason)
+
+    if not count or math.isnan(covariance.scale):
+        return missing("There is nothing to test." if not count else "The fit has no residual degrees of freedom.")
+    if covariance.is_blind(units).any():
+        return missing("The test rests on a single row or cluster, whose error the residuals cannot show.")
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        gaps = gaps / covariance.scale
+        if covariance.root is not None and covariance.scale:
+            _, deviations, axes = np.linalg.svd(covariance.root @ units.T, full_matrices=False)
+            rank = np.count_nonzero(deviations > _SINGULAR * np.abs(covariance.root).max(initial=0.0))
+            if rank < count:
+                return missing(f"The covariance has rank {rank} along the {count} restrictions, too low to test them.")
+            gaps = axes @ gaps / deviations
+        statistic = float(gaps @ gaps) / count
+    if covariance.satterthwaite is None:
+        return WaldTest(hypothesis, statistic, count, df, float(special.fdtrc(count, df, statistic)))
+    df = covariance.satterthwaite.joint(units)
+    if (left := df - count + 1) <= 0:
+        note = f"{df:.3g} degrees of freedom are too few to give {count} restrictions a p-value."
+        return WaldTest(hypothesis, statistic, count, df, math.nan, note)
+    note = "The p-value is from Hotelling's T-squared distribution." if count > 1 else ""
+    return WaldTest(hypothesis, statistic, count, df, float(special.fdtrc(count, left, statistic * left / df)), note)
+
+
+def trailing(solution: Solution, covariance: Covariance, first: int, hypothesis: str = "") -> WaldTest:
+    """Test that the coefficients from `first` on are zero, which holds exactly if those coordinates are."""
+    return wald(covariance, np.eye(len(solution.kept))[first:], solution.coordinates[first:], hypothesis)
+
+
+def all_slopes(solution: Solution, covariance: Covariance) -> WaldTest:
+    """Test that the regressors add nothing to the constant or the fixed effects, if there are any."""
+    if solution.has_intercept or solution.system.absorber or not solution.spans_constant:
+        return trailing(solution, covariance, int(solution.has_intercept), "all slopes")
+    constant = solution.basis @ solution.system.raw[:, 0]
+    centred = solution.projections - constant * ((constant @ solution.projections) / (constant @ constant))
+    units = np.linalg.qr(constant.high[:, None], mode="complete")[0].T[1:]
+    return wald(covariance, units, np.ldexp(units @ centred.high, solution.response_exponent), "all slopes")
