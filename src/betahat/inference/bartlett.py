@@ -57,13 +57,16 @@ def newey_west(options: VcovOptions, solution: Solution, passes: Passes) -> Meat
 
 
 def driscoll_kraay(options: VcovOptions, solution: Solution, passes: Passes) -> Meat:
-    (time,) = options.columns
+    """The periods' sums take in every unit, so `panel` only says what the units are."""
+    time = options.columns[0]
     groups, nested = cluster_sums(solution, passes, [time])
     ranks, uneven = _ranks(time, groups.levels)
     periods = len(ranks)
     lags = automatic_lags(periods) if options.lags is None else options.lags
     meat = _bartlett(groups.scores, np.argsort(ranks), np.arange(periods), lags)
-    blind, notes = unseen_clusters([(time, confined(solution, passes, time, groups.leverage.max(), bool(nested.all())))])
+    blind, notes = unseen_clusters(
+        [(time, confined(solution, passes, time, groups.leverage.max(), bool(nested.all())))]
+    )
     root = square_root(meat, _panel_factor(solution, periods))
     return Meat(_describe("Driscoll-Kraay", options, lags, periods), periods - 1, root, blind, notes + uneven)
 
@@ -136,5 +139,5 @@ def _panel_factor(solution: Solution, periods: int) -> float:
 def _describe(method: str, options: VcovOptions, lags: int, periods: int) -> str:
     automatic = ", chosen automatically" if options.lags is None else ""
     order = "in row order" if options.time is None else f"by {options.time} ({periods:,} periods)"
-    within = "" if options.panel is None else f" within {options.panel}"
+    within = "" if options.panel is None else f" {'within' if options.kind == 'NW' else 'across'} {options.panel}"
     return f"{method} ({lags:,} lag{'s' * (lags != 1)}{automatic}) {order}{within}"

@@ -52,7 +52,7 @@ def clustered(names: Sequence[str], solution: Solution, passes: Passes) -> Meat:
     ways = {name: cells.coarsened([k]) for k, name in enumerate(names)}
     counts = {name: len(groups.levels) for name, groups in ways.items()}
     description, fewest = describe_clusters("CR1", counts), min(counts.values())
-    n, parameters = solution.nobs, _parameters(solution, nested.any(axis=1))
+    n, parameters = solution.nobs, _parameters(solution, np.asarray(nested.any(axis=1)))
     factor = fewest / (fewest - 1) * ratio(n - 1, n - parameters)
     blind, notes = unseen_clusters(
         [
@@ -93,7 +93,7 @@ def _repaired(meat: Matrix) -> tuple[Matrix, tuple[str, ...]]:
     values, vectors = np.linalg.eigh(meat)
     rounding = _ROUNDING * np.abs(values).max(initial=0.0)
     root = (vectors[:, values > rounding] * np.sqrt(values[values > rounding])).T
-    if not (count := np.count_nonzero(values < -100 * rounding)):
+    if not (count := int(np.count_nonzero(values < -100 * rounding))):
         return root, ()
     return root, (
         f"The multi-way covariance had {count} negative eigenvalue{'s' * (count > 1)}, set to zero in coordinates "

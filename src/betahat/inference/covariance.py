@@ -9,12 +9,12 @@ from betahat.estimate.passes import Passes
 from betahat.estimate.solution import Solution
 from betahat.estimate.two_stage import first_stages
 from betahat.inference.adjusted import adjusted
+from betahat.inference.bartlett import driscoll_kraay, newey_west
 from betahat.inference.clustered import clustered
 from betahat.inference.heteroskedastic import heteroskedastic
 from betahat.inference.options import VcovOptions
 from betahat.inference.satterthwaite import Satterthwaite
 from betahat.inference.scores import Meat, unit_rows
-from betahat.inference.bartlett import driscoll_kraay, newey_west
 from betahat.linalg.arrays import Mask, Matrix, Vector
 
 _NEGLIGIBLE = 1e-12  # a share of a variance

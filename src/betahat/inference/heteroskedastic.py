@@ -51,11 +51,13 @@ class RowScores:
     def _fitted_exactly(self, chunk: Chunk, q: Matrix, e: Vector) -> Indices:
         """Return the rows of leverage one, looking only at those with no residual."""
         weights = np.ones(len(e)) if chunk.weights is None else chunk.weights
-        rows = np.flatnonzero(weights * e * e < _NO_RESIDUAL**2)
+        rows: Indices = np.flatnonzero(weights * e * e < _NO_RESIDUAL**2)
         rows = rows[weights[rows] * np.square(q[:, rows]).sum(axis=0) > _PROMINENT]
         if len(rows) and self.leverage:
-            return rows[self.leverage(chunk, q)[rows] == 1]  # type: ignore[no-any-return]
-        return rows[weights[rows] == 1] if self.frequency else rows
+            rows = rows[self.leverage(chunk, q)[rows] == 1]
+        elif self.frequency:
+            rows = rows[weights[rows] == 1]
+        return rows
 
     def meat(self, chunk: Chunk) -> Sums:
         pieces = map(self, chunk.split(self.scores.width))

@@ -11,7 +11,7 @@ MAX_CLUSTER_COLUMNS = 8  # every subset of them is summed
 MAX_LAGS = 1_000_000_000
 
 _SPELLINGS = {kind.casefold(): kind for kind in KINDS} | {"robust": "HC3"}
-_TAKEN_BY = {"cluster": ("CR1", "CR2", "CR3"), "lags": ("NW", "DK"), "time": ("NW", "DK"), "panel": ("NW",)}
+_TAKEN_BY = {"cluster": ("CR1", "CR2", "CR3"), "lags": ("NW", "DK"), "time": ("NW", "DK"), "panel": ("NW", "DK")}
 
 
 @dataclass(frozen=True, slots=True)

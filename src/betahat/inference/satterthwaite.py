@@ -41,7 +41,7 @@ class Satterthwaite:
         for rows in np.array_split(units, 1 + len(units) * len(self.moments) // _BLOCK_VALUES):
             squares = (rows[:, :, None] * rows[:, None, :]).reshape(len(rows), len(self.moments))
             found.append(((squares @ self.moments) * squares).sum(axis=1))
-        return 1 / np.maximum(np.concatenate(found), 1e-300)
+        return np.asarray(1 / np.maximum(np.concatenate(found), 1e-300))
 
     def joint(self, units: Matrix) -> float:
         """Return those of the Wishart matrix with the same total variance, along orthonormal rows."""

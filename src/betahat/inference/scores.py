@@ -73,7 +73,7 @@ def gram(columns: Matrix) -> DoubleDouble:
 def square_root(meat: DoubleDouble, factor: float = 1.0) -> Matrix:
     """Return F with F'F = factor · meat. It keeps small variances beside large ones, which the meat rounded loses."""
     found = cholesky(meat + np.diag(_RIDGE * meat.high.diagonal()), np.zeros(len(meat)))
-    return math.sqrt(factor) * found.factor.high[found.kept]  # type: ignore[no-any-return]
+    return math.sqrt(factor) * found.factor.high[found.kept]
 
 
 def complete_labels(chunk: Chunk, name: str) -> Labels:
