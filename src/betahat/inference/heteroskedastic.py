@@ -57,7 +57,7 @@ class RowScores:
             rows = rows[self.leverage(chunk, q)[rows] == 1]
         elif self.frequency:
             rows = rows[weights[rows] == 1]
-        return rows
+        return np.asarray(rows)
 
     def meat(self, chunk: Chunk) -> Sums:
         pieces = map(self, chunk.split(self.scores.width))
