@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from betahat.errors import LimitError
-from betahat.estimate.cells import stacked
 from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
@@ -25,7 +24,7 @@ from betahat.inference.scores import Meat, Scores, check_held, complete_labels, 
 from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
 from betahat.linalg.threads import in_parallel
 from betahat.sources.base import Sums
-from betahat.sources.labels import Labels
+from betahat.sources.labels import Labels, stacked
 
 if TYPE_CHECKING:
     from betahat.absorb import Absorber

@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from betahat.errors import DataError
-from betahat.estimate.cells import stacked
 from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
@@ -21,7 +20,7 @@ from betahat.linalg.arrays import Indices, Matrix
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.threads import in_parallel
 from betahat.sources.base import Sums
-from betahat.sources.labels import Labels, Levels, Values, as_numbers
+from betahat.sources.labels import Labels, Levels, Values, as_numbers, stacked
 
 _WINDOWS = 1 << 14  # summed at a time
 

@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.estimate.cells import stacked
 from betahat.estimate.scoring import Chunk
 from betahat.inference.scores import Scores
 from betahat.linalg.arrays import Codes, Matrix, Vector
 from betahat.linalg.columns import aligned
 from betahat.linalg.jit import kernel
 from betahat.linalg.vectors import pointer_to, prefetch
-from betahat.sources.labels import Combinations, Labels, Levels, combine
+from betahat.sources.labels import Combinations, Labels, Levels, combine, stacked
 
 _LOOSE = 1 << 23  # sums that may pile up before those of the same group are merged
 

@@ -15,6 +15,7 @@ from betahat.estimate.scoring import Fitted, residuals
 from betahat.estimate.solution import Solution
 from betahat.inference import inflation, influence
 from betahat.inference.covariance import Covariance, covariance
+from betahat.inference.instruments import first_stage_tests
 from betahat.inference.notes import inference_notes
 from betahat.inference.options import VcovOptions
 from betahat.inference.student import t_test, tidy_columns
@@ -148,6 +149,12 @@ class Fit(Tabulated):
     @property
     def f_p_value(self) -> float:
         return self._overall.p_value
+
+    @cached_property
+    def first_stage_f(self) -> ByTerm:
+        """For each endogenous variable, the Wald F of the excluded instruments under the fit's covariance."""
+        tests = first_stage_tests(self._solution, self._covariance)
+        return ByTerm(list(tests), np.array([test.statistic for test in tests.values()]))
 
     @property
     def loglik(self) -> float:
