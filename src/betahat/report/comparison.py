@@ -1,7 +1,7 @@
 """Models side by side, as rows of spelled cells that any format can draw."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -80,26 +80,35 @@ def _coefficients(models: Sequence[Summary], choices: Choices) -> Iterator[Row]:
     terms = list(dict.fromkeys(term for k, model in enumerate(models) for term in (*by_term[k], *model.dropped)))
     for term in chosen(sorted(terms, key=lambda term: term == "Intercept"), choices.keep, choices.drop):
         found = [rows.get(term) for rows in by_term]
-        label, speller = labelled(term, choices.labels), _speller([row for row in found if row], choices.digits)
-        estimates: list[Cell] = [
-            Number(speller(row.estimate), "*" * sum(row.p_value < level for level in choices.stars))
-            if row
-            else "dropped" * (term in collinear)
+        label, most = labelled(term, choices.labels), max((_places(row) or 0 for row in found if row), default=0)
+        pairs = [
+            _cells(row, most, choices) if row else ("dropped" * (term in collinear), "")
             for row, collinear in zip(found, dropped, strict=True)
         ]
-        yield Row(label, "estimate", estimates)
-        if below := choices.below:
-            lower = {"std_error": speller, "statistic": numbers.statistic, "p_value": numbers.p_value}[below]
-            yield Row(label, below, [Number(lower(getattr(row, below))) if row else "" for row in found])
+        yield Row(label, "estimate", [estimate for estimate, _ in pairs])
+        if choices.below:
+            yield Row(label, choices.below, [below for _, below in pairs])
 
 
-def _speller(rows: Sequence[Coefficient], digits: int | None) -> Callable[[float], str]:
-    """Round one term's numbers alike: by default, so that its smallest standard error keeps three digits."""
-    smallest = min((row.std_error for row in rows if 0 < row.std_error < math.inf), default=None)
-    places = max(0, 2 - numbers.exponent(smallest, 3)) if digits is None and smallest else digits
-    if places is None or (digits is None and places > 7):
-        return numbers.significant
-    return lambda value: numbers.decimals(value, places)
+def _places(row: Coefficient) -> int | None:
+    """Return the decimal places that show three digits of the standard error, if they are few enough to read."""
+    if 0 < row.std_error < math.inf and (places := 2 - numbers.exponent(row.std_error, 3)) <= 7:
+        return max(0, places)
+    return None
+
+
+def _cells(row: Coefficient, most: int, choices: Choices) -> tuple[Cell, Cell]:
+    """Spell an estimate and what goes below it. It takes one more place to match the `most` of its neighbours."""
+    places = choices.digits
+    if places is None and (needed := _places(row)) is not None:
+        places = min(needed + 1, most)
+    estimate, error = (
+        numbers.significant(value) if places is None else numbers.decimals(value, places)
+        for value in (row.estimate, row.std_error)
+    )
+    others = {"statistic": numbers.statistic(row.statistic), "p_value": numbers.p_value(row.p_value)}
+    stars = "*" * sum(row.p_value < level for level in choices.stars)
+    return Number(estimate, stars), Number(others.get(choices.below or "", error))
 
 
 def _details(models: Sequence[Summary], labels: Mapping[str, str]) -> Iterator[Row]:

@@ -21,8 +21,10 @@ def as_text(summary: Summary) -> str:
 def _coefficients(summary: Summary) -> list[str]:
     if not summary.coefficients:
         return ["The model has no coefficients."]
-    layouts = (_table(summary, *layout) for layout in _LAYOUTS)
-    header, *rows = next((lines for lines in layouts if width(lines[0]) <= PAGE_WIDTH), _table(summary, 4, True))
+    layouts = [_table(summary, *layout) for layout in _LAYOUTS]
+    narrowest = min(width(lines[0]) for lines in layouts)
+    room = PAGE_WIDTH if narrowest <= PAGE_WIDTH else narrowest + 12  # long names have overrun the page already
+    header, *rows = next(lines for lines in layouts if width(lines[0]) <= room)
     rule = "-" * width(header)
     return [header, rule, *rows, rule]
 
