@@ -13,6 +13,7 @@ from betahat.errors import BetahatWarning as BetahatWarning
 if TYPE_CHECKING:
     from betahat.example import example_path as example_path
     from betahat.models.fit import Fit as Fit
+    from betahat.models.from_covariance import from_covariance as from_covariance
     from betahat.models.ols import ols as ols
     from betahat.models.ols import ols_arrays as ols_arrays
     from betahat.models.table import Table as Table
@@ -27,6 +28,7 @@ _HOMES = {
     "Fit": "models.fit",
     "Table": "models.table",
     "example_path": "example",
+    "from_covariance": "models.from_covariance",
     "ols": "models.ols",
     "ols_arrays": "models.ols",
     "table": "models.table",

@@ -40,6 +40,8 @@ class Specification:
     """The columns that a `.` in the formula was offered."""
     only: frozenset[str] | None = None
     """The factors to evaluate, where not all are needed."""
+    means_unknown: bool = False
+    """For a covariance table without means: the intercept is then absorbed, like a fixed effect of one level."""
 
     def restricted(self, factors: Iterable[str]) -> "Specification":
         """Return the specification for new rows, which need only some factors and no weights."""
@@ -47,7 +49,7 @@ class Specification:
 
     @cached_property
     def intercept(self) -> bool:
-        return self.formula.intercept and not self.formula.fixed_effects
+        return self.formula.intercept and not self.formula.fixed_effects and not self.means_unknown
 
     @cached_property
     def has_constant(self) -> bool:

@@ -57,6 +57,11 @@ def absorber_of(moments: Moments, levels: Sequence[Levels]) -> "Absorber":
 
 def system_of(design: Design, layout: Layout, moments: Moments, products: DoubleDouble) -> System:
     """Return the normal equations, with the design's fixed effects, if any, projected out."""
+    if design.specification.means_unknown:
+        from betahat.absorb import Absorber
+
+        constant = Absorber([np.zeros(1, dtype=np.int32)], [1], products.high[0, :1])
+        return System(design, layout, moments, products, constant.project(products, [products[:1]])[0], constant)
     if design.effects is None:
         return System(design, layout, moments, products, products)
     sums, absorber = effect_sums(layout, moments, design.effects), absorber_of(moments, design.effects)

@@ -19,6 +19,8 @@ class NeedsOldRows(Exception):
 def grow(system: System, reader: Reader) -> System:
     """Return the system of the old rows and then the reader's, as if gathered from them all."""
     design, old = system.design, system.moments
+    if design.specification.means_unknown:
+        raise NeedsOldRows("the covariance table came without its means")
     if transforms := design.specification.transforms:
         raise NeedsOldRows(f"{spell(transforms[0])} is defined by all the rows, so new ones change the old values")
     new = reader.reduce(partial(summarise, replace(design, effects=None)))

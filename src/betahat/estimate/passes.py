@@ -1,6 +1,6 @@
 """Reading the fitted rows again, and refusing if they are no longer the same."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
@@ -52,9 +52,15 @@ class Passes:
 
     def collect(self, function: Callable[[Chunk], Result]) -> list[Result]:
         """Return a function of each batch's used rows, in row order."""
-        results = list(self.reader.map(partial(_apply, self.system.design, self.system.layout, function)))
-        self._check(reduce(add, (fingerprint for fingerprint, _ in results)), ordered=True)
-        return [result for _, result in results]
+        return list(self.stream(function))
+
+    def stream(self, function: Callable[[Chunk], Result]) -> Iterator[Result]:
+        """As `collect`, a batch at a time. Changed data are refused only after the last."""
+        seen = Fingerprint()
+        for fingerprint, result in self.reader.map(partial(_apply, self.system.design, self.system.layout, function)):
+            seen += fingerprint
+            yield result
+        self._check(seen, ordered=True)
 
     def per_row(self, function: Callable[[Chunk], Matrix], used_only: bool = False) -> Matrix:
         """Return a function's values (a row for each quantity) with a column for each input row, NaN if unused."""

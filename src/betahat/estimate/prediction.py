@@ -8,6 +8,7 @@ import numpy as np
 
 from betahat.design.layout import Layout
 from betahat.design.rows import Design
+from betahat.errors import DataError
 from betahat.estimate.combination import Combination
 from betahat.estimate.passes import by_row
 from betahat.estimate.scoring import Chunk, Fitted
@@ -48,6 +49,8 @@ def on_new_rows(solution: Solution, source: Source, function: Callable[[Chunk], 
     Only the regressors and offsets are read.
     """
     system, layout = solution.system, solution.system.layout
+    if layout.specification.means_unknown:
+        raise DataError("A prediction needs the intercept, which covariances alone do not give. Pass means= as well.")
     terms = (layout.terms[column] for column in solution.roles.regressors)
     needed = [factor.name for term in terms if term for factor in term.factors]
     specification = layout.specification.restricted([*needed, *Fitted.offsets_of(solution)])

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,13 +22,19 @@ from betahat.inference.student import t_test, tidy_columns
 from betahat.inference.wald import WaldTest, all_slopes
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.models import examination
+from betahat.models.effects import FixedEffects
 from betahat.models.maketables import Tabulated
 from betahat.models.matrices import new_rows
 from betahat.models.notes import notes_on
 from betahat.models.output import ByTerm, table, vector
+from betahat.models.partial import Partial
+from betahat.models.ridge import RidgePath
 from betahat.models.summarise import summarise
 from betahat.report import summary_html, summary_text
 from betahat.sources.base import Source
+
+if TYPE_CHECKING:
+    from betahat.inference.operators import Hat, Pseudoinverse, ResidualMaker
 
 _GLANCE = ("nobs", "df_resid", "sigma", "r2", "adj_r2", "within_r2", "f", "f_p_value", "loglik", "aic", "bic")
 
@@ -208,6 +214,42 @@ class Fit(Tabulated):
         source = new_rows(self._solution, new)
         batches = on_new_rows(self._solution, source, Fitted.of(self._solution))
         return vector(np.concatenate([values[0] for values in batches]), "fit", source.index)
+
+    def fixed_effects(self) -> FixedEffects:
+        """Return a table of each absorbed factor's effects, by name. Its `normalisation` says how they were chosen."""
+        return FixedEffects(self._solution, self._pandas)
+
+    @property
+    def pinv(self) -> "Pseudoinverse":
+        """X⁺, which turns the used rows' responses into coefficients, as a scipy `LinearOperator`."""
+        from betahat.inference.operators import Pseudoinverse  # scipy.sparse is slow to import
+
+        return Pseudoinverse(self._solution, self._passes)
+
+    @property
+    def hat(self) -> "Hat":
+        """P, which turns the used rows' responses into fitted values, likewise."""
+        from betahat.inference.operators import Hat
+
+        return Hat(self._solution, self._passes)
+
+    @property
+    def residual_maker(self) -> "ResidualMaker":
+        """I - P, which turns the used rows' responses into residuals, likewise."""
+        from betahat.inference.operators import ResidualMaker
+
+        return ResidualMaker(self._solution, self._passes)
+
+    def partial(self, term: str) -> Partial:
+        """Return one coefficient as a simple regression of residuals, and what the other terms did to it."""
+        return Partial.of(self, term)
+
+    def ridge(self, alphas: Any = None, standardize: bool = False) -> RidgePath:
+        """Minimise RSS + α Σ b² over the slopes for each α (by default, a wide range), without reading the data.
+
+        With `standardize`, the penalty is on the slopes of columns scaled to standard deviation 1.
+        """
+        return RidgePath.of(self._solution, alphas, standardize, self._pandas)
 
     def augment(self) -> Any:
         """Return each input row's fitted, residual, leverage, rstandard, rstudent, cooks_d and dffits."""

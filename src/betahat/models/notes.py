@@ -47,7 +47,7 @@ def collinearity(solution: Solution) -> Iterator[str]:
         name, others = system.layout.names[column], _partners(solution, column, identity, 1e-7)
         if not system.lengths[column] and not system.origins[column]:
             cause = "it is zero in every row used"
-        elif system.absorber:
+        elif system.effects:
             cause = "the fixed effects" + (f" and {_listed(solution, others)}" if len(others) else "") + " explain it"
         elif others.tolist() in ([], [0]):
             cause = "it is constant, like the intercept"

@@ -19,6 +19,16 @@ def table(columns: Mapping[str, Any], pandas: bool, index: Any = None) -> Any:
     return require("pandas", "pandas", "A fit on a pandas frame").DataFrame(plain, index=index)
 
 
+def apart_from(own: Mapping[str, Any], named: Mapping[str, Any]) -> dict[str, Any]:
+    """Return our own columns under names that none of the user's `named` ones has, by adding underscores."""
+    free = {}
+    for name, values in own.items():
+        while name in named:
+            name += "_"
+        free[name] = values
+    return free
+
+
 def _for_pandas(values: Any) -> Any:
     if isinstance(values, pl.Series):
         return values.to_list() if values.dtype == pl.Int128 else values.to_numpy(writable=True)

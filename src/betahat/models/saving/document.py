@@ -12,7 +12,7 @@ from betahat.design.rows import Design
 from betahat.design.sample import Census
 from betahat.design.specification import Specification
 from betahat.design.transforms import State, inner_knots, suffixes
-from betahat.estimate.absorption import absorber_of
+from betahat.estimate.absorption import absorber_of, system_of
 from betahat.estimate.assembly import assemble
 from betahat.estimate.cells import Cells, Run, codes_among
 from betahat.estimate.gathering import layout_of
@@ -58,7 +58,7 @@ def read_solution(stored: Any) -> Solution:
     moments = _read_moments(stored["moments"], specification, levels)
     layout = layout_of(moments)
     products = assemble(layout, moments)
-    system = System(design, layout, moments, products, products)
+    system = system_of(replace(design, effects=None), layout, moments, products)
     if design.effects:
         if moments.cells and len(design.effects) > 1:
             for codes, known in zip(codes_among(moments.cells.joined(), design.effects), design.effects, strict=True):
@@ -66,7 +66,7 @@ def read_solution(stored: Any) -> Solution:
         pairs = zip(stored["absorbed"]["effects"], design.effects, strict=True)
         effects = [read_pair(each, (len(known), len(products))) for each, known in pairs]
         within = read_pair(stored["absorbed"]["within"], products.shape)
-        system = replace(system, within=within, absorber=absorber_of(moments, design.effects), effects=effects)
+        system = System(design, layout, moments, products, within, absorber_of(moments, design.effects), effects)
     solution = solve_for(system, read_plain(int, stored["response"]))
     if stored["refinement"] is None:
         return solution
@@ -81,6 +81,7 @@ def _write_specification(specification: Specification) -> dict[str, Any]:
         "weights": specification.weights,
         "frequency": specification.frequency,
         "keys": list(specification.keys),
+        "means_unknown": specification.means_unknown,
     }
 
 
@@ -93,6 +94,7 @@ def _read_specification(stored: Any) -> Specification:
         read_plain(bool, stored["frequency"]),
         keys,
         dot,
+        means_unknown=read_plain(bool, stored.get("means_unknown", False)),
     )
     check(specification.kinds.keys() >= {*specification.request.labels}, "a column has no kind")
     return specification

@@ -1,0 +1,162 @@
+"""X⁺, P and Q as scipy operators over the used rows. Each product reads the data again."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator
+
+from betahat.errors import DataError, LimitError, OptionError
+from betahat.estimate.passes import Passes
+from betahat.estimate.solution import Solution
+from betahat.inference.partial import place_of
+from betahat.inference.projections import Position, Projector
+from betahat.linalg.arrays import Matrix, Vector
+
+MAX_DENSE = 50_000_000
+"""Entries in an operator's dense form: 400 MB, or a hat matrix of 7,071 rows."""
+
+_PANEL = 256  # vectors that share a pass
+
+if TYPE_CHECKING:
+    _Base = LinearOperator[np.float64]
+else:
+    _Base = LinearOperator
+
+
+class Operator(_Base):
+    """A linear map that is defined by a fit. `@`, `.T`, sums, products and scipy's solvers all work on it."""
+
+    name = ""
+
+    def __init__(self, solution: Solution, passes: Callable[[str], Passes], transposed: bool = False) -> None:
+        self._solution, self._passes, self._transposed = solution, passes, transposed
+        self._rows = solution.system.moments.census.used
+        shape = (self._rows, self._height()) if transposed else (self._height(), self._rows)
+        super().__init__(np.dtype(np.float64), shape)  # type: ignore[call-arg]
+
+    def _height(self) -> int:
+        return self._rows
+
+    def _apply(self, projector: Projector, vectors: Matrix) -> Matrix:
+        """Return a row for each row of `vectors`."""
+        raise NotImplementedError
+
+    def _projector(self) -> Projector:
+        return Projector(self._solution, self._passes(self.name))
+
+    def matvec(self, x: Any) -> Any:
+        return super().matvec(self._checked(x))
+
+    def matmat(self, X: Any) -> Any:
+        return super().matmat(self._checked(X))
+
+    def _checked(self, given: Any) -> Matrix:
+        try:
+            values = np.asarray(given.toarray() if hasattr(given, "toarray") else given, dtype=np.float64)
+        except (TypeError, ValueError):
+            raise DataError(f"{self.name} multiplies numbers only. Convert the values first.") from None
+        if values.shape[:1] != (self.shape[1],):
+            hint = f"Give it {self.shape[1]:,} rows."
+            if values.shape[:1] == (self._solution.system.moments.census.rows,):
+                hint = "It covers only the rows used in the fit. Select them with ~np.isnan(fit.fitted)."
+            raise DataError(f"{self.name} has shape {self.shape}, and cannot multiply shape {values.shape}. {hint}")
+        return values
+
+    def _matmat(self, X: Any) -> Matrix:
+        values, projector = self._checked(X), self._projector()
+        if not np.isfinite(sizes := np.abs(values).max(axis=0, initial=0.0)).all():
+            raise DataError(f"{self.name} was given missing or infinite values, which would spread to every row.")
+        exponents, found = np.frexp(sizes)[1][:, None], np.empty((values.shape[1], self.shape[0]))
+        for start in range(0, len(found), _PANEL):
+            panel = slice(start, start + _PANEL)
+            vectors = np.ldexp(values.T[panel], -exponents[panel], order="C")  # so that no sum leaves the range
+            np.ldexp(self._apply(projector, vectors), exponents[panel], out=found[panel])
+        return found.T
+
+    def _adjoint(self) -> Self:
+        return type(self)(self._solution, self._passes, not self._transposed)
+
+    _transpose = _adjoint
+
+    def toarray(self) -> Matrix:
+        """Return the dense matrix, unless it has more than `MAX_DENSE` entries."""
+        height, width = self.shape
+        if height * width > MAX_DENSE:
+            raise LimitError(
+                f"{self.name} as a dense matrix would be {height:,} by {width:,} and take "
+                f"{8e-9 * height * width:,.1f} GB; the limit is {MAX_DENSE:,} entries. Multiply vectors by it with @."
+            )
+        return self._adjoint().toarray().T if height < width else self._matmat(np.eye(width))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Matrix:
+        return np.asarray(self.toarray(), dtype=dtype)
+
+    def __repr__(self) -> str:
+        flipped = ", transposed" if self._transposed else ""
+        return f"<{self.name}{flipped}: a {self.shape[0]:,} by {self.shape[1]:,} operator, not stored>"
+
+
+class Pseudoinverse(Operator):
+    """X⁺ = (X'WX)⁻¹X'W, which turns a response into its coefficients. Its rows are in the order of `coef`.
+
+    X has had any fixed effects removed, and with instruments it holds the first stages' fitted values.
+    """
+
+    name = "The pseudoinverse"
+
+    def _height(self) -> int:
+        return len(self._solution.kept)
+
+    def _apply(self, projector: Projector, vectors: Matrix) -> Matrix:
+        if self._transposed:
+            return projector.evaluate(Position((vectors @ self._solution.root).T), weighted=True)
+        return (self._solution.root @ projector.measure(vectors, weighted=True, effects=False).coordinates).high.T
+
+    def row(self, term: str) -> Vector:
+        """Return the weight that each used row's response gets in one coefficient."""
+        direction = self._solution.root[place_of(self._solution, term)]
+        return self._projector().evaluate(Position(direction[:, None]), weighted=True)[0]  # type: ignore[no-any-return]
+
+    def diagonal(self) -> Vector:
+        raise OptionError("The pseudoinverse maps rows to terms, so it has no diagonal. Use .row(term), or fit.hat.")
+
+    def trace(self) -> float:
+        return float(self.diagonal().sum())
+
+
+class Hat(Operator):
+    """P = XX⁺, with the fixed effects' dummies in X, which turns a response into its fitted values."""
+
+    name = "The hat matrix"
+    _complement = False
+
+    def __init__(self, solution: Solution, passes: Callable[[str], Passes], transposed: bool = False) -> None:
+        if solution.instruments is not None:
+            raise OptionError(
+                f"{self.name} is an orthogonal projection, which two-stage least squares is not. Use fit.pinv, "
+                "which still turns a response into coefficients, or the hat matrix of a first stage."
+            )
+        super().__init__(solution, passes, transposed)
+
+    def _apply(self, projector: Projector, vectors: Matrix) -> Matrix:
+        position = projector.measure(vectors, weighted=not self._transposed, effects=True)
+        return projector.evaluate(position, self._transposed, vectors if self._complement else None)
+
+    def diagonal(self) -> Vector:
+        """Return the diagonal, in one pass. That of P is the used rows' leverage."""
+        leverage = self._projector().diagonal()
+        return 1 - leverage if self._complement else leverage
+
+    def trace(self) -> float:
+        """Return the sum of the diagonal. That of P is the rank, which needs no pass if it is known exactly."""
+        if (absorber := self._solution.system.absorber) and not absorber.rank_is_exact:
+            return float(self.diagonal().sum())
+        return float(self._rows - self._solution.rank if self._complement else self._solution.rank)
+
+
+class ResidualMaker(Hat):
+    """Q = I - P, which turns a response into its residuals."""
+
+    name = "The residual maker"
+    _complement = True

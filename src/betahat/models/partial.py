@@ -1,0 +1,108 @@
+"""The result of `fit.partial`: a coefficient as the slope of one residual on another."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from betahat.errors import OptionError
+from betahat.inference.partial import Partialled, place_of
+from betahat.linalg.arrays import Matrix
+from betahat.models.output import table, vector
+from betahat.report.lessons import added_variable
+from betahat.report.listing import listing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from betahat.models.fit import Fit
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Partial:
+    """One term and the response, each residualised on all other terms. Only the residuals read the data again."""
+
+    _fit: "Fit"
+    _parts: Partialled
+
+    @staticmethod
+    def of(fit: "Fit", term: str) -> "Partial":
+        if fit._solution.instruments is not None:
+            raise OptionError(
+                "A two-stage coefficient is not the slope of the response on its term given the others, so it has "
+                "no partial regression. Take that of a first stage, or of the regression on the instruments."
+            )
+        return Partial(fit, Partialled(fit._solution, place_of(fit._solution, term)))
+
+    @property
+    def term(self) -> str:
+        return self._fit._solution.names[self._parts.place]
+
+    @property
+    def coef(self) -> float:
+        """The slope of `y_resid` on `x_resid` under the fit's weights, which is the term's coefficient."""
+        return self._fit.coef[self.term]
+
+    @property
+    def se(self) -> float:
+        """Its standard error under the fit's covariance, with the degrees of freedom of the full model."""
+        return self._fit.se[self.term]
+
+    @property
+    def partial_r2(self) -> float:
+        """The share that the term explains of what the other terms leave of the response."""
+        return self._parts.r_squared
+
+    @property
+    def marginal(self) -> float:
+        """The slope on the same rows with no controls but the intercept; with none, if the model has no constant."""
+        return self._parts.marginal
+
+    @cached_property
+    def _residuals(self) -> Matrix:
+        both = self._parts.residuals()
+        return self._fit._passes("A partial residual").per_row(lambda chunk: both(chunk.points))
+
+    @property
+    def x_resid(self) -> Any:
+        """What the other terms leave of this one, for each input row; NaN where the row was not used."""
+        return vector(self._residuals[0].copy(), self.term, self._fit._index)
+
+    @property
+    def y_resid(self) -> Any:
+        """What the other terms leave of the response, likewise."""
+        return vector(self._residuals[1].copy(), self._fit.response, self._fit._index)
+
+    def _explanation(self) -> dict[str, Any]:
+        parts = self._parts.contributions()
+        amounts = np.array([amount for _, amount in parts])
+        # A change that is only rounding has no shares.
+        change = amounts.sum() if abs(amounts.sum()) > 1e-13 * (np.abs(amounts).sum() + abs(self.coef)) else np.nan
+        names = np.array([name for name, _ in parts], dtype=str)
+        return {"term": names, "contribution": amounts, "share": amounts / change}
+
+    @property
+    def explained_by(self) -> Any:
+        """`term, contribution, share`: `marginal - coef` split among the other terms, whatever their order."""
+        return table(self._explanation(), self._fit._pandas)
+
+    def plot(self) -> "Figure":
+        """Return the added-variable plot."""
+        x, y = self._residuals
+        return added_variable(x, y, self.term, self._fit.response, self.coef, self.se)
+
+    def __repr__(self) -> str:
+        slopes = {
+            "slope": ["marginal, with no controls", "partial, given the other terms"],
+            "estimate": [self.marginal, self.coef],
+        }
+        text = listing(
+            f"Partial regression of {self._fit.response} on {self.term}",
+            slopes,
+            f"Standard error {self.se:.6g} ({self._fit.vcov_kind}), partial R-squared {self.partial_r2:.4f}.",
+            "" if self._parts.centred else "The marginal slope is through the origin.",
+        )
+        if not len((explanation := self._explanation())["term"]):
+            return text
+        return f"{text}\n\n{listing(f'Marginal less partial is {self.marginal - self.coef:.6g}, from:', explanation)}"

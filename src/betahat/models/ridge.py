@@ -1,0 +1,120 @@
+"""The result of `fit.ridge`: the coefficients along a path of penalties."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from betahat.errors import DataError, OptionError
+from betahat.estimate.solution import Solution
+from betahat.inference.ridge import Ridge
+from betahat.linalg.arrays import Matrix, Vector
+from betahat.linalg.threads import in_parallel
+from betahat.models.output import ByTerm, table
+from betahat.report.lessons import ridge_path
+from betahat.report.listing import listing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RidgePath:
+    """Ridge fits in the order of `alphas`. Coefficients are always in the data's units."""
+
+    alphas: Vector
+    df: Vector
+    """The effective degrees of freedom: the trace of the hat matrix, with the intercept and fixed effects."""
+    _lengths: Vector
+    _coefficients: Matrix
+    _ridge: Ridge
+    _pandas: bool
+
+    @staticmethod
+    def of(solution: Solution, alphas: Any, standardize: bool, pandas: bool) -> "RidgePath":
+        if solution.instruments is not None:
+            raise OptionError("Ridge shrinks ordinary least squares, not two-stage. Fit the model with no instruments.")
+        if len(solution.kept) == solution.has_intercept:
+            raise OptionError("The model has no slopes for ridge to shrink. Add a regressor.")
+        ridge = Ridge(solution, bool(standardize))
+        alphas = ridge.grid() if alphas is None else _penalties(alphas)
+        coefficients, df, lengths = map(np.array, zip(*in_parallel(ridge.at, alphas.tolist()), strict=True))
+        df = df.astype(np.float64)
+        alphas.flags.writeable = df.flags.writeable = False
+        return RidgePath(alphas, df, lengths, coefficients, ridge, pandas)
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        return self._ridge.solution.names
+
+    @property
+    def coef(self) -> Any:
+        """A table with a row for each penalty and a column for each term."""
+        return table(dict(zip(self.terms, self._coefficients.T.copy(), strict=True)), self._pandas)
+
+    @property
+    def rss(self) -> Vector:
+        return self._lengths**2
+
+    @property
+    def _root_gcv(self) -> Vector:
+        n = self._ridge.solution.nobs
+        return np.sqrt(n) * self._lengths / np.where(self.df < n, n - self.df, np.nan)  # type: ignore[no-any-return]
+
+    @property
+    def gcv(self) -> Vector:
+        """Generalised cross-validation, n RSS / (n - df)²: an estimate of the mean squared prediction error."""
+        return self._root_gcv**2
+
+    @property
+    def best_alpha(self) -> float:
+        """The penalty on the path whose GCV is least."""
+        if np.isnan(scores := self._root_gcv).all():
+            raise DataError("GCV is undefined for a fit with as many parameters as rows. Add a positive penalty.")
+        return float(self.alphas[np.nanargmin(scores)])
+
+    def at(self, alpha: float) -> ByTerm:
+        """Return the coefficients at any one penalty, by term."""
+        if len(alphas := _penalties(alpha)) > 1:
+            raise OptionError("at takes one penalty. For several, call fit.ridge again.")
+        return ByTerm(self.terms, self._ridge.at(float(alphas[0])).coefficients)
+
+    def tidy(self) -> Any:
+        """Return `alpha, term, estimate`."""
+        alphas, terms = np.repeat(self.alphas, len(self.terms)), list(self.terms) * len(self.alphas)
+        return table({"alpha": alphas, "term": terms, "estimate": self._coefficients.flatten()}, self._pandas)
+
+    def _statistics(self) -> dict[str, Vector]:
+        return {"alpha": self.alphas.copy(), "df": self.df.copy(), "rss": self.rss, "gcv": self.gcv}
+
+    def glance(self) -> Any:
+        """Return `alpha, df, rss, gcv`."""
+        return table(self._statistics(), self._pandas)
+
+    def plot(self) -> "Figure":
+        """Return the slopes, each per standard deviation of its column, and GCV, against the penalty."""
+        spreads = self._ridge.spreads()
+        terms, effects = self.terms[-len(spreads) :], self._coefficients[:, -len(spreads) :] * spreads
+        return ridge_path(self.alphas, terms, effects, self.gcv, self.best_alpha)
+
+    def __repr__(self) -> str:
+        solution = self._ridge.solution
+        free = "The intercept is" if solution.has_intercept else "The fixed effects are"
+        return listing(
+            f"Ridge path of {solution.system.layout.specification.formula.text}",
+            self._statistics(),
+            "" if np.isnan(self.gcv).all() else f"GCV is least at alpha = {self.best_alpha:.6g}.",
+            f"The penalty is on the slopes of the columns {'standardised' if self._ridge.standardize else 'as given'}.",
+            f"{free} not penalised." if solution.has_intercept or solution.system.absorber else "",
+            "Columns that the fit dropped as collinear are left out." if len(solution.dropped) else "",
+        )
+
+
+def _penalties(given: Any) -> Vector:
+    try:
+        alphas = np.array(given, dtype=np.float64, ndmin=1)
+    except (TypeError, ValueError):
+        alphas = np.empty(0)
+    if alphas.ndim != 1 or not len(alphas) or not (np.isfinite(alphas) & (alphas >= 0)).all():
+        raise OptionError("A ridge penalty is a finite number, 0 or more. Give one, or a list such as [0.1, 1, 10].")
+    return alphas

@@ -1,0 +1,90 @@
+"""A fixed matrix X, and checking that an estimator, coefficients and errors go with it."""
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from betahat.errors import BetahatWarning, DataError
+from betahat.linalg.arrays import Matrix, Vector
+from betahat.models.ols import ols_arrays
+from betahat.models.published import by_name, labels_of, numbers
+
+
+def finite(values: Any, what: str) -> Matrix:
+    """Return an array or operator as floats. `what` starts a sentence."""
+    array = numbers(values.toarray() if hasattr(values, "toarray") else values, what)
+    if not np.isfinite(array).all():
+        raise DataError(f"{what} has missing or infinite values. Remove or replace them.")
+    return array
+
+
+def coefficients(values: Any, names: tuple[str, ...]) -> Vector:
+    """Return one number for each name: by label if the values have all those labels, and otherwise in order."""
+    labels = labels_of(values)
+    if labels is not None and set(labels) != set(names):
+        raise DataError(f"The coefficients are labelled {labels}, not {list(names)}. Match them, or pass a list.")
+    return finite(by_name(values, names, "coefficients"), "The list of coefficients")
+
+
+@dataclass(frozen=True, eq=False)
+class Regressors:
+    """X as it was given: no intercept is added. Its columns are x0, x1, ... unless it names them."""
+
+    matrix: Matrix
+    labels: list[str] | None
+    pandas: bool
+
+    @staticmethod
+    def of(X: Any) -> "Regressors":
+        matrix = finite(X, "X")
+        if matrix.ndim not in (1, 2) or not matrix.size:
+            raise DataError(f"X needs a row for each observation and a column for each term, not shape {matrix.shape}.")
+        return Regressors(
+            matrix.reshape(len(matrix), -1), labels_of(X) if matrix.ndim == 2 else None, hasattr(X, "iloc")
+        )
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.labels or (f"x{k}" for k in range(self.matrix.shape[1])))
+
+    @cached_property
+    def pinv(self) -> Matrix:
+        with warnings.catch_warnings(action="ignore", category=BetahatWarning):
+            fit = ols_arrays(self.matrix, np.zeros(len(self.matrix)), intercept=False)
+        if fit.dropped:
+            raise DataError(
+                f"The column {self.names[int(fit.dropped[0][1:])]!r} of X is a linear combination of earlier ones, "
+                "so no estimator of the coefficients is unbiased. Leave it out."
+            )
+        return fit.pinv.toarray()
+
+    def estimator(self, A: Any, name: str = "A") -> Matrix:
+        """Return the matrix of a linear estimator Ay, given as an array, an operator or "ols"."""
+        if isinstance(A, str) and A.lower() == "ols":
+            return self.pinv
+        shape, wanted = getattr(A, "shape", None), self.matrix.shape[::-1]
+        if shape is None or len(shape) < 2 or shape == wanted:  # an operator of another shape may be vast
+            matrix = np.atleast_2d(finite(A, name))
+            if (shape := matrix.shape) == wanted:
+                return matrix
+        raise DataError(
+            f"{name} has shape {shape}, but X has shape {self.matrix.shape}. An estimator needs a row for each "
+            f"coefficient and a column for each observation: shape {wanted}."
+        )
+
+    def truth(self, beta: Any) -> Vector:
+        names = self.names if self.labels else tuple(labels_of(beta) or self.names)
+        return coefficients(beta, names if len(names) == len(self.names) else self.names)
+
+    def deviations(self, sigma: Any) -> Vector:
+        """Return the errors' standard deviation in each row, given one for all or one for each."""
+        values = finite(sigma, "sigma")
+        if values.shape not in ((), (len(self.matrix),)) or (values < 0).any():
+            raise DataError(
+                "sigma is the errors' standard deviation, which cannot be negative: give one number, "
+                f"or one for each of the {len(self.matrix):,} rows."
+            )
+        return np.broadcast_to(values, len(self.matrix))
