@@ -1,7 +1,7 @@
 """Streams of Arrow record batches as polars frames of a useful size."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import polars as pl
 
@@ -17,7 +17,7 @@ def batch_rows(request: Request) -> int:
 
 def from_arrow(table: Any, declared: bool = False) -> pl.DataFrame:
     """Convert a table, keeping the order of categories where it, or the caller, says that it is declared."""
-    frame = pl.DataFrame(pl.from_arrow(table, rechunk=False))
+    frame = cast(pl.DataFrame, pl.from_arrow(table, rechunk=False))
     for name, dtype in frame.schema.items():
         if dtype == pl.Categorical and frame.height and (declared or _declares_order(table.schema, name)):
             order = pl.concat([pl.Series(chunk.dictionary) for chunk in table[name].chunks]).unique(maintain_order=True)

@@ -24,6 +24,7 @@ class Columnar(Table):
         super().__init__(file, options)
         with self._reading():
             self.schema = self._schema()
+        self._dtypes: dict[str, pl.DataType] = {}
         self.header = [name for name in self.schema.names if not name.startswith("__index_level_")]
 
     @abstractmethod
@@ -33,8 +34,10 @@ class Columnar(Table):
         return reading(self.file.shown, pa.ArrowException, UnicodeError)
 
     def dtype(self, column: str) -> pl.DataType:
-        with self._reading():
-            return from_arrow(self._empty([column])).dtypes[0]
+        if column not in self._dtypes:
+            with self._reading():
+                self._dtypes[column] = from_arrow(self._empty([column])).dtypes[0]
+        return self._dtypes[column]
 
     def _empty(self, columns: Sequence[str]) -> Any:
         return pa.Table.from_batches([], pa.schema([self.schema.field(name) for name in columns]))
