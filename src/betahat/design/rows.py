@@ -12,7 +12,7 @@ from betahat.design.sample import Census, Named, check_weights, find_gaps, refus
 from betahat.design.specification import Specification
 from betahat.design.transforms import State, expand
 from betahat.formula import Call, spell
-from betahat.linalg.arrays import Indices, Mask, Vector
+from betahat.linalg.arrays import Hashes, Indices, Mask, Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble, elementwise, rounded
 from betahat.linalg.scan import scan
@@ -71,10 +71,11 @@ class Design:
     origins: Mapping[int, float] = field(default_factory=dict)
     exponents: Mapping[int, int] = field(default_factory=dict)
 
-    def rows(self, batch: Batch, learning: Sequence[Call] = ()) -> Rows:
+    def rows(self, batch: Batch, learning: Sequence[Call] = (), stirred: Hashes | None = None) -> Rows:
         """Evaluate the factors and take the sample.
 
         While transforms are `learning`, their arguments stand in for the factors that wait for them.
+        `stirred` holds the rows' hashes, if a kernel has already seen that all their numbers are finite.
         """
         specification = self.specification
         request = specification.request
@@ -83,7 +84,8 @@ class Design:
         }
         columns = [batch.numbers[name] for name, _ in request.numbers]
         labels = [batch.labels[name] for name in request.labels]
-        complete, fingerprint = scan(batch.rows, columns, [(each.codes, each.levels.hashes) for each in labels])
+        coded = [(each.codes, each.levels.hashes) for each in labels]
+        complete, fingerprint = scan(batch.rows, columns, coded, stirred)
 
         factors: dict[str, Labels] = {}
         terms: Named = []

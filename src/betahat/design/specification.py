@@ -167,6 +167,14 @@ class Specification:
     def blocks(self) -> tuple[Block, ...]:
         return self._structure[1][1:]
 
+    @cached_property
+    def reads_plainly(self) -> bool:
+        """Whether, after the constant, the dense columns are just the numbers requested, in their order."""
+        products = list(self.products)
+        dense = [products[k] for k in self.dense.products[1:]]
+        columns = [self.plain.get(product[0][0]) if len(product) == 1 else None for product in dense]
+        return columns == [name for name, _ in self.request.numbers] and not self.weights
+
     def kind_of(self, product: Product) -> Kind | None:
         """Return the kind of the column that a product is, or None if it is derived."""
         return self.kinds[self.plain[product[0][0]]] if len(product) == 1 and product[0][0] in self.plain else None

@@ -4,6 +4,7 @@ Factors are never expanded into dummies. A dummy's product with a column is that
 the level, and its product with another factor's dummy is a cell of their cross-tabulation.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from betahat.design.sample import Census
 from betahat.design.specification import MAX_COLUMNS, Specification
 from betahat.design.text import bare_text, refuse_numbers_as_text
 from betahat.estimate.cells import Cells
-from betahat.linalg.arrays import Vector
+from betahat.linalg.arrays import Hashes, Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble, elementwise
 from betahat.linalg.gram import cross_products
@@ -77,9 +78,12 @@ class Moments:
 
 def summarise(design: Design, batch: Batch) -> Moments:
     """Return one batch's moments."""
-    specification, rows = design.specification, design.rows(batch)
+    specification = design.specification
+    dense, stirred = _hopefully(design, batch)
+    rows = design.rows(batch, stirred=stirred)
     products, weights = design.products(rows), rows.weights
-    dense = cross_products([products[k] for k in specification.dense.products], rows.size, weights)
+    if dense is None or rows.index is not None:
+        dense = cross_products([products[k] for k in specification.dense.products], rows.size, weights)
     log_weights = 0.0 if weights is None or specification.frequency else float(np.log(weights).sum())
     if not specification.blocks and not rows.effects:
         return Moments(specification, rows.census, dense, log_weights)
@@ -92,6 +96,17 @@ def summarise(design: Design, batch: Batch) -> Moments:
     tables = tuple(_tabulate(each, groupings, products, weights) for each in crossings(specification))
     cells = Cells.of(rows.effects, weights, specification.frequency)
     return Moments(specification, rows.census, dense, log_weights, counts, tables, cells)
+
+
+def _hopefully(design: Design, batch: Batch) -> tuple[DoubleDouble | None, Hashes | None]:
+    """Sum plain columns before knowing that all rows are used: then memory is read only once."""
+    specification = design.specification
+    if not specification.reads_plainly or design.origins or design.exponents or design.effects:
+        return None, None
+    hashes = np.empty(batch.rows, dtype=np.uint64)
+    columns = [batch.numbers[name] for name, _ in specification.request.numbers]
+    dense = cross_products([None, *columns], batch.rows, hashes=hashes)
+    return (None, None) if math.isnan(dense.high[0, 0]) else (dense, hashes)
 
 
 def _count(labels: Labels, rows: Rows, frequency: bool) -> LevelSums:

@@ -9,5 +9,6 @@ Vector: TypeAlias = NDArray[np.float64]
 Matrix: TypeAlias = NDArray[np.float64]
 Mask: TypeAlias = NDArray[np.bool_]
 Indices: TypeAlias = NDArray[np.int64]
+Hashes: TypeAlias = NDArray[np.uint64]
 Codes: TypeAlias = NDArray[np.int32]
 """For each row, the position of its level; -1 where it has none."""

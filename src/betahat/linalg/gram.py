@@ -10,11 +10,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from betahat.linalg.arrays import Indices, Matrix, Vector
+from betahat.linalg.arrays import Hashes, Indices, Matrix, Vector
 from betahat.linalg.columns import BLOCK, Column, addresses, aligned, read, weigh
 from betahat.linalg.compensated import add, biased_multiply_add, two_sum
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.jit import kernel, subroutine
+from betahat.linalg.scan import stir
 from betahat.linalg.vectors import (
     LANES,
     TILE_COLUMNS,
@@ -27,6 +28,8 @@ from betahat.linalg.vectors import (
     load_down,
     load_run,
     minus,
+    opaque,
+    prefetch,
     square_root,
     store_sums,
 )
@@ -34,20 +37,29 @@ from betahat.linalg.vectors import (
 _HIGH, _LOW, _WEIGHTED, _WEIGHTED_LOW = range(4)
 
 
-def cross_products(columns: Sequence[Column | None], rows: int, weights: Column | None = None) -> DoubleDouble:
-    """Return the symmetric matrix of Σ w a b over the rows, for every two columns a and b."""
+_NO_HASHES = np.empty(0, dtype=np.uint64)
+
+
+def cross_products(
+    columns: Sequence[Column | None], rows: int, weights: Column | None = None, hashes: Hashes = _NO_HASHES
+) -> DoubleDouble:
+    """Return the symmetric matrix of Σ w a b over the rows, for every two columns a and b.
+
+    Given `hashes`, this also does the work of `scan` while each block is at hand: it stirs the columns
+    into them, and at a value that is not finite it gives up, with NaN first in the result.
+    """
     size = len(columns)
-    padded = size + max(TILE_ROWS, TILE_COLUMNS) - 1
+    padded = size + TILE_COLUMNS - 1
     where = addresses([*columns, weights], rows)
     planes = 4 if weights is not None else 2 if np.count_nonzero(where[:, 1]) else 1
     result = np.zeros((2, size, size))
     blocks = aligned(planes * padded + 3, BLOCK)
-    _cross_products(where, rows, blocks, np.zeros((2 * TILE_ROWS + 3, padded)), result)
+    _cross_products(where, rows, blocks, np.zeros((2 * TILE_ROWS + 3, padded)), hashes, result)
     return DoubleDouble(result[0], result[1])
 
 
-@kernel(writes="blocks work total")
-def _cross_products(where: Indices, rows: int, blocks: Matrix, work: Matrix, total: Matrix) -> None:
+@kernel(writes="blocks work hashes total")
+def _cross_products(where: Indices, rows: int, blocks: Matrix, work: Matrix, hashes: Hashes, total: Matrix) -> None:
     """`blocks` holds planes of one block for each column; `work` the norms and one strip of sums."""
     size, padded = len(where) - 1, work.shape[1]
     weighted = where[size, 0] != 0
@@ -57,6 +69,9 @@ def _cross_products(where: Indices, rows: int, blocks: Matrix, work: Matrix, tot
     right_norms, left_norms, has_low = 2 * TILE_ROWS, 2 * TILE_ROWS + 1, work[2 * TILE_ROWS + 2]
     for start in range(0, rows, BLOCK):
         count = min(BLOCK, rows - start)
+        if len(hashes) and not stir(where, start, hashes[start : start + count]):
+            total[0, 0, 0] = np.nan
+            return
         if weighted:
             read(where[size, 0], 1.0, start, count, weights[0])
             read(where[size, 1], 0.0, start, count, weights[1])
@@ -72,6 +87,7 @@ def _cross_products(where: Indices, rows: int, blocks: Matrix, work: Matrix, tot
                 weigh(weights, blocks[j], blocks[_LOW * padded + j], blocks[high], blocks[low])
                 work[left_norms, j] = 2.0 * _norm(blocks, high, spare)
 
+        fetched = 0
         for i in range(0, size, TILE_ROWS):
             left, left_low = (left_plane * padded + i) * BLOCK, (left_low_plane * padded + i) * BLOCK
             for j in range(i, size, TILE_COLUMNS):
@@ -79,9 +95,14 @@ def _cross_products(where: Indices, rows: int, blocks: Matrix, work: Matrix, tot
                 left_norm = fill_down(work, left_norms * padded + i, 1)
                 bias = fma(left_norm, fill_across(work, right_norms * padded + j, 1), 0.0)
                 sums, lost = bias, minus(bias, bias)
-                for r in range(0, count, LANES):
+                # Each tile fetches one column of the next block, so that memory and arithmetic overlap.
+                fetched = fetched + 1 if fetched + 1 < size else 0
+                ahead, r = (where[fetched, 0] or where[size - 1, 0]) + 8 * (start + BLOCK), 0
+                while r < count:
                     a, b = load_down(blocks, left + r, BLOCK), load_across(blocks, right + r, BLOCK)
                     sums, lost = biased_multiply_add(a, b, sums, lost)
+                    prefetch(ahead + 8 * r)
+                    r = opaque(r + LANES)
                 store_sums(work, j, padded, minus(sums, bias))
                 # Low parts are 2⁻⁵³ of the rest, so their products need no compensation.
                 if weighted or has_low[i]:

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from betahat.linalg.arrays import Codes, Indices, Mask
+from betahat.linalg.arrays import Codes, Hashes, Indices, Mask
 from betahat.linalg.columns import Column, address, addresses
-from betahat.linalg.jit import kernel
+from betahat.linalg.jit import kernel, subroutine
 from betahat.linalg.vectors import pointer_to
 
-_STRETCH = 2048
+_STRETCH = 1024
+_EXPONENT, _CARRY, _TOP = np.uint64(0x7FF << 52), np.uint64(1 << 52), np.uint64(1 << 63)
 _MODULUS = 2**64
 
 
@@ -28,51 +29,62 @@ class Fingerprint:
 
 
 def scan(
-    rows: int, columns: Sequence[Column], labels: Sequence[tuple[Codes, Indices]] = ()
+    rows: int, columns: Sequence[Column], labels: Sequence[tuple[Codes, Indices]] = (), stirred: Hashes | None = None
 ) -> tuple[Mask | None, Fingerprint]:
     """Return the rows whose numbers are finite and labels present (None for all), and the fingerprint.
 
-    A label column is given as its codes and a hash for each level.
+    A label column is given as its codes and a hash for each level. If the numbers are known to be
+    finite and have been `stirred` already, they are not read.
     """
-    coded = [(address(codes, rows, "i"), hashes.ctypes.data) for codes, hashes in labels]
-    complete, work = np.empty(rows, dtype=np.bool_), np.empty((2, min(rows, _STRETCH)), dtype=np.uint64)
-    where = addresses(columns, rows)
-    count, content, order = _scan(where, np.array(coded, dtype=np.int64).reshape(-1, 2), work, complete)
-    return None if count == rows else complete, Fingerprint(rows, int(content), int(order))
+    coded = np.array([(address(codes, rows, "i"), hashes.ctypes.data) for codes, hashes in labels], dtype=np.int64)
+    complete, where = np.empty(rows, dtype=np.bool_), addresses(columns if stirred is None else (), rows)
+    hashes = np.empty(_STRETCH, dtype=np.uint64) if stirred is None else stirred
+    whole, content, order = _scan(where, coded.reshape(-1, 2), stirred is None, hashes, complete)
+    return None if whole else complete, Fingerprint(rows, int(content), int(order))
+
+
+@subroutine
+def stir(where: Indices, start: int, hashes: Hashes) -> bool:
+    """Hash the rows of some columns from `start` on, and return whether every value is finite."""
+    gaps = np.uint64(0)
+    for r in range(len(hashes)):
+        hashes[r] = 1
+    for j in range(2 * len(where)):
+        if where[j >> 1, j & 1]:
+            bits = pointer_to(where[j >> 1, j & 1] + 8 * start, np.uint64)
+            for r in range(len(hashes)):
+                gaps |= (bits[r] & _EXPONENT) + _CARRY  # only an exponent of all ones carries into the top bit
+                # Shifts, not multiplications: AVX2 has no vector product of 64-bit integers.
+                mixed = hashes[r] ^ bits[r]
+                mixed += mixed << np.uint64(21)
+                hashes[r] = mixed ^ (mixed >> np.uint64(29))
+    return bool(gaps < _TOP)
 
 
 @kernel(writes="work complete")
-def _scan(where: Indices, coded: Indices, work: np.ndarray, complete: Mask) -> tuple[int, np.uint64, np.uint64]:
-    hashes, gaps = work[0], work[1]
-    count, content, order = 0, np.uint64(0), np.uint64(0)
+def _scan(where: Indices, coded: Indices, fresh: bool, work: Hashes, complete: Mask) -> tuple[bool, int, int]:
+    whole, content, order = True, np.uint64(0), np.uint64(0)
     for start in range(0, len(complete), _STRETCH):
-        size = min(_STRETCH, len(complete) - start)
-        for r in range(size):
-            hashes[r], gaps[r] = 1, 0
-        for j in range(2 * len(where)):
-            if where[j >> 1, j & 1]:
-                bits = pointer_to(where[j >> 1, j & 1] + 8 * start, np.uint64)
-                for r in range(size):
-                    # Shifts, not multiplications: AVX2 has no vector product of 64-bit integers.
-                    mixed = hashes[r] ^ bits[r]
-                    mixed += mixed << np.uint64(21)
-                    hashes[r] = mixed ^ (mixed >> np.uint64(29))
-                    # Only an exponent of all ones carries into the top bit.
-                    gaps[r] |= (bits[r] & np.uint64(0x7FF << 52)) + np.uint64(1 << 52)
+        flags = complete[start : start + _STRETCH]
+        hashes = work[: len(flags)] if fresh else work[start : start + len(flags)]
+        for r in range(len(flags)):
+            flags[r] = True
+        if fresh and not stir(where, start, hashes):
+            whole = False
+            for j in range(len(where)):
+                bits = pointer_to(where[j, 0] + 8 * start, np.uint64)
+                for r in range(len(flags)):
+                    flags[r] &= bits[r] & _EXPONENT != _EXPONENT
         for j in range(len(coded)):
             codes, levels = pointer_to(coded[j, 0] + 4 * start, np.int32), pointer_to(coded[j, 1], np.uint64)
-            for r in range(size):
+            for r in range(len(flags)):
                 if codes[r] < 0:
-                    gaps[r] = np.uint64(1 << 63)
+                    whole = flags[r] = False
                 else:
                     hashes[r] ^= levels[codes[r]]
                 hashes[r] *= np.uint64(0x9E3779B97F4A7C15)
-        for r in range(size):
+        for r in range(len(flags)):
             mixed = hashes[r] * np.uint64(0xD6E8FEB86659FD93)
-            mixed ^= mixed >> np.uint64(32)
-            content += mixed
-            order += mixed * np.uint64(start + r)
-            whole = gaps[r] < np.uint64(1 << 63)
-            complete[np.uint64(start + r)] = whole
-            count += whole
-    return count, content, order
+            order -= content  # Σ i·hᵢ is (n - 1) Σ hᵢ less the sum of its running totals
+            content += mixed ^ (mixed >> np.uint64(32))
+    return whole, content, order + np.uint64(len(complete) - 1) * content  # type: ignore[return-value]

@@ -18,8 +18,8 @@ _features = config.CPU_FEATURES
 _AVX512 = "+avx512f" in (codegen.get_host_cpu_features() if _features is None else _features)
 
 LANES = 8 if _AVX512 else 4
-# A tile of products keeps two registers for each, and must fit in the 32 or 16 that there are.
-TILE_ROWS, TILE_COLUMNS = (3, 3) if _AVX512 else (2, 3)
+# A tile of products keeps two registers for each, and must leave room for its operands in the 32 or 16.
+TILE_ROWS, TILE_COLUMNS = (3, 3) if _AVX512 else (2, 2)
 TILE_LANES = TILE_ROWS * TILE_COLUMNS * LANES
 
 _DOUBLE, _INT32 = ir.DoubleType(), ir.IntType(32)
@@ -248,3 +248,13 @@ def prefetch(_: Any, address: Any) -> Any:
         builder.call(function, [pointer, _INT32(0), _INT32(2), _INT32(1)])
 
     return types.void(types.intp), generate
+
+
+@intrinsic
+def opaque(_: Any, index: Any) -> Any:
+    """Return the index, hidden from LLVM: a loop it cannot count it does not unroll, and so does not spill."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.asm(ir.FunctionType(values[0].type, [values[0].type]), "", "=r,0", values, side_effect=False)
+
+    return types.intp(types.intp), generate

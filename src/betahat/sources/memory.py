@@ -23,7 +23,7 @@ Stored: TypeAlias = pl.Series | Vector
 """A column as it lies: a series, or an array of floats."""
 
 BATCH_VALUES = 1 << 20
-"""Values in a batch: few enough to stay in the last cache between one kernel and the next."""
+"""Values in a batch that must be converted: few enough to stay in the last cache until they are used."""
 
 
 class InMemory(Source):
@@ -46,12 +46,19 @@ class InMemory(Source):
     def numbers(self, request: Request) -> Callable[[slice], dict[str, Column]]:
         """Return a function from a range of rows to the requested numbers in it."""
         columns = [(name, _view(self.column(name), kind), kind) for name, kind in request.numbers]
+        if all(isinstance(each, np.ndarray) and each.strides == (8,) and each.dtype == float for _, each, _ in columns):
+            return _Views({name: column for name, column, _ in columns})
         return lambda rows: {
             name: np.ascontiguousarray(column[rows], np.float64)
             if isinstance(column, np.ndarray)
             else to_numbers(name, column[rows], kind)
             for name, column, kind in columns
         }
+
+
+class _Views(dict[str, Any]):
+    def __call__(self, rows: slice) -> dict[str, Column]:
+        return {name: column[rows] for name, column in self.items()}
 
 
 def _view(column: Stored, kind: Kind) -> Stored:
@@ -65,7 +72,9 @@ def _view(column: Stored, kind: Kind) -> Stored:
 class _Slices(Reader):
     def __init__(self, source: InMemory, request: Request, numbers: Callable[[slice], dict[str, Column]]):
         self.numbers, self.rows, self.labels = numbers, len(source), {}
-        self.size = max(8 * BLOCK, BATCH_VALUES // (len(request.numbers) + len(request.labels) + 1))
+        # Views cost nothing, so there the fewer batches the better, within what all threads may copy at once.
+        values = BATCH_VALUES * (max(1, 8 // thread_count()) if isinstance(numbers, _Views) else 1)
+        self.size = max(8 * BLOCK, values // (len(request.numbers) + len(request.labels) + 1))
         if request.labels:
             run = in_parallel if self.rows > self.size else map
             coded = run(encode, [pl.Series(source.column(name)) for name in request.labels])

@@ -1,0 +1,141 @@
+"""The kernels against exact rational arithmetic."""
+
+import numpy as np
+import pytest
+from exact import fractions, inverse
+
+from betahat.linalg.cholesky import cholesky
+from betahat.linalg.coding import number
+from betahat.linalg.columns import BLOCK
+from betahat.linalg.combine import Lookup, combine, combine_roughly
+from betahat.linalg.doubledouble import DoubleDouble, elementwise
+from betahat.linalg.gram import cross_products
+from betahat.linalg.groups import group_sums
+from betahat.linalg.scan import scan
+
+BITS = 2.0**-96
+
+
+def draw(rng, rows, size):
+    """Columns of any scale and offset, the first constant and some with low parts."""
+    columns = [None]
+    for _ in range(size - 1):
+        x = (rng.normal(size=rows) + rng.choice([0, 1e6])) * 10.0 ** rng.integers(-30, 30)
+        columns.append(elementwise("/", x, 3.0) if rng.random() < 0.3 else x)
+    return columns, np.array([fractions(np.ones(rows) if each is None else each) for each in columns])
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(("rows", "size"), [(0, 2), (1, 1), (3, 2), (37, 9), (BLOCK, 3), (2 * BLOCK + 5, 4)])
+def test_cross_products_hold_about_100_bits(rows, size, weighted):
+    rng = np.random.default_rng([rows, size])
+    columns, exact = draw(rng, rows, size)
+    weights = np.exp(rng.normal(size=rows)) if weighted else None
+
+    got = cross_products(columns, rows, weights)
+
+    error = (fractions(got) - (exact * fractions(weights) if weighted else exact) @ exact.T).astype(float)
+    lengths = np.sqrt(got.high.diagonal())
+    assert (np.abs(error) <= BITS * np.outer(lengths, lengths)).all()
+
+
+def test_sums_keep_their_bits_over_100_million_rows():
+    x = np.full(1_000_000, 0.1)
+    total = DoubleDouble.zeros((2, 2))
+    for _ in range(100):
+        total = total + cross_products([None, x], len(x))
+
+    assert abs(float(fractions(total)[1, 1] / (10**8 * fractions(0.1) ** 2) - 1)) < 2.0**-92
+    assert cholesky(total).kept.tolist() == [True, False]
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("size", [1, 4, 7])
+def test_group_sums_hold_about_100_bits(size, weighted):
+    rng = np.random.default_rng(size)
+    columns, exact = draw(rng, 700, size)
+    codes, weights = rng.integers(0, 5, 700).astype(np.int32), rng.random(700) if weighted else None
+    exact = exact * fractions(weights) if weighted else exact
+
+    got = fractions(group_sums(codes, 6, columns, weights))
+
+    for group in range(6):
+        error = got[group] - exact[:, codes == group].sum(axis=1)
+        assert (np.abs(error) <= BITS * np.abs(exact).sum(axis=1)).all()
+
+
+def test_combinations_add_columns_and_lookups():
+    rng = np.random.default_rng(0)
+    columns, exact = draw(rng, 601, 4)
+    weights, table = (DoubleDouble.of(rng.normal(size=shape)) / 7.0 for shape in ((3, 4), (5, 3)))
+    codes = rng.integers(0, 5, 601).astype(np.int32)
+    lookups = [Lookup(codes, table), Lookup(codes, table, columns[1])]
+    want = fractions(weights) @ exact + fractions(table)[codes].T * (1 + exact[1])
+    sizes = 10 * np.abs(exact).sum(axis=0)
+
+    assert (np.abs(fractions(combine(columns, 601, weights, lookups)) - want) <= BITS * sizes).all()
+    assert (np.abs(fractions(combine_roughly(columns, 601, weights, lookups)) - want) <= 1e-15 * sizes).all()
+
+
+@pytest.mark.parametrize("operator", "+-*/")
+def test_arithmetic_holds_about_100_bits(operator):
+    rng = np.random.default_rng(1)
+    a, b = (DoubleDouble.of(rng.normal(size=shape)) / 3.0 for shape in ((4, 5), (5,)))
+    x, y = fractions(a), fractions(b)
+    want = {"+": x + y, "-": x - y, "*": x * y, "/": x / y}[operator]
+
+    assert (np.abs(fractions(elementwise(operator, a, b)) - want) <= BITS * (np.abs(want) + 1)).all()
+
+
+def test_infinities_stay_infinite():
+    assert elementwise("/", np.array([1.0, -1.0]), 0.0).high.tolist() == [np.inf, -np.inf]
+    assert elementwise("*", 1e200, 1e200).high == np.inf
+
+
+def test_cholesky_inverts_and_finds_the_identity_of_a_dropped_column():
+    rng = np.random.default_rng(2)
+    X = rng.integers(-9, 9, size=(20, 40)).astype(float)  # more columns than one panel
+    X[18] = 2 * X[1] - X[17]
+    products = cross_products(list(X), 40)
+
+    factorised = cholesky(products)
+
+    assert np.flatnonzero(~factorised.kept).tolist() == [18]
+    assert factorised.combinations.high[18] == pytest.approx(np.eye(20)[18] - 2 * np.eye(20)[1] + np.eye(20)[17])
+    kept = np.ix_(factorised.kept, factorised.kept)
+    root = factorised.combinations[kept]
+    assert np.abs(fractions(root.T @ root) - inverse(fractions(products[kept]))).max() < BITS
+
+
+@pytest.mark.parametrize("spread", [50, 2**62])
+def test_numbering_gives_each_distinct_key_one_code(spread):
+    rng = np.random.default_rng(3)
+    keys = rng.integers(-spread, spread, 9000)[rng.integers(0, 9000, 30_000)]
+
+    codes, distinct = number(keys)
+
+    assert (distinct[codes] == keys).all()
+    assert len(distinct) == len(set(keys))
+
+
+def test_a_fingerprint_sees_content_and_order_but_not_batches():
+    x, y = np.random.default_rng(4).normal(size=(2, 3000))
+    whole = scan(3000, [x, y])[1]
+    swapped = np.arange(3000)
+    swapped[[5, 6]] = 6, 5
+    reordered = scan(3000, [x[swapped], y[swapped]])[1]
+
+    assert scan(1100, [x[:1100], y[:1100]])[1] + scan(1900, [x[1100:], y[1100:]])[1] == whole
+    assert reordered.content == whole.content
+    assert reordered.order != whole.order
+    for changed in ([x[swapped], y], [y, x], [-x, -y], [np.nextafter(x, 9), y]):
+        assert scan(3000, changed)[1].content != whole.content
+
+
+def test_scanning_marks_each_row_that_is_not_finite_or_lacks_a_label():
+    x, codes = np.ones(2000), np.zeros(2000, dtype=np.int32)
+    x[[3, 1500]], codes[1999] = (np.nan, -np.inf), -1
+
+    complete, _ = scan(2000, [x], [(codes, np.array([7]))])
+
+    assert np.flatnonzero(~complete).tolist() == [3, 1500, 1999]
