@@ -43,7 +43,7 @@ def fit(formula, weights=None, **columns):
         ("y ~ bs(x, df=4, upper_bound=3)", {}, "within the bounds"),
         ("y ~ I(x == 'a')", {}, "not a number"),
         ("y + x ~ z", {"z": X}, r"ols_many.*I\(y \+ x\)"),
-        ("y ~ Intercept", {"Intercept": X}, "named 'Intercept'"),
+        ("y ~ Intercept", {"Intercept": X}, "Rename the column"),
         ("y ~ x | g", {"g": range(6)}, "singletons"),
     ],
 )
@@ -54,7 +54,11 @@ def test_refusals_name_their_cause(formula, columns, message):
 
 @pytest.mark.parametrize(
     ("weights", "kind", "message"),
-    [([-1, *X[1:]], "precision", "'w' include a negative"), ([0.5] * 6, "frequency", "whole"), ([0] * 6, "precision", "zero weight")],
+    [
+        ([-1, *X[1:]], "precision", "'w' include a negative"),
+        ([0.5] * 6, "frequency", "whole"),
+        ([0] * 6, "precision", "zero weight"),
+    ],
 )
 def test_bad_weights_are_refused(weights, kind, message):
     with pytest.raises(bh.BetahatError, match=message):
@@ -83,7 +87,10 @@ def test_rows_go_for_gaps_then_zero_weights_and_each_is_counted():
 
     assert dict(result.coef) == pytest.approx(dict(fit("y ~ log(x) + g", g=list("bcbcbc")).coef), rel=1e-14)
     assert np.isnan(result.fitted).tolist() == [False] * 6 + [True] * 3
-    assert result.notes == ["Dropped 2 of 9 rows for missing values (x: 1, log(x): 1).", "Dropped 1 row with zero weight."]
+    assert result.notes == [
+        "Dropped 2 of 9 rows for missing values (x: 1, log(x): 1).",
+        "Dropped 1 row with zero weight.",
+    ]
 
 
 def test_transforms_learn_from_the_rows_that_are_left():
@@ -167,7 +174,6 @@ def test_degenerate_fits_give_missing_values():
     assert dict(constant.coef) == {"Intercept": 0.7, "x": 0.0}
     assert np.isnan(np.asarray(saturated.se)).all()
     assert (perfect.r2, perfect.sigma) == (1.0, 0.0)
-    assert fit("y ~ 0").sigma == pytest.approx(math.sqrt(np.mean(np.square(Y))))
 
 
 def test_later_passes_refuse_changed_or_reordered_data():

@@ -47,7 +47,9 @@ def test_random_formulas_give_formulaic_s_columns_and_fit(data, seed):
     assert len(fit.coef) + len(fit.dropped) == X.shape[1]
     assert len(fit.coef) == np.linalg.matrix_rank(X.to_numpy(float))
     peer = sm.WLS(data.y, X[list(fit.coef)].astype(float), weights=data.w).fit(method="qr")
-    assert_allclose((np.asarray(fit.coef) - peer.params) / peer.bse, 0, atol=1e-7)
+    assert_allclose(
+        (np.asarray(fit.coef) - peer.params) / peer.bse, 0, atol=1e-13 * peer.condition_number
+    )  # the peer's error
     assert_allclose(fit.predict(data), peer.fittedvalues, atol=1e-8)
     assert fit.r2 == pytest.approx(peer.rsquared)
 

@@ -23,7 +23,7 @@ from betahat.sources.base import Batch, Reader, Request, Source, Sums
 
 Result = TypeVar("Result")
 
-_TRUSTED = 1e8  # the amplification up to which sums of 100 bits leave fourteen digits
+_TRUSTED = 2e7  # the amplification up to which the sums leave about fifteen digits
 
 
 @dataclass(frozen=True, eq=False)

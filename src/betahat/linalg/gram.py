@@ -1,9 +1,9 @@
 """The cross-product kernel: X'WX to about 100 bits, in one pass over the columns.
 
-Rows are taken a block at a time. The sum of aᵢbᵢ over a block cannot exceed |a||b|, so an
-accumulator that starts from a bias of 4|a||b| stays near it, which makes compensation cheap (see
-`biased_multiply_add`). Taking the bias away again is exact, and so is adding up the lanes, since all
-of them lie on one grid.
+Rows are taken a block at a time. The sum of aᵢbᵢ over a block cannot exceed |a||b|, so an accumulator that
+starts from a bias of 2.25|a||b| is never halved or doubled by one product, which makes compensation cheap
+(see `biased_multiply_add`). Taking the bias away again is exact, and so is adding up the lanes, since all of
+them lie on one grid.
 """
 
 from collections.abc import Sequence
@@ -81,11 +81,11 @@ def _cross_products(where: Indices, rows: int, blocks: Matrix, work: Matrix, has
                 read(where[j, 1], 0.0, start, count, blocks[_LOW * padded + j])
                 for tile_start in range(max(0, j - TILE_COLUMNS + 1), j + 1):
                     has_low[tile_start] = 1.0
-            work[right_norms, j] = work[left_norms, j] = 2.0 * _norm(blocks, j, spare)
+            work[right_norms, j] = work[left_norms, j] = 1.5 * _norm(blocks, j, spare)
             if weighted:
                 high, low = _WEIGHTED * padded + j, _WEIGHTED_LOW * padded + j
                 weigh(weights, blocks[j], blocks[_LOW * padded + j], blocks[high], blocks[low])
-                work[left_norms, j] = 2.0 * _norm(blocks, high, spare)
+                work[left_norms, j] = 1.5 * _norm(blocks, high, spare)
 
         fetched = 0
         for i in range(0, size, TILE_ROWS):
@@ -105,15 +105,16 @@ def _cross_products(where: Indices, rows: int, blocks: Matrix, work: Matrix, has
                     r = opaque(r + LANES)
                 store_sums(work, j, padded, minus(sums, bias))
                 # Low parts are 2⁻⁵³ of the rest, so their products need no compensation.
+                small = minus(bias, bias)
                 if weighted or has_low[i]:
                     for r in range(0, count, LANES):
                         a = load_down(blocks, left_low + r, BLOCK)
-                        lost = fma(a, load_across(blocks, right + r, BLOCK), lost)
+                        small = fma(a, load_across(blocks, right + r, BLOCK), small)
                 if has_low[j]:
                     for r in range(0, count, LANES):
                         a = load_down(blocks, left + r, BLOCK)
-                        lost = fma(a, load_across(blocks, right_low + r, BLOCK), lost)
-                store_sums(work, TILE_ROWS * padded + j, padded, lost)
+                        small = fma(a, load_across(blocks, right_low + r, BLOCK), small)
+                store_sums(work, TILE_ROWS * padded + j, padded, fma(small, 1.0, lost))
             for row in range(i, min(i + TILE_ROWS, size)):
                 for column in range(row, size):
                     k = np.uint64(column)

@@ -9,7 +9,7 @@ from betahat.errors import DataError
 from betahat.estimate.solution import Solution
 from betahat.sources.base import Source
 from betahat.sources.dispatch import source_of
-from betahat.sources.memory import Arrays, InMemory, NamedColumns, PandasFrame
+from betahat.sources.memory import Arrays, InMemory, NamedColumns
 
 
 def _is_plain(data: Any) -> bool:
@@ -17,6 +17,13 @@ def _is_plain(data: Any) -> bool:
     if isinstance(data, list | tuple):
         return len(data) > 0 and not isinstance(data[0], str) and not hasattr(data[0], "__fspath__")
     return (isinstance(data, np.ndarray) and not data.dtype.names) or type(data).__name__ == "Series"
+
+
+def _numbered(data: Any) -> Any:
+    """Name x0, x1, ... the columns of a pandas frame that only numbers them."""
+    if hasattr(data, "set_axis") and hasattr(data, "columns") and list(data.columns) == list(range(data.shape[1])):
+        return data.set_axis([f"x{k}" for k in data.columns], axis=1)
+    return data
 
 
 def _matrix(values: Any) -> np.ndarray:
@@ -49,6 +56,7 @@ def join(X: Any, others: Mapping[str, Any]) -> tuple[Source, dict[str, str]]:
         X = X.to_frame()
     if hasattr(X, "toarray"):
         raise DataError("X is a sparse matrix. Pass X.toarray(), or give its factors as labels in a formula.")
+    X = _numbered(X)
     frame = None if _is_plain(X) else source_of(X)
     if frame is not None and not isinstance(frame, InMemory):
         raise DataError("X must be an array or a frame in memory. For files and lazy tables, use ols with a formula.")
@@ -65,13 +73,9 @@ def _flat(values: Any) -> Any:
 
 def new_rows(solution: Solution, new: Any) -> Source:
     """Return rows to predict as a source. A matrix will do for a model whose terms are plain columns."""
-    if not _is_plain(new):
-        if hasattr(new, "iloc") and not any(isinstance(name, str) for name in new.columns):
-            names = [term.name for term in solution.system.layout.specification.formula.terms]
-            if names == [f"x{k}" for k in range(new.shape[1])]:
-                return PandasFrame(new.set_axis(names, axis=1))
-        return source_of(new)
     specification = solution.system.layout.specification
+    if not _is_plain(new):
+        return source_of(_numbered(new) if "x0" in specification.kinds else new)
     formula, matrix = specification.formula, _matrix(new)
     names = [term.name for term in formula.terms]
     if formula.fixed_effects or formula.endogenous or not set(names) <= specification.kinds.keys():

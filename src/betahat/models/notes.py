@@ -66,10 +66,10 @@ def _partners(solution: Solution, column: int, identity: Vector, share: float) -
     if system.within.high[column, column] <= system.noise[column] ** 2:
         return solution.kept[:0]
     parts = np.abs(identity) * _spreads(solution)
-    if solution.has_intercept:
-        parts[0] = abs(identity[0]) * system.lengths[0]
-    # Rounding in a large offset would otherwise pass for a part.
     real = parts > max(share * parts[column], float(np.linalg.norm(identity * system.noise)))
+    if solution.has_intercept:
+        # Its part is what is left when the others' offsets cancel, so it is measured against those.
+        real[0] = abs(identity[0]) * system.lengths[0] > share * (np.abs(identity) @ system.lengths)
     return np.setdiff1d(np.flatnonzero(real), [column])
 
 
