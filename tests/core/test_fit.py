@@ -50,7 +50,7 @@ def test_random_formulas_give_formulaic_s_columns_and_fit(data, seed):
     assert_allclose(
         (np.asarray(fit.coef) - peer.params) / peer.bse, 0, atol=1e-13 * peer.condition_number
     )  # the peer's error
-    assert_allclose(fit.predict(data), peer.fittedvalues, atol=1e-8)
+    assert_allclose(fit.predict(data), peer.fittedvalues, atol=1e-13 * peer.condition_number)
     assert fit.r2 == pytest.approx(peer.rsquared)
 
 
