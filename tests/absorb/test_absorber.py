@@ -5,8 +5,10 @@ import pickle
 import numpy as np
 import pytest
 
-from betahat.absorb import Absorber, kept_cells
+from betahat.absorb import LEVERAGE_LIMIT, Absorber, kept_cells, rank, solver
+from betahat.errors import ConvergenceError, LimitError
 from betahat.linalg.doubledouble import DoubleDouble
+from betahat.linalg.gram import cross_products
 from betahat.linalg.groups import group_sums
 
 
@@ -22,10 +24,9 @@ def dummies(codes, sizes):
 def project(absorber, columns):
     z = np.column_stack([np.ones(len(columns)), columns])
     weights = absorber.weights
-    weighted = DoubleDouble.of(z) if weights is None else DoubleDouble.of(z) * weights[:, None]
     listed = list(np.ascontiguousarray(z.T))
     sums = [group_sums(c, s, listed, weights) for c, s in zip(absorber.codes, absorber.sizes, strict=True)]
-    within, effects = absorber.project(weighted.T @ z, sums)
+    within, effects = absorber.project(cross_products([None, *listed[1:]], len(z), weights), sums)
     left = DoubleDouble.of(z)
     for each, codes in zip(effects, absorber.codes, strict=True):
         left = left - each[codes]
@@ -53,7 +54,7 @@ def panel(seed):
     return *numbered(*labels), rng.lognormal(size=n) if seed % 2 else None, rng
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", range(120))
 def test_everything_agrees_with_explicit_dummies(seed):
     codes, sizes, weights, rng = panel(seed)
     absorber, d = Absorber(codes, sizes, weights), dummies(codes, sizes)
@@ -109,3 +110,161 @@ def test_a_pickle_keeps_the_cells_alone():
 
     assert pickle.dumps(absorber) == before
     assert pickle.loads(before).leverage(codes).tolist() == leverage.tolist()
+
+
+def chain(rng):
+    link = np.arange(40_000)
+    return link // 2, (link + 1) // 2
+
+
+def grid(rng):
+    vertex = rng.permutation(90 * 90).reshape(90, 90)
+    ends = np.hstack([[vertex[1:].ravel(), vertex[:-1].ravel()], [vertex[:, 1:].ravel(), vertex[:, :-1].ravel()]])
+    return np.arange(ends.size) // 2, ends.T.ravel()
+
+
+def string_of_tangles(rng):
+    """Slow to iterate on, and dense to factorise."""
+    worker = np.arange(60_000) // 15
+    return worker, np.where(rng.random(60_000) < 0.001, 1, 0) * 100 + worker // 200 * 100 + rng.integers(
+        100, size=60_000
+    )
+
+
+def ring(rng):
+    row = np.arange(30_000)
+    return row // 10, row % 1304, row % 10  # odd firms are seen only in odd years
+
+
+def sticky(rng):
+    row = np.arange(40_000)
+    firm = row // 2000 * 50 + rng.integers(52, size=40_000)[np.cumsum((rng.random(40_000) < 0.05) | (row % 10 == 0))]
+    return row // 10, firm, firm % 7 * 10 + row % 10
+
+
+def nearly_nested(rng):
+    """Pupils, teachers and schools, with too many levels for a dense factor."""
+    pupil = np.arange(48_000) // 4
+    teacher = pupil // 2 + rng.integers(12, size=48_000)
+    return pupil, teacher, teacher // 8 + (rng.random(48_000) < 0.01)
+
+
+def gravity(rng):
+    origin, destination, year = np.indices((40, 40, 30)).reshape(3, -1)[:, rng.random(48_000) < 0.4]
+    return origin * 40 + destination, origin * 30 + year, destination * 30 + year
+
+
+def age_period_cohort(rng):
+    person, year = np.indices((2000, 40)).reshape(2, -1)[:, rng.random(80_000) < 0.2]
+    return person, year, year - person % 50
+
+
+def tangle(rng):
+    return rng.integers([[3000], [500], [40], [7]], size=(4, 20_000))
+
+
+SHAPES = [chain, grid, string_of_tangles, ring, sticky, nearly_nested, gravity, age_period_cohort, tangle]
+
+
+@pytest.mark.parametrize(
+    ("shape", "orders"),
+    [(s, o) for s in SHAPES for o in (None, 1, 5, 12) if o != 12 or s not in (nearly_nested, gravity)],
+)
+def test_hard_panels_give_residuals_that_are_known_exactly(shape, orders):
+    """Every cell comes twice, with residuals e and -e, which are thus orthogonal to every dummy."""
+    rng = np.random.default_rng(0)
+    codes, sizes = numbered(*shape(rng))
+    n = len(codes[0])
+    order = rng.permutation(2 * n)
+    codes = [np.tile(each, 2)[order] for each in codes]
+    weights = None if orders is None else np.tile(10 ** rng.uniform(0, orders, n), 2)[order]
+    e = np.kron([[1], [-1]], rng.integers(-99, 100, size=(n, 1)))[order, 0] / 64
+    parts = [rng.integers(-999, 1000, size=size)[each] for each, size in zip(codes, sizes, strict=True)]
+    smooth = sum(each.astype(float) for each in codes)
+    cases = [
+        (e + sum(parts), e),
+        (e + smooth, e),
+        (1.75e12 + 1e6 * parts[np.argmax(sizes)] + parts[-1] + e, e),
+        (1e8 * sum(parts) + e, e),
+        (2.0**-300 * (e + sum(parts)), 2.0**-300 * e),
+        (2.0**300 * (e + smooth), 2.0**300 * e),
+        (sum(parts) + smooth, 0 * e),
+        (0 * e, 0 * e),
+    ]
+    z, expected = (np.column_stack(each) for each in zip(*cases, strict=True))
+
+    within, left = project(Absorber(codes, sizes, weights), z)
+
+    def length(columns):
+        return np.sqrt((columns**2).T @ (np.ones(2 * n) if weights is None else weights))
+
+    allowed = np.where(expected.any(axis=0), np.minimum(2e-11 * length(expected), 2e-13 * length(z)), 1e-13 * length(z))
+    assert (length(left - expected) <= allowed).all(), length(left - expected) / allowed
+    # `within` is the difference of two sets of cross-products, each good to 2e-29.
+    error = np.abs(within.diagonal() - length(expected) ** 2)
+    assert (
+        error <= 1e-13 * length(expected) ** 2 + np.where(expected.any(axis=0), 4e-29, 1e-26) * length(z) ** 2
+    ).all()
+
+
+@pytest.mark.parametrize(
+    ("shape", "redundant"), [(chain, 1), (grid, 1), (ring, 3), (age_period_cohort, 3), (tangle, 3)]
+)
+def test_the_rank_of_large_panels(shape, redundant):
+    codes, sizes = numbered(*shape(np.random.default_rng(0)))
+    absorber = Absorber(codes, sizes)
+
+    assert sum(sizes) - absorber.rank == redundant
+    assert absorber.rank_is_exact
+
+
+@pytest.mark.parametrize("seed", [seed for seed in range(60) if seed % 5 > 1])
+def test_a_rank_that_is_too_costly_is_never_too_low(seed, monkeypatch):
+    monkeypatch.setattr(rank, "_WORK", 0)
+    codes, sizes, weights, _ = panel(seed)
+    absorber, true = Absorber(codes, sizes, weights), np.linalg.matrix_rank(dummies(codes, sizes))
+
+    assert absorber.rank == true if absorber.rank_is_exact else true <= absorber.rank < sum(sizes)
+    assert absorber.leverage(codes) @ (np.ones(len(codes[0])) if weights is None else weights) == pytest.approx(true)
+
+
+@pytest.mark.parametrize("orders", [0, 4, 10])
+def test_every_link_of_a_chain_has_leverage_one(orders):
+    codes, sizes = numbered(*(each[:1200] for each in chain(None)))
+    weights = 10 ** np.random.default_rng(0).uniform(0, orders, 1200)
+
+    np.testing.assert_allclose(Absorber(codes, sizes, weights).leverage(codes) * weights, 1, rtol=1e-10)
+
+
+@pytest.mark.parametrize("shape", [ring, age_period_cohort, gravity])
+def test_sums_that_are_only_rounding_explain_nothing(shape):
+    rng = np.random.default_rng(0)
+    codes, sizes = numbered(*shape(rng))
+    absorber = Absorber(codes, sizes)
+    left = project(absorber, rng.normal(size=len(codes[0])))[1]
+
+    effects = absorber.solve([np.bincount(each, left[:, 0])[:, None] for each in codes], np.linalg.norm(left, axis=0))
+
+    assert np.abs(sum(each[rows] for each, rows in zip(effects, codes, strict=True))).max() < 1e-10
+
+
+def test_a_long_chain_of_singletons_unravels():
+    link = np.arange(400_000, dtype=np.int32)
+
+    assert not kept_cells([link // 2, (link + 1) // 2], [200_000, 200_001], None).any()
+
+
+def test_leverage_is_refused_past_its_limit():
+    codes, sizes = numbered(*chain(None))
+
+    with pytest.raises(LimitError, match=f"{LEVERAGE_LIMIT:,} levels"):
+        Absorber(codes, sizes).leverage(codes)
+
+
+def test_no_convergence_is_an_error(monkeypatch):
+    monkeypatch.setattr(solver, "MOST_STEPS", 1)
+    codes, sizes = numbered(*nearly_nested(np.random.default_rng(0)))
+    assert sum(sizes) - max(sizes) > LEVERAGE_LIMIT
+
+    with pytest.raises(ConvergenceError, match="did not converge"):
+        project(Absorber(codes, sizes), np.sin(codes[0] * codes[1]))

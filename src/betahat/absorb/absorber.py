@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ from betahat.absorb.solver import Solution, Solver
 from betahat.linalg.arrays import Codes, Mask, Matrix, Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble, rounded
+from betahat.linalg.gram import cross_products
 from betahat.linalg.groups import group_sums
-from betahat.linalg.threads import in_parallel, thread_count
+from betahat.linalg.threads import in_parallel
 
 
 class Absorber:
@@ -49,17 +51,17 @@ class Absorber:
 
         The first column of Z is the constant.
         """
-        largest = self._spanning[0]
-        means = sums[largest] / self._totals[largest][:, None]
-        within = products - means.T @ sums[largest]
-        effects = [DoubleDouble.zeros(each.shape) for each in sums]
-        effects[largest] = means
-        if len(self._spanning) > 1 and len(products) > 1:
-            squares, left = products.high.diagonal()[1:], within.each(np.diagonal)[1:]
-            found = self._solve([each[:, 1:] for each in sums], squares, left)
-            within[1:, 1:] = within[1:, 1:] - found.others.T @ found.right
-            for f, part in self._by_factor(found).items():
-                effects[f][:, 1:] = part
+        totals = self._totals[self._spanning[0]]
+        columns = _as_rows(sums[self._spanning[0]])
+        listed = [DoubleDouble(columns[0, j], columns[1, j]) for j in range(len(products))]
+        within = products - cross_products(listed, len(totals), 1 / totals)
+        if len(self._spanning) == 1:
+            found = {self._spanning[0]: sums[self._spanning[0]] / totals[:, None]}
+        else:
+            found, solution = self._solve(columns, sums, products.high.diagonal(), within.each(np.diagonal))
+            found[self._spanning[0]][:, 0] = sums[self._spanning[0]][:, 0] / totals
+            within = within - solution.others.T @ solution.right
+        effects = [found[f] if f in found else DoubleDouble.zeros(each.shape) for f, each in enumerate(sums)]
         within[0], within[:, 0] = 0.0, 0.0
         return (within + within.T).scaled(-1), effects
 
@@ -74,11 +76,14 @@ class Absorber:
             return [rounded(each) / totals[f].high[:, None] * (f == largest) for f, each in enumerate(sums)]
         roots = [np.abs(rounded(each)) / np.sqrt(totals[f].high[:, None]) for f, each in enumerate(sums)]
         bounds = np.max([np.hypot.reduce(each, axis=0) for each in roots], axis=0)
-        squares, exponents = np.frexp(bounds if lengths is None else np.maximum(bounds, lengths))
-        scaled = [DoubleDouble.of(each).scaled(-exponents) for each in sums]
-        # With no claim on what is left of Z, an infinite remainder leaves the length alone to judge.
-        found = self._by_factor(self._solve(scaled, squares**2, DoubleDouble.of(np.full(len(squares), np.inf))))
-        return [np.ldexp(found[f].high, exponents) if f in found else np.zeros(s.shape) for f, s in enumerate(sums)]
+        fractions, exponents = np.frexp(bounds if lengths is None else np.maximum(bounds, lengths))
+        scaled = [DoubleDouble.of(each).scaled(-exponents).each(lambda a: np.pad(a, [(0, 0), (1, 0)])) for each in sums]
+        # What is left of Z is unknown, so its length alone judges.
+        unknown = DoubleDouble.of(np.full(1 + len(fractions), np.inf))
+        found = self._solve(_as_rows(scaled[largest]), scaled, np.append(0, fractions**2), unknown)[0]
+        return [
+            np.ldexp(found[f].high[:, 1:], exponents) if f in found else np.zeros(s.shape) for f, s in enumerate(sums)
+        ]
 
     def normalise(self, effects: Sequence[Vector]) -> list[Vector]:
         """Return effects with the same sum in every cell, in which each factor after the first has weighted
@@ -162,29 +167,20 @@ class Absorber:
         totals = np.concatenate([self._totals[f].high for f in self._spanning[1:]])
         return Solver(self._cells, totals, lambda: self._root)
 
-    def _solve(self, sums: Sequence[DoubleDouble], squares: Vector, within: DoubleDouble) -> Solution:
-        solver, width = self._solver, len(squares)
-        others = DoubleDouble.concatenate([sums[f] for f in self._spanning[1:]])
+    def _solve(
+        self, columns: Matrix, sums: Sequence[DoubleDouble], squares: Vector, within: DoubleDouble
+    ) -> tuple[dict[int, DoubleDouble], Solution]:
+        """Return the effects of all columns but the first, by factor and as the solver gives them."""
+        width, offsets = len(squares), self._cells.offsets
 
-        def solve(start: int) -> Solution:
-            def panel(values: Matrix) -> Matrix:
-                part = np.zeros((*values.shape[:-1], PANEL))
-                part[..., : width - start] = values[..., start : start + PANEL]
-                return part
+        def padded(values: Matrix) -> Matrix:
+            return np.concatenate([values, np.zeros((*values.shape[:-1], columns.shape[1] - width))], axis=-1)
 
-            return solver.solve(
-                sums[self._spanning[0]].each(panel), others.each(panel), panel(squares), within.each(panel)
-            )
-
-        starts = range(0, width, PANEL)
-        found = list((in_parallel if len(starts) >= thread_count() else map)(solve, starts))
-        parts = zip(*((each.groups, each.others, each.right) for each in found), strict=True)
-        return Solution(*(DoubleDouble.concatenate(part, axis=1)[:, :width] for part in parts))
-
-    def _by_factor(self, found: Solution) -> dict[int, DoubleDouble]:
-        offsets = self._cells.offsets
-        others = {f: found.others[offsets[k] : offsets[k + 1]] for k, f in enumerate(self._spanning[1:])}
-        return {self._spanning[0]: found.groups, **others}
+        others = DoubleDouble.concatenate([sums[f] for f in self._spanning[1:]]).each(padded)
+        found = self._solver.solve(columns, others, padded(squares), within.each(padded))
+        found = Solution(found.groups[:, :width], found.others[:, :width], found.right[:, :width])
+        effects = [found.groups, *(found.others[start:stop] for start, stop in pairwise(offsets))]
+        return dict(zip(self._spanning, effects, strict=True)), found
 
     def _locate(self, codes: Sequence[Codes]) -> tuple[Codes, Codes]:
         """Return the rows' groups, and their levels as the reduced system numbers them."""
@@ -218,6 +214,16 @@ class Absorber:
 
 def _contiguous(codes: Sequence[Codes]) -> list[Codes]:
     return [np.ascontiguousarray(each, dtype=np.int32) for each in codes]
+
+
+def _as_rows(sums: DoubleDouble) -> Matrix:
+    """Return the columns as rows, in a plane of high and one of low parts, with zeros to fill the last panel."""
+    levels, width = sums.shape
+    rows = np.zeros((2, width + (1 - width) % PANEL, levels))
+    for start in range(0, levels, 2048):  # a stretch that stays in the cache
+        part = sums[start : start + 2048]
+        rows[0, :width, start : start + 2048], rows[1, :width, start : start + 2048] = part.high.T, part.low.T
+    return rows
 
 
 def _cell_sums(effects: Sequence[Matrix], codes: Sequence[Codes]) -> Matrix:

@@ -11,8 +11,6 @@ from betahat.linalg.vectors import fma, load_quad, store
 
 Operator = Callable[[Matrix], Matrix]
 
-MOST_STEPS = 10_000
-
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Attempt:
@@ -24,17 +22,17 @@ class Attempt:
 
 
 def conjugate_gradients(
-    apply: Operator, precondition: Operator, right: Matrix, goal: Vector, gain: float, patience: int | None
+    apply: Operator, precondition: Operator, right: Matrix, goal: Vector, gain: float, patience: int
 ) -> Attempt:
     """Iterate until each column's squared error is under `goal`, or its residual has shrunk by `gain`.
 
-    Give up once the recent rate says that more than `patience` steps remain.
+    Give up once the recent rate says that more than `patience` steps remain, or after that many.
     """
     x, residual, direction = np.zeros(right.shape), right.copy(), precondition(right)
     history = [dots(residual, direction)]
     length, amplification = history[0], np.ones(len(goal))
     active = history[0] > goal
-    while active.any() and len(history) <= MOST_STEPS:
+    while active.any():
         image = apply(direction)
         curvature = dots(direction, image)
         if not (curvature[active] > 0).all():  # only rounding is left
@@ -48,10 +46,10 @@ def conjugate_gradients(
         history.append(dots(residual, corrected))
         enough = np.maximum(goal / amplification, gain**2 * history[0])
         active &= history[-1] > enough
-        if patience and len(history) > 3 and active.any():
+        if len(history) > max(3, patience // 40) and active.any():
             span = max(2, len(history) // 3)
             rate = np.log(history[-1 - span][active] / history[-1][active]) / span
-            if (np.log(history[-1][active] / enough[active]) > patience * rate).any():
+            if len(history) > patience or (np.log(history[-1][active] / enough[active]) > patience * rate).any():
                 break
         turn = _ratio(history[-1], history[-2], active)
         length = history[-1] + turn**2 * length

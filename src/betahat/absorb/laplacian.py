@@ -7,7 +7,6 @@ elimination), which still gives a good preconditioner.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from betahat.linalg.jit import kernel, subroutine
 from betahat.linalg.vectors import fma, load_quad, store
 
 _EXACT_GROUP, _EXACT_VERTEX = 12, 48  # the largest stars that become cliques
-_EDGES, _STEPS, _SEED = range(3)  # places in a graph's counters
+_EDGES, _STEPS, _SEED, _BUDGET = range(4)  # a graph's counters; the budget is for new edges, and then all are sampled
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -36,27 +35,45 @@ class Elimination:
         return x
 
 
-class _Edges(NamedTuple):
-    """Edge e has the halves 2e and 2e + 1, each in the linked list of the vertex that it leaves."""
+class _Graph:
+    """A Laplacian in the course of elimination. Its edges lie in a hash table, keyed by their two ends.
 
-    targets: Codes
-    links: Codes
-    weights: Vector
-    table: Codes  # a hash table of the edges
-    neighbours: Codes  # each edge ends as one entry of the factor
-    shares: Vector
+    The edge in slot s is in the linked lists of both ends, as entries 2s and 2s + 1.
+    """
 
-    @staticmethod
-    def empty(room: int) -> "_Edges":
-        targets, links, neighbours = (np.empty(n * room, dtype=np.int32) for n in (2, 2, 1))
-        return _Edges(targets, links, np.empty(room), np.full(2 * room, -1, dtype=np.int32), neighbours, np.empty(room))
+    def __init__(self, size: int, budget: int) -> None:
+        self.vertices, self.numbers = np.full((5, size), -1, dtype=np.int32), np.zeros((3, size))
+        self.heads, self.degrees, self.order = self.vertices[0], self.vertices[1], self.vertices[4]
+        self.degrees.fill(0)
+        self.bounds, self.counters = np.zeros(size + 1, dtype=np.int64), np.array([0, 0, 0, budget])
+        self.keys, self.weights = np.full(0, -1), np.zeros(0)
+        self.neighbours, self.shares = np.zeros(0, dtype=np.int32), np.zeros(0)
+        self.rebuild(size)
 
-    def grown(self) -> "_Edges":
-        larger = _Edges.empty(4 * len(self.weights))
-        for name in ("targets", "links", "weights", "neighbours", "shares"):
-            old = getattr(self, name)
-            getattr(larger, name)[: len(old)] = old
-        return larger
+    def rebuild(self, spare: int) -> None:
+        """Move the edges that are left to a table with room for more."""
+        slots = np.flatnonzero(self.keys >= 0)
+        ends = np.column_stack(np.divmod(self.keys[slots], 2**32)).astype(np.int32)
+        alive = (self.degrees[ends] >= 0).all(axis=1)
+        ends, weights = ends[alive].ravel(), np.repeat(2 * self.weights[slots[alive]], 2)
+        room, used = (
+            1 << (3 * len(ends) + 2 * (spare + _EXACT_VERTEX**2)).bit_length(),
+            self.bounds[self.counters[_STEPS]],
+        )
+        self.keys, self.weights, self.links = np.full(room, -1), np.zeros(room), np.empty(2 * room, dtype=np.int32)
+        self.neighbours = np.concatenate([self.neighbours[:used], np.empty(room // 2, dtype=np.int32)])
+        self.shares = np.concatenate([self.shares[:used], np.empty(room // 2)])
+        self.heads.fill(-1)
+        self.degrees[self.degrees > 0] = self.counters[_EDGES] = 0
+        self.counters[_BUDGET] += len(ends) // 2
+        self.eliminate(np.arange(len(ends) // 2, dtype=np.int32), -1, np.arange(0, len(ends) + 1, 2), ends, weights)
+
+    def eliminate(self, tasks: Codes, degree: int, starts: Indices, members: Codes, weights: Vector) -> None:
+        while len(tasks):
+            state = self.vertices, self.numbers, self.bounds, self.counters, self.keys, self.weights, self.links
+            tasks = tasks[_eliminate(tasks, degree, starts, members, weights, *state, self.neighbours, self.shares) :]
+            if len(tasks):
+                self.rebuild(len(self.heads))
 
 
 def eliminate(starts: Indices, members: Codes, weights: Vector, size: int) -> Elimination:
@@ -64,53 +81,23 @@ def eliminate(starts: Indices, members: Codes, weights: Vector, size: int) -> El
 
     Star s has edges to members[starts[s]:starts[s + 1]], which may repeat. No `weights` means ones.
     """
-    edges = _Edges.empty(1 << 13)
-    vertices = np.full((5, size), -1, dtype=np.int32)
-    degrees, order = vertices[1], vertices[4]
-    degrees.fill(0)
-    numbers, bounds, counters = np.zeros((3, size)), np.zeros(size + 1, dtype=np.int64), np.zeros(3, dtype=np.int64)
-    state = starts, members, weights, vertices, numbers, bounds, counters
-
-    def run(tasks: Codes, degree: int) -> None:
-        nonlocal edges
-        while len(tasks := tasks[_eliminate(tasks, degree, len(members) // 2 + 100_000, *state, *edges) :]):
-            edges = edges.grown()
-            _rehash(counters[_EDGES], edges.targets, edges.table)
-
-    run(np.arange(len(starts) - 1, dtype=np.int32), -1)
-    left = np.arange(size, dtype=np.int32)
+    graph, left = _Graph(size, len(members) // 2 + 100_000), np.arange(size, dtype=np.int32)
+    graph.eliminate(np.arange(len(starts) - 1, dtype=np.int32), -1, starts, members, weights)
     while len(left):  # rounds of nearly least degree
-        now = degrees[left]
-        degree = int(np.partition(now, len(now) // 4)[len(now) // 4])
-        run(left[now <= degree], degree)
-        left = left[degrees[left] >= 0]
-    entries = bounds[-1]
-    return Elimination(order, numbers[2], bounds, edges.neighbours[:entries].copy(), edges.shares[:entries].copy())
-
-
-@subroutine
-def _slot(a: int, b: int, targets: Codes, table: Codes) -> Any:
-    """Return where in the table the edge from a to b > a is, or belongs."""
-    last = np.uint64(len(table) - 1)
-    mixed = np.uint64(a) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(b) * np.uint64(0xC2B2AE3D27D4EB4F)
-    for probe in range(len(table)):
-        slot = ((mixed >> np.uint64(32)) + np.uint64(probe)) & last
-        half = 2 * table[slot]
-        if half < 0 or (targets[np.uint64(half)] == b and targets[np.uint64(half + 1)] == a):
-            break
-    return slot
-
-
-@kernel(writes="table")
-def _rehash(count: int, targets: Codes, table: Codes) -> None:
-    for edge in range(count):
-        table[_slot(targets[2 * edge + 1], targets[2 * edge], targets, table)] = edge
+        degrees = graph.degrees[left]
+        degree = int(np.partition(degrees, len(left) // 4)[len(left) // 4])
+        graph.eliminate(left[degrees <= degree], degree, starts, members, weights)
+        left = left[graph.degrees[left] >= 0]
+    return Elimination(graph.order, graph.numbers[2], graph.bounds, graph.neighbours, graph.shares)
 
 
 @subroutine
 def _sort(star: Codes, pulls: Vector, count: int) -> None:
-    """Shell's sort, lightest first."""
-    gap = count
+    """Shell's sort, lightest first, unless the weights are too alike for their order to matter."""
+    least = most = pulls[0]
+    for i in range(count):
+        least, most = min(least, pulls[i]), max(most, pulls[i])
+    gap = count if most > 8 * least else 0
     while gap > 1:
         gap = gap // 3 + 1 if gap > 4 else 1
         for i in range(gap, count):
@@ -132,11 +119,10 @@ def _draw(tails: Vector, first: int, last: int, counters: Indices) -> int:
     return first
 
 
-@kernel(writes="vertices numbers bounds counters targets links weights table neighbours shares")
+@kernel(writes="vertices numbers bounds counters keys weights links neighbours shares")
 def _eliminate(
     tasks: Codes,
     degree: int,
-    budget: int,
     starts: Indices,
     members: Codes,
     given: Vector,
@@ -144,10 +130,9 @@ def _eliminate(
     numbers: Matrix,
     bounds: Indices,
     counters: Indices,
-    targets: Codes,
-    links: Codes,
+    keys: Indices,
     weights: Vector,
-    table: Codes,
+    links: Codes,
     neighbours: Codes,
     shares: Vector,
 ) -> int:
@@ -159,12 +144,12 @@ def _eliminate(
     pulls, tails, pivots = numbers[0], numbers[1], numbers[2]
     for done in range(len(tasks)):
         task, count = tasks[done], 0
-        most = starts[task + 1] - starts[task] if degree < 0 else degree
-        if counters[_EDGES] + most + _EXACT_VERTEX**2 > len(weights):
+        most = min(starts[task + 1] - starts[task], len(heads)) if degree < 0 else degree
+        if counters[_EDGES] + most + _EXACT_VERTEX**2 > len(keys) // 2:
             return done
         if degree < 0:
             for i in range(starts[task], starts[task + 1]):
-                vertex = members[i]
+                vertex = np.uint32(members[np.uint64(i)])
                 if places[vertex] < 0:
                     places[vertex], star[count], pulls[count] = count, vertex, 0.0
                     count += 1
@@ -172,14 +157,15 @@ def _eliminate(
         elif degrees[task] <= degree:
             half, degrees[task] = heads[task], -1
             while half >= 0:
-                if degrees[targets[half]] >= 0:
-                    degrees[targets[half]] -= 1
-                    star[count], pulls[count] = targets[half], weights[half >> 1]
+                vertex = (keys[half >> 1] >> (32 * (half & 1))) & (2**31 - 1)
+                if degrees[vertex] >= 0:
+                    degrees[vertex] -= 1
+                    star[count], pulls[count] = vertex, weights[half >> 1]
                     count += 1
                 half = links[half]
         else:
             continue
-        exact = count <= 3 or (count <= (_EXACT_GROUP if degree < 0 else _EXACT_VERTEX) and counters[_EDGES] < budget)
+        exact = count <= 3 or (count <= (_EXACT_GROUP if degree < 0 else _EXACT_VERTEX) and counters[_BUDGET] > 0)
         if not exact:
             _sort(star, pulls, count)
         total = 0.0
@@ -196,14 +182,19 @@ def _eliminate(
             first = i + 1 if exact else _draw(tails, i + 1, count - 1, counters)
             for j in range(first, count if exact else first + 1):
                 a, b = min(star[i], star[np.uint64(j)]), max(star[i], star[np.uint64(j)])
-                slot = _slot(a, b, targets, table)
-                if table[slot] < 0:
-                    edge = table[slot] = counters[_EDGES]
-                    counters[_EDGES], weights[edge] = edge + 1, 0.0
-                    for half, source, target in ((2 * edge, a, b), (2 * edge + 1, b, a)):
-                        targets[half], links[half], heads[source] = target, heads[source], half
-                        degrees[source] += 1
-                weights[np.uint32(table[slot])] += share * (pulls[np.uint64(j)] if exact else tails[i + 1])
+                key = (a << 32) | b
+                mixed = (np.uint64(key ^ (a << 13)) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32)
+                for probe in range(len(keys)):
+                    slot = (mixed + np.uint64(probe)) & np.uint64(len(keys) - 1)
+                    if keys[slot] == key:
+                        break
+                    if keys[slot] < 0:
+                        keys[slot], half = key, 2 * np.int64(slot)
+                        links[half], links[half + 1], heads[a], heads[b] = heads[a], heads[b], half, half + 1
+                        degrees[a], degrees[b] = degrees[a] + 1, degrees[b] + 1
+                        counters[_EDGES], counters[_BUDGET] = counters[_EDGES] + 1, counters[_BUDGET] - 1
+                        break
+                weights[slot] += share * (pulls[np.uint64(j)] if exact else tails[i + 1])
     return len(tasks)
 
 

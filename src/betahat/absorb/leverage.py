@@ -10,16 +10,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from betahat.absorb.cells import Cells
+from betahat.absorb.cells import PANEL, Cells
 from betahat.errors import LimitError
 from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.jit import kernel
+from betahat.linalg.threads import in_parallel
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 LEVERAGE_LIMIT = 6_000
 """The most levels outside the largest factor for which leverage is computed."""
+
+_DELICATE = 1e4  # the factor by which inverting may magnify rounding before that is put right
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -48,7 +51,8 @@ class Root:
 
     factor: Matrix
     means: "csr_array"
-    uneven: bool
+    delicate: bool
+    """Whether entries of S⁻ are so large that sums of them would cancel."""
 
     @staticmethod
     def of(cells: Cells, redundant: Mask, exact: bool) -> "Root":
@@ -70,8 +74,10 @@ class Root:
         reduced *= scale[:, None]
         upper, order, rank, _ = lapack.dpstrf(reduced.T, tol=1e-15 if exact else 1e-10, overwrite_a=True)
         order, factor = order[:rank] - 1, np.zeros((cells.size, rank))
-        factor[kept[order]] = np.triu(lapack.dtrtri(upper[:rank, :rank], overwrite_c=True)[0]) * scale[order, None]
-        return Root(factor, means, cells.is_uneven())
+        inverse = np.triu(lapack.dtrtri(upper[:rank, :rank], overwrite_c=True)[0])
+        factor[kept[order]] = inverse * scale[order, None]
+        delicate = bool(np.einsum("ij,ij->i", inverse, inverse).max() > _DELICATE)
+        return Root(_polished(factor, cells) if delicate else factor, means, delicate or cells.is_uneven())
 
     def solve(self, right: Matrix) -> Matrix:
         return self.factor @ (self.factor.T @ right)
@@ -87,7 +93,7 @@ class Root:
     def leverage(self, groups: Codes, levels: Codes) -> Vector:
         """Return (e - ē_g)'S⁻(e - ē_g) for each row."""
         order, found = np.argsort(groups), np.zeros(len(groups))
-        if self.uneven:  # entries of S⁻ would be as large as the lightest weight is small, and cancel
+        if self.delicate:
             for rows in np.array_split(order, 1 + len(order) * len(self.factor) // 2**21):
                 found[rows] = np.square(self.coordinates(groups[rows], levels[:, rows])).sum(axis=1)
         else:
@@ -98,6 +104,17 @@ class Root:
     @cached_property
     def _inverse(self) -> Matrix:
         return self.factor @ self.factor.T
+
+
+def _polished(factor: Matrix, cells: Cells) -> Matrix:
+    """Restore F'SF = I, with S applied from the cells, where differences are taken before they are weighted."""
+    from scipy.linalg import lapack, solve_triangular
+
+    rank = factor.shape[1]
+    panels = np.hsplit(np.pad(factor, [(0, 0), (0, -rank % PANEL)]), range(PANEL, rank, PANEL))
+    image = np.hstack(list(in_parallel(cells.apply, map(np.ascontiguousarray, panels))))[:, :rank]
+    upper, failed = lapack.dpotrf(factor.T @ image, overwrite_a=True)
+    return factor if failed else np.ascontiguousarray(solve_triangular(upper, factor.T, trans="T").T)
 
 
 def _reduced_matrix(cells: Cells) -> tuple[Matrix, "csr_array"]:

@@ -1,40 +1,56 @@
 """Approximate inverses of the reduced matrix, from the cheapest to the strongest."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import combinations, pairwise
 
 import numpy as np
 
-from betahat.absorb.cells import PANEL, Cells
+from betahat.absorb.cells import Cells
 from betahat.absorb.laplacian import eliminate
 from betahat.linalg.arrays import Matrix, Vector
+from betahat.linalg.columns import aligned
+from betahat.linalg.jit import kernel
+from betahat.linalg.vectors import fma, load_quad, store
 
 Preconditioner = Callable[[Matrix], Matrix]
 
-_FEW = 32  # so few levels can add only a few steps, which cost less than factorising
+
+def _divide(residual: Matrix, totals: Vector) -> Matrix:
+    out = np.zeros(residual.shape)
+    _divide_centred(residual, totals, totals.sum(), out)
+    return out
 
 
-def diagonal(totals: Vector) -> Preconditioner:
-    """Divide by the weight of each level: enough where levels are well connected."""
-    inverse = np.repeat(1 / totals[:, None], PANEL, axis=1)
-    return lambda residual: residual * inverse
+@kernel(writes="out")
+def _divide_centred(residual: Matrix, totals: Vector, total: float, out: Matrix) -> None:
+    # A factor's residuals add up to zero but for rounding, which no step could remove.
+    excess = load_quad(out, 0, 0)
+    for k in range(len(totals)):
+        excess = fma(load_quad(residual, 4 * k, 0), -1.0 / total, excess)
+    for k in range(len(totals)):
+        store(out, 4 * k, fma(load_quad(residual, 4 * k, 0), 1.0 / totals[k], excess))
 
 
-def blocks(cells: Cells, totals: Vector | None = None) -> Preconditioner:
-    """Invert each factor's own block, which is a Laplacian. Given `totals`, small factors use those instead."""
-    parts: list[tuple[slice, Preconditioner]] = []
-    for levels, (start, stop) in zip(cells.levels, pairwise(cells.offsets), strict=True):
-        if totals is not None and stop - start <= _FEW:
-            parts.append((slice(start, stop), diagonal(totals[start:stop])))
-        else:
-            factor = eliminate(cells.starts, levels - start if start else levels, cells.weights[0], stop - start)
-            parts.append((slice(start, stop), factor.solve))
-    return lambda residual: np.concatenate([solve(residual[span]) for span, solve in parts])
+def blocks(cells: Cells, totals: Vector, few: float) -> Preconditioner:
+    """Invert each factor's own block, which is a Laplacian; with at most `few` levels, divide by their weights."""
+    spans = [slice(*span) for span in pairwise(cells.offsets)]
+
+    def inverse(f: int) -> Preconditioner:
+        start, size = spans[f].start, spans[f].stop - spans[f].start
+        if size <= few:
+            return partial(_divide, totals=totals[spans[f]])
+        return eliminate(cells.starts, cells.levels[f] - start if f else cells.levels[f], cells.weights[0], size).solve
+
+    parts = list(zip(spans, map(inverse, range(len(spans))), strict=True))
+    return lambda residual: np.concatenate(
+        [solve(residual[span]) for span, solve in parts], out=aligned(*residual.shape)
+    )
 
 
-def pairs(cells: Cells) -> Preconditioner:
+def pairs(cells: Cells, totals: Vector) -> Preconditioner:
     """Add to `blocks` the inverse for each two factors alone, which is a Laplacian once one's sign is changed."""
-    own, starts = blocks(cells), np.arange(0, 2 * cells.levels.shape[1] + 1, 2)
+    own, starts = blocks(cells, totals, 0), np.arange(0, 2 * cells.levels.shape[1] + 1, 2)
     weights, parts = np.repeat(2 * cells.cell_weights(), 2), []
     for f, g in combinations(range(len(cells.levels)), 2):
         signs = np.zeros((cells.size, 1))

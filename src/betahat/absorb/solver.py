@@ -3,17 +3,18 @@
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from betahat.absorb import preconditioners
 from betahat.absorb.cells import PANEL, Cells
 from betahat.absorb.iteration import conjugate_gradients, dots
 from betahat.absorb.leverage import LEVERAGE_LIMIT, Root
-from betahat.absorb.preconditioners import Preconditioner
+from betahat.absorb.preconditioners import Preconditioner, blocks, pairs
 from betahat.errors import ConvergenceError
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
+from betahat.linalg.threads import in_parallel, thread_count
 
 OF_LENGTH, OF_WITHIN = 1e-13, 1e-11
 """The error allowed in a column's fitted values, as shares of its length before and after absorbing.
@@ -22,7 +23,13 @@ The first keeps an absorbed *combination* of columns below the threshold for col
 ABSORBED = 5e-14
 """The share of its length at which a column is gone, and needs no more work."""
 
+MOST_STEPS = 20_000
 _ROUNDS = 12
+_FEW = 32  # so few levels can add only a few steps, which cost less than factorising
+_FAILURE = (
+    "The fixed effects did not converge: their levels are too weakly connected, or the weights too unequal. "
+    "Absorb fewer factors, or leave out the rows whose weights are negligible."
+)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -40,15 +47,13 @@ class Solver:
     def __init__(self, cells: Cells, totals: Vector, root: Callable[[], Root]) -> None:
         self._cells, self._lock = cells, threading.Lock()
         self._built: dict[int, Preconditioner] = {}
-        self._ladder: list[Callable[[], Preconditioner]] = [lambda: preconditioners.blocks(cells)]
+        # A very light link leaves too small a residual for a diagonal to notice its error.
+        fewest = [0] if cells.is_uneven() else [np.inf, _FEW if len(cells.levels) > 1 else 0]
+        self._ladder: list[Callable[[], Preconditioner]] = [partial(blocks, cells, totals, few) for few in fewest]
         if len(cells.levels) > 1:
-            self._ladder.append(lambda: preconditioners.pairs(cells))
-            if cells.size <= LEVERAGE_LIMIT:
-                self._ladder[-1] = lambda: root().solve
-        # A very light link leaves too small a residual for the diagonal to notice its error.
-        if not cells.is_uneven():
-            self._ladder[0] = lambda: preconditioners.blocks(cells, totals if len(cells.levels) > 1 else None)
-            self._ladder.insert(0, lambda: preconditioners.diagonal(totals))
+            self._ladder.append(
+                (lambda: root().solve) if cells.size <= LEVERAGE_LIMIT else partial(pairs, cells, totals)
+            )
 
     def _preconditioner(self, rung: int) -> Preconditioner:
         with self._lock:
@@ -56,29 +61,41 @@ class Solver:
                 self._built[rung] = self._ladder[rung]()
             return self._built[rung]
 
-    def solve(self, groups: DoubleDouble, others: DoubleDouble, squares: Vector, within: DoubleDouble) -> Solution:
-        """Return the effects for one panel, from its sums by group and by the other levels.
+    def solve(self, sums: Matrix, others: DoubleDouble, squares: Vector, within: DoubleDouble) -> Solution:
+        """Return the effects of some columns, from their sums by group (see `Cells.explain`) and by other level.
 
-        `squares` are the columns' sums of squares, and `within` those about the groups' means.
+        `squares` are the columns' sums of squares, and `within` those about the groups' means. The first
+        column is passed over, and the rest fill whole panels.
         """
-        x = DoubleDouble.zeros(others.shape)
+        shape = sums.shape[2], len(squares)
+        found = Solution(*map(DoubleDouble.zeros, (shape, others.shape, others.shape)))
+
+        def solve(start: int) -> None:
+            panel = slice(start, start + PANEL)
+            explain = partial(self._cells.explain, sums, effects=found.groups, column=start)
+            own = others[:, panel].each(np.ascontiguousarray)
+            found.others[:, panel], found.right[:, panel] = self._refine(explain, own, squares[panel], within[panel])
+
+        starts = range(1, len(squares), PANEL)
+        list((in_parallel if len(starts) >= thread_count() else map)(solve, starts))
+        return found
+
+    def _refine(
+        self, explain: Callable[..., DoubleDouble], sums: DoubleDouble, squares: Vector, within: DoubleDouble
+    ) -> tuple[DoubleDouble, DoubleDouble]:
+        x = DoubleDouble.zeros(sums.shape)
         rung, amplification, left = 0, np.ones(PANEL), within.high
-        effects, explained = self._cells.explain(groups, x)
-        residual = right = others - explained
+        residual = right = sums - explain(None)
         for _ in range(_ROUNDS):
             goal = np.minimum(OF_LENGTH**2 * squares, OF_WITHIN**2 * left)
             goal[left <= ABSORBED**2 * squares] = np.inf
             if (amplification * dots(residual.high, self._preconditioner(rung)(residual.high)) <= goal).all():
-                return Solution(effects, x, right + residual)
+                return x, right + residual
             step, rung, amplification = self._improve(residual.high, goal / 4, rung, amplification)
             x = x + step
-            effects, explained = self._cells.explain(groups, x)
-            residual = others - explained
+            residual = sums - explain(x)
             left = (within - np.ones(len(x)) @ (x * (right + residual))).high
-        raise ConvergenceError(
-            "The fixed effects did not converge: their levels are too weakly connected, or the weights too "
-            "unequal. Absorb fewer factors, or leave out the rows whose weights are negligible."
-        )
+        raise ConvergenceError(_FAILURE)
 
     def _improve(self, right: Matrix, goal: Vector, rung: int, amplification: Vector) -> tuple[Matrix, int, Vector]:
         """Return a correction, the rung of the ladder that finished it, and that rung's amplification."""
@@ -86,10 +103,12 @@ class Solver:
         while True:
             last, precondition = rung == len(self._ladder) - 1, self._preconditioner(rung)
             # Past its rounding a singular system diverges. Only a run that watches its rate may go near.
-            gain, patience = (1e-8, None) if last else (1e-14, 100 if rung else 40)
+            gain, patience = (1e-8, MOST_STEPS) if last else (1e-14, 100 if rung else 40)
             attempt = conjugate_gradients(self._cells.apply, precondition, right, goal / amplification, gain, patience)
             x += attempt.solution
             before, after = (dots(each, precondition(each)) for each in (right, attempt.residual))
-            if attempt.converged or last or (after <= np.maximum(1e-20 * before, goal)).all():
+            if attempt.converged or (after <= np.maximum((1e-8 if last else 1e-20) * before, goal)).all():
                 return x, rung, np.maximum(amplification, attempt.amplification)
+            if last:
+                raise ConvergenceError(_FAILURE)
             right, rung, amplification = attempt.residual, rung + 1, np.ones(PANEL)
