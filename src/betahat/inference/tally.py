@@ -14,7 +14,7 @@ from betahat.linalg.jit import kernel
 from betahat.linalg.vectors import pointer_to, prefetch
 from betahat.sources.labels import Combinations, Labels, Levels, combine, stacked
 
-_LOOSE = 1 << 23  # sums that may pile up before those of the same group are merged
+_LOOSE = 1 << 21  # sums that may pile up before those of the same group are merged
 
 
 class Groups(NamedTuple):
