@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from betahat.models.from_covariance import from_covariance as from_covariance
     from betahat.models.ols import ols as ols
     from betahat.models.ols import ols_arrays as ols_arrays
+    from betahat.models.saving import load as load
     from betahat.models.table import Table as Table
     from betahat.models.table import table as table
     from betahat.sources.files.options import File as File
@@ -29,6 +30,7 @@ _HOMES = {
     "Table": "models.table",
     "example_path": "example",
     "from_covariance": "models.from_covariance",
+    "load": "models.saving",
     "ols": "models.ols",
     "ols_arrays": "models.ols",
     "table": "models.table",

@@ -1,6 +1,7 @@
 """The result of a regression. It holds the solution and its covariance, and delegates the rest."""
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -214,6 +215,28 @@ class Fit(Tabulated):
         source = new_rows(self._solution, new)
         batches = on_new_rows(self._solution, source, Fitted.of(self._solution))
         return vector(np.concatenate([values[0] for values in batches]), "fit", source.index)
+
+    def update(self, more: Any) -> "Fit":
+        """Return the fit on the old rows and these together. The old ones are read only if the model needs them."""
+        from betahat.models.updating import update
+
+        return update(self, more)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, without its rows, to one JSON file that `load` opens."""
+        from betahat.models.saving import save
+
+        save(self, path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from betahat.models.saving import from_text, to_text
+
+        return from_text, (to_text(self),)
+
+    def __copy__(self, memo: Any = None) -> "Fit":
+        return self
+
+    __deepcopy__ = __copy__
 
     def fixed_effects(self) -> FixedEffects:
         """Return a table of each absorbed factor's effects, by name. Its `normalisation` says how they were chosen."""

@@ -16,7 +16,7 @@ from betahat.inference.options import VcovOptions
 from betahat.models.fit import Fit
 from betahat.models.matrices import join
 from betahat.models.notes import collinearity
-from betahat.sources.base import Retyped, Source
+from betahat.sources.base import Source, retrying
 from betahat.sources.dispatch import source_of
 
 
@@ -48,12 +48,7 @@ def ols(
     source = source_of(data)
     frequency = is_frequency(weights, weight_kind)
     options = VcovOptions.of(vcov, cluster, lags, time, panel)
-    while True:
-        try:
-            fit = _fit(formula, source, weights, frequency, options)
-            break
-        except Retyped:
-            continue  # each column is retyped at most once
+    fit = retrying(lambda: _fit(formula, source, weights, frequency, options))
     warn_of_dropped(fit)
     return fit
 

@@ -4,6 +4,7 @@ import functools
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -112,6 +113,13 @@ class Source(ABC):
 
 class Retyped(DataError):
     """A column proved, far into a file, not to be of the kind first reported. `kind` now knows better."""
+
+
+def retrying(job: Callable[[], Result]) -> Result:
+    """Run a job, and again whenever it finds a column's true kind. That happens at most once for each."""
+    while True:
+        with suppress(Retyped):
+            return job()
 
 
 class Sums(tuple[Any, ...]):
