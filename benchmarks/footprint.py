@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 import polars as pl
 import psutil
 
-from benchmarks import data
+from benchmarks import data, estimator
 from benchmarks.table import Row, duration
 from benchmarks.timing import Settings, best_time, isolated
 from benchmarks.workloads import MAIN
@@ -115,4 +115,5 @@ JOBS = {
     "import": import_time,
     "command-line": command_line,
     "first-fit": first_fit,
+    "sklearn": estimator.beside_linear_regression,
 }

@@ -1,6 +1,6 @@
 """A matrix X and a vector y as a table of named columns."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,7 +50,7 @@ class _Beside(NamedColumns):
         return self.frame.index
 
 
-def join(X: Any, others: Mapping[str, Any]) -> tuple[Source, dict[str, str]]:
+def join(X: Any, others: Mapping[str, Any], names: Sequence[str] | None = None) -> tuple[Source, dict[str, str]]:
     """Return X's columns with the other vectors beside them, and the name that each of those was given."""
     if hasattr(X, "to_frame") and getattr(X, "name", None):
         X = X.to_frame()
@@ -61,7 +61,8 @@ def join(X: Any, others: Mapping[str, Any]) -> tuple[Source, dict[str, str]]:
     if frame is not None and not isinstance(frame, InMemory):
         raise DataError("X must be an array or a frame in memory. For files and lazy tables, use ols with a formula.")
     matrix = _matrix(X) if frame is None else np.empty((0, 0))
-    names = [f"x{k}" for k in range(matrix.shape[1])] if frame is None else list(frame.names)
+    if names is None:
+        names = [f"x{k}" for k in range(matrix.shape[1])] if frame is None else list(frame.names)
     given = {key: key + "_" * sum(name.rstrip("_") == key for name in names) for key in others}
     vectors = {given[key]: _flat(values) for key, values in others.items()}
     return Arrays(matrix, names, vectors) if frame is None else _Beside(frame, vectors), given
