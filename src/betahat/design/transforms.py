@@ -46,7 +46,7 @@ def expand(call: Call, state: State | None, x: Column) -> list[Column]:
     if state is None:
         return powers(x, options.get("degree", 1))
     if call.function == "bs":
-        splines = _b_splines(rounded(x), state[0].high, options.get("degree", 3))
+        splines = b_splines(rounded(x), state[0].high, options.get("degree", 3))
         return splines[0 if options.get("include_intercept") else 1 :]
     centred = elementwise("-", x, state[0])
     if call.function == "center":
@@ -73,7 +73,7 @@ def power(x: Column, exponent: int) -> Column:
     return square * x if exponent % 2 else square
 
 
-def _b_splines(x: Vector, breaks: Vector, degree: int) -> list[Column]:
+def b_splines(x: Vector, breaks: Vector, degree: int) -> list[Column]:
     """The Cox-de Boor recurrence. Outside the first and last break there is no basis: NaN."""
     knots = np.pad(breaks, degree, mode="edge")
     # The upper bound belongs to the last interval that has any width.

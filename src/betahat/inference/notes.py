@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from betahat.estimate.solution import Solution
 from betahat.inference.covariance import Covariance
+from betahat.inference.instruments import WEAK, cragg_donald, first_stage_tests
 from betahat.inference.wald import all_slopes
 
 
@@ -14,3 +15,19 @@ def inference_notes(solution: Solution, covariance: Covariance) -> Iterator[str]
         overall = all_slopes(solution, covariance)
         if overall.df and overall.note and math.isnan(overall.p_value):
             yield f"The F test of all slopes is missing. {overall.note}"
+    yield from _weak_instruments(solution, covariance)
+
+
+def _weak_instruments(solution: Solution, covariance: Covariance) -> Iterator[str]:
+    tests = first_stage_tests(solution, covariance)
+    for name, test in tests.items():
+        if math.isnan(test.statistic):
+            yield f"The first-stage F of {name} is missing. {test.note}"
+    weak = [f"the first-stage F of {name} is {test.statistic:.3g}" for name, test in tests.items() if test.statistic < WEAK]
+    if not weak and len(tests) > 1 and (least := cragg_donald(solution)) < WEAK:
+        weak = [f"they hardly tell the endogenous variables apart, since the Cragg-Donald F is {least:.3g}"]
+    if weak:
+        yield (
+            f"The instruments are weak: {', '.join(weak)}, below {WEAK:g}. The estimates lean towards those of "
+            "least squares, and their intervals may be far too narrow."
+        )

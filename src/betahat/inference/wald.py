@@ -9,6 +9,8 @@ from scipy import special
 from betahat.estimate.solution import Solution
 from betahat.inference.covariance import Covariance
 from betahat.linalg.arrays import Matrix, Vector
+from betahat.linalg.cholesky import cholesky
+from betahat.linalg.doubledouble import DoubleDouble
 
 _SINGULAR = 1e-9  # a standard deviation, as a share of the covariance's largest
 
@@ -50,13 +52,28 @@ def wald(covariance: Covariance, units: Matrix, gaps: Vector, hypothesis: str = 
             gaps = axes @ gaps / deviations
         statistic = float(gaps @ gaps) / count
     if covariance.satterthwaite is None:
-        return WaldTest(hypothesis, statistic, count, df, float(special.fdtrc(count, df, statistic)))
+        return WaldTest(hypothesis, statistic, count, df, f_tail(statistic, count, df))
     df = covariance.satterthwaite.joint(units)
     if (left := df - count + 1) <= 0:
         note = f"{df:.3g} degrees of freedom are too few to give {count} restrictions a p-value."
         return WaldTest(hypothesis, statistic, count, df, math.nan, note)
     note = "The p-value is from Hotelling's T-squared distribution." if count > 1 else ""
-    return WaldTest(hypothesis, statistic, count, df, float(special.fdtrc(count, left, statistic * left / df)), note)
+    return WaldTest(hypothesis, statistic, count, df, f_tail(statistic * left / df, count, left), note)
+
+
+def f_tail(statistic: float, df: float, df_denominator: float) -> float:
+    return float(special.fdtrc(df, df_denominator, statistic))
+
+
+def orthonormal(directions: DoubleDouble, gaps: DoubleDouble) -> tuple[Matrix, Vector]:
+    """Return independent directions after Gram-Schmidt, and the same combinations of the gaps along them."""
+    exponents = -np.frexp(np.abs(directions.high).max(axis=1, initial=0.0))[1]
+    directions, gaps = directions.scaled(exponents[:, None]), gaps.scaled(exponents)
+    products = directions @ directions.T
+    # The rows of R⁻¹ can be as nearly parallel as the columns of X, which is within what the fit kept.
+    found = cholesky(products, 1e-16 * np.sqrt(products.high.diagonal()))
+    combinations = found.combinations[found.kept]
+    return (combinations @ directions).high, (combinations @ gaps).high
 
 
 def trailing(solution: Solution, covariance: Covariance, first: int, hypothesis: str = "") -> WaldTest:

@@ -1,0 +1,114 @@
+"""Analysis of variance. Each term's hypothesis is a subspace of θ, and its sum of squares θ's length there."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from betahat.design.layout import reference
+from betahat.errors import DataError, OptionError
+from betahat.estimate.solution import Solution, factorise
+from betahat.formula import Piece, Term
+from betahat.inference.covariance import Covariance
+from betahat.inference.wald import orthonormal, wald
+from betahat.linalg.arrays import Indices, Matrix, Vector
+from betahat.linalg.doubledouble import DoubleDouble
+
+Subspace = tuple[Matrix, Vector]
+"""Orthonormal directions, and θ along them."""
+
+
+def anova_columns(solution: Solution, covariance: Covariance, kind: int) -> dict[str, Any]:
+    if isinstance(kind, bool) or kind not in (1, 2, 3):
+        raise OptionError(f"type must be 1 (sequential), 2 or 3, not {kind!r}.")
+    refuse_instruments(solution)
+    if kind == 3 and len(solution.dropped):
+        raise DataError(
+            f"Type 3 needs a coefficient for every column, but {solution.system.layout.names[solution.dropped[0]]!r} "
+            "was dropped as collinear, or for an empty cell. Use type=2."
+        )
+    terms: dict[Term, list[int]] = {}
+    for column in solution.roles.regressors.tolist():
+        if term := solution.system.layout.terms[column]:
+            terms.setdefault(term, []).append(column)
+    subspace = (_sequential, _marginal, _balanced)[int(kind) - 1]
+    rows = [anova_row(term.name, covariance, *subspace(solution, term, terms)) for term in terms]
+    rows.append(("Residuals", solution.df_resid, solution.residual_length * solution.residual_length, math.nan, math.nan))
+    return as_columns(rows)
+
+
+def refuse_instruments(solution: Solution) -> None:
+    if solution.instruments is not None:
+        raise OptionError("Two-stage least squares does not split a sum of squares. Test a term with fit.test('name').")
+
+
+def anova_row(name: str, covariance: Covariance, units: Matrix, gaps: Vector) -> tuple[Any, ...]:
+    test, length = wald(covariance, units, gaps), math.hypot(*gaps)
+    return name, test.df, length * length, test.statistic, test.p_value
+
+
+def as_columns(rows: Sequence[tuple[Any, ...]]) -> dict[str, Any]:
+    return dict(zip(("term", "df", "sum_sq", "statistic", "p_value"), map(list, zip(*rows, strict=True)), strict=True))
+
+
+def added(solution: Solution, columns: Sequence[int], ignored: Sequence[int] = ()) -> Subspace:
+    """Return what some columns add to all other regressors but the ignored."""
+    system = solution.system
+    if not len(solution.dropped):
+        # A coefficient's direction is orthogonal to every other column.
+        places = np.searchsorted(solution.kept, [*ignored, *columns])
+        units, gaps = orthonormal(solution.root[places], solution.coefficients[places])
+        return units[len(ignored) :], gaps[len(ignored) :]
+    # A dropped column may count again once its partners are left out.
+    others = np.setdiff1d(solution.roles.regressors, [*ignored, *columns])
+    order: Indices = np.array([*others, *columns, solution.roles.response])
+    found = factorise(system, order, len(order) - 1)
+    rows = np.flatnonzero(found.kept[len(others) :]) + len(others)
+    units = found.combinations[rows] @ system.within[order] @ solution.basis.T
+    return units.high, np.ldexp(found.factor.high[rows, -1], solution.response_exponent)
+
+
+def _sequential(solution: Solution, term: Term, terms: Mapping[Term, list[int]]) -> Subspace:
+    places = np.flatnonzero(np.isin(solution.kept, terms[term]))
+    return (places[:, None] == np.arange(len(solution.kept))).astype(np.float64), solution.coordinates[places]
+
+
+def _marginal(solution: Solution, term: Term, terms: Mapping[Term, list[int]]) -> Subspace:
+    own = set(term.factors)
+    wider = (other for other in terms if len(other.factors) > len(own) and own < set(other.factors))
+    return added(solution, terms[term], [column for other in wider for column in terms[other]])
+
+
+def _balanced(solution: Solution, term: Term, terms: Mapping[Term, list[int]]) -> Subspace:
+    """The term's contrasts, averaged equally over the levels of every other factor."""
+    pieces = (piece for piece in solution.system.layout.specification.pieces["exogenous"] if piece.term == term)
+    rows = [row[solution.kept] for piece in pieces for row in _averaged_contrasts(solution, piece)]
+    weights = DoubleDouble.of(np.reshape(rows, (len(rows), len(solution.kept))))
+    return orthonormal(weights @ solution.root, weights @ solution.coefficients)
+
+
+def _averaged_contrasts(solution: Solution, piece: Piece) -> Iterator[Vector]:
+    """Yield for each column of a piece the weights of all columns in its coefficient under sum-to-zero coding."""
+    layout = solution.system.layout
+    specification, own = layout.specification, layout.specification.cell_of(piece)
+    grids = dict(zip([specification.dense, *specification.blocks], [layout.dense[None], *layout.grids], strict=True))
+    home = next(block for block in grids if block.factors == own)
+    references = {each.name: reference(each, layout.levels[each.name]) for each in piece.factors if each.name in own}
+    for (cell, slot), column in np.ndenumerate(grids[home]):
+        if column < 0 or layout.terms[column] != piece.term or column not in solution.kept:
+            continue
+        levels = dict(zip(own, np.unravel_index(cell, [len(layout.levels[name]) for name in own]), strict=True))
+        row = np.zeros(len(layout.names) + 1)  # column -1 takes the reference levels
+        for block, grid in grids.items():
+            if home.products[slot] in block.products and piece.reduced.intersection(own) <= set(block.factors):
+                shares = []
+                for name in block.factors:
+                    places = np.arange(len(layout.levels[name]))
+                    if name not in own:
+                        shares.append(np.full(len(places), 1 / len(places)))
+                    else:
+                        shares.append(1.0 * (places == levels[name]) - (name in piece.reduced) * (places == references[name]))
+                row[grid[:, block.products.index(home.products[slot])]] = reduce(np.kron, shares, np.ones(1))
+        yield row

@@ -1,0 +1,60 @@
+"""Confidence intervals for the mean at new rows, and prediction intervals for new observations."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from betahat.errors import OptionError
+from betahat.estimate.combination import Combination
+from betahat.estimate.prediction import on_new_rows
+from betahat.estimate.scoring import Chunk, Fitted
+from betahat.estimate.solution import Solution, widened
+from betahat.inference.covariance import Covariance
+from betahat.inference.leverage import Leverage
+from betahat.inference.student import critical_value
+from betahat.linalg.arrays import Matrix
+from betahat.sources.base import Source
+
+if TYPE_CHECKING:
+    from betahat.absorb import Absorber
+
+COLUMNS = ("fit", "std_error", "low", "high")
+
+
+@dataclass(frozen=True, eq=False)
+class _Bands:
+    fitted: Fitted
+    directions: Combination
+    covariance: Covariance
+    absorber: "Absorber | None"
+    is_prediction: bool
+    level: float
+
+    def __call__(self, chunk: Chunk) -> Matrix:
+        (fit,), directions, sigma = self.fitted(chunk), self.directions(chunk.points).T, self.covariance.scale
+        errors = self.covariance.errors(directions)
+        if self.absorber or self.is_prediction:
+            effects = self.absorber.leverage(chunk.points.effects) if self.absorber else 0.0
+            errors = np.hypot(errors, sigma * np.sqrt(effects + self.is_prediction))
+        margins = critical_value(self.covariance.degrees_of_freedom(directions), self.level) * errors
+        return np.array([fit, errors, fit - margins, fit + margins])
+
+
+def intervals(solution: Solution, covariance: Covariance, source: Source, kind: str, level: float) -> Iterator[Matrix]:
+    """Yield, batch by batch, a row for each of `COLUMNS` and a column for each new row."""
+    if kind not in ("prediction", "confidence"):
+        raise OptionError(f"kind must be 'prediction' (a new observation) or 'confidence' (the mean), not {kind!r}.")
+    critical_value(1.0, level)
+    system = solution.system
+    if system.absorber and covariance.kind != "iid":
+        raise OptionError(
+            f"The {covariance.kind} covariance covers the coefficients but not the absorbed effects, which an interval "
+            "needs too. Use with_vcov('iid') first, or write the effects as factors before the |."
+        )
+    # A new row meets the regressors themselves, where an instrumented fit's q holds their first-stage fits.
+    basis = widened(solution.inverse, solution.kept, len(system.raw))
+    own = Leverage.of(replace(solution, basis=basis))
+    bands = _Bands(Fitted.of(solution), own.coordinates, covariance, own.absorber, kind == "prediction", level)
+    return on_new_rows(solution, source, bands)
