@@ -12,6 +12,7 @@ from betahat.errors import BetahatWarning as BetahatWarning
 
 if TYPE_CHECKING:
     from betahat.example import example_path as example_path
+    from betahat.models.anova import anova as anova
     from betahat.models.fit import Fit as Fit
     from betahat.models.from_covariance import from_covariance as from_covariance
     from betahat.models.ols import ols as ols
@@ -28,6 +29,7 @@ _HOMES = {
     "File": "sources.files.options",
     "Fit": "models.fit",
     "Table": "models.table",
+    "anova": "models.anova",
     "example_path": "example",
     "from_covariance": "models.from_covariance",
     "load": "models.saving",

@@ -35,7 +35,9 @@ def anova_columns(solution: Solution, covariance: Covariance, kind: int) -> dict
             terms.setdefault(term, []).append(column)
     subspace = (_sequential, _marginal, _balanced)[int(kind) - 1]
     rows = [anova_row(term.name, covariance, *subspace(solution, term, terms)) for term in terms]
-    rows.append(("Residuals", solution.df_resid, solution.residual_length * solution.residual_length, math.nan, math.nan))
+    rows.append(
+        ("Residuals", solution.df_resid, solution.residual_length * solution.residual_length, math.nan, math.nan)
+    )
     return as_columns(rows)
 
 
@@ -66,8 +68,8 @@ def added(solution: Solution, columns: Sequence[int], ignored: Sequence[int] = (
     order: Indices = np.array([*others, *columns, solution.roles.response])
     found = factorise(system, order, len(order) - 1)
     rows = np.flatnonzero(found.kept[len(others) :]) + len(others)
-    units = found.combinations[rows] @ system.within[order] @ solution.basis.T
-    return units.high, np.ldexp(found.factor.high[rows, -1], solution.response_exponent)
+    spanning = found.combinations[rows] @ system.within[order] @ solution.basis.T
+    return spanning.high, np.ldexp(found.factor.high[rows, -1], solution.response_exponent)
 
 
 def _sequential(solution: Solution, term: Term, terms: Mapping[Term, list[int]]) -> Subspace:
@@ -103,12 +105,14 @@ def _averaged_contrasts(solution: Solution, piece: Piece) -> Iterator[Vector]:
         row = np.zeros(len(layout.names) + 1)  # column -1 takes the reference levels
         for block, grid in grids.items():
             if home.products[slot] in block.products and piece.reduced.intersection(own) <= set(block.factors):
-                shares = []
+                shares: list[Any] = [np.ones(1)]
                 for name in block.factors:
                     places = np.arange(len(layout.levels[name]))
                     if name not in own:
                         shares.append(np.full(len(places), 1 / len(places)))
                     else:
-                        shares.append(1.0 * (places == levels[name]) - (name in piece.reduced) * (places == references[name]))
-                row[grid[:, block.products.index(home.products[slot])]] = reduce(np.kron, shares, np.ones(1))
+                        shares.append(
+                            1.0 * (places == levels[name]) - (name in piece.reduced) * (places == references[name])
+                        )
+                row[grid[:, block.products.index(home.products[slot])]] = reduce(np.kron, shares)
         yield row

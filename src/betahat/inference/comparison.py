@@ -44,12 +44,16 @@ def comparison_columns(small: Model, large: Model, covariance: Covariance) -> di
     name = " + ".join(name for name in _terms(second) if name not in _terms(first)) or "added columns"
     if _is_part(first, second):
         known = {first.system.layout.names[column] for column in first.roles.regressors}
-        columns = [column for column in second.roles.regressors.tolist() if second.system.layout.names[column] not in known]
+        columns = [
+            column for column in second.roles.regressors.tolist() if second.system.layout.names[column] not in known
+        ]
         return as_columns([anova_row(name, covariance, *added(second, columns))])
     ours, theirs = _read(small), _read(large)
     _check_rows(ours, theirs)
     inside = _coordinates_inside(ours, theirs, second)
-    if first.rank - len(first.kept) == second.rank - len(second.kept) and bool(first.system.absorber) == bool(second.system.absorber):
+    if first.rank - len(first.kept) == second.rank - len(second.kept) and bool(first.system.absorber) == bool(
+        second.system.absorber
+    ):
         units = np.linalg.qr(inside, mode="complete")[0].T[len(first.kept) :]
         return as_columns([anova_row(name, covariance, units, units @ (theirs.q @ (theirs.weights * ours.residuals)))])
     if covariance.kind != "iid":
@@ -57,7 +61,10 @@ def comparison_columns(small: Model, large: Model, covariance: Covariance) -> di
             f"The fits absorb different fixed effects, which the {covariance.kind} covariance does not cover. "
             "Compare them after with_vcov('iid'), or write those effects as factors in both."
         )
-    df, gain = second.rank - first.rank, unit_rows(np.sqrt(theirs.weights)[None] * (ours.residuals - theirs.residuals))[1].item()
+    df, gain = (
+        second.rank - first.rank,
+        unit_rows(np.sqrt(theirs.weights)[None] * (ours.residuals - theirs.residuals))[1].item(),
+    )
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic = float(np.square(np.float64(gain) / second.sigma) / df)
     return as_columns([(name, df, gain * gain, statistic, f_tail(statistic, df, covariance.df))])
@@ -89,12 +96,16 @@ def _different(how: str) -> DataError:
 
 
 def _is_part(small: Solution, large: Solution) -> bool:
-    """Say whether the smaller fit's sums are among the larger's, which shows without the rows that all else is alike."""
+    """Say whether the smaller fit's sums are among the larger's: if so, the rows need not be compared."""
     ours, theirs = small.system, large.system
     places = {theirs.layout.names[column]: column for column in large.roles.regressors.tolist()}
     names = [ours.layout.names[column] for column in small.roles.regressors]
     alike = [each.layout.specification.formula.fixed_effects for each in (ours, theirs)]
-    if alike[0] != alike[1] or not places.keys() >= set(names) or large.rank - small.rank != len(large.kept) - len(small.kept):
+    if (
+        alike[0] != alike[1]
+        or not places.keys() >= set(names)
+        or large.rank - small.rank != len(large.kept) - len(small.kept)
+    ):
         return False
     mine = np.array([0, *small.roles.regressors, small.roles.response])
     same = np.array([0, *map(places.__getitem__, names), large.roles.response])
@@ -124,7 +135,9 @@ def _check_rows(ours: _Rows, theirs: _Rows) -> None:
         raise _different("use different samples")
     rounding = 1e-14 * (np.abs(ours.response) + np.abs(ours.residuals) + np.abs(theirs.residuals))
     if (np.abs(ours.response - theirs.response) > rounding).any():
-        raise _different("have different responses" if np.array_equal(ours.used, theirs.used) else "use different samples")
+        raise _different(
+            "have different responses" if np.array_equal(ours.used, theirs.used) else "use different samples"
+        )
     if not np.array_equal(ours.weights, theirs.weights):
         raise _different("have different weights")
 
@@ -139,7 +152,9 @@ def _coordinates_inside(ours: _Rows, theirs: _Rows, large: Solution) -> Matrix:
     inside = theirs.q @ (columns * weights).T
     if absorber := large.system.absorber:
         codes = theirs.effects.astype(np.int32)
-        sums = [group_sums(each, size, list(columns), weights) for each, size in zip(codes, absorber.sizes, strict=True)]
+        sums = [
+            group_sums(each, size, list(columns), weights) for each, size in zip(codes, absorber.sizes, strict=True)
+        ]
         for each, effects in zip(codes, absorber.solve(sums, lengths), strict=True):
             columns -= effects[each].T
     columns -= inside.T @ theirs.q
@@ -148,4 +163,4 @@ def _coordinates_inside(ours: _Rows, theirs: _Rows, large: Solution) -> Matrix:
             "The fits are not nested: the second cannot reproduce every term of the first. Add the first's terms to "
             "the second, or compare their aic."
         )
-    return inside[:, : len(ours.q)]
+    return np.asarray(inside[:, : len(ours.q)])

@@ -1,7 +1,8 @@
 """The outcome of one test of a model's assumptions."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from scipy import special
 
@@ -20,3 +21,8 @@ def missing(cause: str) -> Finding:
 
 def chi_squared(statistic: float, df: int) -> Finding:
     return Finding(statistic, float(df), float(special.chdtrc(df, statistic)))
+
+
+def finding_columns(found: Mapping[str, Finding]) -> dict[str, Any]:
+    numbers = {name: [float(getattr(each, name)) for each in found.values()] for name in Finding._fields[:3]}
+    return {"test": list(found), **numbers}

@@ -45,13 +45,17 @@ def estimate_columns(
     for text in texts:
         wording = Wording.of(text, _names(solution, _groups(solution)))
         if "=" in wording.symbolic or "," in wording.symbolic:
-            raise FormulaError("estimate takes an expression such as 'a / b', or a list of them. For equations, use test.")
+            raise FormulaError(
+                "estimate takes an expression such as 'a / b', or a list of them. For equations, use test."
+            )
         found.append(_linearised(wording.expression(wording.symbolic), solution.coefficients, solution, wording))
     rows = DoubleDouble.concatenate(found)
     return combination_columns(texts, rows.high[:, -1], (rows[:, :-1] @ solution.root).high, covariance, level)
 
 
-def combination_columns(terms: Any, values: Any, directions: Matrix, covariance: Covariance, level: float) -> dict[str, Any]:
+def combination_columns(
+    terms: Any, values: Any, directions: Matrix, covariance: Covariance, level: float
+) -> dict[str, Any]:
     """Return the tidy table of quantities that move with θ along these directions."""
     errors, df = covariance.errors(directions), covariance.degrees_of_freedom(directions)
     return tidy_columns(terms, np.array(values), errors, df, level)

@@ -1,7 +1,7 @@
 """Whether instruments are strong, needed, and consistent with one another."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -34,14 +34,18 @@ def first_stage_tests(solution: Solution, fitted: Covariance) -> dict[str, WaldT
 def cragg_donald(solution: Solution) -> float:
     """Return the least classical first-stage F of any combination of the endogenous columns."""
     stages = first_stages(solution)
-    explained = DoubleDouble.concatenate([each.projections[None, len(solution.kept) - len(stages) :] for each in stages])
+    explained = DoubleDouble.concatenate(
+        [each.projections[None, len(solution.kept) - len(stages) :] for each in stages]
+    )
     residuals = DoubleDouble.concatenate([each.residual[None] for each in stages])
     total = cholesky(explained @ explained.T + residuals @ solution.system.within @ residuals.T)
     share = float(np.linalg.svd((total.combinations @ explained).high, compute_uv=False).min()) ** 2
     return share / (1 - share) * stages[0].df_resid / explained.shape[1] if share < 1 else math.inf
 
 
-def instrument_findings(solution: Solution, fitted: Covariance, passes: Callable[[], Passes]) -> dict[str, Finding]:
+def instrument_findings(
+    solution: Solution, fitted: Covariance, passes: Callable[[str, Sequence[str]], Passes]
+) -> dict[str, Finding]:
     """Return the tests of the instruments. Only those under a robust covariance read the rows."""
     if solution.instruments is None or not fitted.stages:
         raise OptionError("This model has no instruments. Write them last in the formula: y ~ x | d ~ z.")
@@ -61,7 +65,7 @@ def instrument_findings(solution: Solution, fitted: Covariance, passes: Callable
     found["wu_hausman"] = _finding(test(controlled, VcovOptions()))
     found["sargan"] = _sargan(solution, widest) if surplus else exact
     if fitted.kind != "iid":
-        reading = passes()
+        reading = passes("A robust test of the instruments", fitted.options.columns)
         found["wu_hausman_robust"] = _finding(test(controlled, fitted.options, reading))
         found["hansen_j"] = _as_chi_squared(test(widest, fitted.options, reading)) if surplus else exact
     return found
@@ -102,7 +106,9 @@ def _with_controls(solution: Solution, endogenous: int) -> Solution:
 
 def _on_instruments(solution: Solution, instruments: Indices) -> Solution:
     """Return the same residuals, with their coordinates along q and then along the rest of the instruments."""
-    found, combinations = _orthogonalised(solution, [solution.basis, _columns(solution, instruments), solution.residual[None]])
+    found, combinations = _orthogonalised(
+        solution, [solution.basis, _columns(solution, instruments), solution.residual[None]]
+    )
     kept = np.flatnonzero(found.kept)[: len(instruments)]
     return replace(
         solution, kept=instruments, basis=combinations[kept], projections=found.factor[kept, -1], instruments=None

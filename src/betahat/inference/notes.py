@@ -23,7 +23,9 @@ def _weak_instruments(solution: Solution, covariance: Covariance) -> Iterator[st
     for name, test in tests.items():
         if math.isnan(test.statistic):
             yield f"The first-stage F of {name} is missing. {test.note}"
-    weak = [f"the first-stage F of {name} is {test.statistic:.3g}" for name, test in tests.items() if test.statistic < WEAK]
+    weak = [
+        f"the first-stage F of {name} is {test.statistic:.3g}" for name, test in tests.items() if test.statistic < WEAK
+    ]
     if not weak and len(tests) > 1 and (least := cragg_donald(solution)) < WEAK:
         weak = [f"they hardly tell the endogenous variables apart, since the Cragg-Donald F is {least:.3g}"]
     if weak:

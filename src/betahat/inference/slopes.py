@@ -75,13 +75,15 @@ def _chosen(layout: Layout, factors: Sequence[Factor], wanted: str | Sequence[st
     absorbed = {name for names in layout.specification.formula.fixed_effects for name in names}
     known: dict[str, _Variable] = {}
     for factor in factors:
-        smooth = [name for name in factor.columns if factor.name not in layout.levels and is_smooth(factor.expression, name)]
+        smooth = [
+            name for name in factor.columns if factor.name not in layout.levels and is_smooth(factor.expression, name)
+        ]
         for variable in [_Variable(name) for name in smooth] or [_Variable(factor.name, factor)]:
             # The fixed effects would change with such a variable, by an amount that has no standard error.
             if absorbed.isdisjoint(factor.columns if variable.factor else [variable.name]):
                 known[variable.name] = variable
     aliases = {_column_of(each.factor) or name: each for name, each in known.items()} | known
-    names = list(known) if wanted is None else wanted if isinstance(wanted, list | tuple) else [wanted]
+    names: Any = list(known) if wanted is None else wanted if isinstance(wanted, list | tuple) else [wanted]
     for name in names:
         if not isinstance(name, str) or name not in aliases:
             raise OptionError(f"There is no slope for {name!r}. {suggest(str(name), known)}")
@@ -137,7 +139,11 @@ def _sums(
         for variable in variables:
             if variable.factor is None:
                 derivative = Derivative(evaluator, {variable.name: _ONE})
-                moving = (each for each in [*factors, *offsets] if variable.name in each.columns and each.name not in layout.levels)
+                moving = (
+                    each
+                    for each in [*factors, *offsets]
+                    if variable.name in each.columns and each.name not in layout.levels
+                )
                 rates = {each.name: derivative.columns(each.expression) for each in moving}
                 found.append(_rate_sums(layout, chunk, rates, offsets))
             elif variable.name in layout.levels:
@@ -153,7 +159,7 @@ def _blocks(layout: Layout, chunk: Chunk) -> Iterator[tuple[Block, Any, Codes]]:
     """Yield each block with its grid of columns, and each row's cell in it."""
     specification = layout.specification
     yield specification.dense, layout.dense[None], np.zeros(chunk.size, dtype=np.int32)
-    yield from zip(specification.blocks, layout.grids, chunk.points.cells, strict=True)  # type: ignore[misc]
+    yield from zip(specification.blocks, layout.grids, chunk.points.cells, strict=True)
 
 
 def _rate_sums(layout: Layout, chunk: Chunk, rates: dict[str, list[Slope]], offsets: Sequence[Factor]) -> DoubleDouble:
@@ -198,7 +204,11 @@ def _contrast_sums(layout: Layout, chunk: Chunk, factor: Factor) -> DoubleDouble
         others = (cells // (stride * count) * stride + cells % stride).astype(np.int32)
         for slot, product in enumerate(block.products):
             columns = [DoubleDouble.of(rows.numbers[name][k]) for name, k in products[product]]
-            sums = _cell_sums(others, len(grid) // count, reduce(DoubleDouble.__mul__, columns) if columns else None, rows)
-            total[np.arange(count)[:, None], np.moveaxis(grid[:, slot].reshape(shape), axis, 0).reshape(count, -1)] = sums
+            sums = _cell_sums(
+                others, len(grid) // count, reduce(DoubleDouble.__mul__, columns) if columns else None, rows
+            )
+            total[np.arange(count)[:, None], np.moveaxis(grid[:, slot].reshape(shape), axis, 0).reshape(count, -1)] = (
+                sums
+            )
     first = reference(factor, layout.levels[factor.name])
     return total[np.arange(count) != first] - total[first]

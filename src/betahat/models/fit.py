@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -14,9 +14,12 @@ from betahat.estimate.passes import Passes
 from betahat.estimate.prediction import on_new_rows
 from betahat.estimate.scoring import Fitted, residuals
 from betahat.estimate.solution import Solution
-from betahat.inference import inflation, influence
+from betahat.estimate.two_stage import first_stages
+from betahat.inference import hypotheses, inflation, influence, intervals, slopes
+from betahat.inference.anova import anova_columns
 from betahat.inference.covariance import Covariance, covariance
-from betahat.inference.instruments import first_stage_tests
+from betahat.inference.finding import finding_columns
+from betahat.inference.instruments import first_stage_tests, instrument_findings
 from betahat.inference.notes import inference_notes
 from betahat.inference.options import VcovOptions
 from betahat.inference.student import t_test, tidy_columns
@@ -237,6 +240,48 @@ class Fit(Tabulated):
         return self
 
     __deepcopy__ = __copy__
+
+    def predict_interval(self, new: Any, kind: str = "prediction", level: float = 0.95) -> Any:
+        """Return fit, std_error, low and high for each new row: of a new observation, or with "confidence" the mean."""
+        source = new_rows(self._solution, new)
+        values = np.concatenate(list(self._intervals(source, kind, level)), axis=1)
+        return table(dict(zip(intervals.COLUMNS, values, strict=True)), self._pandas or source.is_pandas, source.index)
+
+    def _intervals(self, source: Source, kind: str, level: float) -> Iterator[Matrix]:
+        """Yield the rows of `intervals.COLUMNS` for one batch at a time."""
+        return intervals.intervals(self._solution, self._covariance, source, kind, level)
+
+    def test(self, hypothesis: str | Sequence[str]) -> WaldTest:
+        """Test linear restrictions, such as "a = b, c = 1", or a whole term or factor by its name."""
+        return hypotheses.linear_test(self._solution, self._covariance, hypothesis)
+
+    def estimate(self, expression: str | Sequence[str], level: float = 0.95) -> Any:
+        """Return a tidy row for a function of the coefficients, such as "a / b", by the delta method."""
+        return table(hypotheses.estimate_columns(self._solution, self._covariance, expression, level), self._pandas)
+
+    def slopes(self, variables: str | Sequence[str] | None = None, level: float = 0.95) -> Any:
+        """Return each variable's average marginal effect; for a factor, each level's against the reference."""
+        columns = slopes.slope_columns(self._solution, self._covariance, self._passes("slopes"), variables, level)
+        return table(columns, self._pandas)
+
+    def standardized(self, level: float = 0.95) -> Any:
+        """Return the tidy table of the slopes, in standard deviations of the response for one of their column."""
+        return table(slopes.standardized_columns(self._solution, self._covariance, level), self._pandas)
+
+    def anova(self, type: int = 2) -> Any:
+        """Test each term: after those before it (1), those that do not contain it (2), or all others (3)."""
+        return table(anova_columns(self._solution, self._covariance, type), self._pandas)
+
+    @cached_property
+    def first_stages(self) -> "dict[str, Fit]":
+        """The regression of each endogenous variable on the instruments, under the same kind of covariance."""
+        stages = zip(first_stages(self._solution), self._covariance.stages, strict=True)
+        fits = (replace(self, _solution=solution, _covariance=own) for solution, own in stages)
+        return {fit.response: fit for fit in fits}
+
+    def instrument_tests(self) -> Any:
+        """Return the first-stage F tests, Wu-Hausman and Sargan, and under a robust covariance their robust forms."""
+        return table(finding_columns(instrument_findings(self._solution, self._covariance, self._passes)), self._pandas)
 
     def fixed_effects(self) -> FixedEffects:
         """Return a table of each absorbed factor's effects, by name. Its `normalisation` says how they were chosen."""
