@@ -50,8 +50,9 @@ def gather(specification: Specification, reader: Reader) -> System:
 
 def layout_of(moments: Moments) -> Layout:
     specification = moments.specification
-    if moments.counts:
-        check_text(specification, moments.counts)
+    if not moments.counts:
+        return lay_out(specification, {})
+    check_text(specification, moments.counts)
     levels = cast(Sequence[Values], [each.levels for each in moments.counts])
     return lay_out(specification, dict(zip(specification.categorical, levels, strict=True)))
 
@@ -78,7 +79,7 @@ class _Largest:
 def rescaled(design: Design, layout: Layout, products: DoubleDouble, reader: Reader) -> Design | None:
     """Give every product a power-of-two scale, if the squares of one overflowed or underflowed."""
     squares = products.high.diagonal()
-    if squares.min() > _SMALLEST and squares.max() < _LARGEST:
+    if all(_SMALLEST < square < _LARGEST for square in squares.tolist()):
         return None
     if not 2.0**-400 < squares[0] < 2.0**400:
         raise DataError(
@@ -97,8 +98,8 @@ def rescaled(design: Design, layout: Layout, products: DoubleDouble, reader: Rea
 
 def _shifted(design: Design, layout: Layout, products: DoubleDouble, reader: Reader) -> Design | None:
     """Move to its mean the origin of each column that varies by less than about 1e-7 of its size."""
-    specification, sums, squares = design.specification, products.high[0], products.high.diagonal()
-    drowned = (sums * sums > squares * (sums[0] * (1 - 1e-14))).nonzero()[0].tolist()
+    specification, sums, squares = design.specification, products.high[0].tolist(), products.high.diagonal().tolist()
+    drowned = [j for j, total in enumerate(sums) if total * total > squares[j] * sums[0] * (1 - 1e-14)]
     if len(drowned) < 2 or not specification.has_constant:
         return None
     origins = {}

@@ -68,7 +68,7 @@ class Solution:
         """The number of parameters, absorbed ones included."""
         return len(self.kept) + (self.system.absorber.rank if self.system.absorber else 0)
 
-    @property
+    @cached_property
     def df_resid(self) -> int:
         return max(0, self.nobs - self.rank)
 
@@ -113,12 +113,12 @@ class Solution:
     @cached_property
     def cancellation(self) -> float:
         """The summed lengths of the columns that make up e, in working units."""
-        return float(np.abs(self.residual.high) @ self.system.lengths)
+        return float(np.abs(self.residual.high).dot(self.system.lengths))
 
     @cached_property
     def amplification(self) -> float:
         """How much larger than q the terms are that sum to it: the factor by which rounding grows."""
-        return float((np.abs(self.basis.high) @ self.system.lengths).max(initial=1.0))
+        return float(max([1.0, *np.abs(self.basis.high).dot(self.system.lengths).tolist()]))
 
     @cached_property
     def residual_length(self) -> float:
@@ -169,7 +169,7 @@ def least_squares(system: System, roles: Roles) -> Solution:
         roles,
         kept=roles.regressors[kept],
         basis=combinations[kept],
-        inverse=factorised.combinations[kept][:, kept],
+        inverse=factorised.combinations[(kept, kept) if isinstance(kept, slice) else np.ix_(kept, kept)],
         projections=factorised.factor[kept, count],
         residual=combinations[count],
         residual_squares=float(factorised.factor.high[count, count]),

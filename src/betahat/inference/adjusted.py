@@ -20,8 +20,9 @@ from betahat.inference.clustered import describe_clusters
 from betahat.inference.confinement import unseen_clusters
 from betahat.inference.nesting import Nesting
 from betahat.inference.satterthwaite import MAX_EXACT, Satterthwaite
-from betahat.inference.scores import Meat, Scores, check_held, complete_labels, gram, square_root, unit_rows
+from betahat.inference.scores import Meat, Scores, check_held, complete_labels, gram, square_root
 from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
+from betahat.linalg.lengths import unit_rows
 from betahat.linalg.threads import in_parallel
 from betahat.sources.base import Sums
 from betahat.sources.labels import Labels, stacked

@@ -14,8 +14,9 @@ from betahat.inference.clustered import clustered
 from betahat.inference.heteroskedastic import heteroskedastic
 from betahat.inference.options import VcovOptions
 from betahat.inference.satterthwaite import Satterthwaite
-from betahat.inference.scores import Meat, unit_rows
+from betahat.inference.scores import Meat
 from betahat.linalg.arrays import Mask, Matrix, Vector
+from betahat.linalg.lengths import unit_rows
 
 _NEGLIGIBLE = 1e-12  # a share of a variance
 

@@ -98,11 +98,3 @@ def check_held(solution: Solution, kind: str, instead: str) -> None:
 def ratio(top: float, bottom: float) -> float:
     """Return a small-sample factor. With no degrees of freedom σ is missing, so any number will do."""
     return top / bottom if bottom > 0 else 1.0
-
-
-def unit_rows(directions: Matrix) -> tuple[Matrix, Vector]:
-    """Return each row at length one, and its length, such that no square leaves the range. Zeros stay zeros."""
-    sizes = np.abs(directions).max(axis=1, initial=5e-324)
-    units = directions / sizes[:, None]
-    lengths = np.sqrt(np.einsum("ij,ij->i", units, units))
-    return units / np.maximum(lengths, 1.0)[:, None], sizes * lengths

@@ -33,7 +33,7 @@ def addresses(columns: Sequence[Column | None], rows: int) -> Indices:
 
 
 def address(array: np.ndarray, rows: int, code: str = "d") -> int:
-    if array.shape != (rows,) or array.dtype != code or not array.flags.c_contiguous:
+    if array.shape != (rows,) or array.dtype.char != code or (array.strides[0] != array.itemsize and rows > 1):
         raise TypeError(f"a kernel needs {rows} contiguous {np.dtype(code)} values, not {array!r}")
     return array.ctypes.data
 

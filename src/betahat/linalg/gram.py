@@ -51,7 +51,7 @@ def cross_products(
     size = len(columns)
     padded = size + TILE_COLUMNS - 1
     where = addresses([*columns, weights], rows)
-    planes = 4 if weights is not None else 2 if np.count_nonzero(where[:, 1]) else 1
+    planes = 4 if weights is not None else 2 if DoubleDouble in map(type, columns) else 1
     result = np.zeros((2, size, size))
     blocks = aligned(planes * padded + 3, BLOCK)
     _cross_products(where, rows, blocks, np.zeros((2 * TILE_ROWS + 3, padded)), hashes, result)

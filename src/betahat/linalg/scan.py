@@ -12,6 +12,7 @@ from betahat.linalg.vectors import pointer_to
 
 _STRETCH = 1024
 _EXPONENT, _CARRY, _TOP = np.uint64(0x7FF << 52), np.uint64(1 << 52), np.uint64(1 << 63)
+_NONE = np.empty((0, 2), dtype=np.int64)
 _MODULUS = 2**64
 
 
@@ -36,10 +37,10 @@ def scan(
     A label column is given as its codes and a hash for each level. If the numbers are known to be
     finite and have been `stirred` already, they are not read.
     """
-    coded = np.array([(address(codes, rows, "i"), hashes.ctypes.data) for codes, hashes in labels], dtype=np.int64)
-    complete, where = np.empty(rows, dtype=np.bool_), addresses(columns if stirred is None else (), rows)
+    coded = np.array([(address(codes, rows, "i"), hashes.ctypes.data) for codes, hashes in labels]) if labels else _NONE
+    complete, where = np.empty(rows, dtype=np.bool_), addresses(columns, rows) if stirred is None else _NONE
     hashes = np.empty(_STRETCH, dtype=np.uint64) if stirred is None else stirred
-    whole, content, order = _scan(where, coded.reshape(-1, 2), stirred is None, hashes, complete)
+    whole, content, order = _scan(where, coded, stirred is None, hashes, complete)
     return None if whole else complete, Fingerprint(rows, int(content), int(order))
 
 

@@ -14,7 +14,9 @@ from betahat.linalg.arrays import Vector
 def table(columns: Mapping[str, Any], pandas: bool, index: Any = None) -> Any:
     """Return a frame of arrays, lists or polars series. A per-row table is given the input's `index`."""
     if not pandas:
-        return pl.DataFrame(columns)
+        # Half the time of passing the dict, which on a small fit is longer than the regression.
+        first, *rest = (pl.Series(name, values) for name, values in columns.items())
+        return first.to_frame().hstack(rest, in_place=True)
     plain = {name: _for_pandas(values) for name, values in columns.items()}
     return require("pandas", "pandas", "A fit on a pandas frame").DataFrame(plain, index=index)
 

@@ -36,7 +36,7 @@ def to_series(name: str, values: Any) -> pl.Series | Vector:
 
 def _from_numpy(name: str, values: np.ndarray) -> pl.Series | Vector:
     if values.dtype.kind == "f":
-        return values
+        return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
     if values.dtype.kind in "Mm" and np.datetime_data(values.dtype)[0] not in ("ms", "us", "ns"):
         is_date = values.dtype.kind == "M" and np.datetime_data(values.dtype)[0] in "YMWD"
         values = values.astype(f"{values.dtype.kind}8[{'D' if is_date else 'ms'}]")

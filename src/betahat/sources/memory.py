@@ -14,7 +14,7 @@ from betahat.errors import DataError
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.columns import BLOCK, Column, transposed
 from betahat.linalg.threads import in_parallel, thread_count
-from betahat.sources.base import Batch, Reader, Request, Source
+from betahat.sources.base import Batch, Reader, Request, Result, Source
 from betahat.sources.conversion import to_series
 from betahat.sources.labels import encode
 from betahat.sources.numbers import Kind, kind_of, to_numbers
@@ -46,7 +46,7 @@ class InMemory(Source):
     def numbers(self, request: Request) -> Callable[[slice], dict[str, Column]]:
         """Return a function from a range of rows to the requested numbers in it."""
         columns = [(name, _view(self.column(name), kind), kind) for name, kind in request.numbers]
-        if all(isinstance(each, np.ndarray) and each.strides == (8,) and each.dtype == float for _, each, _ in columns):
+        if all(type(each) is np.ndarray and each.strides == (8,) and each.itemsize == 8 for _, each, _ in columns):
             return _Views({name: column for name, column, _ in columns})
         return lambda rows: {
             name: np.ascontiguousarray(column[rows], np.float64)
@@ -64,7 +64,7 @@ class _Views(dict[str, Any]):
 def _view(column: Stored, kind: Kind) -> Stored:
     if kind in ("date", "datetime"):
         return pl.Series(column)
-    if isinstance(column, np.ndarray) or not isinstance(column.dtype, pl.Float64):
+    if isinstance(column, np.ndarray) or type(column.dtype) is not pl.Float64:
         return column
     return column if column.has_nulls() or column.n_chunks() > 1 else column.to_numpy()
 
@@ -89,6 +89,9 @@ class _Slices(Reader):
             count = -(-self.rows // (self.size * thread_count())) * thread_count()
         for k in range(count):
             yield partial(self._batch, slice(k * self.rows // count, (k + 1) * self.rows // count))
+
+    def reduce(self, function: Callable[[Batch], Result]) -> Result:
+        return function(self._batch(slice(0, self.rows))) if self.rows <= 8 * BLOCK else super().reduce(function)
 
     def share(self, rows: int) -> float:
         return rows / max(1, self.rows)
