@@ -12,6 +12,7 @@ from betahat.estimate.solution import Solution
 from betahat.inference.partial import place_of
 from betahat.inference.projections import Position, Projector
 from betahat.linalg.arrays import Matrix, Vector
+from betahat.sources.floats import floats
 
 MAX_DENSE = 50_000_000
 """Entries in an operator's dense form: 400 MB, or a hat matrix of 7,071 rows."""
@@ -52,10 +53,7 @@ class Operator(_Base):
         return super().matmat(self._checked(X))
 
     def _checked(self, given: Any) -> Matrix:
-        try:
-            values = np.asarray(given.toarray() if hasattr(given, "toarray") else given, dtype=np.float64)
-        except (TypeError, ValueError):
-            raise DataError(f"{self.name} multiplies numbers only. Convert the values first.") from None
+        values = floats(given.toarray() if hasattr(given, "toarray") else given, "What an operator multiplies")
         if values.shape[:1] != (self.shape[1],):
             hint = f"Give it {self.shape[1]:,} rows."
             if values.shape[:1] == (self._solution.system.moments.census.rows,):

@@ -10,6 +10,7 @@ from betahat.errors import DataError, suggest
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.cholesky import Cholesky, cholesky
 from betahat.linalg.doubledouble import DoubleDouble
+from betahat.sources.floats import floats
 
 _ROUNDING = 1e-7  # of a standard deviation: a float64 variance has only twice these digits
 _NEGATIVE = 1e-11  # the eigenvalue of a correlation matrix that is no longer rounding
@@ -35,7 +36,7 @@ class Table:
                 "The covariance table needs labels. Pass a frame with a column for each variable, or a dict of them."
             )
         else:
-            labels, matrix = list(map(str, names)), numbers(cov, "The covariance table")
+            labels, matrix = list(map(str, names)), floats(cov, "The covariance table")
         if matrix.shape != (len(labels),) * 2 or not labels:
             raise DataError(
                 f"The covariance table has shape {matrix.shape}, for {len(labels)} variables. "
@@ -71,11 +72,11 @@ class Table:
         with np.errstate(over="ignore", invalid="ignore"):
             correlations = cov / deviations / deviations[:, None]
             asymmetry = np.abs(correlations - correlations.T)
-        refuse(asymmetry > 1e-10, "The table is not symmetric: it has two covariances of {} and {}. Correct one.")
         refuse(
             np.abs(correlations) > 1 + _NEGATIVE,
             "The table is not positive semi-definite: {} and {} have a correlation beyond ±1. Check those entries.",
         )
+        refuse(asymmetry > 1e-10, "The table is not symmetric: it has two covariances of {} and {}. Correct one.")
         if (lowest := np.linalg.eigvalsh(correlations)[0]) < -_NEGATIVE:
             raise DataError(
                 f"The table is not positive semi-definite (its correlations have the eigenvalue {lowest:.2g}), so no "
@@ -92,14 +93,6 @@ def is_labelled(table: Any) -> bool:
     return isinstance(table, Mapping) or hasattr(table, "columns")
 
 
-def numbers(values: Any, what: str) -> Matrix:
-    """Return a copy of anything like an array, as floats. `what` starts a sentence."""
-    try:
-        return np.array(values, dtype=np.float64)
-    except (TypeError, ValueError):
-        raise DataError(f"{what} must hold numbers only, in rows of one length.") from None
-
-
 def labels_of(values: Any) -> list[str] | None:
     """Return the labels of a mapping, a pandas Series or a frame of one row; None if they are only positions."""
     keys = values.keys() if hasattr(values, "keys") else getattr(values, "columns", None)
@@ -110,10 +103,10 @@ def by_name(values: Any, names: Sequence[str], what: str) -> Vector:
     """Return a number for each name: by label if the values have labels, NaN where one lacks it; else in order."""
     if labels_of(values) is not None:
         values = [np.ravel(values[name]) if name in values else [np.nan] for name in names]
-    found = numbers(list(values.values()) if isinstance(values, Mapping) else values, f"The {what}")
+    found = floats(list(values.values()) if isinstance(values, Mapping) else values, f"The {what}")
     if found.size != len(names) or found.squeeze().ndim > 1:
         raise DataError(f"The {what} have shape {found.shape}, but {len(names)} are needed. Give one for each name.")
-    return found.ravel()
+    return found.flatten()
 
 
 def _labelled_matrix(table: Any) -> tuple[list[str], Matrix]:

@@ -13,6 +13,7 @@ from betahat.linalg.threads import in_parallel
 from betahat.models.output import ByTerm, table
 from betahat.report.lessons import ridge_path
 from betahat.report.listing import listing
+from betahat.sources.floats import floats
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -111,10 +112,7 @@ class RidgePath:
 
 
 def _penalties(given: Any) -> Vector:
-    try:
-        alphas = np.array(given, dtype=np.float64, ndmin=1)
-    except (TypeError, ValueError):
-        alphas = np.empty(0)
+    alphas = np.array(floats(given, "The list of penalties"), ndmin=1)
     if alphas.ndim != 1 or not len(alphas) or not (np.isfinite(alphas) & (alphas >= 0)).all():
         raise OptionError("A ridge penalty is a finite number, 0 or more. Give one, or a list such as [0.1, 1, 10].")
     return alphas

@@ -82,6 +82,6 @@ def climb(names: Sequence[str], distances: Matrix, shortfalls: Vector) -> Figure
     for axes, linear in ((height, 1e-6), (paths, 1.0)):
         axes.set_yscale("symlog", linthresh=linear)
         axes.locator_params(axis="x", integer=True)
-    caption(height, "Log-likelihood", "step", "below the maximum")
+    caption(height, "Gap to the maximum", "step", "log-likelihood still to gain")
     caption(paths, "Coefficients", "step", "standard errors from the estimate")
     return figure

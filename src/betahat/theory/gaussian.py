@@ -14,10 +14,11 @@ from betahat.linalg.doubledouble import DoubleDouble
 from betahat.models.fit import Fit
 from betahat.models.from_covariance import fit_table
 from betahat.models.output import ByTerm
-from betahat.models.published import Table, by_name, is_labelled, labels_of, numbers
+from betahat.models.published import Table, by_name, is_labelled, labels_of
 from betahat.report.listing import listing
 from betahat.sources.base import Retyped
 from betahat.sources.dispatch import source_of
+from betahat.sources.floats import floats
 from betahat.sources.numbers import LABEL_KINDS
 from betahat.theory.regressors import finite
 
@@ -33,7 +34,7 @@ class Gaussian:
 
     def __init__(self, mean: Any, cov: Any, names: Sequence[str] | None = None) -> None:
         if names is None and not is_labelled(cov):
-            names = labels_of(mean) or [f"x{k}" for k in range(numbers(mean, "The mean").size)]
+            names = labels_of(mean) or [f"x{k}" for k in range(floats(mean, "The mean").size)]
         table = Table.read(cov, [np.nan] if mean is None else mean, names)
         self._table = table.checked(table.names)
 

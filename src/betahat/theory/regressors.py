@@ -10,12 +10,17 @@ import numpy as np
 from betahat.errors import BetahatWarning, DataError
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.models.ols import ols_arrays
-from betahat.models.published import by_name, labels_of, numbers
+from betahat.models.published import by_name, labels_of
+from betahat.sources.floats import floats
 
 
 def finite(values: Any, what: str) -> Matrix:
-    """Return an array or operator as floats. `what` starts a sentence."""
-    array = numbers(values.toarray() if hasattr(values, "toarray") else values, what)
+    """Return a copy of an array or operator, as floats. `what` starts a sentence."""
+    if hasattr(values, "toarray"):
+        values = values.toarray()
+    elif hasattr(values, "rmatmat"):  # a sum or product of operators
+        values = values.rmatmat(np.eye(values.shape[0])).T
+    array = floats(values, what).copy()
     if not np.isfinite(array).all():
         raise DataError(f"{what} has missing or infinite values. Remove or replace them.")
     return array
