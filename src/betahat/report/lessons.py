@@ -31,7 +31,8 @@ def _lines(axes: Axes, x: Vector, names: Sequence[str], values: Matrix) -> None:
     axes.plot(x, np.delete(values, named, axis=1), color=MUTED, alpha=0.35, linewidth=0.8)
     for k in np.sort(named):
         axes.plot(x, values[:, k], label=label(names[k], 26), marker="." if len(x) < 15 else "")
-    axes.legend(fontsize=8, edgecolor=GRID)
+    if len(named):
+        axes.legend(fontsize=8, edgecolor=GRID)
 
 
 def ridge_path(alphas: Vector, names: Sequence[str], effects: Matrix, gcv: Vector, best: float) -> Figure:
