@@ -154,7 +154,7 @@ INDEFINITE = [[1, 0.9, 0.9], [0.9, 1, -0.9], [0.9, -0.9, 1]]
     [
         ({"cov": table(INDEFINITE)}, "not positive semi-definite .*eigenvalue -0.8"),
         ({"cov": table(COV - 2 * np.eye(3))}, "variance of 'a' is negative"),
-        ({"cov": table(COV * [1, 0, 1])}, "not symmetric"),
+        ({"cov": table(COV * [1, 1.1, 1])}, "not symmetric"),
         ({"cov": table(COV - np.diag([0, 1, 0]))}, "correlation beyond"),
         ({"cov": table(COV * [1, np.nan, 1])}, "'a' and 'a' is missing"),
         ({"cov": table(names="yac")}, "row 'c' but no such column"),
