@@ -121,3 +121,10 @@ def test_it_prints_and_draws(data, drawing):
 def test_refusals(formula, term, message, data):
     with pytest.raises(bh.BetahatError, match=message):
         bh.ols(formula, data).partial(term)
+
+
+def test_a_first_stage_has_its_own_partial_regression(data):
+    stage = bh.ols("y ~ z | g | x ~ instrument", data).first_stages()["x"].partial("instrument")
+    direct = bh.ols("x ~ z + instrument | g", data).partial("instrument")
+    assert (stage.coef, stage.marginal, stage.partial_r2) == approx((direct.coef, direct.marginal, direct.partial_r2))
+    assert_allclose(stage.y_resid, direct.y_resid)

@@ -8,6 +8,7 @@ import numpy as np
 from betahat.design.specification import specify
 from betahat.errors import DataError
 from betahat.estimate.gathering import gather
+from betahat.estimate.system import System
 from betahat.formula import Name, spell
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
@@ -16,7 +17,7 @@ from betahat.models.from_covariance import fit_table
 from betahat.models.output import ByTerm
 from betahat.models.published import Table, by_name, is_labelled, labels_of
 from betahat.report.listing import listing
-from betahat.sources.base import Retyped
+from betahat.sources.base import Source, retrying
 from betahat.sources.dispatch import source_of
 from betahat.sources.floats import floats
 from betahat.sources.numbers import LABEL_KINDS
@@ -51,16 +52,7 @@ class Gaussian:
         `data` is anything that `ols` reads. The default `columns` are all the numeric ones.
         """
         source = source_of(data)
-        while True:
-            try:
-                numeric = (name for name in source.names if source.kind(name) not in LABEL_KINDS)
-                if not (names := _listed(list(numeric) if columns is None else columns)):
-                    raise DataError("A Gaussian needs at least one numeric column. Name some in columns=.")
-                specification = specify(f"{_sum(names)} ~ 1", source)
-                system = gather(specification, source.open(specification.request))
-                break
-            except Retyped:
-                continue
+        names, system = retrying(lambda: _gather(source, columns))
         if system.nobs < 2:
             raise DataError("Covariances need at least two complete rows, and there is one.")
         raw, exponents = system.raw, system.exponents[1:]
@@ -165,6 +157,15 @@ class Gaussian:
         return listing(
             f"Gaussian of {len(cov)} variable{'s' * (len(cov) > 1)}", columns, "Its covariances are in .cov."
         )
+
+
+def _gather(source: Source, columns: Sequence[str] | None) -> tuple[list[str], System]:
+    """Return the columns' names, and their cross-products with the constant."""
+    numeric = (name for name in source.names if source.kind(name) not in LABEL_KINDS)
+    if not (names := _listed(list(numeric) if columns is None else columns)):
+        raise DataError("A Gaussian needs at least one numeric column. Name some in columns=.")
+    specification = specify(f"{_sum(names)} ~ 1", source)
+    return names, gather(specification, source.open(specification.request))
 
 
 def _listed(names: Names) -> list[str]:
