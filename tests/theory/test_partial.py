@@ -124,7 +124,7 @@ def test_refusals(formula, term, message, data):
 
 
 def test_a_first_stage_has_its_own_partial_regression(data):
-    stage = bh.ols("y ~ z | g | x ~ instrument", data).first_stages()["x"].partial("instrument")
+    stage = bh.ols("y ~ z | g | x ~ instrument", data).first_stages["x"].partial("instrument")
     direct = bh.ols("x ~ z + instrument | g", data).partial("instrument")
     assert (stage.coef, stage.marginal, stage.partial_r2) == approx((direct.coef, direct.marginal, direct.partial_r2))
     assert_allclose(stage.y_resid, direct.y_resid)

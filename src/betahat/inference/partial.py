@@ -106,6 +106,6 @@ class Partialled:
                 mark = " (other columns)" if term == layout.terms[self.column] else ""
                 terms.setdefault(term.name + mark, []).append(column)
         parts = [(name, -(self._slopes[own] @ solution.residual[own])) for name, own in terms.items()]
-        if solution.system.absorber:
+        if solution.system.effects:
             parts.append(("fixed effects", self._slopes @ solution.residual))
         return [(name, self._in_data_units(part)) for name, part in parts]

@@ -100,7 +100,7 @@ class RidgePath:
 
     def __repr__(self) -> str:
         solution = self._ridge.solution
-        free = "The intercept is" if solution.has_intercept else "The fixed effects are"
+        free = "The fixed effects are" if solution.system.effects else "The intercept is"
         return listing(
             f"Ridge path of {solution.system.layout.specification.formula.text}",
             self._statistics(),
