@@ -42,6 +42,7 @@ SAVED = {
     "row names": '"","g","x","y"\n"1","a",1.5,10\n"2","b",2.25,20\n"3","c",-3,30\n',
     "inch marks": 'g,x,size,y\na,1.5,5" disk,10\nb,2.25,big,20\nc,-3,3" disk,30\n',
     "prose": 'g,x,note,y\na,1.5,"one; two,\n""three""",10\nb,2.25,a;b,20\nc,-3,it\'s;,30\n',
+    "long field": f'g,x,shape,y\na,1.5,"{"1 2," * 50_000}",10\nb,2.25,,20\nc,-3,,30\n',
     "unused twins": "g,x,y,z,z\na,1.5,10,?,\nb,2.25,20,1,\nc,-3,30,2,\n",
     "gzip": gzip.compress(CLEAN.encode()),
     "bzip2": bz2.compress(CLEAN.encode(), 1),

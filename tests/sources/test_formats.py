@@ -57,6 +57,13 @@ def test_damage_inside_a_parquet_file_is_named(tmp_path):
         numbers(path, "x")
 
 
+def test_damaged_text_in_a_parquet_file_is_named(tmp_path):
+    pl.DataFrame({"g": ["north"]}).write_parquet(path := tmp_path / "data.parquet", compression="uncompressed")
+    path.write_bytes(path.read_bytes().replace(b"north", b"no\xffth"))
+    with pytest.raises(DataError, match="damaged"):
+        labels(path, "g")
+
+
 @pytest.mark.parametrize("method", ["to_parquet", "to_feather"])
 def test_a_pandas_categorical_keeps_its_order(tmp_path, method):
     frame = pd.DataFrame({"g": pd.Categorical(["hi", "mid", "lo"], ["lo", "mid", "hi"])}, index=[5, 3, 9])
@@ -141,7 +148,10 @@ def test_a_sheet_as_people_keep_it(workbook):
 
 
 def test_the_decimal_mark_applies_only_to_text_cells(workbook):
-    assert numbers(File(workbook(data=[["x"], [1.234], ["1.234,5"]]), decimal=","), "x") == [1.234, 1234.5]
+    path = workbook(data=[["x"], [1.234], ["1.234,5"]])
+    assert numbers(File(path, decimal=","), "x") == [1.234, 1234.5]
+    with pytest.raises(DataError, match="not a number"):
+        numbers(path, "x")
 
 
 def test_sheets_are_chosen_by_name(workbook):

@@ -24,8 +24,8 @@ class Columnar(Table):
         super().__init__(file, options)
         with self._reading():
             self.schema = self._schema()
+            self.header = [name for name in self.schema.names if not name.startswith("__index_level_")]
         self._dtypes: dict[str, pl.DataType] = {}
-        self.header = [name for name in self.schema.names if not name.startswith("__index_level_")]
 
     @abstractmethod
     def _schema(self) -> Any: ...
@@ -45,7 +45,9 @@ class Columnar(Table):
     def _block(self, load: Callable[[], Any], start: int, done: float) -> Block:
         def read(_: Direct) -> pl.DataFrame:
             with self._reading():
-                return from_arrow(load())
+                table = load()
+                table.validate(full=True)  # damage may leave bad text, or offsets that polars would follow
+                return from_arrow(table)
 
         return Block(read, lambda row: f"row {start + row + 1:,}", done)
 
@@ -125,7 +127,7 @@ class Arrow(Columnar):
                 nonlocal taken
                 for batch in reader if count is None else map(reader.get_batch, range(count)):
                     taken += 1
-                    batch.validate(full=True)  # the format has no checksum, and bad offsets would be followed
+                    batch.validate()
                     yield batch
 
             for table in regrouped(batches(), rows):

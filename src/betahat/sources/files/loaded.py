@@ -36,7 +36,8 @@ class Loaded(Table):
         return self._series(column).dtype
 
     def blocks(self, columns: Sequence[str], rows: int) -> Iterator[Block]:
-        frame = pl.DataFrame([self._series(column) for column in columns or self.names[:1]])
+        with reading(self.file.shown):
+            frame = pl.DataFrame([self._series(column) for column in columns or self.names[:1]])
 
         def block(start: int) -> Block:
             done = min(1, (start + rows) / max(1, frame.height))
@@ -57,7 +58,7 @@ class Sheet(Loaded):
     def __init__(self, file: Located, options: File) -> None:
         super().__init__(file, options)
         fastexcel = require("fastexcel", "excel", "Reading a workbook")
-        with reading(file.shown, fastexcel.FastExcelError):
+        with reading(file.shown, fastexcel.FastExcelError, IndexError):
             book = fastexcel.read_excel(file.path if file.path.suffix else file.path.read_bytes())
             self.sheets, self.sheet = book.sheet_names, self._choose(book)
             # Cells as text are rounded to nine decimals, text is parsed as floats, and only text is no Boolean.
@@ -104,10 +105,9 @@ class Sheet(Loaded):
         is_number = flags.is_not_null() & floats.is_not_null() & ~text.is_in(["true", "false"])
         if is_number.filter(present).all() and present.any():
             return _whole_if_so(floats.set(~present, None))
-        spelled = (
-            floats.cast(pl.String).str.strip_suffix(".0").str.replace(".", self.options.decimal or ".", literal=True)
-        )
-        text = pl.Series(spelled.zip_with(is_number, text))
+        # A fourth decimal keeps the number 1.234 from being taken for a thousand.
+        spelled = floats.cast(pl.String).str.strip_suffix(".0").str.replace(r"\.\d{3}$", "${0}0")
+        text = pl.Series(spelled.str.replace(".", self.options.decimal or ".", literal=True).zip_with(is_number, text))
         has_times = (text.str.contains(r"\d:\d\d") & ~text.str.ends_with(" 00:00:00")).any()
         return text if has_times else text.str.strip_suffix(" 00:00:00")
 
@@ -132,7 +132,7 @@ class Statistical(Loaded):
 
     def __init__(self, file: Located, options: File) -> None:
         super().__init__(file, options)
-        self.header = self._read(metadataonly=True)[1].column_names
+        self.header = [name or "" for name in self._read(metadataonly=True)[1].column_names]
 
     def _read(self, **how: Any) -> tuple[Any, Any]:
         pyreadstat, path = require("pyreadstat", "stats", "Reading a Stata, SPSS or SAS file"), self.file.path

@@ -18,6 +18,7 @@ from betahat.errors import DataError
 from betahat.sources.files.options import option
 
 _QUOTE, _NEWLINE, _RETURN = b'"\n\r'
+_LONGEST_FIELD = 1 << 25
 _STEP = 1 << 19
 
 
@@ -164,6 +165,7 @@ def _has_lone_return(part: np.ndarray) -> bool:
 
 def split(text: str, separator: str, strict: bool = False) -> "csv._reader":  # type: ignore[name-defined]
     """Return a reader of the records of text, in which padding may surround a quoted field."""
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_FIELD))  # the module has no other way to set it
     if separator == " ":
         text = re.sub(r"(?<! ) +(?=[\r\n])", "", text)
     elif '" ' in text:

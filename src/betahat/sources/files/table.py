@@ -99,7 +99,7 @@ def folded(name: str) -> str:
 @contextmanager
 def reading(shown: str, *errors: type[BaseException]) -> Iterator[None]:
     """Turn a library's complaint about a file into a refusal that names the file."""
-    errors = (OSError, EOFError, pl.exceptions.PolarsError, *errors)
+    errors = (OSError, EOFError, pl.exceptions.PolarsError, pl.exceptions.PanicException, *errors)
     try:
         yield
     except BetahatError:
