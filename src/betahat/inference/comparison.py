@@ -13,10 +13,11 @@ from betahat.estimate.scoring import Chunk, Fitted, coordinates, residuals
 from betahat.estimate.solution import Solution
 from betahat.inference.anova import added, anova_row, as_columns, refuse_instruments
 from betahat.inference.covariance import Covariance
-from betahat.inference.scores import check_held, unit_rows
+from betahat.inference.scores import check_held
 from betahat.inference.wald import f_tail
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.groups import group_sums
+from betahat.linalg.lengths import unit_rows
 
 _OUTSIDE = 1e-6  # the share of a column's length that may lie outside the larger model, as rounding of float32 does
 
