@@ -139,3 +139,13 @@ def test_scanning_marks_each_row_that_is_not_finite_or_lacks_a_label():
     complete, _ = scan(2000, [x], [(codes, np.array([7]))])
 
     assert np.flatnonzero(~complete).tolist() == [3, 1500, 1999]
+
+
+@pytest.mark.parametrize("step", [1, 2, 10**12])
+def test_numbering_a_column_long_enough_for_threads(step):
+    keys = np.random.default_rng(3).integers(-5000, 5000, 1_200_000) * step
+
+    codes, distinct = number(keys)
+
+    assert (distinct[codes] == keys).all()
+    assert len(distinct) == 10_000

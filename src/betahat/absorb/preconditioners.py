@@ -32,13 +32,13 @@ def _divide_centred(residual: Matrix, totals: Vector, total: float, out: Matrix)
         store(out, 4 * k, fma(load_quad(residual, 4 * k, 0), 1.0 / totals[k], excess))
 
 
-def blocks(cells: Cells, totals: Vector, few: float) -> Preconditioner:
-    """Invert each factor's own block, which is a Laplacian; with at most `few` levels, divide by their weights."""
+def blocks(cells: Cells, totals: Vector, plain: Callable[[Cells, int], bool]) -> Preconditioner:
+    """Invert each factor's own block, which is a Laplacian; or if the factor is `plain`, divide by its weights."""
     spans = [slice(*span) for span in pairwise(cells.offsets)]
 
     def inverse(f: int) -> Preconditioner:
         start, size = spans[f].start, spans[f].stop - spans[f].start
-        if size <= few:
+        if plain(cells, f):
             return partial(_divide, totals=totals[spans[f]])
         return eliminate(cells.starts, cells.levels[f] - start if f else cells.levels[f], cells.weights[0], size).solve
 
@@ -48,9 +48,31 @@ def blocks(cells: Cells, totals: Vector, few: float) -> Preconditioner:
     )
 
 
+def always(cells: Cells, factor: int) -> bool:
+    return True
+
+
+def never(cells: Cells, factor: int) -> bool:
+    return False
+
+
+def is_well_mixed(cells: Cells, factor: int) -> bool:
+    """Say whether groups meet so many of a factor's levels that those can fall into only a few clusters.
+
+    Each cluster adds about one step, and a few steps cost less than factorising.
+    """
+    every = max(1, len(cells.totals) // 64)
+    sample = [
+        cells.levels[factor, start:stop]
+        for start, stop in zip(cells.starts[::every], cells.starts[1::every], strict=False)
+    ]
+    met = sum(len(np.unique(levels)) for levels in sample) / len(sample)
+    return cells.offsets[factor + 1] - cells.offsets[factor] <= 24 + 8 * met
+
+
 def pairs(cells: Cells, totals: Vector) -> Preconditioner:
     """Add to `blocks` the inverse for each two factors alone, which is a Laplacian once one's sign is changed."""
-    own, starts = blocks(cells, totals, 0), np.arange(0, 2 * cells.levels.shape[1] + 1, 2)
+    own, starts = blocks(cells, totals, never), np.arange(0, 2 * cells.levels.shape[1] + 1, 2)
     weights, parts = np.repeat(2 * cells.cell_weights(), 2), []
     for f, g in combinations(range(len(cells.levels)), 2):
         signs = np.zeros((cells.size, 1))

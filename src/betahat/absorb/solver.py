@@ -10,7 +10,7 @@ import numpy as np
 from betahat.absorb.cells import PANEL, Cells
 from betahat.absorb.iteration import conjugate_gradients, dots
 from betahat.absorb.leverage import LEVERAGE_LIMIT, Root
-from betahat.absorb.preconditioners import Preconditioner, blocks, pairs
+from betahat.absorb.preconditioners import Preconditioner, always, blocks, is_well_mixed, never, pairs
 from betahat.errors import ConvergenceError
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
@@ -25,7 +25,6 @@ ABSORBED = 5e-14
 
 MOST_STEPS = 20_000
 _ROUNDS = 12
-_FEW = 32  # so few levels can add only a few steps, which cost less than factorising
 _FAILURE = (
     "The fixed effects did not converge: their levels are too weakly connected, or the weights too unequal. "
     "Absorb fewer factors, or leave out the rows whose weights are negligible."
@@ -48,8 +47,8 @@ class Solver:
         self._cells, self._lock = cells, threading.Lock()
         self._built: dict[int, Preconditioner] = {}
         # A very light link leaves too small a residual for a diagonal to notice its error.
-        fewest = [0] if cells.is_uneven() else [np.inf, _FEW if len(cells.levels) > 1 else 0]
-        self._ladder: list[Callable[[], Preconditioner]] = [partial(blocks, cells, totals, few) for few in fewest]
+        rules = [never] if cells.is_uneven() else [always, is_well_mixed if len(cells.levels) > 1 else never]
+        self._ladder: list[Callable[[], Preconditioner]] = [partial(blocks, cells, totals, rule) for rule in rules]
         if len(cells.levels) > 1:
             self._ladder.append(
                 (lambda: root().solve) if cells.size <= LEVERAGE_LIMIT else partial(pairs, cells, totals)

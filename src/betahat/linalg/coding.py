@@ -4,6 +4,11 @@ import numpy as np
 
 from betahat.linalg.arrays import Codes, Indices
 from betahat.linalg.jit import kernel
+from betahat.linalg.threads import in_parallel
+from betahat.linalg.vectors import prefetch
+
+_STRETCH = 1 << 19  # keys worth a thread
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def number(keys: Indices) -> tuple[Codes, Indices]:
@@ -11,48 +16,88 @@ def number(keys: Indices) -> tuple[Codes, Indices]:
     codes = np.empty(len(keys), dtype=np.int32)
     if not len(keys):
         return codes, keys
-    low, high = int(keys.min()), int(keys.max())
-    if high - low < 2 * len(keys) + 1024:
+    spans = [slice(start, start + _STRETCH) for start in range(0, len(keys), _STRETCH)]
+    lows, highs = zip(*in_parallel(lambda span: (int(keys[span].min()), int(keys[span].max())), spans), strict=True)
+    low, high = min(lows), max(highs)
+    if high - low < min(2 * len(keys) + 1024, 2**31):
         # Keys in a narrow range index a table directly, and keep their order and so their locality.
         table = np.zeros(high - low + 1, dtype=np.int32)
-        _number_directly(keys, low, table, codes)
-        return codes, np.flatnonzero(np.diff(table, prepend=0)) + low
+        list(in_parallel(lambda span: _mark(keys[span], low, table, codes[span]), spans))
+        present = np.flatnonzero(table)
+        if len(present) < len(table):
+            table[present] = np.arange(len(present))
+            list(in_parallel(lambda span: _translate(table, codes[span], codes[span]), spans))
+        return codes, present + low
     distinct, done, count = np.empty(len(keys), dtype=np.int64), 0, 0
     while done < len(keys):
-        slots = np.full(1 << max(12, (8 * count).bit_length()), -1, dtype=np.int32)
+        slots = np.zeros((1 << max(12, (6 * count).bit_length()), 2), dtype=np.int64)
         done, count = _number_by_hashing(keys, done, count, slots, distinct, codes)
     return codes, distinct[:count].copy()
 
 
+def translated(codes: Codes, table: Codes) -> Codes:
+    """Return table[codes], and -1 for -1."""
+    out = np.empty(len(codes), dtype=np.int32)
+    _translate(np.ascontiguousarray(table, np.int32), np.ascontiguousarray(codes, np.int32), out)
+    return out
+
+
+def examples(codes: Codes, count: int) -> Indices:
+    """Return a row for each of the codes from 0 to `count`, all of which must occur."""
+    rows = np.full(count, -1)
+    _first_rows(codes, rows)
+    return rows
+
+
 @kernel(writes="table codes")
-def _number_directly(keys: Indices, low: int, table: Codes, codes: Codes) -> None:
+def _mark(keys: Indices, low: int, table: Codes, codes: Codes) -> None:
     for r in range(len(keys)):
-        table[np.uint64(keys[r] - low)] = 1
-    for k in range(1, len(table)):
-        table[k] += table[k - 1]
-    for r in range(len(keys)):
-        codes[r] = table[np.uint64(keys[r] - low)] - 1
+        codes[r] = keys[r] - low
+        if not table[np.uint32(codes[r])]:  # threads share the table, and only writes make them wait
+            table[np.uint32(codes[r])] = 1
+
+
+@kernel(writes="out")
+def _translate(table: Codes, codes: Codes, out: Codes) -> None:
+    for r in range(len(codes)):
+        out[r] = table[np.uint32(codes[r])] if codes[r] >= 0 else -1
+
+
+@kernel(writes="rows")
+def _first_rows(codes: Codes, rows: Indices) -> None:
+    wanted = len(rows)
+    for r in range(len(codes)):
+        if rows[np.uint32(codes[r])] < 0:
+            rows[np.uint32(codes[r])] = r
+            wanted -= 1
+            if not wanted:
+                break
 
 
 @kernel(writes="slots distinct codes")
 def _number_by_hashing(
-    keys: Indices, done: int, count: int, slots: Codes, distinct: Indices, codes: Codes
+    keys: Indices, done: int, count: int, slots: Indices, distinct: Indices, codes: Codes
 ) -> tuple[int, int]:
-    """Enter the `count` keys known so far, then go on from row `done` until the table is half full."""
-    last = np.uint64(len(slots) - 1)
-    for r in range(done - count, len(keys)):
-        key = distinct[r - done + count] if r < done else keys[r]
-        mixed = np.uint64(key ^ (key >> 32)) * np.uint64(0x9E3779B97F4A7C15)
-        slot = (mixed >> np.uint64(32)) & last
-        while slots[slot] >= 0 and distinct[slots[slot]] != key:
+    """Enter the `count` keys known so far, then go on from row `done` until the table is a third full.
+
+    A slot holds a key and one more than its code.
+    """
+    last, known = np.uint64(len(slots) - 1), count
+    for r in range(done - known, len(keys)):
+        key = distinct[np.uint64(r - done + known)] if r < done else keys[np.uint64(r)]
+        later = keys[np.uint64(min(max(r, done) + 24, len(keys) - 1))]
+        ahead = (np.uint64(later ^ (later >> 32)) * _MIXER >> np.uint64(32)) & last
+        prefetch(np.int64(slots.ctypes.data) + 16 * np.int64(ahead))
+        slot = (np.uint64(key ^ (key >> 32)) * _MIXER >> np.uint64(32)) & last
+        while slots[slot, 0] != key and slots[slot, 1]:
             slot = (slot + np.uint64(1)) & last
         if r < done:
-            slots[slot] = r - done + count
+            slots[slot, 0], slots[slot, 1] = key, r - done + known + 1
             continue
-        if slots[slot] < 0:
-            if 2 * count >= len(slots):
+        if not slots[slot, 1]:
+            if 3 * count >= len(slots):
                 return r, count
-            slots[slot], distinct[count] = count, key
+            slots[slot, 0], slots[slot, 1], distinct[count] = key, count + 1, key
             count += 1
-        codes[r] = slots[slot]
+        codes[np.uint64(r)] = slots[slot, 1] - 1
     return len(keys), count

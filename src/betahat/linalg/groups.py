@@ -11,7 +11,7 @@ from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.jit import kernel
 from betahat.linalg.vectors import gather_quad, load_quad, prefetch, store
 
-_AHEAD = 12  # rows between asking for a group's sums and needing them
+_AHEAD = 24  # rows between asking for a group's sums and needing them
 
 
 class GroupSums:

@@ -11,7 +11,8 @@ import numpy as np
 import polars as pl
 
 from betahat.linalg.arrays import Codes, Indices
-from betahat.linalg.coding import number
+from betahat.linalg.coding import examples, number, translated
+from betahat.linalg.threads import in_parallel
 
 
 class Levels(ABC):
@@ -71,10 +72,7 @@ class Labels:
         """Return each row's place among other levels, or -1."""
         if levels is self.levels:
             return self.codes
-        places = levels.locate(self.levels)
-        if len(places) == len(levels) and np.array_equal(places, np.arange(len(places))):
-            return self.codes
-        return np.append(places, np.int32(-1)).take(self.codes)
+        return _recoded(self.codes, levels.locate(self.levels))
 
     def used(self) -> "Labels":
         """Return the same column with only the levels that occur in it. No label may be missing."""
@@ -86,7 +84,14 @@ class Labels:
         if later.levels is self.levels:
             return Labels(np.concatenate([self.codes, later.codes]), self.levels)
         levels, first, second = self.levels.union(later.levels)
-        return Labels(np.concatenate([first[self.codes], second[later.codes]]), levels)
+        return Labels(np.concatenate([_recoded(self.codes, first), _recoded(later.codes, second)]), levels)
+
+
+def _recoded(codes: Codes, places: Codes) -> Codes:
+    """Return the place of each code. Missing labels stay so."""
+    if np.array_equal(places, np.arange(len(places))):
+        return codes
+    return translated(codes, places)
 
 
 class Values(Levels):
@@ -180,12 +185,18 @@ def encode(series: pl.Series) -> Labels:
         codes, distinct = number(keys)
         if dtype.is_signed_integer() and exact:
             return Labels(codes, Values(pl.Series(distinct)))
-        examples = np.empty(len(distinct), dtype=np.uint32)
-        examples[codes] = np.arange(len(codes), dtype=np.uint32)
-        values = series.gather(examples).alias("").rechunk()
+        values = series.gather(examples(codes, len(distinct))).alias("").rechunk()
         if exact or (values.gather(codes.view(np.uint32)) == series).all():  # or two labels share a hash
             break
     return Labels(codes, Values(values.cast(pl.String) if dtype in (pl.Categorical, pl.Null) else values))
+
+
+def encode_in_parts(series: pl.Series, parts: int) -> Labels:
+    """As `encode`, on this many threads if that pays: for a long column of text."""
+    if parts < 2 or series.dtype != pl.String or len(series) < 1 << 19 or series.has_nulls():
+        return encode(series)
+    pieces = (series[k * len(series) // parts : (k + 1) * len(series) // parts] for k in range(parts))
+    return stacked(list(in_parallel(encode, pieces)))
 
 
 def _keys(series: pl.Series, seed: int) -> tuple[Indices, bool]:

@@ -16,7 +16,7 @@ from betahat.linalg.columns import BLOCK, Column, transposed
 from betahat.linalg.threads import in_parallel, thread_count
 from betahat.sources.base import Batch, Reader, Request, Result, Source
 from betahat.sources.conversion import to_series
-from betahat.sources.labels import encode
+from betahat.sources.labels import encode_in_parts
 from betahat.sources.numbers import Kind, kind_of, to_numbers
 
 Stored: TypeAlias = pl.Series | Vector
@@ -77,7 +77,8 @@ class _Slices(Reader):
         self.size = max(8 * BLOCK, values // (len(request.numbers) + len(request.labels) + 1))
         if request.labels:
             run = in_parallel if self.rows > self.size else map
-            coded = run(encode, [pl.Series(source.column(name)) for name in request.labels])
+            coder = partial(encode_in_parts, parts=min(4, thread_count()) if len(request.labels) == 1 else 1)
+            coded = run(coder, [pl.Series(source.column(name)) for name in request.labels])
             self.labels = dict(zip(request.labels, coded, strict=True))
             # Each batch pays for a table of all levels, so it needs many more rows than there are levels.
             levels = max(len(labels.levels) for labels in self.labels.values())
