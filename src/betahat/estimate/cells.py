@@ -12,7 +12,7 @@ from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.groups import group_sums
 from betahat.sources.labels import Combinations, Labels, Levels, combine, stacked
 
-_LOOSE = 1 << 23  # cells that may pile up before repeats are merged
+_LOOSE = 1 << 22  # cells that may pile up before repeats are merged
 
 
 class Run(NamedTuple):
