@@ -140,7 +140,7 @@ class Statistical(Loaded):
         read = getattr(pyreadstat, "read_" + {"zsav": "sav", "xpt": "xport"}.get(suffix, suffix))
         if self.options.encoding and suffix != "por":
             how["encoding"] = self.options.encoding
-        with reading(self.file.shown, pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError):
+        with reading(self.file.shown, pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError, TypeError):
             values, meta = read(str(path), output_format="polars", **how)
             catalogs = [path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat")]
             if suffix == "sas7bdat" and (catalog := next(filter(lambda each: each.exists(), catalogs), None)):
