@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     from betahat.models.anova import anova as anova
     from betahat.models.fit import Fit as Fit
     from betahat.models.from_covariance import from_covariance as from_covariance
+    from betahat.models.many.fits import Fits as Fits
+    from betahat.models.many.groups import ols_by as ols_by
+    from betahat.models.many.outcomes import ols_many as ols_many
+    from betahat.models.many.windows import rolling as rolling
     from betahat.models.ols import ols as ols
     from betahat.models.ols import ols_arrays as ols_arrays
     from betahat.models.saving import load as load
@@ -28,6 +32,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "File": "sources.files.options",
     "Fit": "models.fit",
+    "Fits": "models.many.fits",
     "Table": "models.table",
     "anova": "models.anova",
     "example_path": "example",
@@ -35,6 +40,9 @@ _HOMES = {
     "load": "models.saving",
     "ols": "models.ols",
     "ols_arrays": "models.ols",
+    "ols_by": "models.many.groups",
+    "ols_many": "models.many.outcomes",
+    "rolling": "models.many.windows",
     "table": "models.table",
 }
 _MODULES = ("sklearn", "theory")

@@ -111,7 +111,7 @@ def _conclude(call: Call, earlier: State | None, summary: Any) -> State:
     if call.function == "center":
         return (summary.mean,)
     if not 0 < summary.squares.high < np.inf:
-        raise _no_spread(call)
+        raise no_spread(call)
     return summary.mean, (summary.squares / (summary.count - 1)).sqrt()
 
 
@@ -126,7 +126,7 @@ def _breaks(call: Call, values: Vector, counts: Vector) -> Vector:
             f"({low:g} to {high:g}). Move the knots, or set lower_bound and upper_bound wider."
         )
     if low == high:
-        raise _no_spread(call)
+        raise no_spread(call)
     if "df" in options:
         inner, ends = inner_knots(call), np.cumsum(counts)
         ranks = (ends[-1] - 1) * np.arange(1, inner + 1) / (inner + 1)
@@ -135,7 +135,7 @@ def _breaks(call: Call, values: Vector, counts: Vector) -> Vector:
     return np.array([low, *knots, high], dtype=np.float64)
 
 
-def _no_spread(call: Call) -> DataError:
+def no_spread(call: Call) -> DataError:
     return DataError(
         f"{spell(call)} is undefined: {spell(call.argument)} does not vary in the rows used, or its variance "
         "is out of range. Leave the term out, or change its units."

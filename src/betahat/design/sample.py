@@ -14,6 +14,10 @@ from betahat.linalg.scan import Fingerprint
 from betahat.sources.labels import Labels
 
 
+class NoRowsLeft(DataError):
+    """There are rows, but every one was dropped."""
+
+
 @dataclass(frozen=True, slots=True)
 class Census:
     """Rows read and rows dropped. A row with several gaps counts once in `missing`, and in each of `gaps`."""
@@ -55,7 +59,7 @@ class Census:
             f"{self.zero_weight:,} have zero weight in {weights!r}" if self.zero_weight else "",
             f"{self.singletons:,} are singletons, alone in a level of a fixed effect" if self.singletons else "",
         ]
-        raise DataError(
+        raise NoRowsLeft(
             f"None of the {self.rows:,} rows is left to fit: {'; '.join(filter(None, causes))}. "
             "Take the column at fault out of the model, or correct it."
         )

@@ -53,6 +53,9 @@ def expand(call: Call, state: State | None, x: Column) -> list[Column]:
         return [centred]
     if len(state) == 2:
         return [centred / state[1]]
+    if len(state[2].shape) == 3:  # each row has its own group's weights
+        raised = powers(centred / state[1], len(state[2]))
+        return [sum((state[2][j, k + 1] * raised[k] for k in range(j + 1)), state[2][j, 0]) for j in range(len(raised))]
     orthogonal = combine([None, *powers(centred / state[1], len(state[2]))], len(x), state[2])
     return [orthogonal[k] for k in range(len(orthogonal))]
 

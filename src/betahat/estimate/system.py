@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 EXACT_KINDS = ("integer", "date", "datetime")
 _ROUNDING_ABSORBED = 1e-12
-_ROUNDING_FLOAT32 = 2e-7
+ROUNDING_FLOAT32 = 2e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,5 +68,5 @@ class System:
             sizes = np.hypot(sizes, removed * np.sqrt(self.total_weight))
         share = _ROUNDING_ABSORBED if self.absorber else ROUNDING
         if "float32" in kinds:
-            return sizes * np.where([kind == "float32" for kind in kinds], _ROUNDING_FLOAT32, share)
+            return sizes * np.where([kind == "float32" for kind in kinds], ROUNDING_FLOAT32, share)
         return sizes * share

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from betahat.design.sample import Census
 from betahat.design.text import lookalikes
 from betahat.estimate.solution import Solution
 from betahat.linalg.arrays import Indices, Vector
@@ -13,7 +14,7 @@ _MOST = 10  # columns that get a note of their own
 
 
 def notes_on(solution: Solution) -> Iterator[str]:
-    yield from _rows(solution)
+    yield from dropped_rows(solution.system.moments.census)
     yield from collinearity(solution)
     yield from _near_identities(solution)
     yield from _levels(solution)
@@ -30,8 +31,7 @@ def _count(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def _rows(solution: Solution) -> Iterator[str]:
-    census = solution.system.moments.census
+def dropped_rows(census: Census) -> Iterator[str]:
     if census.missing:
         yield f"Dropped {census.missing:,} of {census.rows:,} rows for missing values ({census.describe_gaps()})."
     if census.zero_weight:

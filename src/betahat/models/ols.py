@@ -99,7 +99,11 @@ def is_frequency(weights: object, weight_kind: str) -> bool:
 
 def warn_of_dropped(fit: Fit) -> None:
     if len(fit._solution.identities):
-        warnings.warn(" ".join(collinearity(fit._solution)), BetahatWarning, stacklevel=_caller_level())
+        warn(" ".join(collinearity(fit._solution)))
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, BetahatWarning, stacklevel=_caller_level())
 
 
 def _caller_level() -> int:

@@ -133,11 +133,13 @@ def add_row(staged: Matrix, size: int, row: int, sums: Matrix, before: int, afte
             at += 4
 
 
-def group_products(codes: Codes, groups: int, columns: Sequence[Column | None], weights: Vector | None) -> DoubleDouble:
-    """Return a row for each group: the triangle of its Z'WZ."""
+def group_products(
+    codes: Codes, groups: int, columns: Sequence[Column | None], weights: Vector | None, spare: int = 0
+) -> DoubleDouble:
+    """Return a row for each group: the triangle of its Z'WZ, and then some spare zeros."""
     places, ends = sort_places(codes, groups)
     packed = Packed.of(columns, weights, places)
-    sums = np.zeros((2, groups, row_starts(packed.size)[-1]))
+    sums = np.zeros((2, groups, row_starts(packed.size)[-1] + spare))
     _sum_runs(packed.values, packed.size, ends, packed.stage(), sums)
     return DoubleDouble(sums[0], sums[1])
 

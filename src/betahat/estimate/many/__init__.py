@@ -1,0 +1,1 @@
+"""Estimating many regressions together: by group, in windows, and for many outcomes."""

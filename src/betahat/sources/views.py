@@ -1,0 +1,117 @@
+"""Other ways to see a source: held in memory as one batch, or narrowed to some of its rows and columns."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from betahat.errors import LimitError
+from betahat.linalg.arrays import Indices, Mask
+from betahat.linalg.columns import Column
+from betahat.linalg.doubledouble import DoubleDouble
+from betahat.sources.base import Batch, Reader, Request, Result, Source
+from betahat.sources.labels import Labels, Levels, stacked
+from betahat.sources.numbers import Kind
+
+MAX_HELD = 1_000_000_000
+"""Values that are held in memory at once: 8 GB."""
+
+
+@dataclass(frozen=True, eq=False)
+class Held(Reader):
+    """All the rows as one batch, for a job that needs them together or passes over them many times."""
+
+    batch: Batch
+
+    @staticmethod
+    def read(source: Source, request: Request, remedy: str) -> "Held":
+        batches, rows, width = [], 0, len(request.numbers) + len(request.labels)
+        for batch in source.open(request).map(_itself):
+            batches.append(batch)
+            if (rows := rows + batch.rows) * width > MAX_HELD:
+                raise LimitError(f"The columns are held in memory, where the limit is {MAX_HELD:,} values. {remedy}")
+        if len(batches) == 1:
+            return Held(batches[0])
+        numbers = {name: _joined([each.numbers.pop(name) for each in batches]) for name, _ in request.numbers}
+        labels = {name: _joined_labels([each.labels[name] for each in batches]) for name in request.labels}
+        return Held(Batch(rows, numbers, labels))
+
+    def parts(self) -> Iterable[Callable[[], Batch]]:
+        return [lambda: self.batch]
+
+
+def _itself(batch: Batch) -> Batch:
+    return batch
+
+
+def _joined(parts: Sequence[Any]) -> Column:
+    if any(isinstance(part, DoubleDouble) for part in parts):
+        return DoubleDouble.concatenate([DoubleDouble.of(part) for part in parts])
+    return np.concatenate(parts)
+
+
+def _joined_labels(parts: Sequence[Labels]) -> Labels:
+    codes = np.concatenate([part.codes for part in parts])
+    present = stacked([part[part.codes >= 0] for part in parts])
+    codes[codes >= 0] = present.codes
+    return Labels(codes, present.levels)
+
+
+class Narrowed(Source):
+    """The rows that have one given label in each of some columns. A `.` in a formula skips the `hidden` columns."""
+
+    def __init__(self, source: Source, labels: Mapping[str, Levels], hidden: Iterable[str]) -> None:
+        self.source, self.labels, self.hidden, self.is_pandas = source, labels, set(hidden), source.is_pandas
+
+    @property
+    def names(self) -> Sequence[str]:
+        return [name for name in self.source.names if name not in self.hidden]
+
+    def kind(self, name: str) -> Kind:
+        return self.source.kind(name)
+
+    def open(self, request: Request) -> Reader:
+        reader = self.source.open(request | Request(labels=tuple(self.labels)))
+        return _Chosen(reader, self.labels) if self.labels else reader
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.source.notes
+
+    @property
+    def index(self) -> Any:
+        if self.source.index is None or not self.labels:
+            return self.source.index
+        reader = self.source.open(Request(labels=tuple(self.labels)))
+        return self.source.index[np.concatenate(list(reader.map(partial(_matches, self.labels))))]
+
+
+@dataclass(frozen=True, eq=False)
+class _Chosen(Reader):
+    reader: Reader
+    labels: Mapping[str, Levels]
+
+    def parts(self) -> Iterable[Callable[[], Batch]]:
+        return (partial(_loaded, self.labels, load) for load in self.reader.parts())
+
+    def map(self, function: Callable[[Batch], Result]) -> Iterator[Result]:
+        return self.reader.map(partial(_on_matches, self.labels, function))
+
+    def reduce(self, function: Callable[[Batch], Result]) -> Result:
+        return self.reader.reduce(partial(_on_matches, self.labels, function))
+
+
+def _matches(labels: Mapping[str, Levels], batch: Batch) -> Mask:
+    return np.all([batch.labels[name].among(wanted) == 0 for name, wanted in labels.items()], axis=0)  # type: ignore[no-any-return]
+
+
+def _loaded(labels: Mapping[str, Levels], load: Callable[[], Batch]) -> Batch:
+    return _on_matches(labels, _itself, load())
+
+
+def _on_matches(labels: Mapping[str, Levels], function: Callable[[Batch], Result], batch: Batch) -> Result:
+    rows: Indices = np.flatnonzero(_matches(labels, batch))
+    numbers = {name: column[rows] for name, column in batch.numbers.items()}
+    return function(Batch(len(rows), numbers, {name: column[rows] for name, column in batch.labels.items()}))
