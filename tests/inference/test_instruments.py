@@ -1,0 +1,77 @@
+"""Two-stage least squares: its covariances, first stages and tests."""
+
+import numpy as np
+import pytest
+from inference.textbook import Dense, matrix
+from numpy.testing import assert_allclose
+
+import betahat as bh
+
+INSTRUMENTS = "z1 + z2 + z3"
+
+
+def instrumented(data, effects="", **options):
+    return bh.ols(f"y ~ x{effects} | d1 + d2 ~ {INSTRUMENTS}", data, **options)
+
+
+def results(fit):
+    return fit.instrument_tests().set_index("test")
+
+
+@pytest.mark.parametrize("effects", [(), ("site",)])
+def test_covariances(data, effects):
+    fit = instrumented(data, "".join(f" | {name}" for name in effects), weights="w")
+    dense = Dense(data, "x + d1 + d2", effects, "w", f"x + {INSTRUMENTS}")
+    assert_allclose(fit.with_vcov("HC1").vcov, dense.hc(1), rtol=1e-8)
+    assert_allclose(fit.with_vcov(cluster="firm").vcov, dense.cr1(["firm"]), rtol=1e-8)
+    factor = 14 / 13 * (dense.n - 1) / (dense.n - dense.rank)
+    assert_allclose(fit.with_vcov("DK", time="year", lags=2).vcov, factor * dense.bartlett("year", 2), rtol=1e-8)
+    for options in ({"vcov": "robust"}, {"vcov": "CR2", "cluster": "firm"}):
+        with pytest.raises(bh.BetahatError, match="does not define"):
+            fit.with_vcov(**options)
+
+
+@pytest.mark.parametrize("effects", ["", " | firm + year"])
+@pytest.mark.parametrize("options", [{}, {"vcov": "HC1"}, {"cluster": "firm"}])
+def test_first_stages_and_wu_hausman_are_plain_regressions(data, effects, options):
+    fit = instrumented(data, effects, weights="w", **options)
+    for name, stage in fit.first_stages.items():
+        want = bh.ols(f"{name} ~ x + {INSTRUMENTS}{effects}", data, weights="w", **options)
+        assert_allclose(stage.tidy().iloc[:, 1:], want.tidy().iloc[:, 1:], rtol=1e-8)
+        assert fit.first_stage_f[name] == pytest.approx(want.test("z1, z2, z3").statistic)
+        assert "Formula:" in str(stage) and stage.response == name
+        data[f"v{name}"] = stage.residuals
+    want = bh.ols(f"y ~ x + d1 + d2 + vd1 + vd2{effects}", data, weights="w", **options).test("vd1, vd2")
+    got = results(fit).loc["wu_hausman_robust" if options else "wu_hausman"]
+    assert tuple(got) == pytest.approx((want.statistic, 2, want.p_value))
+
+
+def test_sargan_hansen_and_cragg_donald(data):
+    fit = instrumented(data, vcov="HC0")
+    got, x, z = results(fit).statistic, matrix("x + d1 + d2", data), matrix(f"x + {INSTRUMENTS}", data)
+    e, y = fit.residuals.to_numpy(), data.y.to_numpy()
+    assert got["sargan"] == pytest.approx(len(data) * bh.ols(f"e ~ x + {INSTRUMENTS}", data.assign(e=e)).r2)
+    weighting = z @ np.linalg.inv(z.T * e**2 @ z) @ z.T
+    efficient = y - x @ np.linalg.solve(x.T @ weighting @ x, x.T @ weighting @ y)
+    assert got["hansen_j"] == pytest.approx(efficient @ weighting @ efficient)
+    left, within = (x[:, 2:] - each @ np.linalg.pinv(each) @ x[:, 2:] for each in (z, z[:, :2]))
+    least = np.linalg.eigvals(np.linalg.solve(left.T @ left, within.T @ within - left.T @ left)).real.min()
+    assert got["cragg_donald"] == pytest.approx(least * (len(data) - 5) / 3)
+
+
+def test_sargan_needs_a_spare_instrument_and_the_tests_need_instruments(data):
+    assert results(bh.ols("y ~ x | d1 ~ z1", data)).loc["sargan"].isna().all()
+    assert bh.ols("y ~ x", data).first_stages == bh.ols("y ~ x", data).first_stage_f == {}
+    with pytest.raises(bh.BetahatError, match="no instruments"):
+        bh.ols("y ~ x", data).instrument_tests()
+
+
+def test_endogenous_variables_that_share_their_error_count_once(data):
+    data["d2"] = data.z3 - data.d1  # as experience is age less schooling
+    assert results(instrumented(data)).df["wu_hausman"] == 1
+
+
+def test_weak_instruments_get_a_note(data):
+    assert "weak" not in str(instrumented(data).notes)
+    assert "weak: the first-stage F of d1" in str(bh.ols("y ~ x | d1 ~ z3", data).notes)
+    assert "Cragg-Donald" in str(instrumented(data.assign(d2=data.d1 + data.z / 2)).notes)
