@@ -33,7 +33,7 @@ def both(data, effects, weights, terms="x + z + g"):
 
 
 def same(got, want):
-    assert_allclose(got, want, rtol=0, atol=1e-9 * np.abs(want).max())
+    assert_allclose(got, want, rtol=0, atol=1e-9 * np.abs(np.asarray(want)).max())
 
 
 @every_model
@@ -109,7 +109,7 @@ def test_cr1_does_not_count_nested_effects(data, effects, cluster, absorbed):
     same(fit.with_vcov(cluster=cluster).vcov, dense.cr1([cluster], dense.k + absorbed))
 
 
-@pytest.mark.parametrize("names", [["firm", "year"], ["firm", "year", "site"], ["state", "h", "g", "year"]])
+@pytest.mark.parametrize("names", [["firm", "year"], ["firm", "year", "site"], ["state", "h", "site", "year"]])
 def test_multiway_clusters_count_each_pair_once_and_lose_negative_eigenvalues(data, names):
     fit, dense = both(data, (), "w")
     root = np.linalg.cholesky(dense.pinv @ dense.pinv.T)

@@ -1,4 +1,4 @@
-"""Seeded simulations: 95% intervals cover about 95% of the time where their assumptions hold, and classical ones fail."""
+"""Seeded simulations: 95% intervals cover about 95% of the time where classical ones do not."""
 
 import numpy as np
 import pytest

@@ -33,8 +33,11 @@ def anova_columns(solution: Solution, covariance: Covariance, kind: int) -> dict
     for column in solution.roles.regressors.tolist():
         if term := solution.system.layout.terms[column]:
             terms.setdefault(term, []).append(column)
-    subspace = (_sequential, _marginal, _balanced)[int(kind) - 1]
-    rows = [anova_row(term.name, covariance, *subspace(solution, term, terms)) for term in terms]
+    if kind == 2:
+        rows = [_marginal_row(solution, covariance, term, terms) for term in terms]
+    else:
+        subspaces = (_sequential(solution, terms[term]) if kind == 1 else _balanced(solution, term) for term in terms)
+        rows = [anova_row(term.name, covariance, each) for term, each in zip(terms, subspaces, strict=True)]
     rows.append(
         ("Residuals", solution.df_resid, solution.residual_length * solution.residual_length, math.nan, math.nan)
     )
@@ -46,8 +49,8 @@ def refuse_instruments(solution: Solution) -> None:
         raise OptionError("Two-stage least squares does not split a sum of squares. Test a term with fit.test('name').")
 
 
-def anova_row(name: str, covariance: Covariance, units: Matrix, gaps: Vector) -> tuple[Any, ...]:
-    test, length = wald(covariance, units, gaps), math.hypot(*gaps)
+def anova_row(name: str, covariance: Covariance, space: Subspace, tested: Subspace | None = None) -> tuple[Any, ...]:
+    test, length = wald(covariance, *(tested or space)), math.hypot(*space[1])
     return name, test.df, length * length, test.statistic, test.p_value
 
 
@@ -72,18 +75,29 @@ def added(solution: Solution, columns: Sequence[int], ignored: Sequence[int] = (
     return spanning.high, np.ldexp(found.factor.high[rows, -1], solution.response_exponent)
 
 
-def _sequential(solution: Solution, term: Term, terms: Mapping[Term, list[int]]) -> Subspace:
-    places = np.flatnonzero(np.isin(solution.kept, terms[term]))
+def _sequential(solution: Solution, columns: Sequence[int]) -> Subspace:
+    places = np.flatnonzero(np.isin(solution.kept, columns))
     return (places[:, None] == np.arange(len(solution.kept))).astype(np.float64), solution.coordinates[places]
 
 
-def _marginal(solution: Solution, term: Term, terms: Mapping[Term, list[int]]) -> Subspace:
+def _marginal_row(
+    solution: Solution, covariance: Covariance, term: Term, terms: Mapping[Term, list[int]]
+) -> tuple[Any, ...]:
+    """Test what a term adds to the Wald statistic of the terms that contain it."""
     own = set(term.factors)
     wider = (other for other in terms if len(other.factors) > len(own) and own < set(other.factors))
-    return added(solution, terms[term], [column for other in wider for column in terms[other]])
+    ignored = [column for other in wider for column in terms[other]]
+    units, gaps = space = added(solution, terms[term], ignored)
+    if covariance.root is None or not ignored or not len(units):
+        return anova_row(term.name, covariance, space)
+    # The two subspaces are orthogonal, but under a robust covariance not yet uncorrelated.
+    others, their_gaps = added(solution, ignored)
+    shares = np.linalg.lstsq(covariance.root @ others.T, covariance.root @ units.T, rcond=1e-9)[0].T
+    tested = orthonormal(DoubleDouble.of(units - shares @ others), DoubleDouble.of(gaps - shares @ their_gaps))
+    return anova_row(term.name, covariance, space, tested)
 
 
-def _balanced(solution: Solution, term: Term, terms: Mapping[Term, list[int]]) -> Subspace:
+def _balanced(solution: Solution, term: Term) -> Subspace:
     """The term's contrasts, averaged equally over the levels of every other factor."""
     pieces = (piece for piece in solution.system.layout.specification.pieces["exogenous"] if piece.term == term)
     rows = [row[solution.kept] for piece in pieces for row in _averaged_contrasts(solution, piece)]

@@ -48,7 +48,7 @@ def comparison_columns(small: Model, large: Model, covariance: Covariance) -> di
         columns = [
             column for column in second.roles.regressors.tolist() if second.system.layout.names[column] not in known
         ]
-        return as_columns([anova_row(name, covariance, *added(second, columns))])
+        return as_columns([anova_row(name, covariance, added(second, columns))])
     ours, theirs = _read(small), _read(large)
     _check_rows(ours, theirs)
     inside = _coordinates_inside(ours, theirs, second)
@@ -56,7 +56,9 @@ def comparison_columns(small: Model, large: Model, covariance: Covariance) -> di
         second.system.absorber
     ):
         units = np.linalg.qr(inside, mode="complete")[0].T[len(first.kept) :]
-        return as_columns([anova_row(name, covariance, units, units @ (theirs.q @ (theirs.weights * ours.residuals)))])
+        return as_columns(
+            [anova_row(name, covariance, (units, units @ (theirs.q @ (theirs.weights * ours.residuals))))]
+        )
     if covariance.kind != "iid":
         raise OptionError(
             f"The fits absorb different fixed effects, which the {covariance.kind} covariance does not cover. "

@@ -22,6 +22,7 @@ from betahat.sources.base import Batch
 MAX_RESTRICTIONS = 5_000
 
 
+@np.errstate(all="ignore")
 def linear_test(solution: Solution, covariance: Covariance, hypothesis: str | Sequence[str]) -> WaldTest:
     groups = _groups(solution)
     wording = Wording.of(_joined(hypothesis), _names(solution, groups))
@@ -36,6 +37,7 @@ def linear_test(solution: Solution, covariance: Covariance, hypothesis: str | Se
     return wald(covariance, *orthonormal(rows[:, :-1] @ solution.root, gaps), wording.written)
 
 
+@np.errstate(all="ignore")
 def estimate_columns(
     solution: Solution, covariance: Covariance, expressions: str | Sequence[str], level: float
 ) -> dict[str, Any]:
@@ -133,9 +135,8 @@ def _linearised(expression: Expression, at: DoubleDouble, solution: Solution, wo
     evaluator = Evaluator(Batch(count, {**values}, {}), dict.fromkeys(symbols, "float"), {})
     seeds = dict(zip(symbols, map(DoubleDouble.of, np.eye(count)), strict=True))
     row = DoubleDouble.zeros((1, len(at) + 1))
-    with np.errstate(all="ignore"):
-        row[0, -1] = DoubleDouble.of(evaluator.column(expression))[0]
-        row[0, places] = Derivative(evaluator, seeds)(expression) or 0.0
+    row[0, -1] = DoubleDouble.of(evaluator.column(expression))[0]
+    row[0, places] = Derivative(evaluator, seeds)(expression) or 0.0
     if not np.isfinite(row.high).all():
         raise DataError(
             f"{wording.written[:200]!r} or its derivative is not finite at the estimates. Look for a division by zero, "
@@ -158,6 +159,8 @@ def _independent(rows: DoubleDouble, solution: Solution, text: str) -> DoubleDou
     exponents = np.frexp(np.abs(solution.root.high).max(axis=1))[1]  # so that units do not decide
     sizes = np.where(rows.high[:, :-1] != 0, np.frexp(rows.high[:, :-1])[1] + exponents, -4096).max(axis=1)
     rows = rows.scaled(-np.where(sizes > -4096, sizes, 0)[:, None])
+    if not np.isfinite(rows.high).all():
+        raise FormulaError(f"The numbers in {text[:200]!r} are too far apart in size to be compared. Rescale them.")
     weights = rows[:, :-1].scaled(exponents)
     found = cholesky(weights @ weights.T)
     identities, constants = found.combinations.high[~found.kept], rows.high[:, -1]

@@ -17,7 +17,7 @@ def critical_value(df: Vector | float, level: float) -> Vector:
 
 def t_test(estimates: Vector, errors: Vector, df: Vector | float) -> tuple[Vector, Vector]:
     """Return t and its two-sided p-value, from the tail itself so that tiny ones keep their digits."""
-    with np.errstate(divide="ignore", invalid="ignore"):
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         statistics = estimates / errors
     return statistics, np.asarray(2 * special.stdtr(df, -np.abs(statistics)))
 
