@@ -8,6 +8,7 @@ import numpy as np
 
 from betahat.design.layout import Layout
 from betahat.design.rows import Design
+from betahat.design.specification import Specification
 from betahat.errors import DataError
 from betahat.estimate.combination import Combination
 from betahat.estimate.passes import by_row
@@ -42,6 +43,14 @@ class _Predictor:
         return values
 
 
+def for_prediction(solution: Solution) -> Specification:
+    """Return the specification that reads only the regressors, offsets and fixed effects."""
+    layout = solution.system.layout
+    terms = (layout.terms[column] for column in solution.roles.regressors)
+    needed = [factor.name for term in terms if term for factor in term.factors]
+    return layout.specification.restricted([*needed, *Fitted.offsets_of(solution)])
+
+
 def on_new_rows(solution: Solution, source: Source, function: Callable[[Chunk], Matrix]) -> Iterator[Matrix]:
     """Yield, batch by batch, a function's values with a column for each row.
 
@@ -51,9 +60,7 @@ def on_new_rows(solution: Solution, source: Source, function: Callable[[Chunk], 
     system, layout = solution.system, solution.system.layout
     if layout.specification.means_unknown:
         raise DataError("A prediction needs the intercept, which covariances alone do not give. Pass means= as well.")
-    terms = (layout.terms[column] for column in solution.roles.regressors)
-    needed = [factor.name for term in terms if term for factor in term.factors]
-    specification = layout.specification.restricted([*needed, *Fitted.offsets_of(solution)])
+    specification = for_prediction(solution)
     source.kinds([*dict(specification.request.numbers), *specification.request.labels])
     noise = np.linalg.norm(solution.identities.high * system.noise, axis=1)
     predictor = _Predictor(

@@ -88,11 +88,10 @@ class Influence:
         """Return a row for each of `MEASURES`. The closed forms do not hold under instruments."""
         found = np.empty((len(MEASURES), chunk.size))
         found[0], found[1], found[2] = self.fitted(chunk)[0], self.residuals.raw(chunk), self.leverage(chunk)
-        rest = _complement(found[2])
-        found[3] = np.nan if self.instrumented else self.residuals(chunk, found[1]) / np.sqrt(rest)
+        found[3] = np.nan if self.instrumented else standardise(self.residuals(chunk, found[1]), found[2])
         found[4] = self.studentised(chunk, found[3])
         found[5] = cooks_distance(found[3], found[2], self.rank)
-        found[6] = found[4] * np.sqrt(found[2] / rest)
+        found[6] = found[4] * np.sqrt(found[2] / _complement(found[2]))
         return found
 
     def studentised(self, chunk: Chunk, standardised: Vector) -> Vector:
@@ -113,6 +112,11 @@ class Influence:
         e = self.residuals.combination.exactly(row.points)[0] / self.residuals.sigma
         share = float((1 - e * e * weight / (1 - (q @ q + absorbed) * weight) / self.squares).high[0])
         return share if share > self.resolution else math.nan
+
+
+def standardise(scaled: Vector, leverage: Vector) -> Vector:
+    """Return rᵢ = √wᵢ eᵢ / (σ √(1 - hᵢ)), given √w e / σ."""
+    return scaled / np.sqrt(_complement(leverage))
 
 
 def cooks_distance(standardised: Vector, leverage: Vector, rank: int) -> Vector:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -25,7 +25,6 @@ from betahat.inference.options import VcovOptions
 from betahat.inference.student import t_test, tidy_columns
 from betahat.inference.wald import WaldTest, all_slopes
 from betahat.linalg.arrays import Matrix, Vector
-from betahat.models import examination
 from betahat.models.effects import FixedEffects
 from betahat.models.maketables import Tabulated
 from betahat.models.matrices import new_rows
@@ -38,6 +37,10 @@ from betahat.report import summary_html, summary_text
 from betahat.sources.base import Source
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
+    from matplotlib.figure import Figure
+
     from betahat.inference.operators import Hat, Pseudoinverse, ResidualMaker
 
 _GLANCE = ("nobs", "df_resid", "sigma", "r2", "adj_r2", "within_r2", "f", "f_p_value", "loglik", "aic", "bic")
@@ -343,4 +346,34 @@ class Fit(Tabulated):
 
     def diagnose(self, explain: bool = False) -> Any:
         """Return six tests of the assumptions. `explain` adds a plain reading of each, or why it is missing."""
-        return table(examination.test_columns(self, explain), self._pandas)
+        from betahat.models.examination import test_columns
+
+        return table(test_columns(self, explain), self._pandas)
+
+    def plot(
+        self,
+        kind: str = "diagnostics",
+        *,
+        x: str | None = None,
+        at: Mapping[str, Any] | None = None,
+        terms: Sequence[str] | None = None,
+        level: float = 0.95,
+    ) -> "Figure":
+        """Return a matplotlib figure.
+
+        Args:
+            kind: "diagnostics" for "residuals", "qq", "scale" and "leverage" together; "coefficients"; or "line".
+            x: The column that the line runs along; by default the first numeric one.
+            at: Values at which the line holds other columns; by default their means and commonest levels.
+            terms: The coefficients to show; by default all but the intercept.
+            level: The confidence level of intervals and bands.
+        """
+        from betahat.models.plotting import plot
+
+        return plot(self, kind, x, at, terms, level)
+
+    def report(self, path: str | os.PathLike[str]) -> "Path":
+        """Write one self-contained HTML page: the summary, plots and diagnostics, each with a plain reading."""
+        from betahat.models.plotting import report
+
+        return report(self, path)

@@ -1,6 +1,6 @@
 """What each diagnostic says, in plain words that claim no more than it shows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from betahat.inference.finding import Finding
 from betahat.linalg.arrays import Vector
 from betahat.report import numbers
+from betahat.report.summary import Coefficient
 
 LEVEL = 0.05
 _LARGE = 10_000  # rows from which a test notices departures too small to matter
@@ -57,6 +58,20 @@ WORDINGS = {
     ),
 }
 
+PLOTS = {
+    "residuals": "If the model's form is right, the trend stays near zero. A bend suggests a missing curve or "
+    "interaction, and a funnel unequal variance.",
+    "qq": "Normal errors lie along the line. An S shape shows tails that are heavier or lighter, and a bow shows skew.",
+    "scale": "A level trend suggests equal variance. A slope suggests that the spread changes with the fitted value.",
+    "leverage": "Rows to the right have unusual regressors. Those that also lie far from zero move the fit most.",
+    "line": "The shaded band is for the mean at each point, and the dashed lines for one new row. Those assume normal "
+    "errors of equal variance, and both assume that the model's form is right.",
+}
+NO_ROWS = (
+    "This model does not hold its rows, as when it was loaded from a file, so there are no plots or tests of its "
+    "residuals. Fit it on the data again to see them."
+)
+
 
 def of_test(test: str, finding: Finding, vcov: str) -> str:
     wording = WORDINGS[test]
@@ -81,30 +96,47 @@ def of_all_tests(nobs: int) -> str:
     )
 
 
-def of_inflation(terms: Sequence[str], vif: Vector, df: Vector) -> str:
-    if len(terms) < 2:
-        return "There are no two terms to overlap."
-    widening = vif ** (0.5 / df)
-    worst = int(np.argmax(widening))
-    if widening[worst] < 5**0.5:
-        return (
-            "Overlap among the terms costs little precision: it widens no classical standard error by more than "
-            f"{numbers.statistic(widening[worst])} times."
-        )
+def of_coefficients(rows: Sequence[Coefficient], level: float) -> str:
+    clear = sum(row.conf_low > 0 or row.conf_high < 0 for row in rows)
     return (
-        f"The other terms explain much of {terms[worst]}: its classical standard error is about "
-        f"{numbers.statistic(widening[worst])} times what it would be if they explained none. That biases nothing, "
-        "and the reported errors already include it. It is usual for powers and interactions."
+        f"Intervals at {level:.0%} that leave out zero: {clear:,} of {len(rows):,}. One that includes zero does not "
+        "show that there is no effect. Each coefficient is in its own units, so their sizes may not be comparable."
     )
 
 
-def of_influence(measures: Mapping[str, Vector]) -> str:
-    distances, pinned = measures["cooks_d"], int(np.count_nonzero(measures["leverage"] == 1))
+def of_residuals(weighted: bool, instrumented: bool) -> str:
+    return (
+        "The most extreme rows are ringed, and named by their index or else by their place in the data, counting "
+        "from 0. Where points crowd, they are drawn as shading."
+        + " Each residual is multiplied by the square root of its weight." * weighted
+        + (
+            " With instruments, residuals may rightly slope with the fitted values, leverage is that of the second "
+            "stage, and there is no Cook's distance."
+        )
+        * instrumented
+    )
+
+
+def of_inflation(terms: Sequence[str], widening: Vector, condition_number: float) -> str:
+    """`widening` is each term's VIF to the power 1 / (2 df)."""
+    worst = int(np.argmax(widening))
+    factor = numbers.statistic(widening[worst])
+    reading = (
+        f"Overlap costs little precision: it widens no term's classical standard errors by more than about {factor} "
+        "times."
+        if widening[worst] ** 2 < 5
+        else f"The other terms explain much of {terms[worst]}: its classical standard error is about {factor} times "
+        "what it would be if they explained none. That biases nothing, and the reported errors already include it."
+    )
+    condition = numbers.significant(condition_number, 3)
+    return f"{reading} With each column scaled to length 1, the condition number is {condition}."
+
+
+def of_influence(distances: Vector, leverage: Vector) -> str:
+    pinned = int(np.count_nonzero(leverage == 1))
     pinning = (
         f" {_rows(pinned)} leverage 1: the fit passes through such a row whatever its response, so it has no distance."
     ) * bool(pinned)
-    if np.isnan(distances).all():
-        return f"Cook's distance is not defined for this fit.{pinning}"
     largest = numbers.significant(np.nanmax(distances), 2)
     if not (count := int(np.count_nonzero(distances > 0.5))):
         return (

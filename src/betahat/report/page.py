@@ -1,0 +1,139 @@
+"""A fit's report: one HTML page that loads nothing and runs nothing."""
+
+import base64
+import io
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from betahat.inference.finding import Finding
+from betahat.report import model_plots, numbers, readings, summary_html
+from betahat.report.figures import new_figure
+from betahat.report.marks import extremes
+from betahat.report.markup import html_text
+from betahat.report.residual_plots import PANELS, Residuals
+from betahat.report.summary import Coefficient, Summary
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """The last three are empty for a model that no longer has its rows."""
+
+    summary: Summary
+    slopes: Sequence[Coefficient]
+    inflation: Mapping[str, Any]
+    condition_number: float
+    line: model_plots.Line | None
+    residuals: Residuals | None
+    findings: Mapping[str, Finding]
+
+
+def as_html(contents: Contents) -> str:
+    title = f"Regression of {html_text(contents.summary.response)}"
+    sections = [summary_html.as_html(contents.summary), *_estimates(contents)]
+    if contents.residuals is None:
+        sections += ["<h2>Residuals</h2>", _paragraph(readings.NO_ROWS)]
+    else:
+        sections += [*_residuals(contents.residuals, contents.summary), *_tests(contents), *_rows(contents.residuals)]
+    parts = (
+        '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        """<meta http-equiv="Content-Security-Policy" """
+        """content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">""",
+        f"<title>{title}</title>",
+        f"<style>\n{files(__package__).joinpath('page.css').read_text(encoding='utf-8')}</style>",
+        f"</head>\n<body>\n<main>\n<h1>{title}</h1>",
+        *sections,
+        *_overlap(contents),
+        "</main>\n</body>\n</html>\n",
+    )
+    return "\n".join(parts)
+
+
+def _estimates(contents: Contents) -> Iterator[str]:
+    summary, figures = contents.summary, []
+    if contents.slopes:
+        drawn = model_plots.coefficients(contents.slopes, summary.level, summary.vcov, shown=False)
+        figures.append(_figure(drawn, readings.of_coefficients(contents.slopes, summary.level)))
+    if contents.line:
+        figures.append(_figure(model_plots.fitted_line(contents.line, shown=False), readings.PLOTS["line"]))
+    if figures:
+        yield f'<h2>Estimates</h2>\n<div class="figures">{"".join(figures)}</div>'
+
+
+def _residuals(rows: Residuals, summary: Summary) -> Iterator[str]:
+    yield "<h2>Residuals</h2>"
+    yield _paragraph(readings.of_residuals(rows.weighted, bool(summary.endogenous)))
+    yield '<div class="figures">'
+    for kind, draw in PANELS.items():
+        figure, (axes,) = new_figure(size=(4.9, 3.8), shown=False)
+        draw(axes, rows)
+        yield _figure(figure, readings.PLOTS[kind])
+    yield "</div>"
+
+
+def _tests(contents: Contents) -> Iterator[str]:
+    yield "<h2>Tests of the assumptions</h2>"
+    yield _paragraph(readings.of_all_tests(int(contents.summary.statistics["nobs"])))
+    yield '<dl class="tests">'
+    for test, finding in contents.findings.items():
+        spelled = (
+            ("statistic", finding.statistic, numbers.statistic),
+            ("df", finding.df, numbers.count),
+            ("p", finding.p_value, numbers.p_value),
+        )
+        figures = ", ".join(f"{name}\u00a0{spell(value)}" for name, value, spell in spelled if not math.isnan(value))
+        state = "untested" if finding.why_missing else "flagged" if finding.p_value < readings.LEVEL else "quiet"
+        yield f'<div class="{state}"><dt>{readings.WORDINGS[test].name}<small>{html_text(figures)}</small></dt>'
+        yield f"<dd>{html_text(readings.of_test(test, finding, contents.summary.vcov))}</dd></div>"
+    yield "</dl>"
+
+
+def _rows(rows: Residuals) -> Iterator[str]:
+    if rows.distance is None or rows.leverage is None or np.isnan(rows.distance).all():
+        return
+    yield "<h2>Influential rows</h2>"
+    yield _paragraph(readings.of_influence(rows.distance, rows.leverage))
+    columns = {"Cook's distance": rows.distance, "Leverage": rows.leverage, "Std. residual": rows.standardised}
+    far = extremes(rows.distance, 5)
+    cells = ([rows.name(k), *(numbers.significant(each[k], 3) for each in columns.values())] for k in far)
+    yield _table(["Row", *columns], cells)
+
+
+def _overlap(contents: Contents) -> Iterator[str]:
+    terms, vif, df = (contents.inflation[key] for key in ("term", "vif", "df"))
+    if len(terms) < 2:
+        return
+    widening = vif ** (0.5 / df)
+    yield "<h2>Overlap among the terms</h2>"
+    yield _paragraph(readings.of_inflation(terms, widening, contents.condition_number))
+    cells = zip(terms, map(numbers.statistic, vif), map(str, df), map(numbers.statistic, widening), strict=True)
+    yield _table(["Term", "VIF", "Columns", "Widens errors by"], cells)
+
+
+def _paragraph(text: str) -> str:
+    return f"<p>{html_text(text)}</p>"
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    def line(tag: str, cells: Sequence[str]) -> str:
+        return f"<tr>{''.join(f'<{tag}>{html_text(cell)}</{tag}>' for cell in cells)}</tr>\n"
+
+    body = "".join(line("td", cells) for cells in rows)
+    return f'<div class="numbers"><table><thead>{line("th", headings)}</thead><tbody>{body}</tbody></table></div>'
+
+
+def _figure(figure: "Figure", reading: str) -> str:
+    figure.savefig(picture := io.BytesIO(), format="png", dpi=170, facecolor="white")
+    source, title = base64.b64encode(picture.getvalue()).decode(), figure.axes[0].get_title(loc="left")
+    return (
+        f'<figure><img alt="{html_text(title)}" src="data:image/png;base64,{source}">\n'
+        f"<figcaption>{html_text(reading)}</figcaption></figure>\n"
+    )
