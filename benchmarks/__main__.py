@@ -9,14 +9,14 @@ from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from benchmarks import footprint, nist, race
+from benchmarks import diagnostics, footprint, nist, race
 from benchmarks.table import show
 from benchmarks.timing import Settings, cores
 from benchmarks.tools import PEERS
 from benchmarks.workloads import MAIN, VARIANTS, WORKLOADS
 from betahat.errors import suggest
 
-SETS = {"main": [*MAIN], "variants": [*VARIANTS], "footprint": [*footprint.JOBS]}
+SETS = {"main": [*MAIN], "variants": [*VARIANTS], "footprint": [*footprint.JOBS], "methods": ["diagnostics"]}
 
 
 def arguments() -> argparse.Namespace:
@@ -35,7 +35,7 @@ def arguments() -> argparse.Namespace:
     add("--nist", type=Path, metavar="FOLDER", help="count correct digits on the NIST files in this folder")
     given = parser.parse_args()
     given.peers = tuple(given.peers.split(","))
-    jobs, peers = [*SETS, *WORKLOADS, *footprint.JOBS], ["fastest", "all", *PEERS]
+    jobs, peers = [*SETS, *WORKLOADS, *footprint.JOBS, *SETS["methods"]], ["fastest", "all", *PEERS]
     for names, known in ((given.jobs, jobs), (given.peers, peers)):
         for name in set(names) - set(known):
             parser.error(f"{name!r} is not known. {suggest(name, known)}")
@@ -64,6 +64,8 @@ def main() -> int:
         failed |= show(race.HEADER, (race.race(name, settings) for name in workloads), given.markdown)
     if measures := [footprint.JOBS[job] for job in jobs if job in footprint.JOBS]:
         failed |= show(footprint.HEADER, (row for job in measures for row in job(settings)), given.markdown)
+    if "diagnostics" in jobs:
+        failed |= show(diagnostics.HEADER, diagnostics.race(settings), given.markdown)
     if given.nist:
         failed |= show(nist.HEADER, nist.digits(given.nist, settings), given.markdown)
     return int(failed)

@@ -150,11 +150,11 @@ def test_a_bad_request_is_refused_and_leaves_no_figure(sample, arguments, cause)
 
 def test_users_text_stays_text(sample, tmp_path):
     frame = sample().rename(columns={"x": HOSTILE, "y": "</title><script>"})
-    frame = frame.set_axis([f"{HOSTILE}{k}" for k in range(60)]).replace({"g": {"b": HOSTILE}})
+    frame = frame.set_axis([f"{HOSTILE}{k}" for k in range(60)]).replace({"g": {"b": f"b{HOSTILE}"}})
     fit = bh.ols(f"`</title><script>` ~ `{HOSTILE}` + g", frame)
     page = Page(fit.report(tmp_path / "report.html"))  # as mathematics, the names would fail to draw
 
-    assert "script" not in page.tags and f"g[T.{HOSTILE}]" in page.text
+    assert "script" not in page.tags and f"g[T.b{HOSTILE}]" in page.text
     assert len(page.links) == 6 and all(link.startswith("data:image/png") for link in page.links)
 
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 TESTS = ("breusch_pagan", "white", "breusch_godfrey", "durbin_watson", "reset", "jarque_bera")
 
-SERIAL_LEVELS = 200
+SERIAL_LEVELS = 100
 """The most absorbed levels that the tests of serial correlation write out as dummies."""
 
 _INSTRUMENTS = "It does not hold for two-stage least squares."
@@ -54,7 +54,7 @@ class _Survey:
         count, levels = self.regressors.count, self.absorber.sizes if self.absorber else []
         width = count + 2 + self.white * count * (count + 1) // 2
         variance, shape = Tally(width, levels), Tally(len(self.coordinates.dense) + 4, levels)
-        parts = (self._piece(piece, variance, shape) for piece in chunk.split(width))
+        parts = (self._piece(piece, variance, shape) for piece in chunk.split(max(width // 4, 16)))
         return Sums((*reduce(add, parts), variance.total(), shape.total(), chunk.rows.census.fingerprint))
 
     def _piece(self, chunk: Chunk, variance: Tally, shape: Tally) -> Sums:

@@ -17,6 +17,7 @@ from betahat.estimate.scoring import Chunk, Fitted, residuals
 from betahat.estimate.solution import Solution
 from betahat.inference.leverage import Leverage
 from betahat.linalg.arrays import Matrix, Vector
+from betahat.linalg.combine import combine_roughly
 from betahat.linalg.doubledouble import DoubleDouble
 
 MEASURES = ("fitted", "residual", "leverage", "rstandard", "rstudent", "cooks_d", "dffits")
@@ -142,14 +143,16 @@ def dfbetas(solution: Solution, passes: Passes) -> dict[str, Vector]:
             "Compare the fit with one made without the rows in doubt."
         )
     directions = solution.root.high / np.hypot.reduce(solution.root.high, axis=1, initial=0.0)[:, None]
-    values = passes.per_row(partial(_dfbetas, Influence.of(solution), directions))
+    values = passes.per_row(
+        partial(_dfbetas, Influence.of(solution), DoubleDouble.of(np.ascontiguousarray(directions)))
+    )
     return dict(zip(solution.names, values, strict=True))
 
 
-def _dfbetas(influence: Influence, directions: Matrix, chunk: Chunk) -> Matrix:
+def _dfbetas(influence: Influence, directions: DoubleDouble, chunk: Chunk) -> Matrix:
     q = influence.leverage.coordinates(chunk.points)
     root = np.sqrt(_complement(influence.leverage(chunk, q)))
-    found = directions @ q
+    found = combine_roughly(list(q), chunk.size, directions)
     found *= influence.residuals.weighted(chunk, influence.studentised(chunk, influence.residuals(chunk) / root) / root)
     return found
 

@@ -45,7 +45,7 @@ def _neighbourly(values: Matrix) -> Matrix:
     size, steps, lagged = len(values), np.diff(values), values[-1, :-1]
     sums = np.zeros((size + 1, size + 1))
     sums[:size, :size] = steps @ steps.T
-    sums[:size, size] = values[:, 1:] @ lagged
+    sums[:size, size] = np.einsum("ji,i", values[:, 1:], lagged)
     sums[size, 0] = np.einsum("i,i", lagged, lagged)
     sums[size, 1] = np.einsum("ji,ji", steps[:-1, 1:], steps[:-1, :-1])
     return sums

@@ -52,7 +52,7 @@ def _chosen(fit: "Fit", terms: Sequence[str] | None, level: float) -> list[Coeff
     """Return the coefficients named, one by one or by their term; by default all but the intercept."""
     rows, solution = summarise(fit, level).coefficients, fit._solution
     if terms is None:
-        return list(rows[solution.has_intercept and len(rows) > 1 :])
+        return list(rows[1:] if solution.has_intercept and len(rows) > 1 else rows)
     known: dict[str, list[Coefficient]] = {}
     for row, column in zip(rows, solution.kept, strict=True):
         term = solution.system.layout.terms[column]

@@ -101,7 +101,8 @@ def _variable(request: Request, x: str | None, at: Mapping[str, Any]) -> str:
         raise OptionError(f"x must be a numeric column of the model, which {x!r} is not. {suggest(str(x), numeric)}")
     others = [name for name in (*numeric, *request.labels) if name != x]
     if unknown := [name for name in at if name not in others]:
-        raise OptionError(f"at names {unknown[0]!r}, which is no other column of the model. {suggest(str(unknown[0]), others)}")
+        choices = suggest(str(unknown[0]), others)
+        raise OptionError(f"at must name the model's other columns, and {unknown[0]!r} is not one. {choices}")
     return x
 
 

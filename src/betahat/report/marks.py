@@ -16,12 +16,13 @@ if TYPE_CHECKING:
 _SMOOTHED = 30_000  # a trend through more points than this looks no different
 _KNOTS = 50
 _PANEL = (300, 200)  # a panel's usual size, in points
-_GAP = 9
+_GAP = 6
 
 
 def extremes(sizes: Vector, count: int = 3) -> Indices:
     """Return the places of the few largest positive values, largest first."""
-    left, found = np.fmax(sizes, 0.0), []
+    left = np.fmax(sizes, 0.0)
+    found: list[int] = []
     while len(found) < count and left[place := int(left.argmax())] > 0:
         found.append(place)
         left[place] = 0.0
@@ -42,6 +43,7 @@ def name_points(axes: Axes, x: Vector, y: Vector, names: Iterable[str]) -> None:
         while any(abs(centre - a) < half + reach and abs(up + shift - b) < 10 for a, b, reach in taken):
             shift += 4 * inward
         taken.append((centre, up + shift, half))
+        leader = {"arrowstyle": "-", "linewidth": 0.5, "relpos": (side < 0, 0.5), "shrinkA": 0, "shrinkB": 3}
         axes.annotate(
             text,
             point,
@@ -52,7 +54,7 @@ def name_points(axes: Axes, x: Vector, y: Vector, names: Iterable[str]) -> None:
             fontsize=8,
             color=INK,
             bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.6},
-            arrowprops={"arrowstyle": "-", "linewidth": 0.5, "relpos": (side < 0, 0.5), "shrinkA": 0, "shrinkB": 3},
+            arrowprops=leader if shift else None,  # a level one would read as a minus sign
         )
 
 
