@@ -101,6 +101,8 @@ def _rows(rows: Residuals) -> Iterator[str]:
         return
     yield "<h2>Influential rows</h2>"
     yield _paragraph(readings.of_influence(rows.distance, rows.leverage))
+    if rows.counts is not None:
+        yield _paragraph(readings.ONE_REPEAT)
     columns = {"Cook's distance": rows.distance, "Leverage": rows.leverage, "Std. residual": rows.standardised}
     far = extremes(rows.distance, 5)
     cells = ([rows.name(k), *(numbers.significant(each[k], 3) for each in columns.values())] for k in far)

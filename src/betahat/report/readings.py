@@ -64,9 +64,10 @@ PLOTS = {
     "qq": "Normal errors lie along the line. An S shape shows tails that are heavier or lighter, and a bow shows skew.",
     "scale": "A level trend suggests equal variance. A slope suggests that the spread changes with the fitted value.",
     "leverage": "Rows to the right have unusual regressors. Those that also lie far from zero move the fit most.",
-    "line": "The shaded band is for the mean at each point, and the dashed lines for one new row. Those assume normal "
-    "errors of equal variance, and both assume that the model's form is right.",
+    "line": "The shaded band is for the mean at each point, and the dashed lines for one new row. The lines assume "
+    "normal errors of equal variance, and both assume that the model's form is right.",
 }
+ONE_REPEAT = "These figures are for one repeat of a row. All of its repeats together can move the fit much further."
 NO_ROWS = (
     "This model does not hold its rows, as when it was loaded from a file, so there are no plots or tests of its "
     "residuals. Fit it on the data again to see them."
