@@ -66,3 +66,37 @@ def test_escape_sequences_never_reach_the_terminal(betahat):
     for done in (fitted, betahat("fit", "y ~ q", "d.csv", status=1), betahat("fit", f"--{name}", status=2)):
         assert r"\x1b[2J" in done.out + done.err
         assert not set(done.out + done.err) & set("\x1b\x9b\x07")
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("--vcov robust", {"vcov": "HC3"}),
+        ("--cluster island,year", {"cluster": ["island", "year"]}),
+        ("--cluster island --cluster year", {"cluster": ["island", "year"]}),
+        ("--vcov cr2 --cluster island", {"vcov": "CR2", "cluster": "island"}),
+        ("--vcov NW --lags 0", {"vcov": "NW", "lags": 0}),
+        ("--vcov DK --time year --panel island --lags 1", {"vcov": "DK", "time": "year", "panel": "island", "lags": 1}),
+    ],
+)
+def test_covariance_flags(betahat, flags, options):
+    done = betahat("fit", FORMULA, "penguins.csv", *flags.split())
+    assert done.out == f"{bh.ols(FORMULA, 'penguins.csv', **options)}\n"
+
+
+def test_diagnose_and_report(betahat):
+    tests = bh.ols(FORMULA, "penguins.csv").diagnose(explain=True)
+    got = strict(betahat("fit", FORMULA, "penguins.csv", "--diagnose", "--json").out)
+    assert got["diagnostics"] == tests.fill_nan(None).to_dicts()
+    text = " ".join(betahat("fit", FORMULA, "penguins.csv", "--diagnose", "--report", "r.html").out.split())
+    assert all(reading in text for reading in tests["reading"])
+    assert FORMULA in Path("r.html").read_text(encoding="utf-8")
+
+
+def test_a_saved_model_shows_and_tabulates_as_the_fit_did(betahat):
+    model = "body_mass_g ~ sex | species | flipper_length_mm ~ bill_length_mm", "penguins.csv", "--cluster", "island"
+    assert betahat("fit", *model, "--save", "m.json").out == betahat("show", "m.json").out
+    assert betahat("fit", *model, "--json").out == betahat("show", "m.json", "--json").out
+    assert betahat("table", model[0], *model).out == betahat("table", "m.json", *model).out
+    assert betahat("table", *model).out == betahat("table", "m.json").out
+    assert "not a saved model" in betahat("show", "penguins.csv", status=1).err

@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 from betahat import __version__
-from betahat.cli.fit import fit
+from betahat.cli.fit import fit, show
 from betahat.cli.options import with_groups
+from betahat.cli.predict import predict
 from betahat.cli.table import table
 
 app = typer.Typer(
@@ -33,5 +34,5 @@ def betahat(
     """
 
 
-for command in (fit, table):
+for command in (fit, table, show, predict):
     app.command()(with_groups(command))

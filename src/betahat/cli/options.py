@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -24,7 +24,14 @@ def listed(values: Sequence[str] | None) -> list[str]:
     return [item.strip() for value in values or () for item in value.split(",")]
 
 
+def columns(values: Sequence[str] | None, source: "Files") -> list[str]:
+    """As `listed`, but a column's own name may hold a comma."""
+    return [name for value in values or () for name in ([value] if value in source.names else listed([value]))]
+
+
 Data = Annotated[list[str], argument("DATA", "Files, folders or quoted globs; - is standard input.")]
+Model = Annotated[str, argument("MODEL", "A model saved by fit --save.")]
+Json = Annotated[bool, flag("Print JSON in place of the summary.", "--json")]
 Level = Annotated[float, flag("The confidence level; 0.95 by default.", value="SHARE")]
 
 
@@ -32,13 +39,21 @@ Level = Annotated[float, flag("The confidence level; 0.95 by default.", value="S
 class Group:
     def given(self) -> dict[str, Any]:
         """Return the options that were given, as the keywords of the same names."""
-        return {name: value for name, value in asdict(self).items() if value is not None}
+        return {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
 
 
 @dataclass(frozen=True)
 class Estimation(Group):
     weights: Annotated[str | None, flag("The column of weights.", value="COLUMN")] = None
     weight_kind: Annotated[str | None, flag("precision (the default) or frequency.", value="KIND")] = None
+    vcov: Annotated[str | None, flag("iid (the default), robust, HC0-HC3, CR1-CR3, NW or DK.", value="KIND")] = None
+    cluster: Annotated[list[str] | None, flag("Cluster the errors by a column; repeatable.", value="COLUMN")] = None
+    lags: Annotated[int | None, flag("For NW and DK; by default chosen from the periods.", value="N")] = None
+    time: Annotated[str | None, flag("What orders the rows, for NW, DK and windows.", value="COLUMN")] = None
+    panel: Annotated[str | None, flag("What names the units of a panel, for NW.", value="COLUMN")] = None
+
+    def keywords(self, source: "Files") -> dict[str, Any]:
+        return self.given() | ({"cluster": columns(self.cluster, source)} if self.cluster else {})
 
 
 @dataclass(frozen=True)

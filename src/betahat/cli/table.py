@@ -51,8 +51,9 @@ def table(
     labels, levels, format = dict(map(_label, label or ())), _levels(star_levels), format_for(output, format)
     source = reading.source(data) if formulas else None
     check_outputs({"--output": output}, source, saved)
+    options = estimation.keywords(source) if source else {}
     fits = [
-        bh.ols(item, source, **estimation.given()) if item in formulas else bh.load(item)
+        bh.ols(item, source, **options) if item in formulas else bh.load(item)
         for item in items
         if item not in data
     ]

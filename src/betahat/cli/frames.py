@@ -1,0 +1,73 @@
+"""Writing batches of rows as CSV or Parquet, one at a time."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+
+import polars as pl
+
+from betahat.errors import DataError, OptionError
+from betahat.files import replacing
+from betahat.report.markup import FORMULA_START, PLAIN_NUMBER, spreadsheet_text
+from betahat.sources.files.paths import FORMATS
+from betahat.terminal import visible_lines
+
+_ROWS = 1 << 16  # turned into text at a time
+
+
+def is_parquet(output: str | None) -> bool:
+    """Tell the format from the extension, refusing any other."""
+    if output is None or (suffix := Path(output).suffix.lower()) == ".csv":
+        return False
+    if suffix not in FORMATS["parquet"]:
+        raise OptionError(f"Cannot write {output!r}. End the name in .csv or .parquet, or leave it out to print CSV.")
+    return True
+
+
+def write_frames(frames: Iterable[pl.DataFrame], output: str | None) -> None:
+    """Write to a file that appears only once it is whole, or else print CSV. NaN is written as a gap."""
+    frames = (frame.fill_nan(None) for frame in frames)
+    if output is None:
+        for text in _csv(frames):
+            print(visible_lines(text) if sys.stdout.isatty() else text, end="", flush=True)
+        return
+    with replacing(output) as draft:
+        if is_parquet(output):
+            _write_parquet(frames, draft)
+        else:
+            with draft.open("w", encoding="utf-8", newline="") as file:
+                file.writelines(_csv(frames))
+
+
+def _csv(frames: Iterator[pl.DataFrame]) -> Iterator[str]:
+    first = next(frames)
+    yield pl.DataFrame([[spreadsheet_text(name)] for name in first.columns]).write_csv(include_header=False)
+    for frame in chain([first], frames):
+        labels = [name for name, kind in frame.schema.items() if kind in (pl.String, pl.Categorical, pl.Enum)]
+        for part in frame.iter_slices(_ROWS):
+            yield part.with_columns(_inert(part[name]) for name in labels).write_csv(include_header=False)
+
+
+def _inert(labels: pl.Series) -> pl.Series:
+    """`spreadsheet_text`, for a column."""
+    text = labels.cast(pl.String)
+    live = text.str.contains(FORMULA_START) & ~text.str.contains(PLAIN_NUMBER)
+    return ("'" + text).zip_with(live.fill_null(False), text).alias(labels.name)
+
+
+def _write_parquet(frames: Iterator[pl.DataFrame], path: Path) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    first = next(frames).to_arrow()
+    numbers = {field.name for field in first.schema if pa.types.is_floating(field.type)}
+    with pq.ParquetWriter(path, first.schema, use_dictionary=list(set(first.schema.names) - numbers)) as writer:
+        writer.write_table(first)
+        for frame in frames:
+            try:
+                writer.write_table(frame.to_arrow().cast(first.schema))
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+                raise DataError(
+                    f"A column changes type part of the way through ({error}). Write CSV instead."
+                ) from None
