@@ -39,7 +39,9 @@ def test_many_batches_keep_their_order(betahat, fit, name, read):
     new = pl.DataFrame({"fit": ids, "flipper_length_mm": rng.normal(200, 9, len(ids)), "species": "Gentoo"})
     for k, part in enumerate(new.iter_slices(140_000)):
         part.write_parquet(f"new{k}.parquet")
-    betahat("predict", "model.json", "new*.parquet", "--interval", "confidence", "--level", 0.8, "--keep", "fit", "-o", name)
+    betahat(
+        "predict", "model.json", "new*.parquet", "--interval", "confidence", "--level", 0.8, "--keep", "fit", "-o", name
+    )
     got = read(name)
     assert got.columns == ["row", "fit", "fit_", "std_error", "low", "high"]
     assert_array_equal(got[:, :2], np.column_stack([np.arange(len(ids)), ids]))

@@ -30,7 +30,9 @@ def fit(
     level: Level = 0.95,
     extras: Extras,
     many: Many,
-    output: Annotated[str | None, flag("Write results to a .csv or .parquet file.", "-o", "--output", value="FILE")] = None,
+    output: Annotated[
+        str | None, flag("Write results to a .csv or .parquet file.", "-o", "--output", value="FILE")
+    ] = None,
     results: Annotated[
         str | None,
         flag(
@@ -112,7 +114,11 @@ def _described(fitted: "bh.Fit", level: float, extras: Extras) -> str:
     from betahat.report.summary_tests import tests_as_text
 
     tests = fitted.diagnose(explain=True).to_dicts()
-    return as_json(summary, diagnostics=tests) if extras.json else f"{as_text(summary)}\n\n{tests_as_text(tests, fitted.nobs)}"
+    return (
+        as_json(summary, diagnostics=tests)
+        if extras.json
+        else f"{as_text(summary)}\n\n{tests_as_text(tests, fitted.nobs)}"
+    )
 
 
 def _results(fitted: Any, name: str, level: float) -> Any:

@@ -12,7 +12,9 @@ from betahat.errors import OptionError
 @dataclass(frozen=True)
 class Many(Group):
     by: Annotated[list[str] | None, flag("Fit each group separately; repeatable.", value="COLUMN")] = None
-    window: Annotated[str | None, flag("Fit in rolling windows: rows (250), time (90d) or expanding.", value="SIZE")] = None
+    window: Annotated[
+        str | None, flag("Fit in rolling windows: rows (250), time (90d) or expanding.", value="SIZE")
+    ] = None
     min_rows: Annotated[int | None, flag("The rows that a window needs; by default it must be full.", value="N")] = None
     many: Annotated[bool, flag("Fit each outcome of y1 + y2 ~ x separately.", "--many")] = False
 

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 import betahat as bh
-from betahat.cli.options import Data, Level, Model, Reading, columns, flag
+from betahat.cli.options import Data, Model, Reading, columns, flag
 from betahat.cli.process import say
 from betahat.errors import OptionError
 
@@ -12,8 +12,12 @@ def predict(
     model: Model,
     data: Data,
     *,
-    output: Annotated[str | None, flag("A .csv or .parquet file; by default CSV is printed.", "-o", "--output", value="FILE")] = None,
-    interval: Annotated[str | None, flag("prediction (a new observation) or confidence (the mean).", value="KIND")] = None,
+    output: Annotated[
+        str | None, flag("A .csv or .parquet file; by default CSV is printed.", "-o", "--output", value="FILE")
+    ] = None,
+    interval: Annotated[
+        str | None, flag("prediction (a new observation) or confidence (the mean).", value="KIND")
+    ] = None,
     level: Annotated[float | None, flag("The interval's level; 0.95 by default.", value="SHARE")] = None,
     keep: Annotated[list[str] | None, flag("A column to copy, such as an id; repeatable.", value="COLUMN")] = None,
     reading: Reading,

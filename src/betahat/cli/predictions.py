@@ -65,5 +65,7 @@ class _Kept:
 
 def _as_frame(batch: Batch) -> pl.DataFrame:
     # Code -1 is a gap, and picks the null put last.
-    values = ((name, each.levels.columns()[0].extend_constant(None, 1), each.codes) for name, each in batch.labels.items())
+    values = (
+        (name, each.levels.columns()[0].extend_constant(None, 1), each.codes) for name, each in batch.labels.items()
+    )
     return pl.DataFrame({name: levels.gather(codes % len(levels)) for name, levels, codes in values})

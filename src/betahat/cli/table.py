@@ -53,9 +53,7 @@ def table(
     check_outputs({"--output": output}, source, saved)
     options = estimation.keywords(source) if source else {}
     fits = [
-        bh.ols(item, source, **options) if item in formulas else bh.load(item)
-        for item in items
-        if item not in data
+        bh.ols(item, source, **options) if item in formulas else bh.load(item) for item in items if item not in data
     ]
     result = bh.table(
         fits,
