@@ -64,13 +64,13 @@ def fit(
     options = estimation.keywords(source)
     fitted = many.fit(formula, source, options) if many.given() else bh.ols(formula, source, **options)
     text = str(fitted) if many.given() else _described(fitted, level, extras)
-    frame = results and _results(fitted, results, level)
+    frames = [_results(fitted, results, level)] if results else []
     if extras.report:
         fitted.report(extras.report)
     if extras.save:
         fitted.save(extras.save)
     if results:
-        write_frames([frame], output)
+        write_frames(frames, output)
     if output or not results:
         print(text, flush=True)
     else:
