@@ -72,7 +72,8 @@ def driscoll_kraay(options: VcovOptions, solution: Solution, passes: Passes) -> 
 
 def _rows(row_scores: RowScores, names: Sequence[str], chunk: Chunk) -> Sums:
     labels = Sums([complete_labels(chunk, name)] for name in names)
-    scores, alone = zip(*map(row_scores, chunk.split(row_scores.scores.width)), strict=True)
+    pieces = map(row_scores, chunk.split(row_scores.scores.width))
+    scores, alone = zip(*((q * multipliers, alone) for q, multipliers, alone in pieces), strict=True)
     return Sums((scores, labels, *reduce(add, alone)))
 
 

@@ -26,7 +26,8 @@ _ROUNDING = 1e-14  # of an eigenvalue, as a share of the largest
 def cluster_sums(solution: Solution, passes: Passes, names: Sequence[str]) -> tuple[Groups, Mask]:
     """Return the scores' sums by the columns together, and whether each fixed effect is nested in each column."""
     effects = solution.system.layout.specification.formula.fixed_effects
-    tally, nested = passes.reduce(partial(_cluster_sums, Scores.of(solution), effects, names))
+    scores = Scores.of(solution, summed_in_levels=all(set(names) <= set(parts) for parts in effects))
+    tally, nested = passes.reduce(partial(_cluster_sums, scores, effects, names))
     holds = np.array([[each.holds for each in effect] for effect in nested], dtype=np.bool_)
     return tally.total(), holds.reshape(len(effects), len(names))
 

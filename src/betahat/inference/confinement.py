@@ -27,7 +27,7 @@ _NO_VARIANCE = 1e-12
 def confined(solution: Solution, passes: Passes, name: str, leverage: float, nested: bool) -> Matrix | None:
     """Return Σ d d' over the directions d of θ that one cluster alone identifies, or None if there are none.
 
-    `leverage` is the largest Σ w |q|² of a cluster, which nearly always spares the pass. Fixed effects
+    `leverage` bounds every cluster's Σ w |q|², which nearly always spares the pass. Fixed effects
     that are not `nested` spread such a combination over other clusters, so it is also sought without them.
     """
     if leverage < (0.999 if nested else 0.1):

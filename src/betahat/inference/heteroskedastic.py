@@ -1,7 +1,7 @@
 """HC0 to HC3: errors that are independent, with any variances."""
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 
 import numpy as np
@@ -10,17 +10,20 @@ from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
 from betahat.inference.leverage import Leverage
+from betahat.inference.outer import outer_products
 from betahat.inference.scores import Meat, Scores, gram, ratio, square_root
 from betahat.linalg.arrays import Indices, Matrix, Vector
+from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.base import Sums
 
+_UNEVEN = 1e-3  # a ratio of variances below which float64 would leave the smaller fewer than twelve digits
 _NO_RESIDUAL = 1e-8  # in units of σ
 _PROMINENT = 1e-3  # a leverage that so few rows have that none of them lacks a residual by chance
 
 
 @dataclass(frozen=True, eq=False)
 class RowScores:
-    """Gives each row's score over (1 - h)^power, with the count and Σ w q q' of the rows of leverage one."""
+    """Gives q; m, such that m q is the score over (1 - h)^power; and the count and Σ w q q' of rows with h = 1."""
 
     scores: Scores
     leverage: Leverage | None
@@ -34,7 +37,7 @@ class RowScores:
         leverage = Leverage.of(solution) if power or len(system.effects) < 2 else None
         return RowScores(Scores.of(solution), leverage, system.design.specification.frequency, power)
 
-    def __call__(self, chunk: Chunk) -> tuple[Matrix, Sums]:
+    def __call__(self, chunk: Chunk) -> tuple[Matrix, Vector, Sums]:
         (q, e), weights = self.scores(chunk), chunk.weights
         if self.power and self.leverage:
             room = 1 - self.leverage(chunk, q)
@@ -45,8 +48,8 @@ class RowScores:
             alone = self._fitted_exactly(chunk, q, e)
         unseen = q[:, alone] if weights is None else q[:, alone] * np.sqrt(weights[alone])
         # A repeated row adds its square that many times; a precise one is scaled up before it is squared.
-        q *= e if weights is None else e * (np.sqrt(weights) if self.frequency else weights)
-        return q, Sums((len(alone), unseen @ unseen.T))
+        multipliers = e if weights is None else e * (np.sqrt(weights) if self.frequency else weights)
+        return q, multipliers, Sums((len(alone), unseen @ unseen.T))
 
     def _fitted_exactly(self, chunk: Chunk, q: Matrix, e: Vector) -> Indices:
         """Return the rows of leverage one, looking only at those with no residual."""
@@ -59,9 +62,9 @@ class RowScores:
             rows = rows[weights[rows] == 1]
         return np.asarray(rows)
 
-    def meat(self, chunk: Chunk) -> Sums:
+    def meat(self, precise: bool, chunk: Chunk) -> Sums:
         pieces = map(self, chunk.split(self.scores.width))
-        return reduce(add, (Sums((gram(scores), *alone)) for scores, alone in pieces))
+        return reduce(add, (Sums((gram(q * m) if precise else outer_products(q, m), *alone)) for q, m, alone in pieces))
 
 
 def unseen_rows(count: int, blind: Matrix) -> tuple[Matrix | None, tuple[str, ...]]:
@@ -76,8 +79,15 @@ def unseen_rows(count: int, blind: Matrix) -> tuple[Matrix | None, tuple[str, ..
 
 
 def heteroskedastic(kind: str, solution: Solution, passes: Passes) -> Meat:
-    meat, *alone = passes.reduce(RowScores.of(solution, {"HC2": 0.5, "HC3": 1.0}.get(kind, 0.0)).meat)
+    scores = RowScores.of(solution, {"HC2": 0.5, "HC3": 1.0}.get(kind, 0.0))
+    meat, *alone = passes.reduce(partial(scores.meat, False))
+    values = np.linalg.eigvalsh(meat)
+    if len(values) and values[0] < _UNEVEN * values[-1]:
+        meat, *alone = passes.reduce(partial(scores.meat, True))
     factor = ratio(solution.nobs, solution.df_resid) if kind == "HC1" else 1.0
     return Meat(
-        f"heteroskedasticity-robust ({kind})", solution.df_resid, square_root(meat, factor), *unseen_rows(*alone)
+        f"heteroskedasticity-robust ({kind})",
+        solution.df_resid,
+        square_root(DoubleDouble.of(meat), factor),
+        *unseen_rows(*alone),
     )

@@ -5,7 +5,7 @@ identity too, whatever the units of the data.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -50,11 +50,14 @@ class Scores:
     width: int
 
     @staticmethod
-    def of(solution: Solution) -> "Scores":
+    def of(solution: Solution, summed_in_levels: bool = False) -> "Scores":
+        """In sums over whole levels of every fixed effect q may keep its effects, since e sums to zero there."""
         system, q = solution.system, coordinates(solution)
         length = math.sqrt(solution.residual_squares) if solution.sigma > 0 else 0.0
         residual = solution.residual[None] * (math.sqrt(solution.df_resid) / length if length else 0.0)
         precise = solution.cancellation > _ROUGH_ENOUGH * length
+        if summed_in_levels and system.effects and not (precise or q.precise):
+            return Scores((replace(q, effects=()), Combination.of(system, residual, False)), len(system.raw))
         if precise != q.precise:
             return Scores((q, Combination.of(system, residual, precise)), len(system.raw))
         both = Combination.of(system, DoubleDouble.concatenate([solution.basis, residual]), precise)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.estimate.scoring import Chunk
+from betahat.inference.outer import located
 from betahat.inference.scores import Scores
 from betahat.linalg.arrays import Codes, Matrix, Vector
 from betahat.linalg.columns import aligned
@@ -52,7 +53,7 @@ class Tally:
             q, e = scores(piece)
             table = aligned(len(labels.levels), len(q) + 2) if table is None else table
             weights = e[:0] if piece.weights is None else piece.weights
-            _add_scores(labels.codes[done : done + piece.size], q.ctypes.data, q.strides[0] // 8, e, weights, table)
+            _add_scores(labels.codes[done : done + piece.size], *located(q), e, weights, table)
             done += piece.size
         assert table is not None
         return Tally((Groups(labels.levels, table),))
@@ -91,7 +92,6 @@ def _add_rows(codes: Codes, rows: Matrix, table: Matrix) -> None:
 
 @kernel(writes="table")
 def _add_scores(codes: Codes, address: int, stride: int, e: Vector, weights: Vector, table: Matrix) -> None:
-    """q is given by its address and the distance between its rows, which are padded."""
     q, size = pointer_to(address, np.float64), table.shape[1] - 2
     for r in range(len(codes)):
         later = np.int64(table.ctypes.data) + 8 * (size + 2) * codes[np.uint64(min(r + 16, len(codes) - 1))]
