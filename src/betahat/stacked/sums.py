@@ -6,6 +6,7 @@ triangle of Z'WZ, row after row, each padded to whole registers of four.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -14,12 +15,16 @@ from betahat.linalg.columns import Column, addresses, aligned
 from betahat.linalg.compensated import Pair, add, multiply_add, product, two_sum
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.jit import kernel, subroutine
+from betahat.linalg.threads import in_parallel
 from betahat.linalg.vectors import arithmetic, load_quad, pointer_to, prefetch, store
 
 STRETCH = 64
 """Rows that are staged and summed at a time."""
 
+_SHARE = 1 << 17  # rows that one thread packs
 
+
+@cache
 def row_starts(size: int) -> Indices:
     """Return where each row of the triangle starts, and last of all its length."""
     return np.concatenate([[0], np.cumsum(np.arange(size) // 4 * 4 + 4)])
@@ -37,7 +42,11 @@ class Packed:
         """Put row i of the columns at `places[i]`."""
         where, padded = addresses([*columns, weights], len(places)), len(columns) // 4 * 4 + 4
         values = aligned(len(places), padded * (2 if where[:, 1].any() else 1))
-        _pack(where, places, padded, values)
+
+        def pack(first: int) -> None:
+            _pack(where, places[: first + _SHARE], first, padded, values)
+
+        list(in_parallel(pack, range(0, len(places), _SHARE)))
         return Packed(values, len(columns))
 
     @property
@@ -50,9 +59,9 @@ class Packed:
 
 
 @kernel(writes="values")
-def _pack(where: Indices, places: Indices, padded: int, values: Matrix) -> None:
+def _pack(where: Indices, places: Indices, first: int, padded: int, values: Matrix) -> None:
     origin, width = np.int64(values.ctypes.data), values.shape[1]
-    for start in range(0, len(places), 16):
+    for start in range(first, len(places), 16):
         stop = min(start + 16, len(places))
         for r in range(stop, min(stop + 16, len(places))):
             for j in range(0, width, 8):
@@ -91,7 +100,7 @@ def stage_rows(values: Matrix, size: int, start: int, count: int, staged: Matrix
 
 
 @arithmetic
-def _accumulate(a: float, a_low: float, b: float, b_low: float, high: float, low: float) -> Pair:
+def accumulate(a: float, a_low: float, b: float, b_low: float, high: float, low: float) -> Pair:
     """Add a·b to a short sum that is normalised only at the end."""
     term, term_low = product(a, a_low, b, b_low)
     total, lost = two_sum(high, term)
@@ -110,7 +119,7 @@ def add_stretch(staged: Matrix, size: int, count: int, sums: Matrix, before: int
             high, low = product(staged[0, left], staged[0, left_low], z, z_low)
             for r in range(1, count):
                 z, z_low = load_quad(staged, r * width + j, 0), load_quad(staged, r * width + padded + j, 0)
-                high, low = _accumulate(staged[np.uint64(r), left], staged[np.uint64(r), left_low], z, z_low, high, low)
+                high, low = accumulate(staged[np.uint64(r), left], staged[np.uint64(r), left_low], z, z_low, high, low)
             old = before * entries + at
             high, low = add(load_quad(sums, old, 0), load_quad(sums, lows + old, 0), high, low)
             store(sums, after * entries + at, high)

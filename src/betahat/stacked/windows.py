@@ -17,7 +17,7 @@ from betahat.linalg.jit import kernel
 from betahat.linalg.vectors import load_quad, store
 from betahat.stacked.sums import STRETCH, Packed, add_row, add_stretch, row_starts, stage_rows
 
-_HELD = 1 << 16  # sums handed on at a time: few enough to stay in the cache
+_HELD = 1 << 18  # sums handed on at a time: few enough to stay in the cache
 
 # The running sums: none, the forward one, the backward ones of one stretch, and then one for each whole stretch.
 _NONE, _FORWARD, _BACKWARD, _STRETCHES = 0, 1, 2, 2 + STRETCH

@@ -11,10 +11,11 @@ from betahat.linalg.arrays import Indices, Mask, Matrix, Vector
 from betahat.stacked.elimination import ESTIMATES, NOBS, R_SQUARED, RANK, RESIDUAL_LENGTH, SPANS_CONSTANT
 
 
-def blank(terms: int, count: int) -> Matrix:
-    """Return the table of regressions that have no rows."""
-    table = np.full((ESTIMATES + 2 * terms, count), np.nan)
-    table[: SPANS_CONSTANT + 1] = 0.0
+def blank(terms: int, count: int, filled: Indices | slice = slice(0)) -> Matrix:
+    """Return a table of regressions that have no rows, but for those that are about to be `filled`."""
+    table, empty = np.empty((ESTIMATES + 2 * terms, count)), np.ones(count, dtype=np.bool_)
+    empty[filled] = False
+    table[:, np.flatnonzero(empty)] = np.where(np.arange(len(table)) <= SPANS_CONSTANT, 0.0, np.nan)[:, None]
     return table
 
 

@@ -108,9 +108,9 @@ class Expansion:
         return [*self.regressors.tolist(), *self.layout.roles["responses"].tolist(), *last]
 
     @property
-    def numeric(self) -> list[int]:
+    def numeric(self) -> Indices:
         """The places in that order of the columns that are neither the constant nor a plain dummy."""
-        return [j for j, column in enumerate(self.order) if self.layout.products[column]]
+        return np.flatnonzero(self.layout.products[self.order])
 
     @cached_property
     def columns(self) -> Columns:

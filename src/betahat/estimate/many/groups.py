@@ -90,7 +90,7 @@ class Groups:
 
         def of(piece: Piece) -> DoubleDouble:
             left = None if squares is None else residualise(squares, piece.codes, piece.columns)
-            columns = piece.columns if left is None else [left[j] for j in range(len(left))]
+            columns = piece.columns if left is None else [left[j].each(np.ascontiguousarray) for j in range(len(left))]
             return group_products(piece.codes, len(self.levels), columns, piece.weights)
 
         return reduce(add, map(of, self.pieces(self.rows(batch))))
@@ -194,8 +194,8 @@ class GroupSystems:
         factors = references(self.groups.expansion.layout)
         return {name: self._tally(_REFERENCES + k) == 0 for k, name in enumerate(factors)}
 
-    def diagonal(self, j: int) -> Vector:
-        return self.sums.high[:, self._starts[j] + j]
+    def diagonal(self, j: Indices | int) -> Vector:
+        return self.sums.high.take(self._starts[j] + j, axis=1)
 
     @property
     def total_weight(self) -> Vector:
@@ -232,7 +232,7 @@ def fit_groups(specification: Specification, reader: Reader) -> tuple[GroupSyste
     found = _shifted(_rescaled(found, reader), reader)
 
     places, columns = np.arange(len(total.levels)), expansion.columns
-    table = blank(columns.regressors, len(places))
+    table = blank(columns.regressors, len(places), slice(None))
 
     def solve_from(first: int) -> Vector:
         run = slice(first, first + _TOGETHER)
@@ -252,9 +252,9 @@ def fit_groups(specification: Specification, reader: Reader) -> tuple[GroupSyste
 def _rescaled(found: GroupSystems, reader: Reader) -> GroupSystems:
     """Give a group's columns power-of-two scales, if the squares of one overflowed or underflowed."""
     expansion = found.groups.expansion
-    numeric = expansion.numeric
-    ranged = np.all([(found.diagonal(j) > 2.0**-500) & (found.diagonal(j) < 2.0**500) for j in numeric], axis=0)
-    if not len(places := np.flatnonzero(~ranged & (found.rows > 0))):
+    squares = found.diagonal(expansion.numeric)
+    places = np.unique(np.flatnonzero(~((squares > 2.0**-500) & (squares < 2.0**500))) // squares.shape[1])
+    if not len(places := places[found.rows[places] > 0]):
         return found
     sizes = reader.reduce(found.groups.take(places).largest).sizes
     if len(overflowed := np.flatnonzero(~np.isfinite(sizes).all(axis=0))):
@@ -268,14 +268,18 @@ def _rescaled(found: GroupSystems, reader: Reader) -> GroupSystems:
 
 def _shifted(found: GroupSystems, reader: Reader) -> GroupSystems:
     """Move to its group's mean the origin of each column that varies there by less than about 1e-7 of its size."""
-    expansion, origins = found.groups.expansion, None
+    expansion, numeric, origins = found.groups.expansion, found.groups.expansion.numeric, None
     columns, starts, weight = expansion.columns, row_starts(expansion.columns.size), found.total_weight
-    for j in expansion.numeric if columns.intercept else ():
-        totals, squares = found.sums[:, starts[j]], found.sums[:, starts[j] + j]
-        places = np.flatnonzero((totals.high**2 > squares.high * (weight * (1 - 1e-14))) & (found.rows > 1))
-        mean = totals[places] / found.sums[places, 0]
+    if not columns.intercept:
+        return found
+    means = found.sums.high.take(starts[numeric], axis=1) / np.where(found.rows > 1, np.sqrt(weight), np.inf)[:, None]
+    drowned = means * means > found.diagonal(numeric) * (1 - 1e-14)
+    for j, which in zip(numeric, drowned.T, strict=True) if drowned.any() else ():
+        places = np.flatnonzero(which)
+        totals, squares = found.sums[places, starts[j]], found.sums[places, starts[j] + j]
+        mean = totals / found.sums[places, 0]
         # A regressor that varies by less than its rounding is dropped wherever its origin is.
-        worth: Any = (squares[places] - mean * totals[places]).high > ROUNDING**2 * squares.high[places]
+        worth: Any = (squares - mean * totals).high > ROUNDING**2 * squares.high
         worth |= j == columns.regressors or columns.exact[j] & (np.abs(mean.high) > 2**20)
         if worth.any():
             origins = DoubleDouble.zeros((len(weight), columns.size)) if origins is None else origins

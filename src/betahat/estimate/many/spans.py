@@ -151,7 +151,7 @@ def _earliest_periods(window: Window, times: Labels, kind: Kind) -> Indices:
         raise DataError(f"window={duration!r} does not suit {window.time!r}, which holds {kind} values. Use {remedy}.")
     try:
         if whole:
-            values = values.cast(pl.Int128)
+            values = values.cast(pl.Int64)
             bounds = values - int(duration[:-1])
         else:
             values = values.cast(pl.Datetime("us")) if values.dtype == pl.Date else values

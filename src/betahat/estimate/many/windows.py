@@ -163,7 +163,7 @@ class Windows:
     def estimates(self) -> Estimates:
         """Return a regression for each input row."""
         expansion, weights, places = self.expansion, self.rows.weights, self.spans.rows[self.wanted]
-        table = blank(expansion.columns.regressors, self.rows.batch.rows)
+        table = blank(expansion.columns.regressors, self.rows.batch.rows, places)
 
         def visit(chosen: Indices, systems: Systems, exponents: Indices | None) -> Vector:
             checks = solve(expansion.columns, systems, places[chosen], table)
