@@ -121,6 +121,18 @@ def test_the_line_is_the_prediction_at_typical_values(sample, small_batches, for
     assert_allclose(points(axes), [frame.x, fit.predict(frame.assign(**held)) + fit.residuals])
 
 
+@pytest.mark.parametrize(("formula", "vcov"), [("y ~ x + z | g", "CR2"), ("y ~ z | g | x ~ v", "CR1")])
+def test_with_robust_errors_and_fixed_effects_the_band_is_the_slopes(sample, formula, vcov):
+    frame = sample()
+    fit = bh.ols(formula, frame, cluster="g", vcov=vcov)
+    axes, slope = fit.plot("line", x="x").axes[0], fit.tidy().set_index("term").loc["x"]
+    (line,), (x, y) = axes.lines, axes.collections[1].get_paths()[0].vertices.T
+
+    assert_allclose(
+        abs(y - np.interp(x, *line.get_data())), abs(x - frame.x.mean()) * (slope.conf_high - slope.estimate)
+    )
+
+
 @pytest.mark.parametrize("dtype", [pl.Date, pl.Datetime("ns")])
 def test_a_line_along_time_has_dates_on_its_axis(sample, dtype):
     frame = pl.from_pandas(sample()).with_columns(day=(19_000 + pl.int_range(60)).cast(pl.Date).cast(dtype))

@@ -9,12 +9,12 @@ import numpy as np
 from betahat.errors import OptionError
 from betahat.estimate.combination import Combination
 from betahat.estimate.prediction import on_new_rows
-from betahat.estimate.scoring import Chunk, Fitted
+from betahat.estimate.scoring import Chunk, Fitted, coordinates
 from betahat.estimate.solution import Solution, widened
 from betahat.inference.covariance import Covariance
 from betahat.inference.leverage import Leverage
 from betahat.inference.student import critical_value
-from betahat.linalg.arrays import Matrix
+from betahat.linalg.arrays import Matrix, Vector
 from betahat.sources.base import Source
 
 if TYPE_CHECKING:
@@ -53,8 +53,18 @@ def intervals(solution: Solution, covariance: Covariance, source: Source, kind: 
             f"The {covariance.kind} covariance covers the coefficients but not the absorbed effects, which an interval "
             "needs too. Use with_vcov('iid') first, or write the effects as factors before the |."
         )
-    # A new row meets the regressors themselves, where an instrumented fit's q holds their first-stage fits.
-    basis = widened(solution.inverse, solution.kept, len(system.raw))
-    own = Leverage.of(replace(solution, basis=basis))
+    own = Leverage.of(_on_regressors(solution))
     bands = _Bands(Fitted.of(solution), own.coordinates, covariance, own.absorber, kind == "prediction", level)
     return on_new_rows(solution, source, bands)
+
+
+def margins_of_change(solution: Solution, covariance: Covariance, source: Source, level: float) -> Vector:
+    """Return the margin of each later row's prediction less the first row's, for rows in the same absorbed levels."""
+    combination = coordinates(_on_regressors(solution))
+    q = np.concatenate(list(on_new_rows(solution, source, lambda chunk: combination(chunk.points))), axis=1).T
+    return critical_value(covariance.degrees_of_freedom(q[1:] - q[0]), level) * covariance.errors(q[1:] - q[0])
+
+
+def _on_regressors(solution: Solution) -> Solution:
+    """A new row meets the regressors themselves, where an instrumented fit's q holds their first-stage fits."""
+    return replace(solution, basis=widened(solution.inverse, solution.kept, len(solution.system.raw)))

@@ -1,21 +1,24 @@
 """A fit's prediction along one variable, with the others held at typical values."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
-from betahat.errors import OptionError, suggest
+from betahat.errors import LimitError, OptionError, suggest
 from betahat.estimate.prediction import for_prediction
 from betahat.estimate.scoring import Chunk
 from betahat.inference.influence import Residuals
+from betahat.inference.intervals import margins_of_change
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.doubledouble import rounded
 from betahat.models.examination import row_names
 from betahat.report.model_plots import Line
 from betahat.sources.base import Request
+from betahat.sources.dispatch import source_of
 from betahat.sources.labels import combine
 
 if TYPE_CHECKING:
@@ -61,6 +64,7 @@ def profile(fit: "Fit", x: str | None, at: Mapping[str, Any], level: float) -> L
     means = np.sum(sums, axis=0) / fit._solution.system.total_weight
     held = {name: _column(np.array([mean]), kinds[name]) for name, mean in zip(kinds, means, strict=True)}
     held |= _commonest(request, cells) | {name: pl.Series([value]) for name, value in at.items()}
+    centre = means[list(kinds).index(x)]
     del held[x]
 
     def along(points: Vector) -> pl.DataFrame:
@@ -68,8 +72,8 @@ def profile(fit: "Fit", x: str | None, at: Mapping[str, Any], level: float) -> L
         return pl.DataFrame({x: _column(points, kinds[x])}).with_columns(others)
 
     grid = np.linspace(places.min(), places.max(), _POINTS)
-    mean, new = (fit.predict_interval(along(grid), kind=kind, level=level) for kind in ("confidence", "prediction"))
-    if np.isnan(line := np.asarray(mean["fit"])).all():
+    line, confidence, prediction = _bands(fit, along(np.append(centre, grid)), level)
+    if np.isnan(line).all():
         raise OptionError(
             f"The fit cannot predict along {x!r} with the other columns at these values: they break a collinearity "
             "of the data, or hold a level that was not fitted. Give other values with at={...}."
@@ -82,8 +86,8 @@ def profile(fit: "Fit", x: str | None, at: Mapping[str, Any], level: float) -> L
         is_time=kinds[x] in _MICROSECONDS,
         grid=grid * unit,
         fit=line,
-        confidence=np.array([mean["low"], mean["high"]]),
-        prediction=np.array([new["low"], new["high"]]),
+        confidence=confidence,
+        prediction=prediction,
         level=level,
         weighted=residuals.precision,
         x=places * unit,
@@ -91,6 +95,22 @@ def profile(fit: "Fit", x: str | None, at: Mapping[str, Any], level: float) -> L
         surprise=np.abs(weighted) * bool(fit._solution.residual_length),
         name=row_names(fit, used),
     )
+
+
+def _bands(fit: "Fit", rows: pl.DataFrame, level: float) -> tuple[Vector, Matrix, Matrix | None]:
+    """Return the line and its two bands at all rows but the first.
+
+    Where the absorbed effects' own errors are unknown there is one band, for the change from that first row.
+    """
+    line = fit.predict(rows[1:])
+    if not fit._solution.system.absorber or fit.vcov_kind == "iid":
+        with suppress(LimitError):
+            mean, new = (
+                fit.predict_interval(rows[1:], kind=kind, level=level) for kind in ("confidence", "prediction")
+            )
+            return line, np.array([mean["low"], mean["high"]]), np.array([new["low"], new["high"]])
+    margins = margins_of_change(fit._solution, fit._covariance, source_of(rows), level)
+    return line, np.array([line - margins, line + margins]), None
 
 
 def _variable(request: Request, x: str | None, at: Mapping[str, Any]) -> str:

@@ -51,7 +51,8 @@ class Line:
     grid: Vector
     fit: Vector
     confidence: Matrix
-    prediction: Matrix
+    prediction: Matrix | None
+    """None if the line's height has no known error. `confidence` is then for the change from the mean of x."""
     level: float
     weighted: bool
     x: Vector
@@ -67,10 +68,12 @@ def fitted_line(line: Line, shown: bool = True) -> Figure:
     scatter(axes, line.x, line.y)
     axes.plot(line.grid, line.fit, color=ORANGE, linewidth=1.8, zorder=3)
     level = f"{100 * line.level:g}%"
-    axes.fill_between(line.grid, *line.confidence, color=ORANGE, alpha=0.28, linewidth=0, label=f"{level} for the mean")
-    new = f"{level} for a new row{' of weight 1' * line.weighted}"
-    for bound, text in zip(line.prediction, (new, None), strict=True):
-        axes.plot(line.grid, bound, color=ORANGE, linewidth=1, linestyle="--", label=text)
+    band = f"the change from the mean of {label(line.variable, 24)}" if line.prediction is None else "the mean"
+    axes.fill_between(line.grid, *line.confidence, color=ORANGE, alpha=0.28, linewidth=0, label=f"{level} for {band}")
+    if line.prediction is not None:
+        new = f"{level} for a new row{' of weight 1' * line.weighted}"
+        for bound, text in zip(line.prediction, (new, None), strict=True):
+            axes.plot(line.grid, bound, color=ORANGE, linewidth=1, linestyle="--", label=text)
     if line.is_time:
         dates = require("matplotlib.dates", "plot", "Plotting")
         axes.xaxis.set_major_locator(locator := dates.AutoDateLocator())
