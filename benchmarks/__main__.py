@@ -9,14 +9,19 @@ from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from benchmarks import diagnostics, footprint, nist, race
+from benchmarks import diagnostics, footprint, inference, nist, race
 from benchmarks.table import show
 from benchmarks.timing import Settings, cores
 from benchmarks.tools import PEERS
 from benchmarks.workloads import MAIN, VARIANTS, WORKLOADS
 from betahat.errors import suggest
 
-SETS = {"main": [*MAIN], "variants": [*VARIANTS], "footprint": [*footprint.JOBS], "methods": ["diagnostics"]}
+SETS = {
+    "main": [*MAIN],
+    "variants": [*VARIANTS],
+    "footprint": [*footprint.JOBS],
+    "methods": ["inference", "diagnostics"],
+}
 
 
 def arguments() -> argparse.Namespace:
@@ -64,8 +69,8 @@ def main() -> int:
         failed |= show(race.HEADER, (race.race(name, settings) for name in workloads), given.markdown)
     if measures := [footprint.JOBS[job] for job in jobs if job in footprint.JOBS]:
         failed |= show(footprint.HEADER, (row for job in measures for row in job(settings)), given.markdown)
-    if "diagnostics" in jobs:
-        failed |= show(diagnostics.HEADER, diagnostics.race(settings), given.markdown)
+    for job in (module for name, module in (("inference", inference), ("diagnostics", diagnostics)) if name in jobs):
+        failed |= show(diagnostics.HEADER, job.race(settings), given.markdown)
     if given.nist:
         failed |= show(nist.HEADER, nist.digits(given.nist, settings), given.markdown)
     return int(failed)

@@ -97,13 +97,13 @@ def _measure(name: str, ours: bool, settings: Settings) -> tuple[float, Any]:
     return best_time(lambda: METHODS[name][1](fit), settings.repeats)
 
 
-def race(settings: Settings) -> Iterator[Row]:
-    for name, (_, counterpart, remark) in METHODS.items():
-        ours, answer = isolated(_measure, name, True, settings)
+def race(settings: Settings, methods: dict[str, Any] = METHODS, measure: Any = _measure) -> Iterator[Row]:
+    for name, (_, counterpart, remark) in methods.items():
+        ours, answer = isolated(measure, name, True, settings)
         if counterpart is None:
             yield Row([name, duration(ours), "", "", remark])
             continue
-        theirs, other = isolated(_measure, name, False, settings)
+        theirs, other = isolated(measure, name, False, settings)
         agrees = answer is None or np.allclose(answer, other, rtol=1e-5, atol=1e-12)
         ratio = f"{theirs / ours:.1f}x" if agrees else "DIFFERS"
         yield Row([name, duration(ours), duration(theirs), ratio, remark], failed=not agrees)

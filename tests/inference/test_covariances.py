@@ -301,3 +301,12 @@ def test_limits(data, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 20)
     with pytest.raises(bh.BetahatError, match=r"limit.*CR1"):
         bh.ols("y ~ x | firm", data, vcov="CR2", cluster="year")
+
+
+@every_kind
+def test_a_saved_model_tests_and_predicts_as_before(data, options, tmp_path):
+    fit = bh.ols("y ~ x + g + alone", data.assign(alone=data.index == 5), **options)
+    fit.save(tmp_path / "model.json")
+    loaded, new = bh.load(tmp_path / "model.json"), {"x": [1.0, 2.0], "g": ["a", "b"], "alone": [False, True]}
+    assert loaded.test("g") == fit.test("g") and loaded.notes == fit.notes
+    np.testing.assert_array_equal(loaded.predict_interval(new), fit.predict_interval(new))

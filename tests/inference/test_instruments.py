@@ -39,7 +39,7 @@ def test_first_stages_and_wu_hausman_are_plain_regressions(data, effects, option
         want = bh.ols(f"{name} ~ x + {INSTRUMENTS}{effects}", data, weights="w", **options)
         assert_allclose(stage.tidy().iloc[:, 1:], want.tidy().iloc[:, 1:], rtol=1e-8)
         assert fit.first_stage_f[name] == pytest.approx(want.test("z1, z2, z3").statistic)
-        assert "Formula:" in str(stage) and stage.response == name
+        assert str(stage) == str(want)
         data[f"v{name}"] = stage.residuals
     want = bh.ols(f"y ~ x + d1 + d2 + vd1 + vd2{effects}", data, weights="w", **options).test("vd1, vd2")
     got = results(fit).loc["wu_hausman_robust" if options else "wu_hausman"]
@@ -75,3 +75,12 @@ def test_weak_instruments_get_a_note(data):
     assert "weak" not in str(instrumented(data).notes)
     assert "weak: the first-stage F of d1" in str(bh.ols("y ~ x | d1 ~ z3", data).notes)
     assert "Cragg-Donald" in str(instrumented(data.assign(d2=data.d1 + data.z / 2)).notes)
+
+
+def test_diagnose_and_the_report_include_the_tests(data, tmp_path):
+    fit = instrumented(data, cluster="firm")
+    found = fit.diagnose(explain=True).set_index("test")[6:]
+    assert found.statistic.equals(results(fit).statistic[3:])
+    assert "least squares would be biased" in found.reading["wu_hausman"]
+    fit.report(tmp_path / "report.html")
+    assert "Hansen J" in (tmp_path / "report.html").read_text(encoding="utf-8")

@@ -67,3 +67,14 @@ def first_stages(solution: Solution) -> list[Solution]:
     regressors = np.append(np.intersect1d(solution.kept, roles["exogenous"]), roles["instruments"])
     endogenous = np.intersect1d(solution.kept, roles["endogenous"])
     return [least_squares(solution.system, Roles(regressors, int(column))) for column in endogenous]
+
+
+def formula_of(solution: Solution) -> str:
+    """Return the formula as it was written, or for a first stage, one that says what was regressed on what."""
+    layout, response = solution.system.layout, solution.roles.response
+    formula = layout.specification.formula
+    if response in layout.roles["responses"]:
+        return formula.text
+    terms = ["0"] * (not formula.intercept) + [term.name for term in formula.terms + formula.instruments]
+    effects = " + ".join(map("^".join, formula.fixed_effects))
+    return f"{layout.names[response]} ~ {' + '.join(terms)}" + f" | {effects}" * bool(effects)

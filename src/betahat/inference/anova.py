@@ -99,7 +99,8 @@ def _marginal_row(
 
 def _balanced(solution: Solution, term: Term) -> Subspace:
     """The term's contrasts, averaged equally over the levels of every other factor."""
-    pieces = (piece for piece in solution.system.layout.specification.pieces["exogenous"] if piece.term == term)
+    roles = solution.system.layout.specification.pieces.values()
+    pieces = (piece for role in roles for piece in role if piece.term == term)
     rows = [row[solution.kept] for piece in pieces for row in _averaged_contrasts(solution, piece)]
     weights = DoubleDouble.of(np.reshape(rows, (len(rows), len(solution.kept))))
     return orthonormal(weights @ solution.root, weights @ solution.coefficients)

@@ -13,8 +13,9 @@ def inference_notes(solution: Solution, covariance: Covariance) -> Iterator[str]
     yield from covariance.notes
     if covariance.root is not None and covariance.blind is None and solution.df_resid:
         overall = all_slopes(solution, covariance)
-        if overall.df and overall.note and math.isnan(overall.p_value):
-            yield f"The F test of all slopes is missing. {overall.note}"
+        if overall.df and overall.note:
+            state = "is missing" if math.isnan(overall.p_value) else "allows for the noise in the covariance"
+            yield f"The F test of all slopes {state}. {overall.note}"
     yield from _weak_instruments(solution, covariance)
 
 

@@ -27,7 +27,7 @@ class WaldTest:
     note: str = ""
 
     def __str__(self) -> str:
-        result = f"F({self.df}, {self.df_denominator:.10g}) = {self.statistic:.6g}, p = {self.p_value:.4g}"
+        result = f"F({self.df}, {round(self.df_denominator, 1):.15g}) = {self.statistic:.6g}, p = {self.p_value:.4g}"
         return f"Wald test of {self.hypothesis}: {result}" + (f"\n{self.note}" if self.note else "")
 
 
@@ -57,7 +57,7 @@ def wald(covariance: Covariance, units: Matrix, gaps: Vector, hypothesis: str = 
     if (left := df - count + 1) <= 0:
         note = f"{df:.3g} degrees of freedom are too few to give {count} restrictions a p-value."
         return WaldTest(hypothesis, statistic, count, df, math.nan, note)
-    note = "The p-value is from Hotelling's T-squared distribution." if count > 1 else ""
+    note = "Its p-value is from Hotelling's T-squared distribution." if count > 1 else ""
     return WaldTest(hypothesis, statistic, count, df, f_tail(statistic * left / df, count, left), note)
 
 

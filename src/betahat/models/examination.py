@@ -11,6 +11,8 @@ from betahat.errors import LimitError
 from betahat.estimate.scoring import Chunk, Fitted
 from betahat.inference import influence
 from betahat.inference.diagnosis import diagnose
+from betahat.inference.finding import Finding, finding_columns
+from betahat.inference.instruments import instrument_findings
 from betahat.inference.leverage import Leverage
 from betahat.linalg.arrays import Indices, Matrix
 from betahat.report import readings
@@ -20,10 +22,18 @@ if TYPE_CHECKING:
     from betahat.models.fit import Fit
 
 
+def findings(fit: "Fit", purpose: str) -> dict[str, Finding]:
+    """Return the tests of the assumptions, and then any of the instruments' need and validity."""
+    found = diagnose(fit._solution, fit._passes(purpose))
+    if fit._covariance.stages:
+        instruments = instrument_findings(fit._solution, fit._covariance, fit._passes)
+        found |= {test: finding for test, finding in instruments.items() if test in readings.WORDINGS}
+    return found
+
+
 def test_columns(fit: "Fit", explain: bool) -> dict[str, Any]:
-    found = diagnose(fit._solution, fit._passes("diagnose"))
-    numbers = np.array([each[:3] for each in found.values()]).T
-    columns = {"test": list(found), **dict(zip(("statistic", "df", "p_value"), numbers, strict=True))}
+    found = findings(fit, "diagnose")
+    columns = finding_columns(found)
     if explain:
         columns["reading"] = [readings.of_test(test, finding, fit.vcov_kind) for test, finding in found.items()]
     return columns

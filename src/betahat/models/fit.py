@@ -14,7 +14,7 @@ from betahat.estimate.passes import Passes
 from betahat.estimate.prediction import on_new_rows
 from betahat.estimate.scoring import Fitted, residuals
 from betahat.estimate.solution import Solution
-from betahat.estimate.two_stage import first_stages
+from betahat.estimate.two_stage import first_stages, formula_of
 from betahat.inference import hypotheses, inflation, influence, intervals, slopes
 from betahat.inference.anova import anova_columns
 from betahat.inference.covariance import Covariance, covariance
@@ -84,7 +84,7 @@ class Fit(Tabulated):
 
     @property
     def formula(self) -> str:
-        return self._solution.system.layout.specification.formula.text
+        return formula_of(self._solution)
 
     @property
     def response(self) -> str:
@@ -275,7 +275,7 @@ class Fit(Tabulated):
         """Test each term: after those before it (1), those that do not contain it (2), or all others (3)."""
         return table(anova_columns(self._solution, self._covariance, type), self._pandas)
 
-    @cached_property
+    @property
     def first_stages(self) -> "dict[str, Fit]":
         """The regression of each endogenous variable on the instruments, under the same kind of covariance."""
         stages = zip(first_stages(self._solution), self._covariance.stages, strict=True)

@@ -10,9 +10,8 @@ from betahat.errors import OptionError, suggest
 from betahat.estimate.prediction import for_prediction
 from betahat.extras import require
 from betahat.files import replacing
-from betahat.inference.diagnosis import diagnose
 from betahat.inference.inflation import variance_inflation
-from betahat.models.examination import residuals_of
+from betahat.models.examination import findings, residuals_of
 from betahat.models.profile import numeric_inputs, profile
 from betahat.models.summarise import summarise
 from betahat.report import model_plots, page
@@ -83,5 +82,5 @@ def _contents(fit: "Fit") -> page.Contents:
         condition_number=fit.condition_number,
         line=line,
         residuals=residuals_of(fit) if has_rows else None,
-        findings=diagnose(solution, fit._passes("The report")) if has_rows else {},
+        findings=findings(fit, "The report") if has_rows else {},
     )

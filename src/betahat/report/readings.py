@@ -30,6 +30,10 @@ _SERIAL = (
     "If the rows are in time order, vcov='NW' allows for it, and if they are sorted by group, clustering does. "
     "A missing trend, curve or group effect gives the same result."
 )
+_ENDOGENOUS = "least squares would be biased, if the instruments are valid"
+_DISAGREE = "the instruments disagree about the coefficients"
+_EITHER = "One of them may be invalid, or the effect may differ between the rows that each of them moves."
+_CLASSICAL = "This form of the test assumes independent errors of equal variance."
 WORDINGS = {
     "breusch_pagan": Wording(
         "Breusch-Pagan", "the errors' variance rises or falls with the regressors", f"{_UNEQUAL} for it.", _ROBUST
@@ -56,6 +60,10 @@ WORDINGS = {
         "That matters for prediction intervals and in small samples, and little for the coefficients' tests in large "
         "ones. A few outliers, or unequal variance, give the same result.",
     ),
+    "wu_hausman": Wording("Wu-Hausman", _ENDOGENOUS, _CLASSICAL),
+    "sargan": Wording("Sargan", _DISAGREE, f"{_EITHER} {_CLASSICAL}"),
+    "wu_hausman_robust": Wording("Wu-Hausman, robust", _ENDOGENOUS, "This form uses the fit's covariance."),
+    "hansen_j": Wording("Hansen J", _DISAGREE, _EITHER),
 }
 
 PLOTS = {
