@@ -268,3 +268,22 @@ def test_no_convergence_is_an_error(monkeypatch):
 
     with pytest.raises(ConvergenceError, match="did not converge"):
         project(Absorber(codes, sizes), np.sin(codes[0] * codes[1]))
+
+
+def test_weights_beyond_the_range_of_rounding_are_answered_rightly_or_refused():
+    refused = 0
+    for seed in [seed for seed in range(100) if seed % 5]:
+        codes, sizes, _, rng = panel(seed)
+        weights = np.tile(10 ** rng.uniform(0, 20, len(codes[0])), 2)
+        e = np.kron([1, -1], rng.integers(1, 99, len(codes[0]))) / 64
+        codes = [np.tile(each, 2) for each in codes]
+        z = e + sum(rng.integers(-999, 999, size)[each] for each, size in zip(codes, sizes, strict=True))
+        try:
+            left = project(Absorber(codes, sizes, weights), z)[1][:, 0]
+        except ConvergenceError:
+            refused += 1
+            assert len(codes) > 2
+        else:
+            assert weights @ (left - e) ** 2 < 1e-22 * (weights @ e**2)
+
+    assert 0 < refused < 40

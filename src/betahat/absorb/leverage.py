@@ -3,7 +3,7 @@
 A row in group g, with the other factors' dummies e, has d'(D'WD)⁻d = 1/w_g + (e - ē_g)'S⁻(e - ē_g).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from betahat.absorb.cells import PANEL, Cells
-from betahat.errors import LimitError
+from betahat.errors import ConvergenceError, LimitError
 from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
+from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.jit import kernel
 from betahat.linalg.threads import in_parallel
 
@@ -23,6 +24,10 @@ LEVERAGE_LIMIT = 6_000
 """The most levels outside the largest factor for which leverage is computed."""
 
 _DELICATE = 1e4  # the factor by which inverting may magnify rounding before that is put right
+_TOO_UNEQUAL = (
+    "The weights are too unequal for the fixed effects to be told apart: some levels are linked only by rows that "
+    "weigh less than the rounding of others. Leave out the rows whose weights are negligible."
+)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -56,27 +61,21 @@ class Root:
 
     @staticmethod
     def of(cells: Cells, redundant: Mask, exact: bool) -> "Root":
-        from scipy.linalg import lapack
-
         if cells.size > LEVERAGE_LIMIT:
             raise LimitError(
                 f"Leverage with fixed effects is limited to {LEVERAGE_LIMIT:,} levels outside the largest factor, and "
                 f"this model has {cells.size:,}. HC2, HC3, CR2, CR3, influence measures and prediction intervals "
                 "need it. Use vcov='HC1' or 'CR1', or absorb fewer levels."
             )
+        if not exact and cells.weights.size:  # a light link must not pass for none
+            plain = replace(cells, weights=np.zeros((2, 0)), totals=DoubleDouble.of(np.diff(cells.starts) * 1.0))
+            redundant, exact = ~Root.of(plain, redundant, exact).factor.any(axis=1), True
         reduced, means = _reduced_matrix(cells)
-        kept = np.flatnonzero(~redundant & (reduced.diagonal() > 0))
-        if not len(kept):
-            return Root(np.zeros((cells.size, 0)), means, False)
-        scale = reduced.diagonal()[kept] ** -0.5
-        reduced = reduced[np.ix_(kept, kept)]
-        reduced *= scale
-        reduced *= scale[:, None]
-        upper, order, rank, _ = lapack.dpstrf(reduced.T, tol=1e-15 if exact else 1e-10, overwrite_a=True)
-        order, factor = order[:rank] - 1, np.zeros((cells.size, rank))
-        inverse = np.triu(lapack.dtrtri(upper[:rank, :rank], overwrite_c=True)[0])
-        factor[kept[order]] = inverse * scale[order, None]
-        delicate = bool(np.einsum("ij,ij->i", inverse, inverse).max() > _DELICATE)
+        kept = np.flatnonzero(~redundant & (exact | (reduced.diagonal() > 0)))
+        factor, magnification = _inverse_root(reduced, kept, 1e-15 if exact else 1e-10)
+        if exact and factor.shape[1] < len(kept):
+            raise ConvergenceError(_TOO_UNEQUAL)
+        delicate = magnification > _DELICATE
         return Root(_polished(factor, cells) if delicate else factor, means, delicate or cells.is_uneven())
 
     def solve(self, right: Matrix) -> Matrix:
@@ -106,6 +105,23 @@ class Root:
         return self.factor @ self.factor.T
 
 
+def _inverse_root(reduced: Matrix, kept: Indices, tolerance: float) -> tuple[Matrix, float]:
+    """Return F from a pivoted Cholesky factor of the kept levels, and how much it magnifies rounding."""
+    from scipy.linalg import lapack
+
+    size, diagonal = len(reduced), reduced.diagonal()[kept]
+    if not len(kept) or diagonal.min() <= 0:
+        return np.zeros((size, 0)), 1.0
+    scale, reduced = diagonal**-0.5, reduced[np.ix_(kept, kept)]
+    reduced *= scale
+    reduced *= scale[:, None]
+    upper, order, rank, _ = lapack.dpstrf(reduced.T, tol=tolerance, overwrite_a=True)
+    inverse = np.triu(lapack.dtrtri(upper[:rank, :rank], overwrite_c=True)[0])
+    order, factor = order[:rank] - 1, np.zeros((size, rank))
+    factor[kept[order]] = inverse * scale[order, None]
+    return factor, float(np.einsum("ij,ij->i", inverse, inverse).max())
+
+
 def _polished(factor: Matrix, cells: Cells) -> Matrix:
     """Restore F'SF = I, with S applied from the cells, where differences are taken before they are weighted."""
     from scipy.linalg import lapack, solve_triangular
@@ -114,7 +130,9 @@ def _polished(factor: Matrix, cells: Cells) -> Matrix:
     panels = np.hsplit(np.pad(factor, [(0, 0), (0, -rank % PANEL)]), range(PANEL, rank, PANEL))
     image = np.hstack(list(in_parallel(cells.apply, map(np.ascontiguousarray, panels))))[:, :rank]
     upper, failed = lapack.dpotrf(factor.T @ image, overwrite_a=True)
-    return factor if failed else np.ascontiguousarray(solve_triangular(upper, factor.T, trans="T").T)
+    if failed:
+        raise ConvergenceError(_TOO_UNEQUAL)
+    return np.ascontiguousarray(solve_triangular(upper, factor.T, trans="T").T)
 
 
 def _reduced_matrix(cells: Cells) -> tuple[Matrix, "csr_array"]:

@@ -25,6 +25,7 @@ ABSORBED = 5e-14
 
 MOST_STEPS = 20_000
 _ROUNDS = 12
+_NOISE = 1e-29  # the rounding of the sums, as a share of a column's length
 _FAILURE = (
     "The fixed effects did not converge: their levels are too weakly connected, or the weights too unequal. "
     "Absorb fewer factors, or leave out the rows whose weights are negligible."
@@ -46,7 +47,8 @@ class Solver:
     def __init__(self, cells: Cells, totals: Vector, root: Callable[[], Root]) -> None:
         self._cells, self._lock = cells, threading.Lock()
         self._built: dict[int, Preconditioner] = {}
-        # A very light link leaves too small a residual for a diagonal to notice its error.
+        # An error across a very light link leaves a residual that is smaller by as much, so aim lower if the sums allow.
+        self._range = cells.weights[0].max() / cells.weights[0].min() if cells.is_uneven() else 1.0
         rules = [never] if cells.is_uneven() else [always, is_well_mixed if len(cells.levels) > 1 else never]
         self._ladder: list[Callable[[], Preconditioner]] = [partial(blocks, cells, totals, rule) for rule in rules]
         if len(cells.levels) > 1:
@@ -87,6 +89,7 @@ class Solver:
         residual = right = sums - explain(None)
         for _ in range(_ROUNDS):
             goal = np.minimum(OF_LENGTH**2 * squares, OF_WITHIN**2 * left)
+            goal = np.clip(_NOISE**2 * self._range * squares, goal / self._range, goal)
             goal[left <= ABSORBED**2 * squares] = np.inf
             if (amplification * dots(residual.high, self._preconditioner(rung)(residual.high)) <= goal).all():
                 return x, right + residual
