@@ -48,7 +48,9 @@ def assert_is_ols(row, formula, data, rtol=1e-11, statistics=STATISTICS, errors=
     if errors:
         np.testing.assert_allclose([se[term] for term in fit.coef], np.asarray(fit.se), rtol=rtol)
     for name in statistics:
-        np.testing.assert_allclose(glance[name], getattr(fit, name), rtol=rtol, atol=1e-13 * (name != "sigma"), err_msg=name)
+        np.testing.assert_allclose(
+            glance[name], getattr(fit, name), rtol=rtol, atol=1e-13 * (name != "sigma"), err_msg=name
+        )
 
 
 def assert_empty(row):

@@ -71,6 +71,15 @@ def test_a_wild_row_of_little_weight_costs_no_digits():
     each_is_ols("y ~ x + z", data, 20, weights="w")
 
 
+def test_weights_may_fade_to_nothing_but_not_leave_the_range_together():
+    data = panel().with_columns(w=0.1 ** pl.col("k"))
+    rows = rows_of(quietly(bh.rolling, "y ~ x", data, "expanding", weights="w"))
+    assert_is_ols(rows[-1], "y ~ x", data, weights="w")
+    for function, extent in ((bh.rolling, 20), (bh.ols_by, "k")):
+        with pytest.raises(bh.BetahatError, match="too far from 1"):
+            function("y ~ x", data, extent, weights="w")
+
+
 def test_a_flat_stretch_loses_only_its_slope():
     data = panel().with_columns(x=pl.when(pl.col("k").is_between(60, 99)).then(0.3).otherwise("x"))
     each_is_ols("y ~ x + z", data[50:120], 12, step=1)

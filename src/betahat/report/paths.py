@@ -69,6 +69,7 @@ def plot_intervals(bands: Mapping[str, Band], names: Sequence[str] | None, noun:
             axes.plot(band.estimate, range(count), "o", color=BLUE, markersize=5)
             axes.set_yticks(range(count), [label(name, 24) if k % 3 == 0 else "" for name in names])
             axes.set_ylim(count - 0.5, -0.5)
+            axes.locator_params("x", nbins=4)
             caption(axes, term)
         else:
             order = np.argsort(band.estimate)[: np.count_nonzero(~np.isnan(band.estimate))]

@@ -24,6 +24,7 @@ from betahat.sources.base import Batch, Reader, Sums
 from betahat.sources.labels import Values
 from betahat.sources.tables import LevelSums
 from betahat.stacked.elimination import Columns
+from betahat.stacked.sums import row_starts
 
 MAX_TERMS = 200
 """Coefficients in each regression. The work on a row, or a group, grows with their square."""
@@ -48,11 +49,11 @@ def is_fixed(call: Call) -> bool:
     return call.function == "bs" and "df" not in options and {"lower_bound", "upper_bound"} <= set(options)
 
 
-def check_weight_range(name: str | None, weights: Vector | None) -> None:
-    if weights is not None and len(weights) and not 2.0**-400 < weights.min() <= weights.max() < 2.0**400:
+def check_total_weights(name: str | None, totals: Vector) -> None:
+    if name is not None and not 2.0**-400 < totals.min() <= totals.max() < 2.0**400:
         raise DataError(
-            f"The weights in {name!r} are too far from 1 to be summed accurately. Divide them by their mean, "
-            "which changes no coefficient or standard error, and set any that are negligible to 0."
+            f"In some groups or windows the weights in {name!r} are too far from 1 to be summed accurately. "
+            "Bring them nearer: the common scale of one regression's weights changes no coefficient or error."
         )
 
 
@@ -106,6 +107,10 @@ class Expansion:
         """The layout's columns as stacked systems order them."""
         last = [] if self.layout.specification.intercept else [0]
         return [*self.regressors.tolist(), *self.layout.roles["responses"].tolist(), *last]
+
+    def total_weights(self, sums: DoubleDouble) -> Vector:
+        constant = self.order.index(0)
+        return sums.high[:, row_starts(len(self.order))[constant] + constant]
 
     @property
     def numeric(self) -> Indices:

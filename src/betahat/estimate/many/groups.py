@@ -19,7 +19,7 @@ from betahat.errors import LimitError
 from betahat.estimate.many.estimates import blank, references
 from betahat.estimate.many.expansion import (
     Expansion,
-    check_weight_range,
+    check_total_weights,
     exponents_for,
     factor_levels,
     in_working_units,
@@ -135,7 +135,6 @@ def _check_size(groups: int, entries: int) -> None:
 
 def _summarise(expansion: Expansion, states: GroupStates, batch: Batch) -> Sums:
     specification, rows = expansion.design.specification, states.rows(expansion.design, batch)
-    check_weight_range(specification.weights, rows.weights)
     labels = groups_of(batch, specification.keys)
     count, codes = len(labels.levels), used_codes(labels.codes, rows)
     first, at_references = int(row_starts(expansion.columns.size)[-1]), expansion.at_references(rows)
@@ -194,12 +193,12 @@ class GroupSystems:
         factors = references(self.groups.expansion.layout)
         return {name: self._tally(_REFERENCES + k) == 0 for k, name in enumerate(factors)}
 
-    def diagonal(self, j: Indices | int) -> Vector:
+    def diagonal(self, j: Indices) -> Matrix:
         return self.sums.high.take(self._starts[j] + j, axis=1)
 
     @property
     def total_weight(self) -> Vector:
-        return self.diagonal(self.groups.expansion.order.index(0))
+        return self.groups.expansion.total_weights(self.sums)
 
     def systems(self, places: Indices | slice, begun: DoubleDouble | None = None) -> Systems:
         origins, size = self.groups.origins, self.groups.expansion.columns.size
@@ -229,6 +228,7 @@ def fit_groups(specification: Specification, reader: Reader) -> tuple[GroupSyste
     census.require_rows(specification.weights)
     total = reduce(add, reversed(pile.tables))
     found = GroupSystems(Groups(expansion, states, total.levels), census, total.sums, np.zeros(0, dtype=np.int64))
+    check_total_weights(specification.weights, found.total_weight[found.rows > 0])
     found = _shifted(_rescaled(found, reader), reader)
 
     places, columns = np.arange(len(total.levels)), expansion.columns

@@ -17,7 +17,7 @@ from betahat.errors import FormulaError, LimitError
 from betahat.estimate.many.estimates import Estimates, blank, unscale
 from betahat.estimate.many.expansion import (
     Expansion,
-    check_weight_range,
+    check_total_weights,
     exponents_for,
     factor_levels,
     identified,
@@ -35,7 +35,7 @@ from betahat.sources.labels import Values
 from betahat.sources.views import Held
 from betahat.stacked.elimination import Systems, eliminate, solve
 from betahat.stacked.scores import residualise
-from betahat.stacked.sums import Packed, row_starts
+from betahat.stacked.sums import Packed
 from betahat.stacked.windows import window_maxima, window_products
 
 MAX_RESULTS = 400_000_000
@@ -80,7 +80,6 @@ class Windows:
         design = learn(Design(specification), held)
         rows = design.rows(held.batch)
         rows.census.require_rows(specification.weights)
-        check_weight_range(specification.weights, rows.weights)
         spans = spans_of(window, held.batch, specification.kinds[window.time] if window.time else None)
         starts, ends, places = spans.starts, spans.ends, spans.rows
         if window.keys or rows.index is not None:
@@ -156,6 +155,7 @@ class Windows:
         starts, ends, displaced = self.starts[chosen], self.ends[chosen], []
         counts = (ends - starts).astype(np.float64)
         for run, sums, origins in window_products(packed, starts, ends, shift):
+            check_total_weights(self.expansion.design.specification.weights, self.expansion.total_weights(sums))
             displacement = visit(chosen[run], Systems(sums, origins if shift else origins[:0], counts[run]), exponents)
             displaced.append(chosen[run][displacement > _DISPLACED])
         return np.concatenate(displaced)
@@ -191,7 +191,6 @@ class Windows:
         able = (windows >= 0) & ~np.isnan(among_new)
         targets, windows = among_new[able].astype(np.int64), windows[able]
         values, predictions = expansion.values(new, targets), DoubleDouble.of(np.full(len(targets), np.nan))
-        constant = expansion.order.index(0)
 
         def visit(chosen: Indices, systems: Systems, exponents: Indices | None) -> Vector:
             near = np.arange(*np.searchsorted(windows, [chosen[0], chosen[-1] + 1]))
@@ -203,7 +202,7 @@ class Windows:
             left = residualise(
                 squares, codes, in_working_units(columns, exponents, origins[codes] if len(origins) else None)
             )
-            weights = systems.sums.high[:, row_starts(len(values))[constant] + constant] / systems.rows
+            weights = expansion.total_weights(systems.sums) / systems.rows
             able = identified(squares.high.diagonal(0, 1, 2)[codes, :terms].T, left.high[:terms], weights[codes])
             predictions[near] = left[terms].scaled(0 if exponents is None else exponents[terms]) * np.where(
                 able, -1.0, np.nan
