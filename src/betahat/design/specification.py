@@ -169,11 +169,11 @@ class Specification:
 
     @cached_property
     def reads_plainly(self) -> bool:
-        """Whether, after the constant, the dense columns are just the numbers requested, in their order."""
+        """Whether, after the constant, the dense columns and the weights are just the numbers requested, in order."""
         products = list(self.products)
         dense = [products[k] for k in self.dense.products[1:]]
         columns = [self.plain.get(product[0][0]) if len(product) == 1 else None for product in dense]
-        return columns == [name for name, _ in self.request.numbers] and not self.weights
+        return columns + ([self.weights] if self.weights else []) == [name for name, _ in self.request.numbers]
 
     def kind_of(self, product: Product) -> Kind | None:
         """Return the kind of the column that a product is, or None if it is derived."""

@@ -105,7 +105,10 @@ def _hopefully(design: Design, batch: Batch) -> tuple[DoubleDouble | None, Hashe
         return None, None
     hashes = np.empty(batch.rows, dtype=np.uint64)
     columns = [batch.numbers[name] for name, _ in specification.request.numbers]
-    dense = cross_products([None, *columns], batch.rows, hashes=hashes)
+    weights = columns.pop() if specification.weights else None
+    if isinstance(weights, DoubleDouble):  # weights count as rounded, but are hashed in full
+        return None, None
+    dense = cross_products([None, *columns], batch.rows, weights, hashes)
     return (None, None) if math.isnan(dense.high[0, 0]) else (dense, hashes)
 
 

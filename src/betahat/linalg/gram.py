@@ -34,9 +34,11 @@ from betahat.linalg.vectors import (
     store_sums,
 )
 
+# The planes of `blocks`, each with one block for every column.
 _HIGH, _LOW, _WEIGHTED, _WEIGHTED_LOW = range(4)
-
-
+# The rows of `work`, after one strip of tiles' sums and one of their low parts.
+_RIGHT_NORMS, _LEFT_NORMS, _HAS_LOW = range(2 * TILE_ROWS, 2 * TILE_ROWS + 3)
+_PANEL = 48  # columns whose blocks stay in the second-level cache while all earlier ones pass by
 _NO_HASHES = np.empty(0, dtype=np.uint64)
 
 
@@ -60,70 +62,80 @@ def cross_products(
 
 @kernel(writes="blocks work hashes total")
 def _cross_products(where: Indices, rows: int, blocks: Matrix, work: Matrix, hashes: Hashes, total: Matrix) -> None:
-    """`blocks` holds planes of one block for each column; `work` the norms and one strip of sums."""
     size, padded = len(where) - 1, work.shape[1]
     weighted = where[size, 0] != 0
-    weights, spare = blocks[len(blocks) - 3 :], blocks[len(blocks) - 1]
-    # Products are left·right: the right factor is a column, the left the same times the weights.
-    left_plane, left_low_plane = (_WEIGHTED, _WEIGHTED_LOW) if weighted else (_HIGH, _LOW)
-    right_norms, left_norms, has_low = 2 * TILE_ROWS, 2 * TILE_ROWS + 1, work[2 * TILE_ROWS + 2]
     for start in range(0, rows, BLOCK):
         count = min(BLOCK, rows - start)
         if len(hashes) and not stir(where, start, hashes[start : start + count]):
             total[0, 0, 0] = np.nan
             return
-        if weighted:
-            read(where[size, 0], 1.0, start, count, weights[0])
-            read(where[size, 1], 0.0, start, count, weights[1])
-        for j in range(size):
-            read(where[j, 0], 1.0, start, count, blocks[j])
-            if where[j, 1]:
-                read(where[j, 1], 0.0, start, count, blocks[_LOW * padded + j])
-                for tile_start in range(max(0, j - TILE_COLUMNS + 1), j + 1):
-                    has_low[tile_start] = 1.0
-            work[right_norms, j] = work[left_norms, j] = 1.5 * _norm(blocks, j, spare)
-            if weighted:
-                high, low = _WEIGHTED * padded + j, _WEIGHTED_LOW * padded + j
-                weigh(weights, blocks[j], blocks[_LOW * padded + j], blocks[high], blocks[low])
-                work[left_norms, j] = 1.5 * _norm(blocks, high, spare)
-
+        _load(where, start, count, blocks, work)
         fetched = 0
-        for i in range(0, size, TILE_ROWS):
-            left, left_low = (left_plane * padded + i) * BLOCK, (left_low_plane * padded + i) * BLOCK
-            for j in range(i, size, TILE_COLUMNS):
-                right, right_low = j * BLOCK, (_LOW * padded + j) * BLOCK
-                left_norm = fill_down(work, left_norms * padded + i, 1)
-                bias = fma(left_norm, fill_across(work, right_norms * padded + j, 1), 0.0)
-                sums, lost = bias, minus(bias, bias)
-                # Each tile fetches one column of the next block, so that memory and arithmetic overlap.
-                fetched = fetched + 1 if fetched + 1 < size else 0
-                ahead, r = (where[fetched, 0] or where[size - 1, 0]) + 8 * (start + BLOCK), 0
-                while r < count:
-                    a, b = load_down(blocks, left + r, BLOCK), load_across(blocks, right + r, BLOCK)
-                    sums, lost = biased_multiply_add(a, b, sums, lost)
-                    prefetch(ahead + 8 * r)
-                    r = opaque(r + LANES)
-                store_sums(work, j, padded, minus(sums, bias))
-                # Low parts are 2⁻⁵³ of the rest, so their products need no compensation.
-                small = minus(bias, bias)
-                if weighted or has_low[i]:
-                    for r in range(0, count, LANES):
-                        a = load_down(blocks, left_low + r, BLOCK)
-                        small = fma(a, load_across(blocks, right + r, BLOCK), small)
-                if has_low[j]:
-                    for r in range(0, count, LANES):
-                        a = load_down(blocks, left + r, BLOCK)
-                        small = fma(a, load_across(blocks, right_low + r, BLOCK), small)
-                store_sums(work, TILE_ROWS * padded + j, padded, fma(small, 1.0, lost))
-            for row in range(i, min(i + TILE_ROWS, size)):
-                for column in range(row, size):
-                    k = np.uint64(column)
-                    part, part_low = two_sum(work[row - i, k], work[TILE_ROWS + row - i, k])
-                    total[0, row, k], total[1, row, k] = add(total[0, row, k], total[1, row, k], part, part_low)
-
+        for first in range(0, size, _PANEL):
+            last = min(first + _PANEL, size)
+            for i in range(0, last, TILE_ROWS):
+                for j in range(max(i, first), last, TILE_COLUMNS):
+                    # Each tile fetches one column of the next block, so that memory and arithmetic overlap.
+                    fetched = fetched + 1 if fetched + 1 < size else 0
+                    ahead = (where[fetched, 0] or where[size - 1, 0]) + 8 * (start + BLOCK)
+                    _tile(blocks, work, padded, weighted, i, j, count, ahead)
+                for row in range(i, min(i + TILE_ROWS, size)):
+                    for column in range(max(row, first), last):
+                        k = np.uint64(column)
+                        part = two_sum(work[row - i, k], work[TILE_ROWS + row - i, k])
+                        total[0, row, k], total[1, row, k] = add(total[0, row, k], total[1, row, k], part[0], part[1])
     for i in range(size):
         for j in range(i):
             total[0, i, j], total[1, i, j] = total[0, j, i], total[1, j, i]
+
+
+@subroutine
+def _load(where: Indices, start: int, count: int, blocks: Matrix, work: Matrix) -> None:
+    """Fill the planes with a block of rows, and note each column's norm times 1.5."""
+    size, padded = len(where) - 1, work.shape[1]
+    weights, spare = blocks[len(blocks) - 3 :], blocks[len(blocks) - 1]
+    if where[size, 0]:
+        read(where[size, 0], 1.0, start, count, weights[0])
+        read(where[size, 1], 0.0, start, count, weights[1])
+    for j in range(size):
+        read(where[j, 0], 1.0, start, count, blocks[j])
+        if where[j, 1]:
+            read(where[j, 1], 0.0, start, count, blocks[_LOW * padded + j])
+            work[_HAS_LOW, j - j % TILE_COLUMNS] = 1.0
+        work[_RIGHT_NORMS, j] = work[_LEFT_NORMS, j] = 1.5 * _norm(blocks, j, spare)
+        if where[size, 0]:
+            high, low = _WEIGHTED * padded + j, _WEIGHTED_LOW * padded + j
+            weigh(weights, blocks[j], blocks[_LOW * padded + j], blocks[high], blocks[low])
+            work[_LEFT_NORMS, j] = 1.5 * _norm(blocks, high, spare)
+
+
+@subroutine
+def _tile(blocks: Matrix, work: Matrix, padded: int, weighted: bool, i: int, j: int, count: int, ahead: int) -> None:
+    """Sum a block's products of the columns from i, times the weights, with those from j, into the strip."""
+    left = ((_WEIGHTED if weighted else _HIGH) * padded + i) * BLOCK
+    left_low = ((_WEIGHTED_LOW if weighted else _LOW) * padded + i) * BLOCK
+    right, right_low = j * BLOCK, (_LOW * padded + j) * BLOCK
+    down, across = _LEFT_NORMS * padded + i, _RIGHT_NORMS * padded + j
+    sums = fma(fill_down(work, down, 1), fill_across(work, across, 1), 0.0)
+    lost = minus(sums, sums)
+    # Low parts are 2⁻⁵³ of the rest, so their products need no compensation.
+    for r in range(0, count if weighted or work[_HAS_LOW, i] else 0, LANES):
+        lost = fma(load_down(blocks, left_low + r, BLOCK), load_across(blocks, right + r, BLOCK), lost)
+    for r in range(0, count if work[_HAS_LOW, j] else 0, LANES):
+        lost = fma(load_down(blocks, left + r, BLOCK), load_across(blocks, right_low + r, BLOCK), lost)
+    r = 0
+    while r < count:
+        for step in range(2):  # unrolled, the old and new sums swap registers and need no copies
+            at = r + step * LANES
+            a, b = load_down(blocks, left + at, BLOCK), load_across(blocks, right + at, BLOCK)
+            sums, lost = biased_multiply_add(a, b, sums, lost)
+            if step == 0 or LANES == 8:
+                prefetch(ahead + 8 * at)
+        r = opaque(r + 2 * LANES)
+    # Working the bias out again frees the registers that it would hold through the loop.
+    bias = fma(fill_down(work, opaque(down), 1), fill_across(work, opaque(across), 1), 0.0)
+    store_sums(work, j, padded, minus(sums, bias))
+    store_sums(work, TILE_ROWS * padded + j, padded, lost)
 
 
 @subroutine

@@ -17,13 +17,15 @@ from betahat.linalg.threads import in_parallel, thread_count
 from betahat.sources.base import Batch, Reader, Request, Result, Source
 from betahat.sources.conversion import to_series
 from betahat.sources.labels import encode_in_parts
-from betahat.sources.numbers import Kind, kind_of, to_numbers
+from betahat.sources.numbers import Kind, kind_of, to_numbers, widen
 
 Stored: TypeAlias = pl.Series | Vector
 """A column as it lies: a series, or an array of floats."""
 
 BATCH_VALUES = 1 << 20
 """Values in a batch that must be converted: few enough to stay in the last cache until they are used."""
+
+_VIEWABLE = frozenset({pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt32, pl.UInt16, pl.UInt8})
 
 
 class InMemory(Source):
@@ -46,12 +48,10 @@ class InMemory(Source):
     def numbers(self, request: Request) -> Callable[[slice], dict[str, Column]]:
         """Return a function from a range of rows to the requested numbers in it."""
         columns = [(name, _view(self.column(name), kind), kind) for name, kind in request.numbers]
-        if all(type(each) is np.ndarray and each.strides == (8,) and each.itemsize == 8 for _, each, _ in columns):
+        if all(type(each) is np.ndarray and each.strides == (8,) and each.dtype.char == "d" for _, each, _ in columns):
             return _Views({name: column for name, column, _ in columns})
         return lambda rows: {
-            name: np.ascontiguousarray(column[rows], np.float64)
-            if isinstance(column, np.ndarray)
-            else to_numbers(name, column[rows], kind)
+            name: widen(column[rows]) if isinstance(column, np.ndarray) else to_numbers(name, column[rows], kind)
             for name, column, kind in columns
         }
 
@@ -64,7 +64,7 @@ class _Views(dict[str, Any]):
 def _view(column: Stored, kind: Kind) -> Stored:
     if kind in ("date", "datetime"):
         return pl.Series(column)
-    if isinstance(column, np.ndarray) or type(column.dtype) is not pl.Float64:
+    if isinstance(column, np.ndarray) or type(column.dtype) not in _VIEWABLE:
         return column
     return column if column.has_nulls() or column.n_chunks() > 1 else column.to_numpy()
 
@@ -73,7 +73,7 @@ class _Slices(Reader):
     def __init__(self, source: InMemory, request: Request, numbers: Callable[[slice], dict[str, Column]]):
         self.numbers, self.rows, self.labels = numbers, len(source), {}
         # Views cost nothing, so there the fewer batches the better, within what all threads may copy at once.
-        values = BATCH_VALUES * (max(1, 8 // thread_count()) if isinstance(numbers, _Views) else 1)
+        values = BATCH_VALUES * max(1, (8 if isinstance(numbers, _Views) else 4) // thread_count())
         self.size = max(8 * BLOCK, values // (len(request.numbers) + len(request.labels) + 1))
         if request.labels:
             run = in_parallel if self.rows > self.size else map

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from betahat.errors import DataError
+from betahat.linalg.arrays import Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.labels import as_numbers
@@ -58,7 +59,7 @@ def to_numbers(name: str, series: pl.Series, expected: Kind) -> Column:
     """
     dtype = series.dtype
     if isinstance(dtype, pl.Float64) and expected not in ("date", "datetime"):
-        return series.to_numpy()
+        return _with_nans(series)
     if series.null_count() == len(series):
         return np.full(len(series), np.nan)
     kind = kind_of(name, dtype)
@@ -70,7 +71,7 @@ def to_numbers(name: str, series: pl.Series, expected: Kind) -> Column:
             "Give it the same type throughout."
         )
     if dtype.is_numeric() and not dtype.is_integer():
-        return series.cast(pl.Float64).to_numpy()
+        return _with_nans(series.cast(pl.Float64))
     values = _whole(series.to_physical())
     per_second = _PER_SECOND[getattr(dtype, "time_unit", "ns")]
     if kind == "date":
@@ -80,15 +81,30 @@ def to_numbers(name: str, series: pl.Series, expected: Kind) -> Column:
     return values
 
 
+def _with_nans(series: pl.Series) -> Vector:
+    # Filling first is three times quicker than leaving it to `to_numpy`, but has a fixed cost.
+    return (series.fill_null(np.nan) if len(series) > 20_000 and series.has_nulls() else series).to_numpy()
+
+
 def _whole(series: pl.Series) -> Column:
     high = series.cast(pl.Float64)
-    values = high.to_numpy()
-    if series.dtype in (pl.Boolean, pl.Int8, pl.Int16, pl.Int32, pl.UInt8, pl.UInt16, pl.UInt32):
-        return values
-    if not max(-np.fmin.reduce(values), np.fmax.reduce(values)) >= 2.0**53:
+    values = _with_nans(high)
+    if not (np.abs(values) >= 2.0**53).any():
         return values
     low = (series.cast(pl.Int128) - high.cast(pl.Int128)).cast(pl.Float64)
-    return DoubleDouble(values, low.to_numpy())
+    return DoubleDouble(values, _with_nans(low))
+
+
+def widen(array: np.ndarray) -> Column:
+    """Return an array of floats or integers as contiguous numbers, exactly."""
+    values = np.ascontiguousarray(array, np.float64)
+    if (
+        array.dtype.kind == "f"
+        or array.itemsize < 8
+        or -(2**53) < values.min(initial=0) <= values.max(initial=0) < 2**53
+    ):
+        return values
+    return _whole(pl.Series(array))
 
 
 def not_numeric(name: str, text: pl.Series, wanted: str = "numbers") -> DataError:
