@@ -1,0 +1,206 @@
+"""Saving, loading, pickling and updating."""
+
+import contextlib
+import datetime
+import json
+import pickle
+import random
+import warnings
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from polars.testing import assert_frame_equal
+
+import betahat as bh
+from betahat.models.saving.envelope import checksum
+
+KEPT = Path(__file__).with_name("saved")
+MODELS = {
+    "plain": ("y ~ .", {}),
+    "transforms": ("y ~ poly(x, 2) + bs(z, df=4) + scale(w) + center(d) + offset(z)", {"vcov": "HC3"}),
+    "factors": ("y ~ x * g + g:C(year) + t", {"weights": "w", "vcov": "CR2", "cluster": "firm"}),
+    "absorbed": ("y ~ x + g | firm", {"weights": "w"}),
+    "three-way": ("y ~ x + I(2 * x) | firm + g^year + region", {"cluster": ["firm", "year"]}),
+    "instruments": ("y ~ x | year | d ~ z + w", {"cluster": "firm", "weights": "k", "weight_kind": "frequency"}),
+    "refined": ("I(1e200 * y) ~ 0 + x + I(x + 1e-9 * z)", {}),
+}
+
+pytestmark = pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
+
+
+def panel(seed=0, n=300):
+    rng = np.random.default_rng(seed)
+    x, z, noise = rng.normal(size=(3, n))
+    labels = {name: rng.integers(0, size, n) for name, size in {"firm": 60, "year": 4, "region": 5, "k": 4}.items()}
+    numbers = {"x": x, "z": z, "d": z + noise, "w": rng.uniform(1, 2, n), "t": 2**60 + rng.integers(0, 999, n)}
+    return pl.DataFrame({"y": x + z + noise + rng.normal(size=n), "g": rng.choice(list("bcd"), n), **labels, **numbers})
+
+
+def assert_same(got, want, data, **tolerance):
+    assert_frame_equal(got.tidy(), want.tidy(), **tolerance)
+    assert_frame_equal(got.glance(), want.glance(), **tolerance)
+    assert got.notes == want.notes
+    if "|" in got.formula:  # with absorbed effects, intervals are classical
+        got, want = got.with_vcov("iid"), want.with_vcov("iid")
+    assert_frame_equal(got.predict_interval(data), want.predict_interval(data), **tolerance)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_loaded_or_pickled_model_is_the_same(name, tmp_path):
+    formula, options = MODELS[name]
+    fit = bh.ols(formula, panel(), **options)
+    fit.save(tmp_path / "model.json")
+
+    for again in (bh.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(fit))):
+        assert repr(again) == repr(fit)
+        assert_same(again, fit, panel(), check_exact=True)
+        with pytest.raises(bh.BetahatError, match="needs the rows"):
+            _ = again.residuals
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_files_of_format_1_still_open(name):
+    """These files were written by the release that introduced the format. They are never regenerated."""
+    fit = bh.load(KEPT / "format-1" / f"{name}.json")
+    rows = pl.read_csv(KEPT / "format-1" / "rows.csv")
+    formula, options = MODELS[name]
+
+    assert_same(fit, bh.ols(formula, rows, **options), rows, rel_tol=1e-9, abs_tol=0)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [True, False],
+        [0.1, float("inf")],
+        [2**63 + 1, 2**63 + 2],
+        [Decimal("1.10"), Decimal("2.25")],
+        [datetime.date(2025, 1, 1), datetime.date(1900, 1, 1)],
+        [datetime.datetime(2025, 1, k, tzinfo=datetime.UTC) for k in (1, 2)],
+        [datetime.timedelta(1), datetime.timedelta(2)],
+        ["naïve\n", "</script>"],
+    ],
+)
+def test_labels_of_every_type_survive(labels):
+    data = {"y": [1.0, 2, 4, 9], "g": labels * 2}
+    fit = bh.ols("y ~ C(g)", data)
+
+    again = pickle.loads(pickle.dumps(fit))
+
+    assert dict(again.coef) == dict(fit.coef)
+    assert again.predict(data).tolist() == [2.5, 5.5, 2.5, 5.5]
+
+
+def test_the_file_does_not_grow_with_the_rows_or_name_unused_columns():
+    small, large = (
+        pickle.dumps(bh.ols("y ~ np.log(w) + g | firm", panel(n=n), cluster="year")) for n in (3000, 90_000)
+    )
+
+    assert len(large) < 1.05 * len(small)
+    assert b"region" not in large
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    path = tmp_path / "model.json"
+    path.write_text("old")
+
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", full)
+    with pytest.raises(bh.BetahatError, match="No space"):
+        bh.ols("y ~ x", panel()).save(path)
+    assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("model.json", "old")]
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text[:-40], "not whole JSON"),
+        (lambda text: text.replace('"rows": 300', '"rows": 301'), "checksum"),
+        (lambda text: text.replace('"format": 1', '"format": 2'), "newer format 2"),
+        (lambda text: "[1]", "not a saved"),
+        (lambda text: "{" + '"a":{' * 100_000, "not whole JSON"),
+    ],
+)
+def test_damage_is_named(tmp_path, damage, message):
+    path = tmp_path / "model.json"
+    bh.ols("y ~ x", panel()).save(path)
+    path.write_text(damage(path.read_text()))
+
+    with pytest.raises(bh.BetahatError, match=message):
+        bh.load(path)
+
+
+def places(value):
+    if isinstance(value, dict | list):
+        for key in list(value)[:12] if isinstance(value, dict) else range(min(3, len(value))):
+            yield value, key
+            yield from places(value[key])
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_only_refusals_come_of_a_resealed_file_with_any_part_changed(name, tmp_path):
+    rng, path, refused = random.Random(0), tmp_path / "model.json", 0
+    original, rows = (KEPT / "format-1" / f"{name}.json").read_text(), panel(n=20)
+    for _ in range(60):
+        document = json.loads(original)
+        parts = list(places(document["model"]))
+        (parent, key), (other, other_key) = rng.choices(parts, k=2)
+        parent[key] = json.loads(json.dumps(rng.choice([None, -1, 0, 2**70, 1e308, "", [], {}, other[other_key]])))
+        path.write_text(json.dumps(document | {"sha256": checksum(document["model"])}))
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                fit = bh.load(path)
+                with contextlib.suppress(bh.BetahatError):
+                    fit.predict(rows)
+                    fit.predict_interval(rows)
+        except bh.BetahatError:
+            refused += 1
+    assert refused > 30
+
+
+def later_rows(seed):
+    """New rows with a level that sorts first, new firms (some alone), and gaps."""
+    more = panel(seed, 120)
+    return more.with_columns(
+        pl.col("g").replace("d", "a"), pl.col("firm") * 2 + 1000 * (pl.col("x") > 1), pl.col("x").shift(2)
+    )
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_update_equals_a_fit_on_all_rows(name):
+    formula, options = MODELS[name]
+    parts = [panel(), later_rows(1), later_rows(2)]
+    everything = pl.concat(parts)
+
+    fit = bh.ols(formula, parts[0], **options).update(parts[1]).update(parts[2].clear()).update(parts[2])
+
+    want = bh.ols(formula, everything, **options)
+    assert_same(fit, want, everything, rel_tol=1e-9, abs_tol=0)
+    assert_allclose(fit.residuals, want.residuals, rtol=0, atol=1e-9 * want.sigma)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x * g + t", "y ~ x + g | firm", "y ~ x | firm + g^year", "y ~ g | d ~ z"])
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_a_loaded_model_updates_without_its_rows(formula, weights):
+    first, more = panel(n=900), later_rows(1)
+
+    fit = pickle.loads(pickle.dumps(bh.ols(formula, first, weights=weights))).update(more)
+
+    assert_same(fit, bh.ols(formula, pl.concat([first, more]), weights=weights), more, rel_tol=1e-10, abs_tol=0)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "reason"),
+    [("y ~ center(x)", {}, r"center\(x\)"), ("y ~ x", {"vcov": "HC1"}, "HC1"), ("y ~ x | firm", {}, "singletons")],
+)
+def test_update_refuses_when_it_needs_rows_that_are_gone(formula, options, reason):
+    loaded = pickle.loads(pickle.dumps(bh.ols(formula, panel(n=100), **options)))
+
+    with pytest.raises(bh.BetahatError, match=f"old rows.*{reason}"):
+        loaded.update(panel(1))
