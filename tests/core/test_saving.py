@@ -46,6 +46,8 @@ def assert_same(got, want, data, **tolerance):
     assert got.notes == want.notes
     if "|" in got.formula:  # with absorbed effects, intervals are classical
         got, want = got.with_vcov("iid"), want.with_vcov("iid")
+        if got._solution.system.moments.cells:  # merged cells are summed in another order
+            tolerance = {"rel_tol": tolerance.get("rel_tol", 1e-14), "abs_tol": 0}
     assert_frame_equal(got.predict_interval(data), want.predict_interval(data), **tolerance)
 
 
