@@ -1,9 +1,11 @@
 import json
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
 import betahat as bh
+from betahat.cli.options import Reading
 
 FORMULA = "body_mass_g ~ flipper_length_mm + species"
 
@@ -100,3 +102,18 @@ def test_a_saved_model_shows_and_tabulates_as_the_fit_did(betahat):
     assert betahat("table", model[0], *model).out == betahat("table", "m.json", *model).out
     assert betahat("table", *model).out == betahat("table", "m.json").out
     assert "not a saved model" in betahat("show", "penguins.csv", status=1).err
+
+
+def test_every_reading_option_is_a_flag():
+    assert [each.name for each in fields(bh.File)] == ["paths", *(each.name for each in fields(Reading))]
+
+
+def test_a_scheduler_gives_the_same_output(betahat):
+    from distributed import LocalCluster
+
+    options = {"n_workers": 1, "processes": False, "protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**options) as cluster:
+        for command in (["fit", FORMULA, "--save", "m.json"], ["predict", "m.json", "--keep", "island"]):
+            there = betahat(*command, "penguins.csv", "--scheduler", cluster.scheduler_address)
+            assert there.out == betahat(*command, "penguins.csv").out
+        assert cluster.scheduler.n_tasks > 0

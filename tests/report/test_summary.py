@@ -87,3 +87,14 @@ def test_four_digits_are_right_at_any_magnitude(value):
 )
 def test_spellings(got, wanted):
     assert got == wanted
+
+
+def test_names_the_effects_instruments_and_covariance():
+    formula = "body_mass_g ~ sex | species + island^year | flipper_length_mm ~ bill_length_mm"
+    fit = bh.ols(formula, bh.example_path(), cluster="year")
+    text = " ".join(str(fit).split())
+    assert "Fixed effects: species (3 levels), island^year (9 levels)" in text
+    assert "Instrumented: flipper_length_mm Instruments: bill_length_mm" in text
+    assert f"First-stage F: {fit.first_stage_f['flipper_length_mm']:.2f}" in text
+    assert "by year (3 clusters)" in text
+    assert f"F(2, 2) = {fit.f:.2f}" in text

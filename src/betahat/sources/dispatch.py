@@ -5,7 +5,6 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import polars as pl
 
@@ -30,6 +29,8 @@ def source_of(data: Any) -> Source:
         return NamedColumns({name: data[name] for name in data.dtype.names})
     if (streamed := _streamed(data)) is not None:
         return streamed
+    import narwhals.stable.v2 as nw  # only other libraries' frames need it
+
     if isinstance(nw.from_native(data, pass_through=True), nw.DataFrame):
         return OtherFrame(data)
     if hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):

@@ -6,7 +6,6 @@ from copy import copy
 from functools import partial
 from typing import Any, TypeAlias
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import polars as pl
 
@@ -174,6 +173,8 @@ class OtherFrame(InMemory):
     """An Arrow table, or any other eager frame that narwhals knows."""
 
     def __init__(self, frame: Any) -> None:
+        import narwhals.stable.v2 as nw
+
         self.frame = nw.from_native(frame, eager_only=True)
 
     @property
