@@ -106,7 +106,7 @@ METHODS: dict[str, tuple[Method, Method | None, str]] = {
     ),
     "anova, type 3": (
         lambda given: given.large.anova(3)["statistic"][-2],
-        lambda given: _their_anova(given.large, typ=3).iloc[-2],
+        lambda given: _their_anova(given.large, typ=3)["x0:a"],
         "the same, given sum-to-zero coding",
     ),
     "anova, two fits": (
@@ -127,7 +127,7 @@ def _measure(name: str, ours: bool, settings: Settings) -> tuple[float, Any]:
     rows = UNITS * max(20, int(ROWS * settings.scale) // UNITS)
     unit, period = np.divmod(np.arange(rows), rows // UNITS)
     frame = data.grouped(rows, WIDTH, 200).with_columns(
-        unit=unit, period=period, ten=np.arange(rows) // 10, a=(pl.col("g") % 4).cast(pl.String)
+        unit=unit, period=period, ten=np.arange(rows) // 10, a=pl.format("a{}", pl.col("g") % 4)
     )
     if ours:
         given = SimpleNamespace(frame=frame, small=bh.ols(SMALL, frame), large=bh.ols(LARGE, frame))

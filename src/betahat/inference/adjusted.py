@@ -18,7 +18,7 @@ from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
 from betahat.inference.clustered import describe_clusters
 from betahat.inference.confinement import unseen_clusters
-from betahat.inference.nesting import Nesting
+from betahat.inference.nesting import Nesting, effect_coordinates
 from betahat.inference.satterthwaite import MAX_EXACT, Satterthwaite
 from betahat.inference.scores import Meat, Scores, check_held, complete_labels, gram, square_root
 from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
@@ -48,18 +48,14 @@ class _Basis:
     roots: Vector | None
     effects: Sequence[Codes]
     absorber: "Absorber | None"
-    levels: int
-    """The largest factor's levels, or 0 if it is nested: its part of H then drops out of every formula."""
+    nested: bool
 
     def __call__(self, places: Indices) -> Matrix:
         found = self.rows.take(places, axis=0)
         if self.absorber is None:
             return found
-        absorbed = self.absorber.coordinates([codes[places] for codes in self.effects])
-        dummies = np.zeros((len(places), self.levels))
-        if self.levels:
-            dummies[np.arange(len(places)), absorbed.columns] = absorbed.values
-        effects = np.hstack([absorbed.dense, dummies]) * (1.0 if self.roots is None else self.roots[places, None])
+        effects = effect_coordinates(self.absorber, [codes[places] for codes in self.effects], self.nested)
+        effects = effects if self.roots is None else effects * self.roots[places, None]
         return np.hstack([found[:, :-1], effects, found[:, -1:]])
 
 
@@ -112,13 +108,12 @@ def _check_width(kind: str, width: int) -> None:
 def _gather(name: str, solution: Solution, passes: Passes) -> tuple[_Basis, Labels]:
     system = solution.system
     rows, roots, clusters, *effects = passes.reduce(partial(_rows, Scores.of(solution), name))
-    labels, codes, levels = stacked(clusters).used(), [np.concatenate(each) for each in effects], 0
+    labels, codes, nested = stacked(clusters).used(), [np.concatenate(each) for each in effects], True
     if system.absorber and system.design.effects:
         largest = int(np.argmax(system.absorber.sizes))
-        if not Nesting.of(Labels(codes[largest], system.design.effects[largest]), labels).holds:
-            levels = system.absorber.sizes[largest]
-    absorber = system.absorber if levels or len(codes) > 1 else None
-    return _Basis(np.concatenate(rows), np.concatenate(roots) if roots else None, codes, absorber, levels), labels
+        nested = Nesting.of(Labels(codes[largest], system.design.effects[largest]), labels).holds
+    absorber = None if nested and len(codes) < 2 else system.absorber
+    return _Basis(np.concatenate(rows), np.concatenate(roots) if roots else None, codes, absorber, nested), labels
 
 
 def _rows(scores: Scores, name: str, chunk: Chunk) -> Sums:

@@ -57,7 +57,7 @@ def clustered(names: Sequence[str], solution: Solution, passes: Passes) -> Meat:
     factor = fewest / (fewest - 1) * ratio(n - 1, n - parameters)
     blind, notes = unseen_clusters(
         [
-            (name, confined(solution, passes, name, groups.leverage.max(), bool(nested[:, k].all())))
+            (name, confined(solution, passes, name, groups.leverage.max(), nested[:, k]))
             for k, (name, groups) in enumerate(ways.items())
         ]
     )

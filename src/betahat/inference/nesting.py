@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from betahat.estimate.scoring import Chunk
-from betahat.linalg.arrays import Indices, Mask
+from betahat.linalg.arrays import Codes, Indices, Mask, Matrix
 from betahat.sources.base import Sums
 from betahat.sources.labels import Labels
+
+if TYPE_CHECKING:
+    from betahat.absorb import Absorber
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -45,3 +49,16 @@ def nestings(effects: Sequence[Sequence[str]], chunk: Chunk, clusters: dict[str,
         Sums(Nesting(True) if name in names else Nesting.of(effect, cluster) for name, cluster in clusters.items())
         for names, effect in zip(effects, chunk.rows.effects, strict=True)
     )
+
+
+def effect_coordinates(absorber: "Absorber", codes: Sequence[Codes], nested: bool) -> Matrix:
+    """Return rows of an orthonormal basis of the fixed effects, not multiplied by √w.
+
+    If the largest factor is `nested` in the clusters it is left out: it then drops out of every formula.
+    """
+    found = absorber.coordinates(codes)
+    if nested:
+        return found.dense
+    dummies = np.zeros((len(found.dense), max(absorber.sizes)))
+    dummies[np.arange(len(dummies)), found.columns] = found.values
+    return np.hstack([found.dense, dummies])
