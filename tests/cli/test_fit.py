@@ -47,6 +47,8 @@ def test_reading_options_and_several_files(betahat):
         (["fit", "body_mass_g ~ + ~", "penguins.csv"], 1, "^"),
         (["fit", FORMULA, "absent.csv"], 1, "no file 'absent.csv'"),
         (["fit", FORMULA, "penguins.csv", "--level", "95"], 1, "between 0 and 1"),
+        (["fit", "y", ".", "x", "penguins.csv"], 1, "in quotes"),
+        (["fit", FORMULA, "penguins.csv", "--save", "-"], 1, "Name a file"),
         (["fit", FORMULA], 2, "DATA"),
         (["fit", FORMULA, "penguins.csv", "--wieghts", "w"], 2, "--weights"),
         (["fti"], 2, "fit"),

@@ -150,3 +150,9 @@ def test_maketables_reads_a_fit(fits):
         row = fit.tidy().row(list(fit.coef).index("flipper_length_mm"), named=True)
         assert "{estimate:.4f} ({std_error:.4f}) {conf_low:.4f}".format(**row) in text
     assert all(part in text for part in ("body_mass_g", "species", "333", "iid", f"{np.round(fits[2].within_r2, 3)}"))
+
+
+def test_a_perfect_fit_gives_no_stars_to_rounding():
+    fit = bh.ols("y ~ x", {"x": [1, 2, 3, 4], "y": [2, 4, 6, 8]})
+    assert np.isnan(fit.p["Intercept"])
+    assert ("Intercept", "stars") not in records(bh.table(fit, stars=True))

@@ -17,7 +17,7 @@ class Extras(Group):
     """What only a single fit can give."""
 
     json: Json = False
-    diagnose: Annotated[bool, flag("Add six tests of the assumptions, each explained.", "--diagnose")] = False
+    diagnose: Annotated[bool, flag("Add tests of the assumptions, each explained.", "--diagnose")] = False
     report: Annotated[str | None, flag("Write an HTML page with plots and diagnostics.", value="FILE")] = None
     save: Annotated[str | None, flag("Save the model, for show, predict and table.", value="FILE")] = None
 
@@ -50,6 +50,8 @@ def fit(
     betahat fit "y ~ x | firm + year" "panel/*.parquet" --cluster firm
     betahat fit "ret ~ market" days.csv --by stock --window 250 -o betas.csv
     """
+    if "~" not in formula:  # unquoted, its ~ becomes the home folder, which would be searched for data
+        raise OptionError(f'{formula!r} is not a formula. Put it first, in quotes: betahat fit "y ~ x" data.csv')
     from betahat.cli.frames import is_parquet, write_frames
     from betahat.cli.guard import check_outputs
     from betahat.inference.student import critical_value

@@ -21,6 +21,8 @@ def check_outputs(outputs: Mapping[str, str | None], data: Files | None, models:
     for flag, given in outputs.items():
         if given is None:
             continue
+        if given == "-":
+            raise OptionError(f"{flag} cannot write to standard output. Name a file.")
         path = Path(os.path.realpath(os.path.expanduser(given)))
         identity = _identity(path) or str(path)
         if identity in taken:

@@ -45,6 +45,7 @@ def table(
     from betahat.cli.guard import check_outputs
     from betahat.models.table import format_for
 
+    output = None if output == "-" else output
     formulas, saved, data = _sort_out(items)
     if not formulas and estimation.given():
         raise OptionError("A saved model keeps its weights and covariance. To change them, fit it again.")

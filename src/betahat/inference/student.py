@@ -18,7 +18,8 @@ def critical_value(df: Vector | float, level: float) -> Vector:
 def t_test(estimates: Vector, errors: Vector, df: Vector | float) -> tuple[Vector, Vector]:
     """Return t and its two-sided p-value, from the tail itself so that tiny ones keep their digits."""
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        statistics = estimates / errors
+        # In a perfect fit a coefficient of zero is rounding, which an error of zero would make look certain.
+        statistics = estimates / np.where(errors > 0, errors, np.nan)
     return statistics, np.asarray(2 * special.stdtr(df, -np.abs(statistics)))
 
 

@@ -59,7 +59,8 @@ def _fit(formula: str, source: Source, weights: str | None, frequency: bool, opt
     if len(responses := specification.formula.responses) > 1:
         total = " + ".join(each.name for each in responses[:2])
         raise FormulaError(
-            f"The formula has several responses. To fit each, use ols_many; to fit their sum, write I({total})."
+            "The formula has several responses. To fit each, use ols_many (or --many); "
+            f"to fit their sum, write I({total})."
         )
     reader = source.open(specification.request)
     passes = Passes(gather(specification, reader), reader)
