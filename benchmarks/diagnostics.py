@@ -71,7 +71,11 @@ METHODS: dict[str, tuple[Method, Method | None, str]] = {
         "leverage, rstandard and Cook's distance only",
     ),
     "dfbetas": (lambda fit: fit.dfbetas().width, None, "a refit for each row: not run"),
-    "press": (lambda fit: fit.press, lambda fit: fit.get_influence().ess_press, "the same"),
+    "press": (
+        lambda fit: fit.press,
+        lambda fit: fit.get_influence().ess_press,
+        "the same, from matrices that its fit stores",
+    ),
     "vif": (lambda fit: fit.vif()["vif"], _their_vifs, "the same"),
     "condition_number": (lambda fit: fit.condition_number, None, "an unscaled one, during its fit"),
     "diagnose": (lambda fit: fit.diagnose()["statistic"], _their_tests, "the same, less Durbin-Watson's p"),

@@ -119,6 +119,9 @@ def test_offsets_and_units_do_not_matter(sample):
 
     assert_allclose(fit.augment()[DELETION], plain.augment()[DELETION], rtol=1e-11)
     assert_allclose(fit.dfbetas()[["x", "z"]], plain.dfbetas()[["x", "z"]], rtol=1e-10)
+    assert bh.ols("y ~ x + z", frame.assign(y=frame.y + 2.0**30 * frame.x)).press == pytest.approx(
+        plain.press, rel=1e-12
+    )
 
 
 @pytest.mark.parametrize(("y", "defined"), [([1, 2, 3], []), ([1, 2, 4], ["rstandard", "cooks_d"])])
