@@ -1,3 +1,4 @@
+import pickle
 from datetime import date
 
 import dask.dataframe as dd
@@ -180,6 +181,28 @@ def test_pandas_in_and_out():
     pd.testing.assert_frame_equal(own, fits[3].tidy(0.9), rtol=1e-11)
 
 
+def test_pandas_categories_come_back_as_they_were():
+    data = (
+        panel().to_pandas().assign(g=lambda frame: pd.Categorical(frame["g"]), z=lambda frame: pd.qcut(frame["z"], 2))
+    )
+    fits = bh.ols_by("y ~ x", data, ["g", "z"])
+    sizes = data.groupby(["g", "z"]).size().reset_index(name="nobs")
+    pd.testing.assert_frame_equal(fits.glance()[["g", "z", "nobs"]], sizes)
+    assert fits[sizes["g"][3], sizes["z"][3]].nobs == sizes["nobs"][3]
+
+
+def test_a_pickle_predicts_but_holds_no_rows():
+    data = panel().with_columns(secret=pl.lit("not for sharing")).to_pandas()
+    fits = bh.ols_by("y ~ scale(x) + f", data, "g")
+    stored = pickle.dumps(fits)
+    assert b"not for sharing" not in stored
+    pd.testing.assert_frame_equal(pickle.loads(stored).tidy(), fits.tidy())
+    pd.testing.assert_series_equal(pickle.loads(stored).predict(data), fits.predict(data))
+    for use in (lambda loaded: loaded.fitted, lambda loaded: loaded[0]):
+        with pytest.raises(bh.BetahatError, match="pickle"):
+            use(pickle.loads(stored))
+
+
 def test_a_key_keeps_its_name_when_a_result_has_the_same():
     fits = bh.ols_by("y ~ x", panel().rename({"g": "term"}), "term")
     assert fits.tidy().columns[:2] == ["term", "term_"]
@@ -214,8 +237,9 @@ def test_refusals(formula, options, message):
 
 
 def test_unknown_groups_and_too_many_are_refused(monkeypatch):
-    with pytest.raises(bh.BetahatError, match="no group 'd'"):
-        bh.ols_by("y ~ x", panel(), "f")["d"]
+    for key in ("d", None, 0):
+        with pytest.raises(bh.BetahatError, match=f"no group {key!r}"):
+            bh.ols_by("y ~ x", panel(), "f")[key]
     monkeypatch.setattr(groups, "MAX_SUMS", 1000)
     with pytest.raises(bh.BetahatError, match="240 groups"):
         bh.ols_by("y ~ x", panel(), "k")

@@ -145,6 +145,9 @@ def test_days_and_months_follow_the_calendar():
     t = pl.datetime_range(datetime(2024, 2, 1), datetime(2024, 11, 30), "1d", time_zone="Europe/Paris", eager=True)
     data = panel(len(t)).with_columns(t=t)
     assert bh.rolling("y ~ x", data, "10d", time="t").glance()["nobs"][10:].unique().to_list() == [10]
+    frame = data.to_pandas()
+    glance = bh.rolling("y ~ x", frame, pd.Timedelta(days=10), time="t").glance()
+    assert (glance["nobs"][10:] == 10).all() and glance["t"].equals(frame["t"])
     nobs = bh.rolling("y ~ x", data, "1mo", time="t").glance().filter(pl.col("t").dt.day() == 1)["nobs"]
     assert nobs.to_list() == [0, 29, 31, 30, 31, 30, 31, 31, 30, 31]
 

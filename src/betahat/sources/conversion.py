@@ -56,7 +56,9 @@ def _from_pandas(name: str, values: Any, pandas: Any) -> pl.Series | Vector:
     if isinstance(dtype, pandas.ArrowDtype) or getattr(dtype, "storage", None) == "pyarrow":
         return pl.from_pandas(values, rechunk=False)  # type: ignore[no-any-return]
     if isinstance(dtype, pandas.DatetimeTZDtype):
-        return _from_numpy(name, values.dt.tz_convert(None).to_numpy())
+        moments = pl.Series(_from_numpy(name, values.dt.tz_convert(None).to_numpy()))
+        # A named zone decides where days and months begin. polars knows no other kind.
+        return moments.dt.convert_time_zone(getattr(dtype.tz, "key", None) or getattr(dtype.tz, "zone", None) or "UTC")
     if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
         filled = pl.Series(values.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0)))
         return filled.set(pl.Series(values.isna().to_numpy()), None)

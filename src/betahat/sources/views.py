@@ -1,13 +1,13 @@
-"""Other ways to see a source: held in memory as one batch, or narrowed to some of its rows and columns."""
+"""Other ways to see a source: held in memory as one batch, narrowed to some of its rows and columns, or gone."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from betahat.errors import LimitError
+from betahat.errors import DataError, LimitError
 from betahat.linalg.arrays import Indices, Mask
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
@@ -57,6 +57,27 @@ def _joined_labels(parts: Sequence[Labels]) -> Labels:
     present = stacked([part[part.codes >= 0] for part in parts])
     codes[codes >= 0] = present.codes
     return Labels(codes, present.levels)
+
+
+class Absent(Source):
+    """Stands for data that were left behind, and keeps only the form that their results take."""
+
+    def __init__(self, is_pandas: bool, index: Any) -> None:
+        self.is_pandas, self._index = is_pandas, index
+
+    @property
+    def names(self) -> Sequence[str]:
+        return ()
+
+    def kind(self, name: str) -> NoReturn:
+        self.open(Request())
+
+    def open(self, request: Request) -> NoReturn:
+        raise DataError("This needs the rows of the fits, and a pickle does not hold them. Fit on the data again.")
+
+    @property
+    def index(self) -> Any:
+        return self._index
 
 
 class Narrowed(Source):

@@ -8,6 +8,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import chain
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -32,7 +33,10 @@ TOGETHER = 32
 
 
 def for_outcomes(specification: Specification, responses: Sequence[Factor]) -> Specification:
-    return replace(specification, formula=replace(specification.formula, responses=tuple(responses)))
+    some = replace(specification, formula=replace(specification.formula, responses=tuple(responses)))
+    columns = [column for factor in some.all_factors.values() for column in factor.columns]
+    columns += chain(some.keys, *some.formula.fixed_effects, filter(None, [some.weights]))
+    return replace(some, kinds={name: specification.kinds[name] for name in columns})
 
 
 def alike_in_gaps(specification: Specification, reader: Reader) -> Iterator[list[Factor]]:

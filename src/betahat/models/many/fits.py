@@ -18,6 +18,8 @@ from betahat.models.ols import warn
 from betahat.models.output import apart_from, table
 from betahat.report import overview, paths
 from betahat.sources.base import Source
+from betahat.sources.memory import PandasFrame
+from betahat.sources.views import Absent
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -105,6 +107,15 @@ class Fits:
         facts = {"Formula": self.formula, **self._facts}
         return overview.page(f"Least squares for each {self._noun}", facts, body, self.notes)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the results and their keys, but not the data."""
+        return {**vars(self), "_source": Absent(self._source.is_pandas, self._index)}
+
+    def __copy__(self, memo: Any = None) -> "Fits":
+        return self
+
+    __deepcopy__ = __copy__
+
     @cached_property
     def _df(self) -> Matrix:
         estimates = self._estimates
@@ -133,12 +144,19 @@ class Fits:
     def _table(self, keys: Mapping[str, pl.Series], own: Mapping[str, Any], index: Any = None) -> Any:
         """Missing numbers are NaN in pandas and null in polars, so that each library's own means skip them."""
         columns: dict[str, Any] = {**keys, **apart_from(own, keys)}
+        columns |= {name: self._for_pandas(name, key) for name, key in keys.items() if self._source.is_pandas}
         for name, values in columns.items():
             if not self._source.is_pandas and isinstance(values, np.ndarray):
                 columns[name] = pl.Series(values, nan_to_null=True)
-            elif self._source.is_pandas and getattr(values.dtype, "time_zone", None):
-                columns[name] = values.to_pandas().array
         return table(columns, self._source.is_pandas, index)
+
+    def _for_pandas(self, name: str, key: pl.Series) -> Any:
+        """Give a key its time zone or its categories back, so that it joins with the column that it came from."""
+        frame = self._source.columns if isinstance(self._source, PandasFrame) else {}
+        if name in frame and hasattr(dtype := frame[name].dtype, "categories"):
+            codes = key.cast(pl.Enum([str(label) for label in dtype.categories])).to_physical().cast(pl.Int64)
+            return dtype.construct_array_type().from_codes(codes.fill_null(-1).to_numpy(), dtype=dtype)
+        return key.to_pandas().array if getattr(key.dtype, "time_zone", None) else key
 
     def _some(self, count: int) -> str:
         return f"{count:,} {self._noun}{'' if count == 1 else 's'}"

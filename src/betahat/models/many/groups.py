@@ -24,6 +24,7 @@ from betahat.models.notes import dropped_rows
 from betahat.models.ols import is_frequency, ols
 from betahat.models.output import vector
 from betahat.sources.base import Source, retrying
+from betahat.sources.conversion import to_series
 from betahat.sources.dispatch import source_of
 from betahat.sources.labels import Values
 from betahat.sources.views import Narrowed
@@ -60,13 +61,13 @@ class GroupFits(Fits):
 
     def __getitem__(self, key: Any) -> Fit:
         """Fit one group again by `ols`, given its label, or a label for each of the `by` columns."""
-        labels = key if isinstance(key, tuple) else (key,)
+        labels = key if isinstance(key, tuple | list) else (key,)
         if len(labels) != len(self._keys):
             raise OptionError(f"A group is named by one label for each of {', '.join(self._keys)}, not by {key!r}.")
         parts, matches = parts_of(self._systems.groups.levels), np.ones(len(self), dtype=np.bool_)
         for part, label in zip(parts, labels, strict=True):
-            wanted = pl.Series([label.item() if isinstance(label, np.number | np.bool_) else label], strict=False)
-            matches &= part.codes[self._order] == part.levels.locate(Values(wanted))[0]
+            wanted = pl.Series(to_series("The group's label", [label])).drop_nulls()
+            matches &= np.isin(part.codes[self._order], part.levels.locate(Values(wanted)))
         if not matches.any():
             known = (self._labels or []) if len(self) <= 10_000 else []
             raise DataError(f"There is no group {key!r}. {suggest(', '.join(map(str, labels)), known) * bool(known)}")
