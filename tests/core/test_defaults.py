@@ -160,6 +160,32 @@ def test_prediction_keeps_places_and_matches_labels_by_value():
         result.predict({"x": [1], "g": [3]})
 
 
+@pytest.mark.parametrize(
+    "new",
+    [{"x": 2}, {"x": [2], "other": "a"}, [{"x": 2}], pd.Series({"y": 9, "x": 2}), pd.Series([2]), [[2]], np.array([2])],
+)
+def test_one_new_row_may_be_written_in_any_usual_way(new):
+    result = fit("y ~ x")
+
+    assert list(result.predict(new)) == [result.fitted[1]]
+
+
+def test_periods_are_their_first_days():
+    months = pd.Series(pd.period_range("2025-01", periods=6, freq="M"))
+
+    assert fit("y ~ x", x=months).coef == fit("y ~ x", x=months.dt.start_time.dt.date).coef
+
+
+def test_coefficients_are_read_only_and_align_by_name():
+    first, second = fit("y ~ x + z", z=[1, 0] * 3).coef, fit("y ~ z + x", z=[1, 0] * 3).coef
+
+    both = pd.DataFrame({"first": first, "second": second})
+
+    assert_allclose(both["first"], both["second"])
+    with pytest.raises(TypeError, match="read-only"):
+        first["x"] = 0
+
+
 def test_a_row_that_breaks_a_collinearity_has_no_prediction():
     with pytest.warns(bh.BetahatWarning):
         result = fit("y ~ x + z", z=[x / 10 for x in X])

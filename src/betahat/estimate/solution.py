@@ -78,7 +78,7 @@ class Solution:
 
     @cached_property
     def coefficients(self) -> DoubleDouble:
-        working = -self.residual[self.kept]
+        working = self.residual[self.kept].each(lambda part: 0.0 - part)  # negation would give -0.0
         if not self.system.design.origins and not self.system.design.exponents:
             return working
         coefficients = self._in_data_units(working[:, None], self.response_exponent)[:, 0]

@@ -15,8 +15,12 @@ from betahat.sources.memory import Arrays, InMemory, NamedColumns
 def _is_plain(data: Any) -> bool:
     """Whether data are numbers by position, with no names."""
     if isinstance(data, list | tuple):
-        return len(data) > 0 and not isinstance(data[0], str) and not hasattr(data[0], "__fspath__")
+        return len(data) > 0 and not isinstance(data[0], str | Mapping) and not hasattr(data[0], "__fspath__")
     return (isinstance(data, np.ndarray) and not data.dtype.names) or type(data).__name__ == "Series"
+
+
+def _is_single(values: Any) -> bool:
+    return isinstance(values, str) or not hasattr(values, "__len__")
 
 
 def _numbered(data: Any) -> Any:
@@ -75,6 +79,13 @@ def _flat(values: Any) -> Any:
 def new_rows(solution: Solution, new: Any) -> Source:
     """Return rows to predict as a source. A matrix will do for a model whose terms are plain columns."""
     specification = solution.system.layout.specification
+    if hasattr(new, "iloc") and new.ndim == 1:  # a pandas Series is one row, or else the one regressor
+        is_row = any(name in new.index for name in specification.kinds)
+        terms = specification.formula.terms
+        new = new.to_frame().T if is_row else new.to_frame(new.name or (terms[0].name if terms else ""))
+    if isinstance(new, Mapping):
+        rows = max((len(values) for values in new.values() if not _is_single(values)), default=1)
+        new = {name: [values] * rows if _is_single(values) else values for name, values in new.items()}
     if not _is_plain(new):
         return source_of(_numbered(new) if "x0" in specification.kinds else new)
     formula, matrix = specification.formula, _matrix(new)

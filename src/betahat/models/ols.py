@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from betahat.design.specification import specify
 from betahat.errors import BetahatWarning, FormulaError, OptionError
 from betahat.estimate.gathering import gather
@@ -77,9 +79,7 @@ def ols_arrays(X: Any, y: Any, *, intercept: bool = True, **options: Any) -> Fit
     vectors = {"y": y} | {key: options[key] for key in ("weights", "time", "panel") if options.get(key) is not None}
     clusters = {}
     if (cluster := options.get("cluster")) is not None:
-        several = (
-            isinstance(cluster, list | tuple) and len(cluster) and hasattr(cluster[0], "shape") and cluster[0].shape
-        )
+        several = isinstance(cluster, list | tuple) and len(cluster) and np.ndim(cluster[0])
         clusters = {f"cluster{k + 1}": each for k, each in enumerate(cluster)} if several else {"cluster": cluster}
     source, given = join(X, vectors | clusters)
     options |= {key: given[key] for key in vectors if key != "y"}
@@ -89,7 +89,7 @@ def ols_arrays(X: Any, y: Any, *, intercept: bool = True, **options: Any) -> Fit
 
 
 def is_frequency(weights: object, weight_kind: str) -> bool:
-    if weights is not None and not isinstance(weights, str):
+    if weights is not None and not (isinstance(weights, str) and weights):
         raise OptionError("weights must be the name of a column. Add the weights to the data, or use ols_arrays.")
     if weight_kind not in ("precision", "frequency"):
         raise OptionError(f"weight_kind must be 'precision' or 'frequency', not {weight_kind!r}.")

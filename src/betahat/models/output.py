@@ -1,6 +1,6 @@
 """Results in the form that suits the input: pandas for pandas, and otherwise polars and numpy."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,28 +44,25 @@ def vector(values: Vector, name: str, index: Any) -> Any:
     return require("pandas", "pandas", "A fit on a pandas frame").Series(values, index=index, name=name, copy=False)
 
 
-class ByTerm(Mapping[str, float]):
-    """A read-only mapping from each term to a number. `np.asarray` gives the numbers in order."""
+class ByTerm(dict[str, float]):
+    """A read-only mapping from each term to a number. `np.asarray` gives the numbers in order.
+
+    It is a dict because pandas aligns only dicts by name, and would pair other mappings by position.
+    """
 
     def __init__(self, terms: Sequence[str], values: Vector) -> None:
-        self._numbers = dict(zip(terms, values.tolist(), strict=True))
+        super().__init__(zip(terms, values.tolist(), strict=True))
 
-    def __getitem__(self, term: str) -> float:
-        if term not in self._numbers:
-            raise KeyError(f"There is no term {term!r}. {suggest(str(term), self._numbers)}")
-        return self._numbers[term]  # type: ignore[no-any-return]
-
-    def __contains__(self, term: object) -> bool:
-        return term in self._numbers
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._numbers)
-
-    def __len__(self) -> int:
-        return len(self._numbers)
+    def __missing__(self, term: str) -> float:
+        raise KeyError(f"There is no term {term!r}. {suggest(str(term), self)}")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Vector:
-        return np.array(list(self._numbers.values()), dtype=dtype or np.float64)
+        return np.array(list(self.values()), dtype=dtype or np.float64)
 
-    def __repr__(self) -> str:
-        return repr(self._numbers)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ByTerm, (list(self), np.asarray(self))
+
+    def _refuse(self, *arguments: Any, **keywords: Any) -> Any:
+        raise TypeError("A fit's results are read-only. Change a copy: dict(...).")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse

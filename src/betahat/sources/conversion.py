@@ -55,6 +55,10 @@ def _from_pandas(name: str, values: Any, pandas: Any) -> pl.Series | Vector:
         return _expand(order.cast(pl.Enum(order)), values.cat.codes.to_numpy())
     if isinstance(dtype, pandas.ArrowDtype) or getattr(dtype, "storage", None) == "pyarrow":
         return pl.from_pandas(values, rechunk=False)  # type: ignore[no-any-return]
+    if isinstance(dtype, pandas.PeriodDtype):  # each stands for its start
+        starts = values.dt.start_time.to_numpy()
+        within_day = dtype.name.removesuffix("]").endswith(("h", "min", "s"))
+        return _from_numpy(name, starts if within_day else starts.astype("M8[D]"))
     if isinstance(dtype, pandas.DatetimeTZDtype):
         moments = pl.Series(_from_numpy(name, values.dt.tz_convert(None).to_numpy()))
         # A named zone decides where days and months begin. polars knows no other kind.

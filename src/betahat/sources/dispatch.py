@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,9 @@ def source_of(data: Any) -> Source:
         return PandasFrame(data)
     if isinstance(data, Mapping):
         return NamedColumns(data)
+    if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
+        names = dict.fromkeys(name for row in data for name in row)
+        return NamedColumns({name: [row.get(name) for row in data] for name in names})
     if isinstance(data, np.ndarray) and data.dtype.names:
         return NamedColumns({name: data[name] for name in data.dtype.names})
     if (streamed := _streamed(data)) is not None:
@@ -34,7 +38,8 @@ def source_of(data: Any) -> Source:
     if isinstance(nw.from_native(data, pass_through=True), nw.DataFrame):
         return OtherFrame(data)
     if hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
-        return PolarsFrame(pl.DataFrame(data))
+        with suppress(pl.exceptions.SchemaError):  # one column, not a table
+            return PolarsFrame(pl.DataFrame(data))
     raise DataError(
         f"Cannot read data from a {type(data).__name__}. Pass a pandas, polars, Arrow, DuckDB or Dask table, "
         "a dict of columns, or a path; for a matrix and a vector, use ols_arrays."

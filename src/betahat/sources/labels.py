@@ -225,6 +225,8 @@ def _comparable(first: pl.Series, second: pl.Series) -> list[pl.Series]:
             if all((each.cast(dtype).cast(each.dtype) == each).all() for each in (first, second)):
                 return [first.cast(dtype), second.cast(dtype)]
     both = [first, second]
+    if any(each.dtype.is_numeric() for each in both):
+        both = [each.cast(pl.Int8) if each.dtype == pl.Boolean else each for each in both]
     text = [each.cast(pl.String) for each in both]
     if any(each.dtype.is_float() for each in both):
         # Floats are compared by value, unless that would merge labels that the other column keeps apart.

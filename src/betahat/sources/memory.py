@@ -165,6 +165,11 @@ class PandasFrame(NamedColumns):
     def index(self) -> Any:
         return self.columns.index
 
+    def unknown(self, name: str) -> DataError:
+        if name in self.index.names:
+            return DataError(f"{name!r} is in the frame's index, and not a column. Pass data.reset_index().")
+        return super().unknown(name)
+
     def __len__(self) -> int:
         return len(self.columns)
 
