@@ -149,3 +149,15 @@ def test_numbering_a_column_long_enough_for_threads(step):
 
     assert (distinct[codes] == keys).all()
     assert len(distinct) == 10_000
+
+
+def test_cholesky_of_many_columns_is_shared_among_threads():
+    X = np.random.default_rng(5).normal(size=(210, 300))
+    X[150] = X[3] - X[100]
+    products = cross_products(list(X), 300)
+
+    factorised = cholesky(products)
+
+    assert np.flatnonzero(~factorised.kept).tolist() == [150]
+    root = factorised.combinations[factorised.kept]
+    assert np.abs((root @ products @ root.T - np.eye(209)).high).max() < 1e-26

@@ -1,6 +1,7 @@
 """A rank-revealing Cholesky factorisation in double-double, with the inverse of its factor."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -8,11 +9,13 @@ from betahat.linalg.arrays import Mask, Matrix, Vector
 from betahat.linalg.compensated import divide, multiply, root
 from betahat.linalg.doubledouble import DoubleDouble, add_multiple
 from betahat.linalg.jit import kernel
+from betahat.linalg.threads import in_parallel
 
 ROUNDING = 1e-13
 """The share of a float64 column's size below which what is left of it counts as rounding."""
 
-_PANEL = 16  # rows eliminated together, so that each earlier row is fetched once for all of them
+_STAGE = 64  # rows finished between one round of threads and the next
+_PANEL = 8  # rows eliminated together, so that each earlier row is fetched once for all of them
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -47,18 +50,26 @@ def cholesky(products: DoubleDouble, noise: Vector | None = None, candidates: in
         noise = ROUNDING * np.sqrt(np.abs(products.high.diagonal()))
     work, flags = np.zeros((4, size, size)), np.zeros((2, size), dtype=np.bool_)
     work[0], work[1] = products.high, products.low
-    _eliminate(work, noise, size if candidates is None else candidates, flags)
+    eliminate = partial(_eliminate, work, noise, size if candidates is None else candidates, flags)
+    for first in range(0, size, _STAGE):
+        last = min(first + _STAGE, size)
+        eliminate(first, last, first, last)
+        if last < size:  # the later rows do not depend on one another
+            shares = [(first, last, start, min(start + _STAGE, size)) for start in range(last, size, _STAGE)]
+            list(in_parallel(lambda share: eliminate(*share), shares))
     return Cholesky(DoubleDouble(work[0], work[1]), DoubleDouble(work[2], work[3]), flags[0], flags[1])
 
 
 @kernel(writes="work flags")
-def _eliminate(work: Matrix, noise: Vector, candidates: int, flags: Mask) -> None:
-    """Gaussian elimination on [A | I], in place: A becomes R and I becomes R⁻ᵀ."""
+def _eliminate(
+    work: Matrix, noise: Vector, candidates: int, flags: Mask, first: int, last: int, begin: int, finish: int
+) -> None:
+    """Take rows first to last from rows begin to finish of [A | I]. In the end, A is R and I is R⁻ᵀ."""
     size = len(noise)
     upper, upper_low, lower, lower_low, kept = work[0], work[1], work[2], work[3], flags[0]
-    for start in range(0, size, _PANEL):
-        stop = min(start + _PANEL, size)
-        for i in range(stop):
+    for start in range(begin, finish, _PANEL):
+        stop = min(start + _PANEL, finish)
+        for i in range(first, min(last, stop)):
             if i >= start:  # every earlier row has now been taken from row i
                 lower[i, i] = 1.0
                 rounding = 0.0
