@@ -10,8 +10,22 @@ from betahat.report.summary import Coefficient, Summary
 if TYPE_CHECKING:
     from betahat.models.fit import Fit
 
-_COLUMNS = {"estimate": "b", "std_error": "se", "statistic": "t", "p_value": "p", "conf_low": "ci95l", "conf_high": "ci95u"}
-_STATISTICS = {"N": "nobs", "r2_within": "within_r2", "ll": "loglik", "fvalue": "f", "f_pvalue": "f_p_value", "rmse": "sigma"}
+_COLUMNS = {
+    "estimate": "b",
+    "std_error": "se",
+    "statistic": "t",
+    "p_value": "p",
+    "conf_low": "ci95l",
+    "conf_high": "ci95u",
+}
+_STATISTICS = {
+    "N": "nobs",
+    "r2_within": "within_r2",
+    "ll": "loglik",
+    "fvalue": "f",
+    "f_pvalue": "f_p_value",
+    "rmse": "sigma",
+}
 
 
 class Tabulated:
@@ -21,7 +35,9 @@ class Tabulated:
 
     @property
     def __maketables_coef_table__(self) -> Any:
-        rows = require("pandas", "pandas", "maketables").DataFrame(self._summary.coefficients, columns=Coefficient._fields)
+        rows = require("pandas", "pandas", "maketables").DataFrame(
+            self._summary.coefficients, columns=Coefficient._fields
+        )
         return rows.set_index("term").rename(columns=_COLUMNS)
 
     def __maketables_stat__(self, key: str) -> float | None:

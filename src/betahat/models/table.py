@@ -43,7 +43,9 @@ def format_for(path: str | os.PathLike[str] | None, format: str | None) -> str:
     if format or path is None:
         return _one_of("format", format or "text", FORMATS)
     if (suffix := Path(path).suffix.lower()) not in _SUFFIXES:
-        raise OptionError(f"Cannot tell the format of {str(path)!r}. End it in {', '.join(_SUFFIXES)}, or name a format.")
+        raise OptionError(
+            f"Cannot tell the format of {str(path)!r}. End it in {', '.join(_SUFFIXES)}, or name a format."
+        )
     return _SUFFIXES[suffix]
 
 

@@ -31,7 +31,9 @@ def as_text(table: Comparison) -> str:
     columns = [["", "", *(_cells(row, str)[0] for row in rows)]]
     for k, heading in enumerate(zip(table.headings, table.responses, strict=True)):
         aligned = iter(align_points([_plain(row, row.cells[k]) for row in rows if _has_point(row, k)]))
-        columns.append([*heading, *(next(aligned) if _has_point(row, k) else _plain(row, row.cells[k]) for row in rows)])
+        columns.append(
+            [*heading, *(next(aligned) if _has_point(row, k) else _plain(row, row.cells[k]) for row in rows)]
+        )
     grid = side_by_side(columns, "<^", gap=3)
     rule, remaining = "-" * max(map(width, grid)), iter(grid)
     lines = [*(paragraph(table.caption) if table.caption else ()), rule]
