@@ -25,7 +25,8 @@ from betahat.linalg.vectors import arithmetic, fma, gather_quad, load_quad, minu
 
 PANEL = 4
 _PIECE = 100_000  # the fewest cells worth a thread
-_AHEAD = np.uint64(24)  # cells between asking for a level's values and needing them
+_CACHED = 40_000  # levels whose panels are near enough without asking ahead
+_AHEAD = 32  # cells between asking for a level's values and needing them
 _TAIL = 256  # the last levels, of the smallest factors, have the longest sums: they are added up in two stages
 
 
@@ -158,6 +159,10 @@ def _apply(
                 fit = fma(1.0, fit, load_quad(x, 4 * levels[f, i], 0))
             total = fma(weights[i] if len(weights) else 1.0, minus(fit, base), total)
         mean = fma(total, 1.0 / totals[g], 0.0)
+        if len(x) > _CACHED:
+            for i in range(np.uint64(starts[g] + _AHEAD), np.uint64(min(starts[g + 1] + _AHEAD, levels.shape[1]))):
+                prefetch(np.int64(x.ctypes.data) + 32 * levels[0, i])
+                prefetch(np.int64(out.ctypes.data) + 32 * levels[0, i])
         for i in range(np.uint64(starts[g]), np.uint64(starts[g + 1])):
             fit = load_quad(x, 4 * levels[0, i], 0)
             for f in range(1, len(factors)):
@@ -204,7 +209,7 @@ def _explain(
         store(high, g * high.shape[1] + column, effect)
         store(low, g * high.shape[1] + column, effect_low)
         for i in range(np.uint64(starts[g]), np.uint64(starts[g + 1])):
-            later = 64 * levels[0, min(i + _AHEAD, np.uint64(levels.shape[1] - 1))]
+            later = 64 * levels[0, np.uint64(min(np.int64(i) + _AHEAD, levels.shape[1] - 1))]
             prefetch(np.int64(x.ctypes.data) + later)
             prefetch(np.int64(out.ctypes.data) + later)
             fit, fit_low = effect, effect_low

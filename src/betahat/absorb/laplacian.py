@@ -82,7 +82,10 @@ def eliminate(starts: Indices, members: Codes, weights: Vector, size: int) -> El
     Star s has edges to members[starts[s]:starts[s + 1]], which may repeat. No `weights` means ones.
     """
     graph, left = _Graph(size, len(members) // 2 + 100_000), np.arange(size, dtype=np.int32)
-    graph.eliminate(np.arange(len(starts) - 1, dtype=np.int32), -1, starts, members, weights)
+    stars = np.arange(len(starts) - 1)
+    if size > 30_000:  # stars that share a vertex share many edges, which are then still in the cache
+        stars = np.argsort((members[starts[:-1]] >> max(0, size.bit_length() - 16)).astype(np.uint16), kind="stable")
+    graph.eliminate(stars.astype(np.int32), -1, starts, members, weights)
     while len(left):  # rounds of nearly least degree
         degrees = graph.degrees[left]
         degree = int(np.partition(degrees, len(left) // 4)[len(left) // 4])

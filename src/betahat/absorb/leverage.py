@@ -69,7 +69,7 @@ class Root:
             )
         if not exact and cells.weights.size:  # a light link must not pass for none
             plain = replace(cells, weights=np.zeros((2, 0)), totals=DoubleDouble.of(np.diff(cells.starts) * 1.0))
-            redundant, exact = ~Root.of(plain, redundant, exact).factor.any(axis=1), True
+            redundant, exact = np.asarray(~Root.of(plain, redundant, exact).factor.any(axis=1)), True
         reduced, means = _reduced_matrix(cells)
         kept = np.flatnonzero(~redundant & (exact | (reduced.diagonal() > 0)))
         factor, magnification = _inverse_root(reduced, kept, 1e-15 if exact else 1e-10)

@@ -47,7 +47,7 @@ class Solver:
     def __init__(self, cells: Cells, totals: Vector, root: Callable[[], Root]) -> None:
         self._cells, self._lock = cells, threading.Lock()
         self._built: dict[int, Preconditioner] = {}
-        # An error across a very light link leaves a residual that is smaller by as much, so aim lower if the sums allow.
+        # An error across a very light link leaves a residual smaller by as much, so aim lower if the sums allow.
         self._range = cells.weights[0].max() / cells.weights[0].min() if cells.is_uneven() else 1.0
         rules = [never] if cells.is_uneven() else [always, is_well_mixed if len(cells.levels) > 1 else never]
         self._ladder: list[Callable[[], Preconditioner]] = [partial(blocks, cells, totals, rule) for rule in rules]
