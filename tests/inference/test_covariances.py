@@ -304,7 +304,9 @@ def test_refusals(data, options, message):
 
 
 @pytest.mark.parametrize(
-    ("module", "limit"), [(scores, "MAX_HELD"), (adjusted, "MAX_WIDTH"), (adjusted, "MAX_SPREAD")], ids=str
+    ("module", "limit"),
+    [(scores, "MAX_HELD"), (adjusted, "MAX_WIDTH"), (adjusted, "MAX_SPREAD"), (adjusted, "MAX_WORK")],
+    ids=str,
 )
 def test_limits(data, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 20)

@@ -46,7 +46,7 @@ def read_factor(node: Node) -> Factor:
     if is_offset(node):
         raise Fault(node.place, "offset() is added to the terms on its own, as in y ~ x + offset(z).")
     if node.kind == "power":
-        if columns_of(_arithmetic(node.children[1])):
+        if columns_of(arithmetic(node.children[1])):
             raise Fault(node.place, "a^b combines fixed effects, after |. Here write a:b, or I(a ** b).")
         node = Node("call", "I", node.place, (node,))
     call = _call(node)
@@ -67,7 +67,7 @@ def number(node: Node) -> int | float:
     return value
 
 
-def _arithmetic(node: Node, text_allowed: bool = False) -> Expression:
+def arithmetic(node: Node, text_allowed: bool = False) -> Expression:
     match node.kind:
         case "name" if node.token in TRUTH:
             return Constant(TRUTH[node.token])
@@ -80,9 +80,9 @@ def _arithmetic(node: Node, text_allowed: bool = False) -> Expression:
         case "text":
             raise Fault(node.place, "Quoted text can only be compared. A column's name goes in backticks.")
         case "sign":
-            return Unary(node.token, _arithmetic(node.children[0]))
+            return Unary(node.token, arithmetic(node.children[0]))
         case "power":
-            return Binary("**", *map(_arithmetic, node.children))
+            return Binary("**", *map(arithmetic, node.children))
         case "call" if (function := resolve(node)) in OUTERMOST:
             raise Fault(node.place, f"{function}() cannot be used inside arithmetic or another function.")
         case "call":
@@ -96,7 +96,7 @@ def _run(node: Node) -> Expression:
     compares = node.token in COMPARISONS
     if compares and len(node.operators) > 1:
         raise Fault(node.place, "Comparisons cannot be chained. Write (a < x) & (x < b).")
-    result, *rest = (_arithmetic(child, text_allowed=compares) for child in node.children)
+    result, *rest = (arithmetic(child, text_allowed=compares) for child in node.children)
     for operator, operand in zip(node.operators, rest, strict=True):
         result = Binary(operator, result, operand)
     return result
@@ -106,7 +106,7 @@ def _call(node: Node, outermost: bool = True) -> Call:
     function = resolve(node)
     if not node.children or node.children[0].kind == "keyword":
         raise Fault(node.place, f"{function}() needs a column or an expression first, as in {function}(x).")
-    argument = _arithmetic(node.children[0])
+    argument = arithmetic(node.children[0])
     if any(depth > MAX_DEPTH for _, depth in walk(argument)):
         raise LimitError(f"A term has more than {MAX_DEPTH} operations in a row. Compute it as a column.")
     if outermost and not columns_of(argument):

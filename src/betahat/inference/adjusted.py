@@ -34,6 +34,8 @@ MAX_WIDTH = 2_000
 """Coefficients plus absorbed levels, not counting the largest factor's if it is nested in the clusters."""
 MAX_SPREAD = 100_000_000
 """For CR2: that width, times the clusters, times the coefficients."""
+MAX_WORK = 5 * 10**11
+"""The rows, times that width, times the lesser of the width and a cluster's mean size."""
 
 _NEARLY_ONE = 1e-10
 _SMALL = 0.05  # a trace up to which a power series is quicker than eigenvalues
@@ -76,11 +78,7 @@ def adjusted(kind: str, name: str, solution: Solution, passes: Passes) -> Meat:
     count, width = len(labels.levels), basis(np.arange(1)).shape[1] - 1
     description = describe_clusters(kind, {name: count})
     _check_width(kind, width)
-    if kind == "CR2" and count * width * size > MAX_SPREAD:
-        raise LimitError(
-            f"CR2's degrees of freedom need {width * size:,} numbers for each of {count:,} clusters, which is past "
-            f"the limit of {MAX_SPREAD:,} in all. With so many clusters, use vcov='CR1' or 'CR3'."
-        )
+    _check_cost(kind, len(labels.codes), count, width, size)
     parts = list(in_parallel(partial(_adjust, basis, size, width, kind == "CR2"), _blocks(labels.codes, width)))
     scores, own, spread, blinds = map(np.concatenate, zip(*parts, strict=True))
     del parts, basis
@@ -102,6 +100,19 @@ def _check_width(kind: str, width: int) -> None:
         raise LimitError(
             f"{kind} is limited to {MAX_WIDTH:,} coefficients and absorbed levels, and this model has {width:,}. "
             "The largest fixed effect does not count if it is nested in the clusters. Use vcov='CR1'."
+        )
+
+
+def _check_cost(kind: str, rows: int, clusters: int, width: int, size: int) -> None:
+    if (work := rows * width * min(width, rows / clusters)) > MAX_WORK:
+        raise LimitError(
+            f"{kind} on {rows:,} rows, with {width:,} coefficients and absorbed levels, would take {work:.1e} steps, "
+            f"which is past the limit of {MAX_WORK:.0e}. Use vcov='CR1'."
+        )
+    if kind == "CR2" and clusters * width * size > MAX_SPREAD:
+        raise LimitError(
+            f"CR2's degrees of freedom need {width * size:,} numbers for each of {clusters:,} clusters, which is past "
+            f"the limit of {MAX_SPREAD:,} in all. With so many clusters, use vcov='CR1' or 'CR3'."
         )
 
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from betahat.errors import FormulaError, LimitError, suggest
 from betahat.formula import Expression
-from betahat.formula.factors import read_factor
+from betahat.formula.expressions import walk
+from betahat.formula.factors import arithmetic
 from betahat.formula.limits import MAX_DEPTH, MAX_NESTING
 from betahat.formula.syntax import Fault, read
 from betahat.inference.derivatives import RATES
@@ -55,23 +56,20 @@ class Wording:
     def expression(self, side: str) -> Expression:
         """Return one side's arithmetic, on symbols."""
         try:
-            read(side)  # so that its parentheses match among themselves
-            return read_factor(read(f"I({side})")).expression if "_" in side else _constant(side)
+            found = arithmetic(read(side))
+            if all(depth <= MAX_DEPTH for _, depth in walk(found)):
+                return found
         except Fault:
             raise FormulaError(
                 f"Cannot read {self.written[:200]!r}. Join coefficients and numbers with + - * / **, close every "
                 "parenthesis, and put something on each side of = and of a comma."
             ) from None
         except LimitError:
-            raise LimitError(
-                f"The text has more than {MAX_DEPTH} operations in a row, or nests more than {MAX_NESTING} deep. "
-                "Group a long sum in parentheses."
-            ) from None
-
-
-def _constant(side: str) -> Expression:
-    """A formula's factor must read a column, so give it one and take it away again."""
-    return read_factor(read(f"I(({side}) + _)")).expression.argument.left  # type: ignore[union-attr]
+            pass  # its message is about formulas
+        raise LimitError(
+            f"The text has more than {MAX_DEPTH} operations in a row, or nests more than {MAX_NESTING} deep. "
+            "Group a long sum in parentheses."
+        )
 
 
 def _mentions(text: str, names: Sequence[str]) -> Iterator[tuple[int, int, bool, int]]:
