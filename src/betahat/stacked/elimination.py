@@ -11,11 +11,11 @@ import numpy as np
 
 from betahat.linalg.arrays import Indices, Mask, Matrix, Vector
 from betahat.linalg.columns import aligned
-from betahat.linalg.compensated import add, divide, multiply, multiply_add
+from betahat.linalg.compensated import add, divide, multiply, multiply_add, two_sum
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.jit import kernel, subroutine
 from betahat.linalg.vectors import LANES, arithmetic, fma, if_above, load_two, minus, square_root, store
-from betahat.stacked.sums import row_starts
+from betahat.stacked.sums import accumulate, row_starts
 
 _STACK = 2 * LANES
 
@@ -155,10 +155,25 @@ def _sizes(work: Matrix, size: int, i: int) -> tuple[Any, Any]:
 
 
 @subroutine
+def _add_multiple(work: Matrix, by: Any, by_low: Any, source: int, target: int, count: int) -> None:
+    for k in range(count):
+        a, a_low = _get(work, source + k)
+        b, b_low = _get(work, target + k)
+        b, b_low = accumulate(by, by_low, a, a_low, b, b_low)
+        _put(work, target + k, b, b_low)
+
+
+@subroutine
 def _sweep(work: Matrix, size: int, regressors: int) -> tuple[Any, Any]:
     """Take each kept regressor out of the later columns. Return the rank and the amplification."""
     rank = amplification = if_above(0.0, 1.0, _get(work, size)[0], 0.0)
-    for i in range(regressors):
+    for i in range(size):
+        for entry in range(i * size, (i + 1) * size):  # normalised once, now that the row is finished
+            a, a_low = _get(work, entry)
+            a, a_low = two_sum(a, a_low)
+            _put(work, entry, a, a_low)
+        if i >= regressors:
+            continue
         cancelled, noise = _sizes(work, size, i)
         pivot, pivot_low = _get(work, i * size + i)
         inverse, inverse_low = divide(1.0, 0.0, pivot, pivot_low)
@@ -173,12 +188,8 @@ def _sweep(work: Matrix, size: int, regressors: int) -> tuple[Any, Any]:
             b, b_low = _get(work, j * size + i)
             b, b_low = add(b, b_low, by, by_low)
             _put(work, j * size + i, b, b_low)
-            for step in range(i + size - j):
-                k = step if step < i else step - i + j
-                a, a_low = _get(work, i * size + k)
-                b, b_low = _get(work, j * size + k)
-                b, b_low = multiply_add(by, by_low, a, a_low, b, b_low)
-                _put(work, j * size + k, b, b_low)
+            _add_multiple(work, by, by_low, i * size, j * size, i)
+            _add_multiple(work, by, by_low, i * size + j, j * size + j, size - j)
     return rank, amplification
 
 

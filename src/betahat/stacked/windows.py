@@ -32,10 +32,10 @@ def window_products(
     With `shift`, every column but the first is taken about an origin.
     """
     entries = int(row_starts(packed.size)[-1])
-    step = min(len(starts), max(64, _HELD // entries))
+    step = min(len(starts), max(1, _HELD // entries // 16) * 16)
     running = np.zeros((2, _STRETCHES + int((ends - starts).max()) // STRETCH + 1, entries))
     sums, origins = np.empty((2, step, entries)), np.zeros((2, step, packed.size))
-    state, staged = np.zeros(3, dtype=np.int64), packed.stage()
+    state, staged = np.zeros(4, dtype=np.int64), packed.stage()
     for first in range(0, len(starts), step):
         run = slice(first, min(first + step, len(starts)))
         _slide(packed.values, starts[run], ends[run], shift, state, staged, running, sums, origins)
@@ -56,8 +56,8 @@ def _slide(
     origins: Matrix,
 ) -> None:
     size, padded, entries = origins.shape[2], staged.shape[1] // 4, sums.shape[2]
-    pivot, reached, held = state[0], state[1], state[2]
-    one, zero = min(size, 1), min(size, 0)  # not literals, for which each subroutine would compile again
+    pivot, reached, held, ahead = state[0], state[1], state[2], state[3]
+    one = min(size, 1)  # not a literal, for which each subroutine would compile again
     for window in range(len(starts)):
         start, end = starts[window], ends[window]
         if start >= pivot:
@@ -70,14 +70,16 @@ def _slide(
                 add_stretch(staged, size, one * STRETCH, running, _STRETCHES + k, _STRETCHES + k + 1)
         stretch, last = divmod(pivot - start - 1, STRETCH)
         if stretch != held:
-            held = stretch
+            held, ahead = stretch, -STRETCH
             stage_rows(values, size, start, last + 1, staged)
             for k in range(last + 1):
                 before = _BACKWARD + k - 1 if k else _STRETCHES + stretch
                 add_row(staged, size, last - k, running, before, _BACKWARD + k)
         for row in range(reached, end):
-            stage_rows(values, size, row, one, staged)
-            add_row(staged, size, zero, running, _FORWARD if row > pivot else _NONE, one * _FORWARD)
+            if row >= ahead + STRETCH:  # staging later rows with it is cheaper, and adds none of them
+                ahead = row
+                stage_rows(values, size, row, min(STRETCH, len(values) - row), staged)
+            add_row(staged, size, row - ahead, running, _FORWARD if row > pivot else _NONE, one * _FORWARD)
         reached = end
 
         back, forth = (_BACKWARD + last) * entries, (_FORWARD if end > pivot else _NONE) * entries
@@ -88,8 +90,8 @@ def _slide(
             store(sums, window * entries + at, high)
             store(sums, (sums.shape[1] + window) * entries + at, low)
         for j in range(size):
-            origins[0, window, j], origins[1, window, j] = -staged[STRETCH, j], -staged[STRETCH, padded + j]
-    state[0], state[1], state[2] = pivot, reached, held
+            origins[0, window, j], origins[1, window, j] = -staged[STRETCH, j], -staged[STRETCH, np.uint64(padded + j)]
+    state[0], state[1], state[2], state[3] = pivot, reached, held, ahead
 
 
 def window_maxima(values: Vector, starts: Indices, ends: Indices) -> Vector:
