@@ -4,6 +4,7 @@ import _thread
 import gc
 import io
 import os
+import re
 import signal
 import sys
 import threading
@@ -14,6 +15,7 @@ from typing import Any, NoReturn
 from betahat.errors import BetahatError, BetahatWarning
 from betahat.terminal import visible_lines
 
+_KEYWORD = re.compile(r"\b(vcov|cluster|weight_kind)='(\w+)'")  # an option, as Python spells it
 _signals: list[int] = []
 
 
@@ -69,7 +71,7 @@ def run(arguments: Sequence[str]) -> int:
             say(f"{misuse.format_message().rstrip('.')}. See '{command} --help'.".replace("?.", "?"))
             return 2
         except BetahatError as refusal:
-            say(str(refusal))
+            say(_KEYWORD.sub(lambda found: f"--{found[1].replace('_', '-')} {found[2]}", str(refusal)))
         except OSError as failure:
             say(f"{failure.filename or 'Cannot go on'}: {failure.strerror or failure}.")
         except MemoryError:
