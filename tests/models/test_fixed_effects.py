@@ -97,6 +97,9 @@ def test_the_effects_rebuild_the_fitted_values_under_their_normalisation():
     for name, table in fit.fixed_effects().items():
         rows = data.join(table, on=name, maintain_order="left")
         total += rows["effect"].to_numpy()
+        # The years join the two markets, yet effects still cannot be compared between them.
+        sets = rows.select("component", market=pl.col("worker") % 2 * (name != "year")).unique()
+        assert sorted(sets["component"]) == ([0] if name == "year" else [0, 1])
         if name != "worker":
             parts = rows.group_by(pl.col("worker") % 2 * (name == "firm")).agg((pl.col("w") * pl.col("effect")).sum())
             np.testing.assert_allclose(parts["w"], 0, atol=1e-9)

@@ -1,5 +1,6 @@
 """The projection onto the dummies of some factors."""
 
+import weakref
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from betahat.absorb.cells import PANEL, Cells
-from betahat.absorb.graph import components, determines, tally
+from betahat.absorb.graph import components, determines, separations, tally
 from betahat.absorb.leverage import Coordinates, Root
 from betahat.absorb.rank import redundant_levels
 from betahat.absorb.solver import Solution, Solver
@@ -43,8 +44,14 @@ class Absorber:
 
     @cached_property
     def components(self) -> list[Codes]:
-        """For each factor, the connected component of each level."""
-        return components(self.codes, self.sizes)
+        """For each factor, the connected component of each level. Effects in different ones cannot be compared.
+
+        Of three or more factors, levels share a component only if every other factor connects them: a year
+        that all firms have in common says nothing of how their effects differ.
+        """
+        if len(self.sizes) <= 2:
+            return components(self.codes, self.sizes)
+        return separations(self.codes, self.sizes)
 
     def project(self, products: DoubleDouble, sums: Sequence[DoubleDouble]) -> tuple[DoubleDouble, list[DoubleDouble]]:
         """Return the cross-products of Z - DA and each factor's effects A, from Z'WZ and each factor's D'WZ.
@@ -165,7 +172,8 @@ class Absorber:
     @cached_property
     def _solver(self) -> Solver:
         totals = np.concatenate([self._totals[f].high for f in self._spanning[1:]])
-        return Solver(self._cells, totals, lambda: self._root)
+        owner = weakref.proxy(self)  # a cycle would keep the cells in memory
+        return Solver(self._cells, totals, lambda: owner._root)
 
     def _solve(
         self, columns: Matrix, sums: Sequence[DoubleDouble], squares: Vector, within: DoubleDouble

@@ -1,6 +1,7 @@
 """Levels as the vertices of a graph whose edges are cells."""
 
 from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
 
@@ -121,3 +122,14 @@ def components(codes: Sequence[Codes], sizes: Sequence[int]) -> list[Codes]:
         join(parents, codes[0], other + offset, len(parents) - 1)
     numbers = np.cumsum(parents == np.arange(len(parents)), dtype=np.int32) - 1
     return np.split(numbers[roots(parents)], offsets[1:-1])
+
+
+def separations(codes: Sequence[Codes], sizes: Sequence[int]) -> list[Codes]:
+    """Number each factor's levels by the components that they have in all its pairs, larger components first."""
+    found = [np.zeros(size, dtype=np.int32) for size in sizes]
+    for pair in combinations(range(len(sizes)), 2):
+        both = components([codes[f] for f in pair], [sizes[f] for f in pair])
+        ranks = np.argsort(np.argsort(-np.bincount(np.concatenate(both)), kind="stable"))
+        for f, own in zip(pair, both, strict=True):
+            found[f] = np.unique(found[f] * np.int64(len(ranks)) + ranks[own], return_inverse=True)[1].astype(np.int32)
+    return found
