@@ -91,6 +91,15 @@ def test_nanoseconds_over_a_microsecond(seed, dtype):
     assert_exact(fit, [np.ones(40), fractions(stamps) / (10**9 if dtype == pl.Datetime else 1)], y)
 
 
+@pytest.mark.parametrize("start", [10**15, 10**18])
+def test_long_whole_numbers_in_a_csv_file_are_exact(start, tmp_path):
+    rng = np.random.default_rng(0)
+    data = pl.DataFrame({"t": start + rng.integers(0, 50, 40), "y": rng.normal(size=40)})
+    data.write_csv(tmp_path / "data.csv")
+
+    assert_exact(bh.ols("y ~ t", tmp_path / "data.csv"), [np.ones(40), data["t"]], data["y"])
+
+
 @SEEDS
 @pytest.mark.parametrize("dtype", [np.int8, np.int32, np.uint32, np.int64, np.uint64, np.float32])
 def test_narrow_types_are_widened_before_arithmetic(seed, dtype):

@@ -106,6 +106,12 @@ def test_the_file_does_not_grow_with_the_rows_or_name_unused_columns():
     assert b"region" not in large
 
 
+def test_fractions_in_later_rows_are_not_cut_to_whole_labels():
+    fit = bh.ols("y ~ C(k + 1)", {"y": [1.0, 2], "k": [0, 1]}).update({"y": [4.0], "k": [1.5]})
+
+    assert list(fit.coef.values()) == [1, 1, 3]
+
+
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     path = tmp_path / "model.json"
     path.write_text("old")

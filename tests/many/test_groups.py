@@ -142,7 +142,7 @@ def test_order_of_groups_and_rows_without_a_key():
 
 @pytest.mark.parametrize("door", ["csv", "parquet parts", "lazy", "dask", "small batches"])
 def test_every_source_gives_the_frame_s_result(door, tmp_path, monkeypatch):
-    data = panel(6000, 30, gaps=0.02).sort("g").with_columns(t=pl.col("k") + 10**12)
+    data = panel(6000, 30, gaps=0.02).sort("g").with_columns(t=pl.col("k") + 10**18)
     arguments = {"formula": "y ~ scale(x) + f + t", "by": "g", "weights": "w", "vcov": "HC1"}
     expected = bh.ols_by(data=data, **arguments)
     source = data.lazy()

@@ -102,7 +102,7 @@ class Evaluator:
         series = pl.Series(value.high).fill_nan(None)
         if isinstance(expression, Binary) and expression.operator in _COMPARISONS | _LOGIC:
             return encode(series.cast(pl.Boolean))
-        if self._is_whole(expression):
+        if self._is_whole(expression) and not (value.high % 1 > 0).any():  # later rows may have fractions
             return encode(series.cast(pl.Int128, strict=False) + pl.Series(value.low).cast(pl.Int128, strict=False))
         return encode(series)
 

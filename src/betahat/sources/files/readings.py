@@ -77,7 +77,7 @@ class Number(Reading):
 
     @property
     def kind(self) -> Kind:
-        return "float"
+        return "float" if self.decimal else "integer"
 
     def extends(self, other: Reading) -> bool:
         return other in (self, Number(None))

@@ -114,7 +114,8 @@ class FileReader(Reader):
                 return self.total(function)
             except Retyped:
                 # Only the model can answer a change in the kind of its numbers. For any other, start again.
-                if any(self.catalogue.kind(name) != kind for name, kind in self.request.numbers):
+                kinds = ({self.catalogue.kind(name), kind} for name, kind in self.request.numbers)
+                if any(len(both) > 1 and not both <= {"integer", "float", "float32"} for both in kinds):
                     raise
 
     def total(self, function: Callable[[Batch], Result]) -> Result:
