@@ -66,15 +66,15 @@ def lay_out(specification: Specification, levels: Mapping[str, Values]) -> Layou
 
 def check_width(specification: Specification, sizes: Mapping[str, int]) -> None:
     """Refuse a design with too many columns, from the factors' numbers of levels alone."""
-    total = 0
-    for piece in itertools.chain.from_iterable(specification.pieces.values()):
+    total, regressors = 0, (pieces for role, pieces in specification.pieces.items() if role != "responses")
+    for piece in itertools.chain.from_iterable(regressors):
         total += math.prod(
             sizes[each.name] - (each.name in piece.reduced)
             if each.name in sizes
             else len(specification.choices(piece, each))
             for each in piece.factors
         )
-        if total > MAX_COLUMNS + len(specification.formula.responses):
+        if total > MAX_COLUMNS:
             raise too_many_columns(piece.term.name)
 
 

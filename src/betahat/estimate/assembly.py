@@ -5,14 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from betahat.design.layout import Layout
-from betahat.errors import LimitError
-from betahat.estimate.moments import Moments, crossings
+from betahat.estimate.moments import Moments, check_level_sums, crossings
 from betahat.linalg.arrays import Indices
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.labels import Combinations, Labels, Levels
-
-MAX_LEVEL_SUMS = 250_000_000
-"""Absorbed levels times columns. Each takes about 100 bytes while the effects are solved."""
 
 
 def assemble(layout: Layout, moments: Moments) -> DoubleDouble:
@@ -47,11 +43,7 @@ def assemble(layout: Layout, moments: Moments) -> DoubleDouble:
 def effect_sums(layout: Layout, moments: Moments, effects: Sequence[Levels]) -> list[DoubleDouble]:
     """Return D'WZ for each fixed effect: a row for each of its levels and a column for each of the layout's."""
     blocks, size = len(layout.specification.blocks), len(layout.names)
-    if (levels := sum(map(len, effects))) * size > MAX_LEVEL_SUMS:
-        raise LimitError(
-            f"{levels:,} absorbed levels times {size:,} columns is past the limit of {MAX_LEVEL_SUMS:,}. "
-            "Absorb the regressors' factors too, by moving them after the |."
-        )
+    check_level_sums(effects, size)
     dense = [moments.tables[blocks + k].among(known) for k, known in enumerate(effects)]
     if not blocks:
         return [each.each(np.ascontiguousarray) for each in dense]

@@ -16,6 +16,7 @@ from betahat.design.rows import Design, Rows
 from betahat.design.sample import Census
 from betahat.design.specification import MAX_COLUMNS, Specification
 from betahat.design.text import bare_text, refuse_numbers_as_text
+from betahat.errors import LimitError
 from betahat.estimate.cells import Cells
 from betahat.linalg.arrays import Hashes, Vector
 from betahat.linalg.columns import Column
@@ -23,8 +24,11 @@ from betahat.linalg.doubledouble import DoubleDouble, elementwise
 from betahat.linalg.gram import cross_products
 from betahat.linalg.groups import group_sums
 from betahat.sources.base import Batch, Sums
-from betahat.sources.labels import Labels, combine
+from betahat.sources.labels import Labels, Levels, combine
 from betahat.sources.tables import LevelSums
+
+MAX_LEVEL_SUMS = 250_000_000
+"""Absorbed levels times columns. Each takes about 100 bytes while the effects are solved."""
 
 
 class Crossing(NamedTuple):
@@ -65,6 +69,8 @@ class Moments:
     def __add__(self, later: "Moments") -> "Moments":
         counts = Sums(self.counts) + later.counts
         _check_levels(self.specification, counts)
+        effects = self.tables[len(self.specification.blocks) :][: len(self.specification.formula.fixed_effects)]
+        check_level_sums([table.levels for table in effects], len(self.specification.dense.products))
         return Moments(
             self.specification,
             self.census + later.census,
@@ -79,6 +85,8 @@ class Moments:
 def summarise(design: Design, batch: Batch) -> Moments:
     """Return one batch's moments."""
     specification = design.specification
+    absorbed = [batch.labels[names[0]].levels for names in specification.formula.fixed_effects]
+    check_level_sums(absorbed, len(specification.dense.products))
     dense, stirred = _hopefully(design, batch)
     rows = design.rows(batch, stirred=stirred)
     products, weights = design.products(rows), rows.weights
@@ -136,6 +144,14 @@ def _check_levels(specification: Specification, counts: Sequence[LevelSums]) -> 
         if max(sizes) > MAX_COLUMNS:
             check_text(specification, counts)
         check_width(specification, dict(zip(specification.categorical, sizes, strict=True)))
+
+
+def check_level_sums(effects: Sequence[Levels], columns: int) -> None:
+    if (levels := sum(map(len, effects))) * columns > MAX_LEVEL_SUMS:
+        raise LimitError(
+            f"{levels:,} absorbed levels times {columns:,} columns is past the limit of {MAX_LEVEL_SUMS:,}. "
+            "Use fewer regressors, or absorb their factors too by moving them after the |."
+        )
 
 
 def check_text(specification: Specification, counts: Sequence[LevelSums]) -> None:
