@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXAMPLE := src/betahat/data/penguins.csv
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint check-kernels bench
 
 demo: .venv/.has-base
 	$(BIN)/betahat fit "body_mass_g ~ flipper_length_mm + species + sex" $(EXAMPLE)
@@ -16,6 +16,14 @@ lint: .venv/.has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports --no-cache
+
+# The kernels with every index checked, as two other x86 processors would run them. The first needs only AVX2:
+# betahat sees AVX-512 among the features and lays out wide registers, while LLVM obeys the later flag and splits them.
+KERNEL_TESTS ?= tests/linalg tests/core/test_accuracy.py tests/absorb tests/many tests/inference/test_covariances.py
+CHECKED := NUMBA_BOUNDSCHECK=1 NUMBA_CPU_NAME=x86-64
+check-kernels: .venv/.has-test
+	$(CHECKED) NUMBA_CPU_FEATURES=+avx2,+fma,+avx512f,-avx512f $(BIN)/python -m pytest -q $(KERNEL_TESTS)
+	$(CHECKED) NUMBA_CPU_FEATURES=-avx,-fma $(BIN)/python -m pytest -q $(KERNEL_TESTS)
 
 # For example: make bench ARGS="tall fe1 --scale 0.1"
 bench: .venv/.has-bench

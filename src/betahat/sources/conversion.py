@@ -11,6 +11,7 @@ import polars as pl
 
 from betahat.errors import DataError
 from betahat.linalg.arrays import Vector
+from betahat.sources.forks import require_polars
 
 
 def to_series(name: str, values: Any) -> pl.Series | Vector:
@@ -49,6 +50,7 @@ def _from_pandas(name: str, values: Any, pandas: Any) -> pl.Series | Vector:
     dtype = values.dtype
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return _from_numpy(name, values.to_numpy())
+    require_polars()
     values = pandas.Series(values, copy=False)
     if isinstance(dtype, pandas.CategoricalDtype):
         order = pl.Series([str(label) for label in dtype.categories], dtype=pl.String)
@@ -96,10 +98,16 @@ def _from_objects(name: str, values: list[Any]) -> pl.Series:
         return pl.Series(values, dtype=pl.Float64)
     if all_are(bool, np.bool_):
         return convert(bool, pl.Boolean)
-    if all_are(Integral, np.bool_) and (size := max(abs(int(value or 0)) for value in values)) < 2**127:
+    whole = all_are(Integral, np.bool_) or (all_are(Integral, Decimal) and all(map(_has_no_point, values)))
+    if whole and (size := max(abs(int(value or 0)) for value in values)) < 2**127:
         return convert(int, pl.Int64 if size < 2**63 else pl.Int128)
     if all_are(Real, Decimal, np.bool_):
         return convert(float, pl.Float64)
     if all_are(datetime.date) or all_are(datetime.timedelta) or all_are(datetime.time):
         return pl.Series(values, strict=False)
     return convert(str, pl.String)
+
+
+def _has_no_point(value: Any) -> bool:
+    """Databases give long ids as decimals without places."""
+    return not isinstance(value, Decimal) or value.same_quantum(1)

@@ -12,6 +12,7 @@ import polars as pl
 from betahat.errors import DataError
 from betahat.sources.base import Source
 from betahat.sources.files.options import File
+from betahat.sources.forks import require_polars
 from betahat.sources.memory import NamedColumns, OtherFrame, PandasFrame, PolarsFrame
 from betahat.sources.partitioned import DaskFrame
 from betahat.sources.queries import LazyFrame, Relation
@@ -32,6 +33,7 @@ def source_of(data: Any) -> Source:
     if isinstance(data, np.ndarray) and data.dtype.names:
         return NamedColumns({name: data[name] for name in data.dtype.names})
     if (streamed := _streamed(data)) is not None:
+        require_polars()
         return streamed
     import narwhals.stable.v2 as nw  # only other libraries' frames need it
 

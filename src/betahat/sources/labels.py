@@ -167,9 +167,14 @@ def stacked(parts: Sequence[Labels]) -> Labels:
     return stacked(parts[: len(parts) // 2]) + stacked(parts[len(parts) // 2 :])
 
 
+def unnamed(series: pl.Series) -> pl.Series:
+    """Return a series without its name. Its methods look it up by that, and would take "^a$" for a pattern."""
+    return series.alias("")
+
+
 def encode(series: pl.Series) -> Labels:
     """Give each distinct label a code. Null and NaN are missing; no label passes through a float."""
-    dtype = series.dtype
+    series, dtype = unnamed(series), series.dtype
     if isinstance(dtype, pl.Enum):
         codes = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
         return Labels(codes, Values(dtype.categories.alias(""), dtype.categories.alias("")))
@@ -185,7 +190,7 @@ def encode(series: pl.Series) -> Labels:
         codes, distinct = number(keys)
         if dtype.is_signed_integer() and exact:
             return Labels(codes, Values(pl.Series(distinct)))
-        values = series.gather(examples(codes, len(distinct))).alias("").rechunk()
+        values = series.gather(examples(codes, len(distinct))).rechunk()
         if exact or (values.gather(codes.view(np.uint32)) == series).all():  # or two labels share a hash
             break
     return Labels(codes, Values(values.cast(pl.String) if dtype in (pl.Categorical, pl.Null) else values))

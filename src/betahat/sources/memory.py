@@ -15,6 +15,7 @@ from betahat.linalg.columns import BLOCK, Column, transposed
 from betahat.linalg.threads import in_parallel, thread_count
 from betahat.sources.base import Batch, Reader, Request, Result, Source
 from betahat.sources.conversion import to_series
+from betahat.sources.forks import require_polars
 from betahat.sources.labels import encode_in_parts
 from betahat.sources.numbers import Kind, kind_of, to_numbers, widen
 
@@ -75,6 +76,7 @@ class _Slices(Reader):
         values = BATCH_VALUES * max(1, (8 if isinstance(numbers, _Views) else 4) // thread_count())
         self.size = max(8 * BLOCK, values // (len(request.numbers) + len(request.labels) + 1))
         if request.labels:
+            require_polars()
             run = in_parallel if self.rows > self.size else map
             coder = partial(encode_in_parts, parts=min(4, thread_count()) if len(request.labels) == 1 else 1)
             coded = run(coder, [pl.Series(source.column(name)) for name in request.labels])

@@ -11,7 +11,8 @@ from betahat.errors import DataError
 from betahat.linalg.arrays import Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
-from betahat.sources.labels import as_numbers
+from betahat.sources.forks import require_polars
+from betahat.sources.labels import as_numbers, unnamed
 
 Kind: TypeAlias = Literal["float", "float32", "integer", "date", "datetime", "text", "category"]
 """Booleans are integers. A category is text that the data declare to be labels."""
@@ -57,7 +58,8 @@ def to_numbers(name: str, series: pl.Series, expected: Kind) -> Column:
 
     Dates are days and datetimes seconds since 1970; where the one is `expected`, the other converts.
     """
-    dtype = series.dtype
+    require_polars()
+    series, dtype = unnamed(series), series.dtype
     if isinstance(dtype, pl.Float64) and expected not in ("date", "datetime"):
         return _with_nans(series)
     if series.null_count() == len(series):
@@ -70,6 +72,8 @@ def to_numbers(name: str, series: pl.Series, expected: Kind) -> Column:
             f"Column {name!r} holds {kind} values here, but {expected} values in the model's other rows. "
             "Give it the same type throughout."
         )
+    if isinstance(dtype, pl.Decimal) and isinstance(digits := _whole(series.to_physical()), DoubleDouble):
+        return digits / 10.0 ** (dtype.scale // 2) / 10.0 ** (dtype.scale - dtype.scale // 2)  # each power is exact
     if dtype.is_numeric() and not dtype.is_integer():
         return _with_nans(series.cast(pl.Float64))
     values = _whole(series.to_physical())

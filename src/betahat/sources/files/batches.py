@@ -16,7 +16,7 @@ from betahat.sources.files.evidence import Verdict
 from betahat.sources.files.options import option
 from betahat.sources.files.readings import Codes, Number, missing_codes, tidy
 from betahat.sources.files.table import Block, Direct, Table
-from betahat.sources.labels import encode
+from betahat.sources.labels import encode, unnamed
 from betahat.sources.numbers import to_numbers
 
 
@@ -56,7 +56,7 @@ class Batches:
             if self.table.is_key(column := columns[name]):
                 key = pl.Series([self.table.file.keys[column]])
                 return self._read(name, key, as_labels, lambda _: "the path"), np.zeros(frame.height, np.int32)
-            series = frame.get_column(column)
+            series = unnamed(frame.get_column(column))
             if name not in spelled or series.dtype != pl.String:
                 return _without(series, self.table.options.missing_spellings), None
             if isinstance(self.verdicts[name].reading, Number) and not as_labels:

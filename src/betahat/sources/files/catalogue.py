@@ -15,6 +15,7 @@ from betahat.sources.files.options import File
 from betahat.sources.files.paths import Located, format_named
 from betahat.sources.files.readings import MISSING, tidy
 from betahat.sources.files.table import Block, Table, reading
+from betahat.sources.labels import unnamed
 from betahat.sources.numbers import Kind, common_kind, kind_of
 
 _SIGNATURES = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow", b"PK\x03\x04": "sheet"}
@@ -70,7 +71,7 @@ class Catalogue:
             column = tables[0].column(name)
             if not tables[0].is_key(column):
                 head, is_all = self._head(tables[0])
-                gaps = head[column].filter(head[column].is_in(MISSING))
+                gaps = head[column].filter(unnamed(head[column]).is_in(MISSING))
                 self.gaps[name] = gaps[0] if len(gaps) else ""
                 evidence = self._gather(head[column])
                 verdict = self._judge(evidence, tables[0], settled=is_all and len(tables) == 1)

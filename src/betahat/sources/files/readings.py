@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import polars as pl
 
+from betahat.sources.labels import unnamed
 from betahat.sources.numbers import Kind
 
 MISSING = (
@@ -18,7 +19,7 @@ EXACT_LIMIT = 2.0**53
 
 def tidy(text: pl.Series, missing: tuple[str, ...], keep_na: bool = False) -> pl.Series:
     """Return text without padding, with accents composed, and with null for each spelling of missing."""
-    text = text.str.strip_chars()
+    text = unnamed(text).str.strip_chars()
     if text.str.len_bytes().sum() != text.str.len_chars().sum():
         text = text.str.normalize("NFC")
     gaps = text.is_in([*(each for each in MISSING if not (keep_na and each == "NA")), *missing])

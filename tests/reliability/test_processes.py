@@ -1,0 +1,86 @@
+"""betahat in the places where programs run: other processors, shared and unwritable caches, forked workers."""
+
+import os
+import platform
+import subprocess
+import sys
+
+import pytest
+
+PRODUCTS = """
+import numpy as np
+from betahat.linalg import vectors
+from betahat.linalg.gram import cross_products
+
+columns = np.random.default_rng(0).integers(-(2**30), 2**30, (5, 1001))
+found = cross_products(list(columns.astype(float)), 1001, None)
+exact = columns.astype(object) @ columns.astype(object).T
+assert (np.vectorize(int, "O")(found.high) + np.vectorize(int, "O")(found.low) == exact).all()
+print(vectors.LANES)
+"""
+SMALL = """
+import numpy as np
+from betahat.linalg import columns, jit
+
+jit._announce = lambda: print("compiled")
+assert columns.transposed(np.arange(4.0).reshape(2, 2)).tolist() == [[0, 2], [1, 3]]
+"""
+FORKED = """
+import multiprocessing
+import numpy as np
+import polars as pl
+import betahat as bh
+from betahat.sources import forks
+
+forks._PATIENCE = 0.2
+y, x = np.random.default_rng(0).normal(size=(2, 200_000))
+numbers = {"y": y, "x": x}
+labels, gaps = numbers | {"x": np.where(x > 0, "a", "b")}, pl.DataFrame({"y": y, "x": [None, *x[1:]]})
+jobs = [("y ~ x", numbers), ("y ~ x", labels), ("y ~ x", gaps), ("body_mass_g ~ sex", bh.example_path())]
+expected = [bh.ols(*job).sigma for job in jobs]
+
+def work(k):
+    try:
+        return bh.ols(*jobs[k]).sigma == expected[k]
+    except bh.BetahatError as error:
+        return k > 0 and "spawn" in str(error)
+
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.map_async(work, range(len(jobs))).get(120))
+"""
+
+
+def start(script, **environment):
+    command = [sys.executable, "-c", script]
+    return subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.PIPE, text=True)
+
+
+def finish(process):
+    output = process.communicate()[0]
+    assert process.returncode == 0
+    return output.split()
+
+
+def test_processes_fill_a_cold_cache_together_and_later_ones_use_it(tmp_path):
+    together = [start(SMALL, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)]
+    assert ["compiled"] in list(map(finish, together))
+    assert "compiled" not in finish(start(SMALL, NUMBA_CACHE_DIR=str(tmp_path)))
+    assert {path.suffix for path in tmp_path.glob("*/*")} == {".nbc"}
+
+
+def test_kernels_run_where_no_folder_is_writable(tmp_path):
+    (file := tmp_path / "file").touch()  # nobody, not even root, can make a folder under a file
+    process = start(SMALL, NUMBA_CACHE_DIR=str(file / "cache"), NUMBA_CACHE_LOCATOR_CLASSES="UserProvidedCacheLocator")
+    assert finish(process) == []  # with no cache to miss, nothing is announced
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="the features are those of x86")
+@pytest.mark.parametrize(("features", "lanes"), [("+avx512f,-avx", "8"), ("-avx", "4")])
+def test_both_layouts_are_exact_and_in_bounds_even_without_fused_multiply_add(features, lanes):
+    process = start(PRODUCTS, NUMBA_BOUNDSCHECK="1", NUMBA_CPU_NAME="x86-64", NUMBA_CPU_FEATURES=features)
+    assert finish(process)[-1] == lanes
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="fork is usual only on Linux")
+def test_a_forked_worker_fits_or_refuses_but_never_hangs():
+    assert finish(start(FORKED, BETAHAT_THREADS="2")) == ["[True,", "True,", "True,", "True]"]
