@@ -152,6 +152,8 @@ def test_variation_within_rounding_suggests_center_which_then_keeps_it():
 
     with pytest.warns(bh.BetahatWarning, match=r"center\(t\)"):
         bh.ols("y ~ t", data)
+    with pytest.warns(bh.BetahatWarning, match=r"fixed effects explain it.*center\(t\)"):
+        bh.ols("y ~ t | g", data | {"g": np.arange(50) % 5})
     slope = least_squares([np.ones(50), data["t"]], data["y"])[0][1]
     assert bh.ols("y ~ center(t)", data).coef["center(t)"] == pytest.approx(slope, rel=1e-14)
 

@@ -45,14 +45,19 @@ def collinearity(solution: Solution) -> Iterator[str]:
     system = solution.system
     for column, identity in zip(solution.dropped[:_MOST], solution.identities.high, strict=False):
         name, others = system.layout.names[column], _partners(solution, column, identity, 1e-7)
-        if not system.lengths[column] and not system.origins[column]:
+        mean, length = system.raw.high[0, column] / system.total_weight, system.lengths[column]
+        hint = f". If it varies only in its last digits, use center({name})"
+        if not length and not system.origins[column]:
             cause = "it is zero in every row used"
         elif system.effects:
             cause = "the fixed effects" + (f" and {_listed(solution, others)}" if len(others) else "") + " explain it"
+            is_offset = system.origins[column] or (abs(mean) > 1e4 and mean**2 * system.total_weight > 0.99 * length**2)
+            if is_offset and not len(others):
+                cause += hint
         elif others.tolist() in ([], [0]):
             cause = "it is constant, like the intercept"
-            if system.layout.products[column] and abs(system.raw.high[0, column]) > 1e4 * system.total_weight:
-                cause += f". If it varies only in its last digits, use center({name})"
+            if system.layout.products[column] and abs(mean) > 1e4:
+                cause += hint
         else:
             cause = f"it is a linear combination of {_listed(solution, others)}"
         yield f"Dropped {name}: {cause}."
