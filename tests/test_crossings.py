@@ -188,7 +188,9 @@ def test_the_way_the_rows_arrive_changes_nothing(seed, tmp_path):
 def test_units_change_no_test(seed):
     model, data, fit = case(seed)
     unit = 2.0 ** (-400, 400)[seed % 2]
-    scaled = model.fit(data.with_columns(pl.col("y", "o") * unit, pl.col("d", "x", "z") * unit**0.5, pl.col("v") / unit))
+    scaled = model.fit(
+        data.with_columns(pl.col("y", "o") * unit, pl.col("d", "x", "z") * unit**0.5, pl.col("v") / unit)
+    )
     close(scaled.t, fit.t)
     close([scaled.r2, scaled.f, scaled.sigma / unit], [fit.r2, fit.f, fit.sigma])
     close(scaled.residuals / unit, fit.residuals)

@@ -1,5 +1,6 @@
 """The passes in which center, scale, poly and bs learn their state from the sample."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,6 +20,8 @@ from betahat.linalg.doubledouble import DoubleDouble, elementwise, rounded
 from betahat.linalg.gram import cross_products
 from betahat.sources.base import Batch, Reader, Sums
 
+_LEAST_EXPONENT = -1000
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class _Spread:
@@ -27,22 +30,33 @@ class _Spread:
     count: float
     mean: DoubleDouble
     squares: DoubleDouble
+    exponent: int = _LEAST_EXPONENT
+    """The squares are those of the deviations over 2^exponent, which keeps them in range in any units."""
 
     @staticmethod
     def of(x: Column, counts: Vector | None) -> "_Spread":
         if not len(x):
             return _Spread(0.0, DoubleDouble.of(0.0), DoubleDouble.of(0.0))
         first = float(rounded(x)[0])
-        sums = cross_products([None, elementwise("-", x, first)], len(x), counts)
+        deviations = elementwise("-", x, first)
+        exponent = _exponent(max(deviations.high.max(), -deviations.high.min()))
+        sums = cross_products([None, deviations * 2.0**-exponent], len(x), counts)
         step = sums[0, 1] / sums[0, 0]
-        return _Spread(float(sums.high[0, 0]), step + first, sums[1, 1] - step * sums[0, 1])
+        return _Spread(float(sums.high[0, 0]), step.scaled(exponent) + first, sums[1, 1] - step * sums[0, 1], exponent)
 
     def __add__(self, other: "_Spread") -> "_Spread":
         if not self.count or not other.count:
             return self if self.count else other
         count, gap = self.count + other.count, other.mean - self.mean
         step = gap * other.count / count
-        return _Spread(count, self.mean + step, self.squares + other.squares + gap * step * self.count)
+        exponent = max(self.exponent, other.exponent, _exponent(float(gap.high)))
+        mine, theirs = (each.squares.scaled(2 * (each.exponent - exponent)) for each in (self, other))
+        between = gap.scaled(-exponent) * step.scaled(-exponent) * self.count
+        return _Spread(count, self.mean + step, mine + theirs + between, exponent)
+
+
+def _exponent(size: float) -> int:
+    return max(math.frexp(size)[1], _LEAST_EXPONENT) if size else _LEAST_EXPONENT
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -112,7 +126,7 @@ def _conclude(call: Call, earlier: State | None, summary: Any) -> State:
         return (summary.mean,)
     if not 0 < summary.squares.high < np.inf:
         raise no_spread(call)
-    return summary.mean, (summary.squares / (summary.count - 1)).sqrt()
+    return summary.mean, (summary.squares / (summary.count - 1)).sqrt().scaled(summary.exponent)
 
 
 def _breaks(call: Call, values: Vector, counts: Vector) -> Vector:

@@ -27,7 +27,7 @@ def refuse_numbers_as_text(name: str, levels: Levels, counts: Vector) -> None:
             raise not_numeric(name, labels)
 
 
-def lookalikes(name: str, levels: Levels) -> Iterator[str]:
+def lookalikes(name: str, levels: Levels, taken: str = "fitted as different levels") -> Iterator[str]:
     """Yield a note if some labels differ only by letter case or padding, meaning the end of "7.0" or "no." too."""
     for labels in levels.columns():
         if labels.dtype == pl.String:
@@ -37,5 +37,5 @@ def lookalikes(name: str, levels: Levels) -> Iterator[str]:
                 first, second = labels.filter(folded == twins[0]).head(2)
                 yield (
                     f"{name} has labels that differ only by case or padding, such as {first!r} and {second!r}. "
-                    "They are fitted as different levels."
+                    f"They are {taken}."
                 )

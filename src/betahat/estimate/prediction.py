@@ -46,8 +46,10 @@ class _Predictor:
 def for_prediction(solution: Solution) -> Specification:
     """Return the specification that reads only the regressors, offsets and fixed effects."""
     layout = solution.system.layout
-    terms = (layout.terms[column] for column in solution.roles.regressors)
-    needed = [factor.name for term in terms if term for factor in term.factors]
+    formula, is_stage = layout.specification.formula, solution.roles.response not in layout.roles["responses"]
+    # Not only the terms that have columns: a factor fitted at one level has none, yet cannot predict at another.
+    terms = formula.terms + (formula.instruments if is_stage else formula.endogenous)
+    needed = [factor.name for term in terms for factor in term.factors]
     return layout.specification.restricted([*needed, *Fitted.offsets_of(solution)])
 
 

@@ -64,7 +64,7 @@ def _instrumented(ordinary: Solution) -> Solution:
 def first_stages(solution: Solution) -> list[Solution]:
     """Return the regression of each kept endogenous column on the exogenous ones and the instruments."""
     roles = solution.system.layout.roles
-    regressors = np.append(np.intersect1d(solution.kept, roles["exogenous"]), roles["instruments"])
+    regressors = np.append(roles["exogenous"], roles["instruments"])
     endogenous = np.intersect1d(solution.kept, roles["endogenous"])
     return [least_squares(solution.system, Roles(regressors, int(column))) for column in endogenous]
 

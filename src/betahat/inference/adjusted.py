@@ -16,7 +16,7 @@ from betahat.errors import LimitError
 from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
-from betahat.inference.clustered import describe_clusters
+from betahat.inference.clustered import alike_clusters, describe_clusters
 from betahat.inference.confinement import unseen_clusters
 from betahat.inference.nesting import Nesting, effect_coordinates
 from betahat.inference.satterthwaite import MAX_EXACT, Satterthwaite
@@ -83,6 +83,7 @@ def adjusted(kind: str, name: str, solution: Solution, passes: Passes) -> Meat:
     scores, own, spread, blinds = map(np.concatenate, zip(*parts, strict=True))
     del parts, basis
     blind, notes = unseen_clusters([(name, blinds.sum(axis=0) if np.einsum("gaa", blinds).sum() > 1e-12 else None)])
+    notes += alike_clusters(name, labels.levels)
     root = square_root(gram(np.ascontiguousarray(scores.T)))
     if kind == "CR3" or not size:
         return Meat(description, count - 1, root, blind, notes)

@@ -6,6 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
+from betahat.design.text import lookalikes
 from betahat.errors import DataError
 from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk
@@ -17,7 +18,7 @@ from betahat.inference.tally import Groups, Tally
 from betahat.linalg.arrays import Mask, Matrix
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.base import Sums
-from betahat.sources.labels import combine
+from betahat.sources.labels import Levels, combine
 
 FEW_CLUSTERS = 50
 _ROUNDING = 1e-14  # of an eigenvalue, as a share of the largest
@@ -48,6 +49,10 @@ def describe_clusters(kind: str, counts: dict[str, int]) -> str:
     return f"clustered ({kind}) by " + " and ".join(f"{name} ({count:,} clusters)" for name, count in counts.items())
 
 
+def alike_clusters(name: str, levels: Levels) -> tuple[str, ...]:
+    return tuple(lookalikes(name, levels, "counted as different clusters"))
+
+
 def clustered(names: Sequence[str], solution: Solution, passes: Passes) -> Meat:
     cells, nested = cluster_sums(solution, passes, names)
     ways = {name: cells.coarsened([k]) for k, name in enumerate(names)}
@@ -66,6 +71,7 @@ def clustered(names: Sequence[str], solution: Solution, passes: Passes) -> Meat:
     else:
         root, repairs = _repaired(factor * _inclusion_exclusion(cells, len(names)))
         notes += repairs
+    notes += tuple(note for name, groups in ways.items() for note in alike_clusters(name, groups.levels))
     if fewest < FEW_CLUSTERS:
         remedy = " Consider vcov='CR2'." if len(names) == 1 and solution.instruments is None else ""
         notes += (f"With only {fewest} clusters, CR1 errors tend to be too small.{remedy}",)

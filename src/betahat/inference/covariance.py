@@ -54,6 +54,7 @@ class Covariance:
         degrees = np.where(lengths > 0, self.satterthwaite.single(units), self.df)
         return np.where(self.is_blind(units), np.nan, degrees)
 
+    @np.errstate(over="ignore", invalid="ignore")  # a variance can be past the floats where its error is not
     def matrix(self, directions: Matrix) -> Matrix:
         scaled = self.scale * directions
         if self.root is not None:

@@ -165,6 +165,7 @@ def press(solution: Solution, passes: Passes) -> float:
 
 
 def _press(combination: Combination, leverage: Leverage, width: int, chunk: Chunk) -> float:
+    @np.errstate(over="ignore")
     def of(piece: Chunk) -> float:
         errors = combination(piece.points)[0] / _complement(leverage(piece))
         return float(np.sum(errors * (errors if piece.weights is None else errors * piece.weights)))

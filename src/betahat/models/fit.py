@@ -27,7 +27,7 @@ from betahat.inference.wald import WaldTest, all_slopes
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.models.effects import FixedEffects
 from betahat.models.maketables import Tabulated
-from betahat.models.matrices import new_rows
+from betahat.models.matrices import new_rows, with_options
 from betahat.models.notes import notes_on
 from betahat.models.output import ByTerm, table, vector
 from betahat.models.partial import Partial
@@ -185,15 +185,16 @@ class Fit(Tabulated):
         self,
         vcov: str | None = None,
         *,
-        cluster: str | Sequence[str] | None = None,
+        cluster: Any = None,
         lags: int | None = None,
-        time: str | None = None,
-        panel: str | None = None,
+        time: Any = None,
+        panel: Any = None,
     ) -> "Fit":
-        """Return the same fit, on the same rows, under another covariance. The options are those of `ols`."""
-        options = VcovOptions.of(vcov, cluster, lags, time, panel)
-        passes = None if options.kind == "iid" else self._passes(f"The {options.kind} covariance", options.columns)
-        return replace(self, _covariance=covariance(options, self._solution, passes))
+        """Return the same fit, on the same rows, under another covariance, with `ols`'s or `ols_arrays`' options."""
+        source, columns = with_options(self._source, {"cluster": cluster, "time": time, "panel": panel})
+        options, fit = VcovOptions.of(vcov, lags=lags, **columns), replace(self, _source=source)
+        passes = None if options.kind == "iid" else fit._passes(f"The {options.kind} covariance", options.columns)
+        return replace(fit, _covariance=covariance(options, self._solution, passes))
 
     def tidy(self, level: float = 0.95) -> Any:
         """Return a row for each term: its estimate, error, test and confidence interval."""

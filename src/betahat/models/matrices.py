@@ -7,6 +7,7 @@ import numpy as np
 
 from betahat.errors import DataError
 from betahat.estimate.solution import Solution
+from betahat.models.output import apart_from
 from betahat.sources.base import Source
 from betahat.sources.dispatch import source_of
 from betahat.sources.memory import Arrays, InMemory, NamedColumns
@@ -67,12 +68,51 @@ def join(X: Any, others: Mapping[str, Any], names: Sequence[str] | None = None) 
     matrix = _matrix(X) if frame is None else np.empty((0, 0))
     if names is None:
         names = [f"x{k}" for k in range(matrix.shape[1])] if frame is None else list(frame.names)
-    given = {key: key + "_" * sum(name.rstrip("_") == key for name in names) for key in others}
-    vectors = {given[key]: _flat(values) for key, values in others.items()}
+    vectors, given = _named_apart(others, names)
     return Arrays(matrix, names, vectors) if frame is None else _Beside(frame, vectors), given
 
 
+def _named_apart(others: Mapping[str, Any], names: Sequence[str]) -> tuple[dict[str, Any], dict[str, str]]:
+    vectors = apart_from({key: _flat(values) for key, values in others.items()}, dict.fromkeys(names))
+    return vectors, dict(zip(others, vectors, strict=True))
+
+
+def option_vectors(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the arrays among a fit's options, each under a name for its column."""
+    vectors = {key: options[key] for key in ("weights", "time", "panel") if options.get(key) is not None}
+    if (cluster := options.get("cluster")) is None:
+        return vectors
+    if isinstance(cluster, list | tuple) and len(cluster) and np.ndim(cluster[0]):
+        return vectors | {f"cluster{k + 1}": each for k, each in enumerate(cluster)}
+    return vectors | {"cluster": cluster}
+
+
+def option_names(given: Mapping[str, str]) -> dict[str, Any]:
+    """Return the options that name the columns of `option_vectors`."""
+    clusters = [name for key, name in given.items() if key.startswith("cluster")]
+    return {key: given[key] for key in ("weights", "time", "panel") if key in given} | {"cluster": clusters or None}
+
+
+def with_options(source: Source | None, options: dict[str, Any]) -> tuple[Source | None, dict[str, Any]]:
+    """Add to the data of `ols_arrays` the options that are arrays, and name those columns in their place."""
+    if not isinstance(source, Arrays | _Beside):
+        return source, options
+    arrays = option_vectors({key: each for key, each in options.items() if not _are_names(each, source.names)})
+    if not arrays:
+        return source, options
+    vectors, given = _named_apart(arrays, source.names)
+    return _Beside(source, vectors), options | {key: each for key, each in option_names(given).items() if each}
+
+
+def _are_names(option: Any, names: Sequence[str]) -> bool:
+    if isinstance(option, list | tuple):
+        return all(isinstance(each, str) and each in names for each in option)
+    return isinstance(option, str)
+
+
 def _flat(values: Any) -> Any:
+    if isinstance(values, np.ma.MaskedArray) and values.shape[1:] == (1,):
+        return values[:, 0]
     return np.asarray(values)[:, 0] if getattr(values, "shape", ())[1:] == (1,) else values
 
 

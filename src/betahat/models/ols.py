@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from betahat.design.specification import specify
 from betahat.errors import BetahatWarning, FormulaError, OptionError
 from betahat.estimate.gathering import gather
@@ -16,7 +14,7 @@ from betahat.estimate.two_stage import solve
 from betahat.inference.covariance import covariance
 from betahat.inference.options import VcovOptions
 from betahat.models.fit import Fit
-from betahat.models.matrices import join
+from betahat.models.matrices import join, option_names, option_vectors
 from betahat.models.notes import collinearity
 from betahat.sources.base import Source, retrying
 from betahat.sources.dispatch import source_of
@@ -47,6 +45,8 @@ def ols(
         time: The column that orders the periods, for "NW" and "DK".
         panel: The column that names the units of a panel, for "NW".
     """
+    if not isinstance(formula, str) and isinstance(data, str) and "~" in data:
+        raise OptionError("The formula comes first, and then the data: ols('y ~ x', data).")
     source = source_of(data)
     frequency = is_frequency(weights, weight_kind)
     options = VcovOptions.of(vcov, cluster, lags, time, panel)
@@ -76,14 +76,8 @@ def ols_arrays(X: Any, y: Any, *, intercept: bool = True, **options: Any) -> Fit
     The terms are Intercept, x0, x1, ... unless X has names. The options are those of `ols`, with arrays
     in place of column names for `weights`, `cluster` (one, or a list of them), `time` and `panel`.
     """
-    vectors = {"y": y} | {key: options[key] for key in ("weights", "time", "panel") if options.get(key) is not None}
-    clusters = {}
-    if (cluster := options.get("cluster")) is not None:
-        several = isinstance(cluster, list | tuple) and len(cluster) and np.ndim(cluster[0])
-        clusters = {f"cluster{k + 1}": each for k, each in enumerate(cluster)} if several else {"cluster": cluster}
-    source, given = join(X, vectors | clusters)
-    options |= {key: given[key] for key in vectors if key != "y"}
-    options["cluster"] = [given[key] for key in clusters] or None
+    source, given = join(X, {"y": y} | option_vectors(options))
+    options |= option_names(given)
     regressors = "." if len(source.names) > len(given) else "1"
     return ols(f"{given['y']} ~ {regressors}{'' if intercept else ' - 1'}", source, **options)
 

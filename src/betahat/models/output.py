@@ -13,6 +13,8 @@ from betahat.linalg.arrays import Vector
 
 def table(columns: Mapping[str, Any], pandas: bool, index: Any = None) -> Any:
     """Return a frame of arrays, lists or polars series. A per-row table is given the input's `index`."""
+    if not pandas and not columns:
+        return pl.DataFrame()
     if not pandas:
         # Half the time of passing the dict, which on a small fit is longer than the regression.
         first, *rest = (pl.Series(name, values) for name, values in columns.items())

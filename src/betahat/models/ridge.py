@@ -54,6 +54,7 @@ class RidgePath:
         return table(dict(zip(self.terms, self._coefficients.T.copy(), strict=True)), self._pandas)
 
     @property
+    @np.errstate(over="ignore")
     def rss(self) -> Vector:
         return self._lengths**2
 
@@ -63,6 +64,7 @@ class RidgePath:
         return np.sqrt(n) * self._lengths / np.where(self.df < n, n - self.df, np.nan)  # type: ignore[no-any-return]
 
     @property
+    @np.errstate(over="ignore")
     def gcv(self) -> Vector:
         """Generalised cross-validation, n RSS / (n - df)²: an estimate of the mean squared prediction error."""
         return self._root_gcv**2

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import warnings
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from betahat.errors import BetahatWarning
 from betahat.extras import require
 
 if TYPE_CHECKING:
@@ -23,6 +25,10 @@ BLUE, ORANGE, GREEN = PALETTE[:3]
 
 MOST_POINTS = 5_000  # beyond this, markers only hide one another
 _CELLS = (170, 125)  # about one marker wide in a panel
+_NO_GLYPHS = (
+    "The plot's font lacks some characters of the names, which are drawn as boxes. Add a font that has them, "
+    "as in matplotlib.rcParams['font.family'] = ['DejaVu Sans', 'Noto Sans CJK JP']."
+)
 _SPARSE = 2  # a cell with no more points than this shows them singly
 
 
@@ -73,8 +79,20 @@ def label(text: object, width: int = 40) -> str:
     plain = "".join(character if character.isprintable() else " " for character in str(text))
     if len(plain) > width:
         plain = f"{plain[: width // 2]}…{plain[len(plain) - (width - 1) // 2 :]}"
+    plain = plain if plain.isascii() else _drawable(plain)
     # Dollars would open mathematics, and a legend skips a label that starts with an underscore.
     return ("\u200b" if plain.startswith("_") else "") + plain.replace("$", r"\$")
+
+
+def _drawable(text: str) -> str:
+    """Put boxes for the characters that no font in use has, and say so: matplotlib would warn of each."""
+    fonts = require("matplotlib.font_manager", "plot", "Plotting")
+    families = fonts.FontProperties().get_family()
+    faces = [fonts.get_font(fonts.findfont(fonts.FontProperties(family=[family]))) for family in families]
+    drawn = "".join(each if any(face.get_char_index(ord(each)) for face in faces) else "□" for each in text)
+    if drawn != text:
+        warnings.warn(_NO_GLYPHS, BetahatWarning, stacklevel=1)  # from one place, so that Python drops repeats
+    return drawn
 
 
 def scatter(axes: Axes, x: ArrayLike, y: ArrayLike, color: str = BLUE) -> None:

@@ -209,7 +209,8 @@ class Arrays(NamedColumns):
         self.matrix, self.inside = matrix, dict.fromkeys(names)
 
     def numbers(self, request: Request) -> Callable[[slice], dict[str, Column]]:
-        if not self.matrix.flags.c_contiguous or self.matrix.dtype != np.float64 or len(self.inside) < 2:
+        plain = self.matrix.flags.c_contiguous and self.matrix.dtype == np.float64 and not hasattr(self.matrix, "mask")
+        if not plain or len(self.inside) < 2:
             return super().numbers(request)
         others = super().numbers(Request(tuple(each for each in request.numbers if each[0] not in self.inside)))
         return lambda rows: dict(zip(self.inside, transposed(self.matrix[rows]), strict=True)) | others(rows)

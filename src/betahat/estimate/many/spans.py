@@ -35,6 +35,8 @@ class Window:
         if isinstance(window, timedelta) and window > timedelta(0):
             window = f"{window.days}d{window.seconds}s{window.microseconds}us"
             window = re.sub(r"(?<!\d)0[a-z]+", "", window)
+        if isinstance(window, str) and re.fullmatch(r"\d+[DW]", window):  # as pandas spells days and weeks
+            window = window.lower()
         count, least = _whole(window), _whole(min_rows)
         lasts = isinstance(window, str) and _DURATION.fullmatch(window) and re.search("[1-9]", window)
         if not count and not lasts and not (isinstance(window, str) and window == "expanding"):
