@@ -118,7 +118,7 @@ def _conclude(call: Call, earlier: State | None, summary: Any) -> State:
         orthogonal = cholesky(summary)
         if not orthogonal.kept.all():
             raise DataError(
-                f"{spell(call.argument)} has too few distinct values for {spell(call)}. "
+                f"{spell(call.argument)} has too few distinct values for {spell(call)}, or too long tails. "
                 f"Use a degree of at most {np.argmin(orthogonal.kept) - 1}."
             )
         return (*earlier, orthogonal.combinations[1:])

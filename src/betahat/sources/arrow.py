@@ -26,6 +26,12 @@ def from_arrow(table: Any, declared: bool = False) -> pl.DataFrame:
     return frame
 
 
+def column_from_arrow(values: Any) -> pl.Series:
+    import pyarrow as pa
+
+    return from_arrow(pa.table({"values": values})).to_series()
+
+
 def _declares_order(schema: Any, name: str) -> bool:
     columns = (schema.pandas_metadata or {}).get("columns", ())
     is_pandas = any(each["field_name"] == name and each["pandas_type"] == "categorical" for each in columns)

@@ -2,6 +2,7 @@
 
 import datetime
 import sys
+from contextlib import suppress
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
@@ -11,6 +12,7 @@ import polars as pl
 
 from betahat.errors import DataError
 from betahat.linalg.arrays import Vector
+from betahat.sources.arrow import column_from_arrow
 from betahat.sources.forks import require_polars
 
 
@@ -54,9 +56,12 @@ def _from_pandas(name: str, values: Any, pandas: Any) -> pl.Series | Vector:
     values = pandas.Series(values, copy=False)
     if isinstance(dtype, pandas.CategoricalDtype):
         order = pl.Series([str(label) for label in dtype.categories], dtype=pl.String)
+        if order.is_duplicated().any():
+            alike = order.filter(order.is_duplicated())[0]
+            raise DataError(f"Column {name!r} has several categories that read {alike!r}. Merge or rename them.")
         return _expand(order.cast(pl.Enum(order)), values.cat.codes.to_numpy())
     if isinstance(dtype, pandas.ArrowDtype) or getattr(dtype, "storage", None) == "pyarrow":
-        return pl.from_pandas(values, rechunk=False)  # type: ignore[no-any-return]
+        return column_from_arrow(values.array.__arrow_array__())
     if isinstance(dtype, pandas.PeriodDtype):  # each stands for its start
         starts = values.dt.start_time.to_numpy()
         within_day = dtype.name.removesuffix("]").endswith(("h", "min", "s"))
@@ -102,7 +107,10 @@ def _from_objects(name: str, values: list[Any]) -> pl.Series:
     if whole and (size := max(abs(int(value or 0)) for value in values)) < 2**127:
         return convert(int, pl.Int64 if size < 2**63 else pl.Int128)
     if all_are(Real, Decimal, np.bool_):
-        return convert(float, pl.Float64)
+        floats = convert(float, pl.Float64)
+        return floats if all_are(float, np.floating) else _unrounded(values, floats)
+    if all(hasattr(each, "nanosecond") for each in types) and any(value and value.nanosecond for value in values):
+        return convert(lambda moment: moment.value, pl.Int64).cast(pl.Datetime("ns"))  # polars would stop at µs
     if all_are(datetime.date) or all_are(datetime.timedelta) or all_are(datetime.time):
         return pl.Series(values, strict=False)
     return convert(str, pl.String)
@@ -111,3 +119,13 @@ def _from_objects(name: str, values: list[Any]) -> pl.Series:
 def _has_no_point(value: Any) -> bool:
     """Databases give long ids as decimals without places."""
     return not isinstance(value, Decimal) or value.same_quantum(1)
+
+
+def _unrounded(values: list[Any], floats: pl.Series) -> pl.Series:
+    """Return the floats, or decimals if floats would make one number of two and decimals can hold them all."""
+    if floats.n_unique() < len(set(values)):
+        with suppress(ArithmeticError, RuntimeError, TypeError, ValueError, pl.exceptions.PolarsError):
+            exact = pl.Series([None if value is None else Decimal(str(value)) for value in values])
+            if exact.null_count() == floats.null_count():
+                return exact
+    return floats

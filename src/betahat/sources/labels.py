@@ -240,7 +240,16 @@ def _comparable(first: pl.Series, second: pl.Series) -> list[pl.Series]:
             return numbers
     elif all(each.dtype.is_integer() for each in both):
         return [each.cast(pl.Int128) for each in both]
-    return [
-        spelled.str.strip_suffix(".0") if each.dtype.is_float() else spelled
-        for each, spelled in zip(both, text, strict=True)
-    ]
+    return [_spelled_like(each, other) for each, other in zip(both, reversed(text), strict=True)]
+
+
+def _spelled_like(labels: pl.Series, other: pl.Series) -> pl.Series:
+    """Return labels as text: as Python spells them if only that meets the other's, as a pandas categorical's does."""
+    dtype, text = labels.dtype, labels.cast(pl.String)
+    if dtype.is_float():
+        return text.str.strip_suffix(".0")
+    if (dtype.is_integer() or dtype in (pl.Boolean, pl.Datetime)) and not text.is_in(other.implode()).any():
+        pythonic = text + ".0" if dtype.is_integer() else pl.Series(map(str, labels.to_list()), dtype=pl.String)
+        if pythonic.is_in(other.implode()).any() and pythonic.is_unique().all():
+            return pythonic
+    return text

@@ -13,6 +13,7 @@ from betahat.errors import DataError
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.columns import BLOCK, Column, transposed
 from betahat.linalg.threads import in_parallel, thread_count
+from betahat.sources.arrow import column_from_arrow
 from betahat.sources.base import Batch, Reader, Request, Result, Source
 from betahat.sources.conversion import to_series
 from betahat.sources.forks import require_polars
@@ -198,7 +199,7 @@ class OtherFrame(InMemory):
 
     def column(self, name: str) -> Stored:
         self.kind(name)
-        return pl.Series(pl.from_arrow(self.frame.get_column(name).to_arrow(), rechunk=False))
+        return column_from_arrow(self.frame.get_column(name).to_arrow())
 
 
 class Arrays(NamedColumns):
