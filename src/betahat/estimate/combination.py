@@ -58,7 +58,8 @@ class Combination:
     ) -> "Combination":
         """Return `weights @ z`, less the fixed effects' share of `within @ z`: by default, of the same sums.
 
-        `weights` has a row for each sum and a column for each of the layout's, in working units.
+        `weights` has a row for each sum and a column for each of the layout's, in working units. If
+        `within` has fewer rows, it serves the last sums.
         """
         layout, specification = system.layout, system.design.specification
         padded = DoubleDouble.concatenate([weights.T, DoubleDouble.zeros((1, len(weights)))])  # for column -1

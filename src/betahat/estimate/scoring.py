@@ -14,12 +14,13 @@ from betahat.sources.base import Batch
 from betahat.sources.labels import Labels
 
 _CHUNK_VALUES = 1 << 18
-_ROUGH_ENOUGH = 1e3  # the amplification up to which float64 leaves q thirteen digits
+ROUGH_ENOUGH = 1e3
+"""The cancellation up to which a combination in float64 keeps thirteen digits."""
 
 
 def coordinates(solution: Solution) -> Combination:
     """q = x R⁻¹, not multiplied by √w: Σ w q q' = I, and a row's leverage among the regressors is w |q|²."""
-    return Combination.of(solution.system, solution.basis, precise=solution.amplification > _ROUGH_ENOUGH)
+    return Combination.of(solution.system, solution.basis, precise=solution.amplification > ROUGH_ENOUGH)
 
 
 def residuals(solution: Solution) -> Combination:

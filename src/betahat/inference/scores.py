@@ -5,14 +5,14 @@ identity too, whatever the units of the data.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from betahat.errors import DataError, LimitError
 from betahat.estimate.combination import Combination
-from betahat.estimate.scoring import Chunk, coordinates
+from betahat.estimate.scoring import ROUGH_ENOUGH, Chunk, coordinates
 from betahat.estimate.solution import Solution
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.cholesky import cholesky
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 MAX_HELD = 250_000_000
 """Rows times columns, for the covariances that hold every row's scores. They take 8 bytes each, twice over."""
 
-_ROUGH_ENOUGH = 1e3  # the cancellation up to which float64 leaves e thirteen digits
 _RIDGE = 1e-27  # above the rounding of the sums, so that a singular meat has a Cholesky factor
 
 
@@ -52,16 +51,16 @@ class Scores:
     @staticmethod
     def of(solution: Solution, summed_in_levels: bool = False) -> "Scores":
         """In sums over whole levels of every fixed effect q may keep its effects, since e sums to zero there."""
-        system, q = solution.system, coordinates(solution)
+        system = solution.system
         length = math.sqrt(solution.residual_squares) if solution.sigma > 0 else 0.0
         residual = solution.residual[None] * (math.sqrt(solution.df_resid) / length if length else 0.0)
-        precise = solution.cancellation > _ROUGH_ENOUGH * length
-        if summed_in_levels and system.effects and not (precise or q.precise):
-            return Scores((replace(q, effects=()), Combination.of(system, residual, False)), len(system.raw))
-        if precise != q.precise:
-            return Scores((q, Combination.of(system, residual, precise)), len(system.raw))
-        both = Combination.of(system, DoubleDouble.concatenate([solution.basis, residual]), precise)
-        return Scores((both,), len(system.raw))
+        precise = solution.cancellation > ROUGH_ENOUGH * length
+        if precise != (solution.amplification > ROUGH_ENOUGH):
+            return Scores((coordinates(solution), Combination.of(system, residual, precise)), len(system.raw))
+        weights, within = DoubleDouble.concatenate([solution.basis, residual]), None
+        if summed_in_levels and not precise:
+            within = residual
+        return Scores((Combination.of(system, weights, precise, within),), len(system.raw))
 
     def __call__(self, chunk: Chunk) -> tuple[Matrix, Vector]:
         first, *second = (each(chunk.points) for each in self.combinations)

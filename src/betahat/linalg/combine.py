@@ -14,7 +14,10 @@ from betahat.linalg.vectors import LANES, TILE_LANES, arithmetic, fma, load_run,
 
 
 class Lookup(NamedTuple):
-    """A factor's share of the combinations: row i adds `table[codes[i]]`, times a column if given."""
+    """A factor's share of the combinations: row i adds `table[codes[i]]`, times a column if given.
+
+    A table with fewer columns than there are combinations adds to the last of them.
+    """
 
     codes: Codes
     table: DoubleDouble
@@ -39,17 +42,24 @@ def combine_roughly(
 def _run(
     columns: Sequence[Column | None], rows: int, weights: DoubleDouble, lookups: Sequence[Lookup], parts: int
 ) -> Matrix:
-    result = (np.zeros if lookups else np.empty)((parts, len(weights), -(-rows // TILE_LANES) * TILE_LANES))
+    result = np.empty((parts, len(weights), -(-rows // TILE_LANES) * TILE_LANES))
+    begun = len(weights) - max((table.shape[1] for _, table, _ in lookups), default=0)
+    result[:, begun:] = 0.0
     for codes, table, multiplier in lookups:
         _look_up(codes, addresses([multiplier], rows), table.high, table.low, result)
     blocks = aligned(parts * len(columns), BLOCK)
-    _combine(addresses(columns, rows), rows, weights.high, weights.low, bool(lookups), blocks, result)
+    _combine(addresses(columns, rows), rows, weights.high, weights.low, begun, blocks, result)
     return result[:, :, :rows]
 
 
 @kernel(writes="result")
 def _look_up(codes: Codes, where: Indices, table: Matrix, table_low: Matrix, result: Matrix) -> None:
     precise, width = len(result) == 2, table.shape[1]
+    first = result.shape[1] - width
+    if width == 1 and not precise and not where[0, 0]:
+        for r in range(len(codes)):
+            result[0, np.uint64(first), r] += table[np.uint64(codes[r]), 0]
+        return
     for r in range(len(codes)):
         level = np.uint64(codes[r])
         later = 8 * width * codes[np.uint64(min(r + 16, len(codes) - 1))]
@@ -59,12 +69,13 @@ def _look_up(codes: Codes, where: Indices, table: Matrix, table_low: Matrix, res
             prefetch(np.int64(table_low.ctypes.data) + later)
             by_low = pointer_to(where[0, 1], np.float64)[r] if where[0, 1] else 0.0
             for k in range(width):
-                result[0, k, r], result[1, k, r] = multiply_add(
-                    by, by_low, table[level, k], table_low[level, k], result[0, k, r], result[1, k, r]
+                at = np.uint64(first + k)
+                result[0, at, r], result[1, at, r] = multiply_add(
+                    by, by_low, table[level, k], table_low[level, k], result[0, at, r], result[1, at, r]
                 )
         else:
             for k in range(width):
-                result[0, k, r] += by * table[level, k]
+                result[0, np.uint64(first + k), r] += by * table[level, k]
 
 
 @arithmetic
@@ -81,10 +92,11 @@ def _combine(
     rows: int,
     weights: Matrix,
     weights_low: Matrix,
-    begun: bool,
+    begun: int,
     blocks: Matrix,
     result: Matrix,
 ) -> None:
+    """The combinations from `begun` on start from what the lookups left in `result`."""
     size, precise = len(where), len(result) == 2
     lows = result.shape[1] * result.shape[2]
     for start in range(0, rows, BLOCK):
@@ -100,9 +112,9 @@ def _combine(
             for r in range(0, count, TILE_LANES):
                 at = k * result.shape[2] + start + r
                 zero = fma(load_run(blocks, r, LANES), 0.0, 0.0)
-                high = load_run(result, at, LANES) if begun else zero
+                high = load_run(result, at, LANES) if k >= begun else zero
                 if precise:
-                    low = load_run(result, lows + at, LANES) if begun else zero
+                    low = load_run(result, lows + at, LANES) if k >= begun else zero
                     for j in range(used):
                         x = load_run(blocks, j * BLOCK + r, LANES)
                         high, low = _accumulate(weights[k, j], weights_low[k, j], x, high, low)

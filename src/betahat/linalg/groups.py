@@ -28,9 +28,9 @@ class GroupSums:
 
     def total(self) -> DoubleDouble:
         """Return a row for each group and a column for each x."""
-        lines = self.table.reshape(len(self.table), self.quads, 2, 4)
-        high, low = (lines[:, :, part].reshape(len(lines), 4 * self.quads)[:, : self.size] for part in (0, 1))
-        return DoubleDouble(high, low)
+        total = DoubleDouble(*np.empty((2, len(self.table), self.size)))
+        _unpack(self.table, total.high, total.low)
+        return total
 
 
 def group_sums(
@@ -73,6 +73,14 @@ def _group_sums(codes: Codes, where: Indices, blocks: Matrix, table: Matrix) -> 
                     high, low = add(high, low, values, gather_quad(blocks, (lows + j) * BLOCK + r, BLOCK))
                 store(table, at, high)
                 store(table, at + 4, low)
+
+
+@kernel(writes="high low")
+def _unpack(table: Matrix, high: Matrix, low: Matrix) -> None:
+    for i in range(len(high)):
+        for j in range(high.shape[1]):
+            at = np.uint64(2 * j - j % 4)
+            high[i, j], low[i, j] = table[i, at], table[i, at + np.uint64(4)]
 
 
 def add_rows(total: DoubleDouble, places: Codes, rows: DoubleDouble) -> None:
