@@ -95,3 +95,18 @@ def test_names_that_the_font_lacks_give_one_message(tmp_path):
         warnings.simplefilter("default")
         bh.ols("体重 ~ 身長", data.select(体重="y", 身長="x")).report(tmp_path / "report.html")
     assert [category for category, _ in {(each.category, str(each.message)) for each in caught}] == [bh.BetahatWarning]
+
+
+@pytest.mark.parametrize("columns", [data.to_pandas().to_dict(), {"y": y, "x": set(X[:, 0])}])
+def test_a_column_without_positions_is_refused(columns):
+    with pytest.raises(bh.BetahatError, match="as a list"):
+        bh.ols("y ~ x", columns)
+
+
+def test_rounding_is_not_diagnosed():
+    assert bh.ols("I(3 * x) ~ z", data.with_columns(z=3.1 * pl.col("x"))).diagnose()["p_value"].is_nan().all()
+
+
+def test_groups_count_any_number_of_repeats():
+    fits = bh.ols_by("y ~ x", data.with_columns(w=1e19), "g", weights="w", weight_kind="frequency")
+    assert_allclose(fits.glance().select("nobs", "df_resid"), 1e20)

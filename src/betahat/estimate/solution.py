@@ -120,6 +120,11 @@ class Solution:
         """How much larger than q the terms are that sum to it: the factor by which rounding grows."""
         return float(max([1.0, *np.abs(self.basis.high).dot(self.system.lengths).tolist()]))
 
+    @property
+    def is_perfect(self) -> bool:
+        """Whether the residuals are no more than the response's own rounding."""
+        return bool(self.residual_squares <= (1e-15 * self.system.lengths[self.roles.response]) ** 2)
+
     @cached_property
     def residual_length(self) -> float:
         """√(e'We). Lengths stay in range where their squares would not."""

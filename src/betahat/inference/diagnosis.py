@@ -90,7 +90,7 @@ class _Survey:
 
 def diagnose(solution: Solution, passes: Passes) -> dict[str, Finding]:
     """Return the finding of each of `TESTS`."""
-    if not solution.residual_length:
+    if not solution.residual_length or solution.is_perfect:
         return dict.fromkeys(TESTS, missing("The fit is perfect, so there are no residuals to test."))
     system, regressors = solution.system, Regressors.of(solution)
     no_leverage, no_order = _without_leverage(solution), _without_order(solution)

@@ -18,10 +18,9 @@ def notes_on(solution: Solution) -> Iterator[str]:
     yield from collinearity(solution)
     yield from _near_identities(solution)
     yield from _levels(solution)
-    system, response = solution.system, solution.roles.response
     if not solution.df_resid:
         yield "There are as many parameters as rows, so the fit is exact and has no standard errors."
-    elif solution.residual_squares <= (1e-15 * system.lengths[response]) ** 2:
+    elif solution.is_perfect:
         yield "The fit is perfect to within rounding, so its standard errors and tests mean nothing."
     if not solution.spans_constant:
         yield "The model has no constant, so R-squared is measured about zero, not about the mean."

@@ -2,6 +2,7 @@
 
 import datetime
 import sys
+from collections.abc import Mapping, Set
 from contextlib import suppress
 from decimal import Decimal
 from numbers import Integral, Real
@@ -24,6 +25,11 @@ def to_series(name: str, values: Any) -> pl.Series | Vector:
         raise DataError(
             f"{name!r} is not one column of values: it has shape {np.shape(values)}. "
             "Give each column its own name, and one value for each row."
+        )
+    if isinstance(values, Mapping | Set):
+        raise DataError(
+            f"{name!r} is a {type(values).__name__}, and rows are matched by position. Give each column as a list, "
+            "as pandas' to_dict('list') does."
         )
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(values, pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray):

@@ -114,14 +114,15 @@ class Estimates:
 
     def statistics(self) -> dict[str, Vector | Indices]:
         """Return what `Fit` calls by the same names. What is undefined is NaN."""
+        whole = np.int64 if self.nobs.max(initial=0) < 2**63 else np.float64  # frequency weights may sum to any size
         n, length, share = self.nobs, self.table[RESIDUAL_LENGTH], self.r2
         df = np.where(self.df_resid > 0, self.df_resid, np.nan)
         with np.errstate(divide="ignore", invalid="ignore"):
             log_variance = 2 * np.log(np.where(length > 0, length, np.nan)) - np.log(n)
             loglik = (self.log_weights - n * (np.log(2 * np.pi) + log_variance + 1)) / 2
             return {
-                "nobs": n.astype(np.int64),
-                "df_resid": self.df_resid.astype(np.int64),
+                "nobs": n.astype(whole),
+                "df_resid": self.df_resid.astype(whole),
                 "sigma": length / np.sqrt(df),
                 "r2": share,
                 "adj_r2": share - (1 - share) * (self.rank - self.spans_constant) / df,
