@@ -1,5 +1,6 @@
 """Where one feature meets another."""
 
+import calendar
 import pickle
 import warnings
 
@@ -110,3 +111,16 @@ def test_rounding_is_not_diagnosed():
 def test_groups_count_any_number_of_repeats():
     fits = bh.ols_by("y ~ x", data.with_columns(w=1e19), "g", weights="w", weight_kind="frequency")
     assert_allclose(fits.glance().select("nobs", "df_resid"), 1e20)
+
+
+def test_a_category_in_alphabetical_order_does_not_set_the_order_of_time():
+    frame = data.to_pandas().assign(t=lambda rows: rows.t % 12)
+
+    def errors(label):
+        return bh.ols("y ~ x", frame.assign(t=frame.t.map(label).astype("category")), vcov="DK", time="t").se
+
+    for label in str, "wave {:02}".format, "2024-{:02}".format:
+        assert_allclose(errors(label), bh.ols("y ~ x", frame, vcov="DK", time="t").se)
+    for label in "wave {}".format, dict(enumerate(calendar.month_abbr[1:])):
+        with pytest.raises(bh.BetahatError, match="order in time is not known"):
+            errors(label)

@@ -104,6 +104,8 @@ def _ranks(name: str, levels: Levels) -> tuple[Indices, tuple[str, ...]]:
     if len(levels) < 2:
         raise DataError(f"All the rows used share one value of {name!r}, so there is no time. Use vcov='HC1'.")
     values = levels.values
+    if levels.declared is not None and _is_accidental(values.gather(levels.order())):
+        levels = Values(values)
     if values.dtype == pl.String and not as_numbers(values).has_nulls():
         values = as_numbers(values)
     if values.dtype == pl.String and levels.declared is None:
@@ -111,7 +113,8 @@ def _ranks(name: str, levels: Levels) -> tuple[Indices, tuple[str, ...]]:
         if shapes.n_unique() > 1 or not shapes[0].startswith("0000"):
             raise DataError(
                 f"The periods in {name!r} are text, such as {values[0]!r}, whose order in time is not known. "
-                "Make them dates, numbers or an ordered category, or write them all alike with the year first."
+                "Make them dates, numbers or a category in the order of time (an alphabetical one is not trusted), "
+                "or write them all alike with the year first."
             )
     order, ranks = levels.order(), np.empty(len(levels), dtype=np.int64)
     ranks[order] = np.arange(len(levels))
@@ -120,6 +123,13 @@ def _ranks(name: str, levels: Levels) -> tuple[Indices, tuple[str, ...]]:
         if steps.max() > 1.5 * steps.min():
             return ranks, (f"The values of {name} are not evenly spaced. Lags count the values that occur.",)
     return ranks, ()
+
+
+def _is_accidental(ordered: pl.Series) -> bool:
+    """Whether a declared order may be just the alphabet's, as pandas makes it: Apr before Jan, and 10 before 2."""
+    shapes = ordered.str.replace_all("[0-9]", "0")
+    counted = shapes.n_unique() == 1 and shapes.str.count_matches("0+")[0] == 1  # such as Q1 to Q4
+    return ordered.is_sorted() and not counted
 
 
 def _refuse_repeats(options: VcovOptions, labels: Sequence[Labels], repeats: Indices) -> None:
