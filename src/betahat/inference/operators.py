@@ -25,6 +25,10 @@ else:
     _Base = LinearOperator
 
 
+def _is_array(operand: Any) -> bool:
+    return not (isinstance(operand, LinearOperator) or np.isscalar(operand))
+
+
 class Operator(_Base):
     """A linear map that is defined by a fit. `@`, `.T`, sums, products and scipy's solvers all work on it."""
 
@@ -51,6 +55,14 @@ class Operator(_Base):
 
     def matmat(self, X: Any) -> Any:
         return super().matmat(self._checked(X))
+
+    def dot(self, x: Any) -> Any:
+        return super().dot(self._checked(x) if _is_array(x) else x)  # newer scipy would refuse a shape before matvec
+
+    def __rmul__(self, x: Any) -> Any:
+        if _is_array(x):
+            self._adjoint()._checked(np.transpose(x))
+        return super().__rmul__(x)
 
     def _checked(self, given: Any) -> Matrix:
         values = floats(given.toarray() if hasattr(given, "toarray") else given, "What an operator multiplies")
