@@ -9,7 +9,7 @@ from statsmodels.stats import diagnostic, stattools
 
 import betahat as bh
 from betahat.absorb import leverage
-from betahat.inference import serial
+from betahat.inference.diagnostics import serial
 
 SERIAL = ["breusch_godfrey", "durbin_watson"]
 

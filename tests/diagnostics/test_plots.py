@@ -12,7 +12,7 @@ from scipy import stats
 
 import betahat as bh
 from betahat.absorb import leverage
-from betahat.report import figures, marks
+from betahat.report.plots import figures, marks
 
 pytestmark = pytest.mark.filterwarnings("error")
 HOSTILE = r"_<script>$\nope{$ & \$"

@@ -13,7 +13,7 @@ from inference.textbook import Dense, panel
 from numpy.testing import assert_allclose
 
 import betahat as bh
-from betahat.inference import adjusted, confinement, scores, tally
+from betahat.inference.sandwich import adjusted, confinement, scores, tally
 
 EFFECTS = [(), ("firm",), ("firm", "year"), ("site", "state"), ("year", "site", "state")]
 KINDS = [

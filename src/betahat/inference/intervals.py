@@ -11,8 +11,8 @@ from betahat.estimate.combination import Combination
 from betahat.estimate.prediction import on_new_rows
 from betahat.estimate.scoring import Chunk, Fitted, coordinates
 from betahat.estimate.solution import Solution, widened
-from betahat.inference.covariance import Covariance
 from betahat.inference.leverage import Leverage
+from betahat.inference.sandwich.covariance import Covariance
 from betahat.inference.student import critical_value
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.sources.base import Source

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 
 from betahat.estimate.solution import Solution
-from betahat.inference.covariance import Covariance
-from betahat.inference.instruments import WEAK, cragg_donald, first_stage_tests
-from betahat.inference.wald import all_slopes
+from betahat.inference.questions.instruments import WEAK, cragg_donald, first_stage_tests
+from betahat.inference.questions.wald import all_slopes
+from betahat.inference.sandwich.covariance import Covariance
 
 
 def inference_notes(solution: Solution, covariance: Covariance) -> Iterator[str]:

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from betahat.errors import OptionError
-from betahat.inference.comparison import Model, comparison_columns
+from betahat.inference.questions.comparison import Model, comparison_columns
 from betahat.models.fit import Fit
 from betahat.models.output import table
 

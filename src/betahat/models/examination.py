@@ -9,14 +9,14 @@ import numpy as np
 
 from betahat.errors import LimitError
 from betahat.estimate.scoring import Chunk, Fitted
-from betahat.inference import influence
-from betahat.inference.diagnosis import diagnose
-from betahat.inference.finding import Finding, finding_columns
-from betahat.inference.instruments import instrument_findings
+from betahat.inference.diagnostics import influence
+from betahat.inference.diagnostics.diagnosis import diagnose
+from betahat.inference.diagnostics.finding import Finding, finding_columns
 from betahat.inference.leverage import Leverage
+from betahat.inference.questions.instruments import instrument_findings
 from betahat.linalg.arrays import Indices, Matrix
 from betahat.report import readings
-from betahat.report.residual_plots import Residuals
+from betahat.report.plots.residual_plots import Residuals
 
 if TYPE_CHECKING:
     from betahat.models.fit import Fit

@@ -15,15 +15,17 @@ from betahat.estimate.prediction import on_new_rows
 from betahat.estimate.scoring import Fitted, residuals
 from betahat.estimate.solution import Solution
 from betahat.estimate.two_stage import first_stages, formula_of
-from betahat.inference import hypotheses, inflation, influence, intervals, slopes
-from betahat.inference.anova import anova_columns
-from betahat.inference.covariance import Covariance, covariance
-from betahat.inference.finding import finding_columns
-from betahat.inference.instruments import first_stage_tests, instrument_findings
+from betahat.inference import intervals
+from betahat.inference.diagnostics import inflation, influence
+from betahat.inference.diagnostics.finding import finding_columns
 from betahat.inference.notes import inference_notes
-from betahat.inference.options import VcovOptions
+from betahat.inference.questions import hypotheses, slopes
+from betahat.inference.questions.anova import anova_columns
+from betahat.inference.questions.instruments import first_stage_tests, instrument_findings
+from betahat.inference.questions.wald import WaldTest, all_slopes
+from betahat.inference.sandwich.covariance import Covariance, covariance
+from betahat.inference.sandwich.options import VcovOptions
 from betahat.inference.student import t_test, tidy_columns
-from betahat.inference.wald import WaldTest, all_slopes
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.models.effects import FixedEffects
 from betahat.models.maketables import Tabulated
@@ -41,7 +43,7 @@ if TYPE_CHECKING:
 
     from matplotlib.figure import Figure
 
-    from betahat.inference.operators import Hat, Pseudoinverse, ResidualMaker
+    from betahat.inference.geometry.operators import Hat, Pseudoinverse, ResidualMaker
 
 _GLANCE = ("nobs", "df_resid", "sigma", "r2", "adj_r2", "within_r2", "f", "f_p_value", "loglik", "aic", "bic")
 
@@ -294,21 +296,21 @@ class Fit(Tabulated):
     @property
     def pinv(self) -> "Pseudoinverse":
         """X⁺, which turns the used rows' responses into coefficients, as a scipy `LinearOperator`."""
-        from betahat.inference.operators import Pseudoinverse  # scipy.sparse is slow to import
+        from betahat.inference.geometry.operators import Pseudoinverse  # scipy.sparse is slow to import
 
         return Pseudoinverse(self._solution, self._passes)
 
     @property
     def hat(self) -> "Hat":
         """P, which turns the used rows' responses into fitted values, likewise."""
-        from betahat.inference.operators import Hat
+        from betahat.inference.geometry.operators import Hat
 
         return Hat(self._solution, self._passes)
 
     @property
     def residual_maker(self) -> "ResidualMaker":
         """I - P, which turns the used rows' responses into residuals, likewise."""
-        from betahat.inference.operators import ResidualMaker
+        from betahat.inference.geometry.operators import ResidualMaker
 
         return ResidualMaker(self._solution, self._passes)
 

@@ -14,7 +14,7 @@ from betahat.estimate.absorption import system_of
 from betahat.estimate.moments import Moments
 from betahat.estimate.system import System
 from betahat.estimate.two_stage import solve
-from betahat.inference.covariance import classical
+from betahat.inference.sandwich.covariance import classical
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.scan import Fingerprint
 from betahat.models.fit import Fit

@@ -11,8 +11,8 @@ from betahat.errors import BetahatWarning, FormulaError, OptionError
 from betahat.estimate.gathering import gather
 from betahat.estimate.passes import Passes, refine
 from betahat.estimate.two_stage import solve
-from betahat.inference.covariance import covariance
-from betahat.inference.options import VcovOptions
+from betahat.inference.sandwich.covariance import covariance
+from betahat.inference.sandwich.options import VcovOptions
 from betahat.models.fit import Fit
 from betahat.models.matrices import join, option_names, option_vectors
 from betahat.models.notes import collinearity

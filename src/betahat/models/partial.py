@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from betahat.errors import OptionError
-from betahat.inference.partial import Partialled, place_of
+from betahat.inference.geometry.partial import Partialled, place_of
 from betahat.linalg.arrays import Matrix
 from betahat.models.output import table, vector
-from betahat.report.lessons import added_variable
 from betahat.report.listing import listing
+from betahat.report.plots.lessons import added_variable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

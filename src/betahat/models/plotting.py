@@ -10,13 +10,14 @@ from betahat.errors import OptionError, suggest
 from betahat.estimate.prediction import for_prediction
 from betahat.extras import require
 from betahat.files import replacing
-from betahat.inference.inflation import variance_inflation
+from betahat.inference.diagnostics.inflation import variance_inflation
 from betahat.models.examination import findings, residuals_of
 from betahat.models.profile import numeric_inputs, profile
 from betahat.models.summarise import summarise
-from betahat.report import model_plots, page
-from betahat.report.figures import new_figure
-from betahat.report.residual_plots import PANELS
+from betahat.report import page
+from betahat.report.plots import model_plots
+from betahat.report.plots.figures import new_figure
+from betahat.report.plots.residual_plots import PANELS
 from betahat.report.summary import Coefficient
 
 if TYPE_CHECKING:

@@ -11,12 +11,12 @@ import polars as pl
 from betahat.errors import LimitError, OptionError, suggest
 from betahat.estimate.prediction import for_prediction
 from betahat.estimate.scoring import Chunk
-from betahat.inference.influence import Residuals
+from betahat.inference.diagnostics.influence import Residuals
 from betahat.inference.intervals import margins_of_change
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.doubledouble import rounded
 from betahat.models.examination import row_names
-from betahat.report.model_plots import Line
+from betahat.report.plots.model_plots import Line
 from betahat.sources.base import Request
 from betahat.sources.dispatch import source_of
 from betahat.sources.labels import combine

@@ -7,12 +7,12 @@ import numpy as np
 
 from betahat.errors import DataError, OptionError
 from betahat.estimate.solution import Solution
-from betahat.inference.ridge import Ridge
+from betahat.inference.geometry.ridge import Ridge
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.threads import in_parallel
 from betahat.models.output import ByTerm, table
-from betahat.report.lessons import ridge_path
 from betahat.report.listing import listing
+from betahat.report.plots.lessons import ridge_path
 from betahat.sources.floats import floats
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from betahat.estimate.growth import NeedsOldRows, grow
 from betahat.estimate.passes import Passes, refine
 from betahat.estimate.system import System
 from betahat.estimate.two_stage import solve_for
-from betahat.inference.covariance import covariance
+from betahat.inference.sandwich.covariance import covariance
 from betahat.models.fit import Fit
 from betahat.models.ols import warn_of_dropped
 from betahat.sources.base import Source, retrying

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from betahat.inference.finding import Finding
-from betahat.report import model_plots, numbers, readings, summary_html
-from betahat.report.figures import new_figure
-from betahat.report.marks import extremes
+from betahat.inference.diagnostics.finding import Finding
+from betahat.report import numbers, readings, summary_html
 from betahat.report.markup import html_text
-from betahat.report.residual_plots import PANELS, Residuals
+from betahat.report.plots import model_plots
+from betahat.report.plots.figures import new_figure
+from betahat.report.plots.marks import extremes
+from betahat.report.plots.residual_plots import PANELS, Residuals
 from betahat.report.summary import Coefficient, Summary
 
 if TYPE_CHECKING:

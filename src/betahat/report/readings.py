@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.inference.finding import Finding
+from betahat.inference.diagnostics.finding import Finding
 from betahat.linalg.arrays import Vector
 from betahat.report import numbers
 from betahat.report.summary import Coefficient

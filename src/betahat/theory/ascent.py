@@ -17,8 +17,8 @@ from betahat.linalg.doubledouble import DoubleDouble
 from betahat.models.fit import Fit
 from betahat.models.ols import ols
 from betahat.models.output import ByTerm, apart_from, table
-from betahat.report.lessons import climb
 from betahat.report.listing import listing
+from betahat.report.plots.lessons import climb
 from betahat.theory.likelihood import Likelihood, Surface
 
 if TYPE_CHECKING:

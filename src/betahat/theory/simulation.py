@@ -9,8 +9,8 @@ import numpy as np
 from betahat.errors import DataError, OptionError, suggest
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.models.output import table
-from betahat.report.lessons import sampling
 from betahat.report.listing import listing
+from betahat.report.plots.lessons import sampling
 from betahat.theory.regressors import Regressors, finite
 from betahat.theory.tally import Tally
 

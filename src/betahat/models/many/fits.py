@@ -16,7 +16,8 @@ from betahat.linalg.arrays import Matrix, Vector
 from betahat.models.fit import Fit
 from betahat.models.ols import warn
 from betahat.models.output import apart_from, table
-from betahat.report import overview, paths
+from betahat.report import overview
+from betahat.report.plots import paths
 from betahat.sources.base import Source
 from betahat.sources.memory import PandasFrame
 from betahat.sources.views import Absent

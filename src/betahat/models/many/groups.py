@@ -16,7 +16,7 @@ from betahat.estimate.many.expansion import check_parts
 from betahat.estimate.many.grouping import in_order, key_column, parts_of
 from betahat.estimate.many.groups import GroupSystems, fit_groups
 from betahat.inference.leverage import NEARLY_ONE
-from betahat.inference.options import VcovOptions
+from betahat.inference.sandwich.options import VcovOptions
 from betahat.linalg.arrays import Indices
 from betahat.models.fit import Fit
 from betahat.models.many.fits import Fits, common_facts, key_names

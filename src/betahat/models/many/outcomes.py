@@ -15,8 +15,8 @@ from betahat.estimate.gathering import gather
 from betahat.estimate.many.outcomes import TOGETHER, Outcome, alike_in_gaps, for_outcomes, solve_each, tabulate
 from betahat.estimate.passes import Passes, refine
 from betahat.formula import Factor, spell
-from betahat.inference.covariance import covariance
-from betahat.inference.options import VcovOptions
+from betahat.inference.sandwich.covariance import covariance
+from betahat.inference.sandwich.options import VcovOptions
 from betahat.models.fit import Fit
 from betahat.models.many.fits import Fits, common_facts
 from betahat.models.notes import dropped_rows

@@ -20,7 +20,7 @@ from betahat.models.many.fits import Fits, common_facts, key_names, names_of
 from betahat.models.notes import dropped_rows
 from betahat.models.ols import is_frequency
 from betahat.models.output import apart_from
-from betahat.report import paths
+from betahat.report.plots import paths
 from betahat.sources.base import Source, retrying
 from betahat.sources.dispatch import source_of
 from betahat.sources.views import Held

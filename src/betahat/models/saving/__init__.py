@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from betahat import __version__
-from betahat.inference.covariance import Covariance
+from betahat.inference.sandwich.covariance import Covariance
 from betahat.models.fit import Fit
 from betahat.models.saving import envelope
 from betahat.models.saving.document import read_solution, write_solution

@@ -18,7 +18,7 @@ from betahat.estimate.combination import Combination
 from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk, coordinates
 from betahat.estimate.solution import Solution, widened
-from betahat.inference.nesting import effect_coordinates
+from betahat.inference.sandwich.nesting import effect_coordinates
 from betahat.linalg.arrays import Mask, Matrix
 from betahat.linalg.cholesky import cholesky
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.extras import require
 from betahat.linalg.arrays import Indices, Vector
-from betahat.report.figures import BLUE, MUTED, PALETTE, caption, label, new_figure
+from betahat.report.plots.figures import BLUE, MUTED, PALETTE, caption, label, new_figure
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from betahat.linalg.arrays import Indices, Vector
-from betahat.report.figures import INK, MUTED, label
+from betahat.report.plots.figures import INK, MUTED, label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

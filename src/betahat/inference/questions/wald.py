@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from betahat.estimate.solution import Solution
-from betahat.inference.covariance import Covariance
+from betahat.inference.sandwich.covariance import Covariance
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.cholesky import cholesky
 from betahat.linalg.doubledouble import DoubleDouble

@@ -16,11 +16,11 @@ from betahat.errors import LimitError
 from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
-from betahat.inference.clustered import alike_clusters, describe_clusters
-from betahat.inference.confinement import unseen_clusters
-from betahat.inference.nesting import Nesting, effect_coordinates
-from betahat.inference.satterthwaite import MAX_EXACT, Satterthwaite
-from betahat.inference.scores import Meat, Scores, check_held, complete_labels, gram, square_root
+from betahat.inference.sandwich.clustered import alike_clusters, describe_clusters
+from betahat.inference.sandwich.confinement import unseen_clusters
+from betahat.inference.sandwich.nesting import Nesting, effect_coordinates
+from betahat.inference.sandwich.satterthwaite import MAX_EXACT, Satterthwaite
+from betahat.inference.sandwich.scores import Meat, Scores, check_held, complete_labels, gram, square_root
 from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
 from betahat.linalg.lengths import unit_rows
 from betahat.linalg.threads import in_parallel

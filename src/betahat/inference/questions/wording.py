@@ -10,7 +10,7 @@ from betahat.formula.expressions import walk
 from betahat.formula.factors import arithmetic
 from betahat.formula.limits import MAX_DEPTH, MAX_NESTING
 from betahat.formula.syntax import Fault, read
-from betahat.inference.derivatives import RATES
+from betahat.inference.questions.derivatives import RATES
 
 MAX_CHARACTERS = 100_000
 

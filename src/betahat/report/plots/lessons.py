@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from betahat.linalg.arrays import Matrix, Vector
-from betahat.report.figures import GRID, INK, MUTED, ORANGE, PALETTE, caption, label, new_figure, scatter
+from betahat.report.plots.figures import GRID, INK, MUTED, ORANGE, PALETTE, caption, label, new_figure, scatter
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -10,10 +10,10 @@ from betahat.errors import OptionError
 from betahat.estimate.passes import Passes
 from betahat.estimate.solution import Solution, widened
 from betahat.estimate.two_stage import first_stages
-from betahat.inference.covariance import Covariance, covariance
-from betahat.inference.finding import Finding, chi_squared, missing
-from betahat.inference.options import VcovOptions
-from betahat.inference.wald import WaldTest, trailing
+from betahat.inference.diagnostics.finding import Finding, chi_squared, missing
+from betahat.inference.questions.wald import WaldTest, trailing
+from betahat.inference.sandwich.covariance import Covariance, covariance
+from betahat.inference.sandwich.options import VcovOptions
 from betahat.linalg.arrays import Indices, Vector
 from betahat.linalg.cholesky import Cholesky, cholesky
 from betahat.linalg.doubledouble import DoubleDouble

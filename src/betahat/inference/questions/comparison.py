@@ -11,10 +11,10 @@ from betahat.estimate.combination import Combination
 from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk, Fitted, coordinates, residuals
 from betahat.estimate.solution import Solution
-from betahat.inference.anova import added, anova_row, as_columns, refuse_instruments
-from betahat.inference.covariance import Covariance
-from betahat.inference.scores import check_held
-from betahat.inference.wald import f_tail
+from betahat.inference.questions.anova import added, anova_row, as_columns, refuse_instruments
+from betahat.inference.questions.wald import f_tail
+from betahat.inference.sandwich.covariance import Covariance
+from betahat.inference.sandwich.scores import check_held
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.groups import group_sums
 from betahat.linalg.lengths import unit_rows

@@ -21,9 +21,9 @@ from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk, Fitted
 from betahat.estimate.solution import Solution
 from betahat.formula import Call, Factor, Name
-from betahat.inference.covariance import Covariance
-from betahat.inference.derivatives import Derivative, Slope, is_smooth, plus
-from betahat.inference.hypotheses import combination_columns
+from betahat.inference.questions.derivatives import Derivative, Slope, is_smooth, plus
+from betahat.inference.questions.hypotheses import combination_columns
+from betahat.inference.sandwich.covariance import Covariance
 from betahat.linalg.arrays import Codes
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble

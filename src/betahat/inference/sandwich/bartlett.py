@@ -11,11 +11,11 @@ from betahat.errors import DataError
 from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
-from betahat.inference.clustered import cluster_sums
-from betahat.inference.confinement import confined, unseen_clusters
-from betahat.inference.heteroskedastic import RowScores, unseen_rows
-from betahat.inference.options import VcovOptions
-from betahat.inference.scores import Meat, check_held, complete_labels, gram, ratio, square_root
+from betahat.inference.sandwich.clustered import cluster_sums
+from betahat.inference.sandwich.confinement import confined, unseen_clusters
+from betahat.inference.sandwich.heteroskedastic import RowScores, unseen_rows
+from betahat.inference.sandwich.options import VcovOptions
+from betahat.inference.sandwich.scores import Meat, check_held, complete_labels, gram, ratio, square_root
 from betahat.linalg.arrays import Indices, Matrix
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.threads import in_parallel

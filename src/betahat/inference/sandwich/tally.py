@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.estimate.scoring import Chunk
-from betahat.inference.outer import located
-from betahat.inference.scores import Scores
+from betahat.inference.sandwich.outer import located
+from betahat.inference.sandwich.scores import Scores
 from betahat.linalg.arrays import Codes, Matrix, Vector
 from betahat.linalg.columns import aligned
 from betahat.linalg.jit import kernel

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from betahat.inference.finding import Finding, chi_squared, missing
+from betahat.inference.diagnostics.finding import Finding, chi_squared, missing
 from betahat.linalg.arrays import Matrix, Vector
 
 EXACT_ROWS = 1_000

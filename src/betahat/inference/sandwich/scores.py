@@ -21,7 +21,7 @@ from betahat.linalg.gram import cross_products
 from betahat.sources.labels import Labels
 
 if TYPE_CHECKING:
-    from betahat.inference.satterthwaite import Satterthwaite
+    from betahat.inference.sandwich.satterthwaite import Satterthwaite
 
 MAX_HELD = 250_000_000
 """Rows times columns, for the covariances that hold every row's scores. They take 8 bytes each, twice over."""

@@ -11,8 +11,8 @@ from betahat.design.layout import reference
 from betahat.errors import DataError, OptionError
 from betahat.estimate.solution import Solution, factorise
 from betahat.formula import Piece, Term
-from betahat.inference.covariance import Covariance
-from betahat.inference.wald import orthonormal, wald
+from betahat.inference.questions.wald import orthonormal, wald
+from betahat.inference.sandwich.covariance import Covariance
 from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
 

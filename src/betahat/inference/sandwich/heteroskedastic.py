@@ -10,8 +10,8 @@ from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
 from betahat.inference.leverage import Leverage
-from betahat.inference.outer import outer_products
-from betahat.inference.scores import Meat, Scores, gram, ratio, square_root
+from betahat.inference.sandwich.outer import outer_products
+from betahat.inference.sandwich.scores import Meat, Scores, gram, ratio, square_root
 from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.base import Sums

@@ -9,11 +9,11 @@ from betahat.design.evaluation import Evaluator
 from betahat.errors import DataError, FormulaError, LimitError
 from betahat.estimate.solution import Solution
 from betahat.formula import Binary, Call, Expression, Name, Unary, columns_of
-from betahat.inference.covariance import Covariance
-from betahat.inference.derivatives import Derivative
+from betahat.inference.questions.derivatives import Derivative
+from betahat.inference.questions.wald import WaldTest, orthonormal, wald
+from betahat.inference.questions.wording import Wording
+from betahat.inference.sandwich.covariance import Covariance
 from betahat.inference.student import tidy_columns
-from betahat.inference.wald import WaldTest, orthonormal, wald
-from betahat.inference.wording import Wording
 from betahat.linalg.arrays import Matrix
 from betahat.linalg.cholesky import cholesky
 from betahat.linalg.doubledouble import DoubleDouble

@@ -9,8 +9,8 @@ from scipy.sparse.linalg import LinearOperator
 from betahat.errors import DataError, LimitError, OptionError
 from betahat.estimate.passes import Passes
 from betahat.estimate.solution import Solution
-from betahat.inference.partial import place_of
-from betahat.inference.projections import Position, Projector
+from betahat.inference.geometry.partial import place_of
+from betahat.inference.geometry.projections import Position, Projector
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.sources.floats import floats
 

@@ -8,13 +8,13 @@ import numpy as np
 from betahat.estimate.passes import Passes
 from betahat.estimate.solution import Solution
 from betahat.estimate.two_stage import first_stages
-from betahat.inference.adjusted import adjusted
-from betahat.inference.bartlett import driscoll_kraay, newey_west
-from betahat.inference.clustered import clustered
-from betahat.inference.heteroskedastic import heteroskedastic
-from betahat.inference.options import VcovOptions
-from betahat.inference.satterthwaite import Satterthwaite
-from betahat.inference.scores import Meat
+from betahat.inference.sandwich.adjusted import adjusted
+from betahat.inference.sandwich.bartlett import driscoll_kraay, newey_west
+from betahat.inference.sandwich.clustered import clustered
+from betahat.inference.sandwich.heteroskedastic import heteroskedastic
+from betahat.inference.sandwich.options import VcovOptions
+from betahat.inference.sandwich.satterthwaite import Satterthwaite
+from betahat.inference.sandwich.scores import Meat
 from betahat.linalg.arrays import Mask, Matrix, Vector
 from betahat.linalg.lengths import unit_rows
 

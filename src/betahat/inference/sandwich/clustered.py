@@ -11,10 +11,10 @@ from betahat.errors import DataError
 from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
-from betahat.inference.confinement import confined, unseen_clusters
-from betahat.inference.nesting import nestings
-from betahat.inference.scores import Meat, Scores, complete_labels, gram, ratio, square_root
-from betahat.inference.tally import Groups, Tally
+from betahat.inference.sandwich.confinement import confined, unseen_clusters
+from betahat.inference.sandwich.nesting import nestings
+from betahat.inference.sandwich.scores import Meat, Scores, complete_labels, gram, ratio, square_root
+from betahat.inference.sandwich.tally import Groups, Tally
 from betahat.linalg.arrays import Mask, Matrix
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.base import Sums

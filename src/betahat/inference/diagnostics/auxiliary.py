@@ -14,7 +14,7 @@ from scipy import special
 from betahat.estimate.combination import Combination
 from betahat.estimate.scoring import Chunk, predictions
 from betahat.estimate.solution import Roles, Solution, least_squares
-from betahat.inference.finding import Finding, chi_squared, missing
+from betahat.inference.diagnostics.finding import Finding, chi_squared, missing
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.cholesky import Cholesky, cholesky
 from betahat.linalg.doubledouble import DoubleDouble

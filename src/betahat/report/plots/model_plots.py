@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from betahat.extras import require
 from betahat.linalg.arrays import Matrix, Vector
-from betahat.report.figures import BLUE, MUTED, ORANGE, caption, label, new_figure, scatter
-from betahat.report.marks import extremes, name_points, say
+from betahat.report.plots.figures import BLUE, MUTED, ORANGE, caption, label, new_figure, scatter
+from betahat.report.plots.marks import extremes, name_points, say
 from betahat.report.summary import Coefficient
 
 if TYPE_CHECKING:

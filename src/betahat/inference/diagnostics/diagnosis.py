@@ -14,10 +14,10 @@ from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk, coordinates
 from betahat.estimate.solution import Solution
 from betahat.estimate.system import System
-from betahat.inference import auxiliary, serial
-from betahat.inference.auxiliary import Auxiliary, Powers, Regressors, Tally
-from betahat.inference.finding import Finding, chi_squared, missing
-from betahat.inference.influence import Residuals, repeats
+from betahat.inference.diagnostics import auxiliary, serial
+from betahat.inference.diagnostics.auxiliary import Auxiliary, Powers, Regressors, Tally
+from betahat.inference.diagnostics.finding import Finding, chi_squared, missing
+from betahat.inference.diagnostics.influence import Residuals, repeats
 from betahat.inference.leverage import NEARLY_ONE, Leverage
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble

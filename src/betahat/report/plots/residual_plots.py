@@ -10,8 +10,8 @@ import numpy as np
 from scipy import special
 
 from betahat.linalg.arrays import Vector
-from betahat.report.figures import MUTED, ORANGE, caption, scatter
-from betahat.report.marks import extremes, name_points, say, trend
+from betahat.report.plots.figures import MUTED, ORANGE, caption, scatter
+from betahat.report.plots.marks import extremes, name_points, say, trend
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -1,0 +1,1 @@
+"""Least squares as projection: the operators, partial regression and shrinkage."""

@@ -1,0 +1,1 @@
+"""Covariances as scores, bread and meat."""
