@@ -70,14 +70,15 @@ def _cross_products(where: Indices, rows: int, blocks: Matrix, work: Matrix, has
             total[0, 0, 0] = np.nan
             return
         _load(where, start, count, blocks, work)
-        fetched = 0
+        turn, pace = 0, max(1, size // (2 * TILE_ROWS * TILE_COLUMNS))
         for first in range(0, size, _PANEL):
             last = min(first + _PANEL, size)
             for i in range(0, last, TILE_ROWS):
                 for j in range(max(i, first), last, TILE_COLUMNS):
-                    # Each tile fetches one column of the next block, so that memory and arithmetic overlap.
-                    fetched = fetched + 1 if fetched + 1 < size else 0
-                    ahead = (where[fetched, 0] or where[size - 1, 0]) + 8 * (start + BLOCK)
+                    # Every few tiles, one fetches a column of the next block, so that memory and arithmetic overlap.
+                    ahead, turn = np.int64(blocks.ctypes.data) + 8 * i * BLOCK, turn + 1  # in the cache already
+                    if turn % pace == 0 and turn // pace <= size and where[turn // pace - 1, 0]:
+                        ahead = where[turn // pace - 1, 0] + 8 * (start + BLOCK)
                     _tile(blocks, work, padded, weighted, i, j, count, ahead)
                 for row in range(i, min(i + TILE_ROWS, size)):
                     for column in range(max(row, first), last):
