@@ -14,21 +14,20 @@ from betahat.linalg.arrays import Hashes, Indices, Matrix, Vector
 from betahat.linalg.columns import BLOCK, Column, addresses, aligned, read, weigh
 from betahat.linalg.compensated import add, biased_multiply_add, two_sum
 from betahat.linalg.doubledouble import DoubleDouble
-from betahat.linalg.jit import kernel, subroutine
-from betahat.linalg.scan import stir
+from betahat.linalg.jit import kernel, reordered, subroutine
+from betahat.linalg.scan import mix, stir
 from betahat.linalg.vectors import (
     LANES,
     TILE_COLUMNS,
-    TILE_LANES,
     TILE_ROWS,
     fill_across,
     fill_down,
     fma,
     load_across,
     load_down,
-    load_run,
     minus,
     opaque,
+    pointer_to,
     prefetch,
     square_root,
     store_sums,
@@ -48,14 +47,14 @@ def cross_products(
     """Return the symmetric matrix of Σ w a b over the rows, for every two columns a and b.
 
     Given `hashes`, this also does the work of `scan` while each block is at hand: it stirs the columns
-    into them, and at a value that is not finite it gives up, with NaN first in the result.
+    into them, and at a value or a square that is not finite it gives up, with NaN first in the result.
     """
     size = len(columns)
     padded = size + TILE_COLUMNS - 1
     where = addresses([*columns, weights], rows)
     planes = 4 if weights is not None else 2 if DoubleDouble in map(type, columns) else 1
     result = np.zeros((2, size, size))
-    blocks = aligned(planes * padded + 3, BLOCK)
+    blocks = aligned(planes * padded + 2, BLOCK)
     _cross_products(where, rows, blocks, np.zeros((2 * TILE_ROWS + 3, padded)), hashes, result)
     return DoubleDouble(result[0], result[1])
 
@@ -66,10 +65,9 @@ def _cross_products(where: Indices, rows: int, blocks: Matrix, work: Matrix, has
     weighted = where[size, 0] != 0
     for start in range(0, rows, BLOCK):
         count = min(BLOCK, rows - start)
-        if len(hashes) and not stir(where, start, hashes[start : start + count]):
+        if not _load(where, start, count, blocks, work, hashes[start : start + count]) and len(hashes):
             total[0, 0, 0] = np.nan
             return
-        _load(where, start, count, blocks, work)
         turn, pace = 0, max(1, size // (2 * TILE_ROWS * TILE_COLUMNS))
         for first in range(0, size, _PANEL):
             last = min(first + _PANEL, size)
@@ -91,23 +89,54 @@ def _cross_products(where: Indices, rows: int, blocks: Matrix, work: Matrix, has
 
 
 @subroutine
-def _load(where: Indices, start: int, count: int, blocks: Matrix, work: Matrix) -> None:
-    """Fill the planes with a block of rows, and note each column's norm times 1.5."""
-    size, padded = len(where) - 1, work.shape[1]
-    weights, spare = blocks[len(blocks) - 3 :], blocks[len(blocks) - 1]
+def _load(where: Indices, start: int, count: int, blocks: Matrix, work: Matrix, hashes: Hashes) -> bool:
+    """Fill the planes with a block of rows, and note each column's norm times 1.5. Return whether all are finite."""
+    size, padded, weights = len(where) - 1, work.shape[1], blocks[len(blocks) - 2 :]
     if where[size, 0]:
         read(where[size, 0], 1.0, start, count, weights[0])
         read(where[size, 1], 0.0, start, count, weights[1])
+    for r in range(len(hashes)):
+        hashes[r] = 1
+    everything = 0.0
     for j in range(size):
-        read(where[j, 0], 1.0, start, count, blocks[j])
+        if len(hashes) == BLOCK and where[j, 0]:
+            squares = _read_stirring(where[j, 0] + 8 * start, blocks[j], hashes)
+        else:
+            read(where[j, 0], 1.0, start, count, blocks[j])
+            stir(where[j, 0], start, hashes)
+            squares = _squares(blocks[j])
+        work[_RIGHT_NORMS, j] = 1.5 * square_root(squares)
         if where[j, 1]:
             read(where[j, 1], 0.0, start, count, blocks[_LOW * padded + j])
+            stir(where[j, 1], start, hashes)
             work[_HAS_LOW, j - j % TILE_COLUMNS] = 1.0
-        work[_RIGHT_NORMS, j] = work[_LEFT_NORMS, j] = 1.5 * _norm(blocks, j, spare)
         if where[size, 0]:
-            high, low = _WEIGHTED * padded + j, _WEIGHTED_LOW * padded + j
-            weigh(weights, blocks[j], blocks[_LOW * padded + j], blocks[high], blocks[low])
-            work[_LEFT_NORMS, j] = 1.5 * _norm(blocks, high, spare)
+            high, low = blocks[_WEIGHTED * padded + j], blocks[_WEIGHTED_LOW * padded + j]
+            weigh(weights, blocks[j], blocks[_LOW * padded + j], high, low)
+            squares = _squares(high)
+        work[_LEFT_NORMS, j] = 1.5 * square_root(squares)
+        everything += squares
+    stir(where[size, 0], start, hashes)
+    return everything < np.inf
+
+
+@reordered
+def _squares(block: Vector) -> float:
+    total = 0.0
+    for r in range(BLOCK):
+        total += block[r] * block[r]
+    return total
+
+
+@reordered
+def _read_stirring(at: int, block: Vector, hashes: Hashes) -> float:
+    """`read`, `stir` and `_squares` of a whole block in one loop, which is twice as quick."""
+    values, bits, total = pointer_to(at, np.float64), pointer_to(at, np.uint64), 0.0
+    for r in range(BLOCK):
+        value, mixed = values[r], mix(hashes[r], bits[r])
+        block[r], hashes[r] = value, mixed
+        total += value * value
+    return total
 
 
 @subroutine
@@ -137,17 +166,3 @@ def _tile(blocks: Matrix, work: Matrix, padded: int, weighted: bool, i: int, j: 
     bias = fma(fill_down(work, opaque(down), 1), fill_across(work, opaque(across), 1), 0.0)
     store_sums(work, j, padded, minus(sums, bias))
     store_sums(work, TILE_ROWS * padded + j, padded, lost)
-
-
-@subroutine
-def _norm(blocks: Matrix, j: int, spare: Vector) -> float:
-    values = load_run(blocks, j * BLOCK, LANES)
-    squares = fma(values, values, 0.0)
-    for r in range(TILE_LANES, BLOCK, TILE_LANES):
-        values = load_run(blocks, j * BLOCK + r, LANES)
-        squares = fma(values, values, squares)
-    store_sums(spare, 0, TILE_COLUMNS, squares)
-    total = 0.0
-    for k in range(TILE_ROWS * TILE_COLUMNS):
-        total += spare[k]
-    return square_root(total)  # type: ignore[no-any-return]

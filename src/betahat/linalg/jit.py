@@ -49,6 +49,12 @@ def subroutine(function: Function) -> Function:
     return cast(Function, numba.jit(nopython=True, no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
+def reordered(function: Function) -> Function:
+    """As `subroutine`, but free to sum in any order, and so to vectorise. Never for compensated arithmetic."""
+    options = _OPTIONS | {"fastmath": {"reassoc", "contract"}}
+    return cast(Function, numba.jit(nopython=True, no_cpython_wrapper=True, **options)(function))
+
+
 def _compile(function: Callable[..., Any], arguments: tuple[Any, ...], written: list[str]) -> Any:
     signature = tuple(
         kind.copy(layout="C", readonly=name not in written) if isinstance(kind, numba.types.Array) else kind

@@ -45,20 +45,20 @@ def scan(
 
 
 @subroutine
-def stir(where: Indices, start: int, hashes: Hashes) -> bool:
-    """Hash the rows of some columns from `start` on, and return whether every value is finite."""
-    gaps = np.uint64(0)
-    for r in range(len(hashes)):
-        hashes[r] = 1
-    for j in range(2 * len(where)):
-        if where[j >> 1, j & 1]:
-            bits = pointer_to(where[j >> 1, j & 1] + 8 * start, np.uint64)
-            for r in range(len(hashes)):
-                gaps |= (bits[r] & _EXPONENT) + _CARRY  # only an exponent of all ones carries into the top bit
-                # Shifts, not multiplications: AVX2 has no vector product of 64-bit integers.
-                mixed = hashes[r] ^ bits[r]
-                mixed += mixed << np.uint64(21)
-                hashes[r] = mixed ^ (mixed >> np.uint64(29))
+def mix(state: np.uint64, bits: np.uint64) -> np.uint64:
+    """Shifts, not multiplications: AVX2 has no vector product of 64-bit integers."""
+    mixed = state ^ bits
+    mixed += mixed << np.uint64(21)
+    return mixed ^ (mixed >> np.uint64(29))
+
+
+@subroutine
+def stir(at: int, start: int, hashes: Hashes) -> bool:
+    """Mix into the hashes a column's rows from `start`, if it has an address. Return whether all are finite."""
+    gaps, bits = np.uint64(0), pointer_to(at + 8 * start, np.uint64)
+    for r in range(len(hashes) if at else 0):
+        gaps |= (bits[r] & _EXPONENT) + _CARRY  # only an exponent of all ones carries into the top bit
+        hashes[r] = mix(hashes[r], bits[r])
     return bool(gaps < _TOP)
 
 
@@ -70,12 +70,14 @@ def _scan(where: Indices, coded: Indices, fresh: bool, work: Hashes, complete: M
         hashes = work[: len(flags)] if fresh else work[start : start + len(flags)]
         for r in range(len(flags)):
             flags[r] = True
-        if fresh and not stir(where, start, hashes):
-            whole = False
-            for j in range(len(where)):
-                bits = pointer_to(where[j, 0] + 8 * start, np.uint64)
+        for r in range(len(flags) if fresh else 0):
+            hashes[r] = 1
+        for j in range(len(where)):
+            if not stir(where[j, 0], start, hashes):
+                whole, bits = False, pointer_to(where[j, 0] + 8 * start, np.uint64)
                 for r in range(len(flags)):
                     flags[r] &= bits[r] & _EXPONENT != _EXPONENT
+            stir(where[j, 1], start, hashes)
         for j in range(len(coded)):
             codes, levels = pointer_to(coded[j, 0] + 4 * start, np.int32), pointer_to(coded[j, 1], np.uint64)
             for r in range(len(flags)):
