@@ -31,7 +31,7 @@ from betahat.models.effects import FixedEffects
 from betahat.models.maketables import Tabulated
 from betahat.models.matrices import new_rows, with_options
 from betahat.models.notes import notes_on
-from betahat.models.output import ByTerm, table, vector
+from betahat.models.output import ByTerm, table, term_table, vector
 from betahat.models.partial import Partial
 from betahat.models.ridge import RidgePath
 from betahat.models.summarise import summarise
@@ -200,8 +200,8 @@ class Fit(Tabulated):
 
     def tidy(self, level: float = 0.95) -> Any:
         """Return a row for each term: its estimate, error, test and confidence interval."""
-        estimates, errors = self._solution.coefficients.high.copy(), self._errors.copy()
-        return table(tidy_columns(list(self._solution.names), estimates, errors, self._df, level), self._pandas)
+        terms, estimates = list(self._solution.names), self._solution.coefficients.high
+        return term_table(tidy_columns(terms, estimates, self._errors, self._df, level), self._pandas)
 
     def glance(self) -> Any:
         """Return the model's statistics as one row."""

@@ -1,6 +1,7 @@
 """Results in the form that suits the input: pandas for pandas, and otherwise polars and numpy."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,25 @@ from betahat.linalg.arrays import Vector
 
 def table(columns: Mapping[str, Any], pandas: bool, index: Any = None) -> Any:
     """Return a frame of arrays, lists or polars series. A per-row table is given the input's `index`."""
-    if not pandas and not columns:
-        return pl.DataFrame()
     if not pandas:
-        # Half the time of passing the dict, which on a small fit is longer than the regression.
-        first, *rest = (pl.Series(name, values) for name, values in columns.items())
-        return first.to_frame().hstack(rest, in_place=True)
+        return pl.DataFrame([pl.Series(name, values) for name, values in columns.items()])
     plain = {name: _for_pandas(values) for name, values in columns.items()}
     return require("pandas", "pandas", "A fit on a pandas frame").DataFrame(plain, index=index)
+
+
+def term_table(columns: Mapping[str, Any], pandas: bool) -> Any:
+    """As `table`, for a column of terms and then floats. Made the plain way, it takes as long as a small fit."""
+    if pandas:
+        return table(columns, pandas)
+    (_, terms), *numbers = columns.items()
+    together, count = pl.Series(np.concatenate([values for _, values in numbers])), len(terms)
+    cut = [together.slice(k * count, count).alias(name) for k, (name, _) in enumerate(numbers)]
+    return _terms(tuple(terms)).hstack(cut)
+
+
+@lru_cache(maxsize=32)
+def _terms(terms: tuple[str, ...]) -> pl.DataFrame:
+    return pl.Series("term", terms, pl.String).to_frame()
 
 
 def apart_from(own: Mapping[str, Any], named: Mapping[str, Any]) -> dict[str, Any]:

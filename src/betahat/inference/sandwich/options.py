@@ -31,6 +31,8 @@ class VcovOptions:
         panel: str | None = None,
     ) -> "VcovOptions":
         """Read the public options, refusing any that the kind would not use."""
+        if all(option is None for option in (vcov, cluster, lags, time, panel)):
+            return _CLASSICAL
         clusters = _cluster_names(cluster)
         kind = ("CR1" if clusters else "iid") if vcov is None else _kind(vcov)
         for name, value in {"cluster": clusters or None, "lags": lags, "time": time, "panel": panel}.items():
@@ -77,6 +79,9 @@ class VcovOptions:
         if len(set(self.columns)) < len(self.columns):
             twice = max(self.columns, key=self.columns.count)
             raise OptionError(f"The covariance's options name the column {twice!r} twice. Give it once.")
+
+
+_CLASSICAL = VcovOptions()
 
 
 def _kind(vcov: object) -> str:
