@@ -55,6 +55,14 @@ def _take(values: Any, index: Indices | None) -> Any:
     return values if index is None else values[index]
 
 
+def _compacted(numbers: Mapping[str, Sequence[Column]], index: Indices) -> dict[str, Sequence[Column]]:
+    rooms = iter(np.empty((sum(map(len, numbers.values())), len(index))))  # one block, which the allocator reuses
+    return {
+        name: [x[index] if isinstance(x, DoubleDouble) else x.take(index, out=next(rooms), mode="clip") for x in values]
+        for name, values in numbers.items()
+    }
+
+
 @dataclass(frozen=True, eq=False)
 class Design:
     """A specification with what has been learned of the data.
@@ -103,7 +111,7 @@ class Design:
         index, missing, zero_weight, gaps = self._sample(complete, weights, named, terms)
         index, effects, singletons = self._absorbed(batch, index)
         census = Census(fingerprint, missing, zero_weight, singletons, gaps)
-        numbers = {name: [_take(each, index) for each in values] for name, values in numbers.items()}
+        numbers = numbers if index is None else _compacted(numbers, index)
         factors = {name: _take(values, index) for name, values in factors.items()}
         weights = None if weights is None else _take(weights, index)
         return Rows(batch, census, index, census.used, numbers, factors, effects, weights)

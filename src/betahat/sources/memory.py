@@ -51,10 +51,16 @@ class InMemory(Source):
         columns = [(name, _view(self.column(name), kind), kind) for name, kind in request.numbers]
         if all(type(each) is np.ndarray and each.strides == (8,) and each.dtype.char == "d" for _, each, _ in columns):
             return _Views({name: column for name, column, _ in columns})
-        return lambda rows: {
-            name: widen(column[rows]) if isinstance(column, np.ndarray) else to_numbers(name, column[rows], kind)
-            for name, column, kind in columns
-        }
+        return partial(_converted, columns)
+
+
+def _converted(columns: Sequence[tuple[str, Stored, Kind]], rows: slice) -> dict[str, Column]:
+    # One large block is reused by the allocator. Many small ones are returned to the system, and fault in again.
+    block = np.empty((len(columns), rows.stop - rows.start))
+    return {
+        name: widen(column[rows], room) if isinstance(column, np.ndarray) else to_numbers(name, column[rows], kind)
+        for (name, column, kind), room in zip(columns, block, strict=True)
+    }
 
 
 class _Views(dict[str, Any]):

@@ -99,16 +99,13 @@ def _whole(series: pl.Series) -> Column:
     return DoubleDouble(values, _with_nans(low))
 
 
-def widen(array: np.ndarray) -> Column:
-    """Return an array of floats or integers as contiguous numbers, exactly."""
-    values = np.ascontiguousarray(array, np.float64)
-    if (
-        array.dtype.kind == "f"
-        or array.itemsize < 8
-        or -(2**53) < values.min(initial=0) <= values.max(initial=0) < 2**53
-    ):
-        return values
-    return _whole(pl.Series(array))
+def widen(array: np.ndarray, room: Vector) -> Column:
+    """Return an array of floats or integers as contiguous numbers, exactly. Any copy goes in `room`."""
+    if array.dtype.char == "d" and array.flags.c_contiguous:
+        return array
+    room[:] = array
+    is_short = array.dtype.kind == "f" or array.itemsize < 8 or max(-room.min(initial=0), room.max(initial=0)) < 2**53
+    return room if is_short else _whole(pl.Series(array))
 
 
 def not_numeric(name: str, text: pl.Series, wanted: str = "numbers") -> DataError:
