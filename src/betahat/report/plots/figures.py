@@ -21,7 +21,7 @@ MUTED = "#6b7480"
 GRID = "#e6e9ed"
 # Okabe and Ito's colours, which stay distinct under colour blindness.
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
-BLUE, ORANGE, GREEN = PALETTE[:3]
+BLUE, ORANGE = PALETTE[:2]
 
 MOST_POINTS = 5_000  # beyond this, markers only hide one another
 _CELLS = (170, 125)  # about one marker wide in a panel
