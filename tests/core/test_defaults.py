@@ -206,10 +206,10 @@ def test_later_passes_refuse_changed_or_reordered_data():
     data = pd.DataFrame({"x": X, "y": Y, "g": list("ababab")})
     result = bh.ols("y ~ x + g", data)
 
-    data.sort_values("x", inplace=True)
+    data.iloc[:] = data.iloc[::-1].to_numpy()
     with pytest.raises(bh.BetahatError, match="order"):
         _ = result.residuals
-    data.sort_index(inplace=True)
+    data.iloc[:] = data.iloc[::-1].to_numpy()
     assert len(result.residuals) == 6
     for column, value in (("g", "b"), ("g", "new"), ("y", 2.000001)):
         data.loc[0, ["g", "y"]] = "a", 2.0

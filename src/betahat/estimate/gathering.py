@@ -79,7 +79,7 @@ class _Largest:
 def rescaled(design: Design, layout: Layout, products: DoubleDouble, reader: Reader) -> Design | None:
     """Give every product a power-of-two scale, if the squares of one overflowed or underflowed."""
     squares = products.high.diagonal()
-    if all(_SMALLEST < square < _LARGEST for square in squares.tolist()):
+    if min(listed := squares.tolist()) > _SMALLEST and sum(listed) < _LARGEST:
         return None
     if not 2.0**-400 < squares[0] < 2.0**400:
         raise DataError(

@@ -85,15 +85,17 @@ class Moments:
 def summarise(design: Design, batch: Batch) -> Moments:
     """Return one batch's moments."""
     specification = design.specification
-    absorbed = [batch.labels[names[0]].levels for names in specification.formula.fixed_effects]
-    check_level_sums(absorbed, len(specification.dense.products))
+    if absorbed := specification.formula.fixed_effects:
+        check_level_sums([batch.labels[names[0]].levels for names in absorbed], len(specification.dense.products))
     dense, stirred = _hopefully(design, batch)
     rows = design.rows(batch, stirred=stirred)
-    products, weights = design.products(rows), rows.weights
-    if dense is None or rows.index is not None:
+    weights, has_levels = rows.weights, specification.blocks or absorbed
+    dense = dense if rows.index is None else None
+    products = design.products(rows) if dense is None or has_levels else []
+    if dense is None:
         dense = cross_products([products[k] for k in specification.dense.products], rows.size, weights)
     log_weights = 0.0 if weights is None or specification.frequency else float(np.log(weights).sum())
-    if not specification.blocks and not rows.effects:
+    if not has_levels:
         return Moments(specification, rows.census, dense, log_weights)
 
     factors = {name: rows.factors[name].used() for name in specification.categorical}

@@ -7,12 +7,12 @@ the weights. In them the response is Qθ + e, the coefficients are `root @ θ`, 
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from betahat.estimate.system import System
+from betahat.lazy import cached_property
 from betahat.linalg.arrays import Indices, Vector
 from betahat.linalg.cholesky import Cholesky, cholesky
 from betahat.linalg.doubledouble import DoubleDouble
@@ -53,7 +53,8 @@ class Solution:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return tuple(map(self.system.layout.names.__getitem__, self.kept.tolist()))
+        names = self.system.layout.names
+        return tuple([names[column] for column in self.kept.tolist()])
 
     @cached_property
     def dropped(self) -> Indices:
@@ -78,7 +79,7 @@ class Solution:
 
     @cached_property
     def coefficients(self) -> DoubleDouble:
-        working = self.residual[self.kept].each(lambda part: 0.0 - part)  # negation would give -0.0
+        working = self.residual.each(lambda part: 0.0 - part.take(self.kept))  # negation would give -0.0
         if not self.system.design.origins and not self.system.design.exponents:
             return working
         coefficients = self._in_data_units(working[:, None], self.response_exponent)[:, 0]
@@ -157,7 +158,7 @@ class Solution:
 def least_squares(system: System, roles: Roles) -> Solution:
     """Regress one of the system's columns on others, dropping each regressor that earlier ones explain."""
     count, size = len(roles.regressors), len(system.raw)
-    intercept = count > 0 and roles.regressors[0] == 0
+    intercept = count > 0 and roles.regressors.item(0) == 0
     if intercept and count == roles.response == size - 1:
         columns, factorised = None, cholesky(system.within, system.noise, count)
     else:
@@ -167,7 +168,7 @@ def least_squares(system: System, roles: Roles) -> Solution:
     combinations = factorised.combinations if columns is None else widened(factorised.combinations, columns, size)
     kept: Indices | slice = slice(count)
     dropped: Indices | slice = slice(0)
-    if np.count_nonzero(factorised.kept) < count:
+    if False in factorised.kept.tolist()[:count]:
         kept, dropped = np.flatnonzero(factorised.kept), np.flatnonzero(~factorised.kept[:count])
     return Solution(
         system,
@@ -177,7 +178,7 @@ def least_squares(system: System, roles: Roles) -> Solution:
         inverse=factorised.combinations[(kept, kept) if isinstance(kept, slice) else np.ix_(kept, kept)],
         projections=factorised.factor[kept, count],
         residual=combinations[count],
-        residual_squares=float(factorised.factor.high[count, count]),
+        residual_squares=factorised.factor.high.item(count, count),
         identities=combinations[dropped],
         spans_constant=bool(intercept or system.absorber or factorised.explained[-1]),
     )

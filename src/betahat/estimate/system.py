@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from betahat.design.layout import Layout
 from betahat.design.rows import Design
 from betahat.estimate.moments import Moments
+from betahat.lazy import cached_property
 from betahat.linalg.arrays import Indices, Vector
 from betahat.linalg.cholesky import ROUNDING
 from betahat.linalg.doubledouble import DoubleDouble

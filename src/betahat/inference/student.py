@@ -1,38 +1,51 @@
 """t statistics, their tail probabilities and intervals."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 from betahat.errors import OptionError
-from betahat.linalg.arrays import Vector
+from betahat.linalg.arrays import Matrix, Vector
+from betahat.linalg.jit import kernel
+
+TIDY = ("estimate", "std_error", "statistic", "df", "p_value", "conf_low", "conf_high")
 
 
 def critical_value(df: Vector | float, level: float) -> Vector:
     if not isinstance(level, float | np.floating) or not 0 < level < 1:
         raise OptionError(f"level must lie between 0 and 1, such as 0.95, and is {level!r}.")
-    return -special.stdtrit(df, (1 - level) / 2)  # type: ignore[return-value]
+    return _quantile(df, level) if isinstance(df, np.ndarray) else _known_quantile(df, level)
 
 
-def t_test(estimates: Vector, errors: Vector, df: Vector | float) -> tuple[Vector, Vector]:
-    """Return t and its two-sided p-value, from the tail itself so that tiny ones keep their digits."""
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+def _quantile(df: Any, level: float) -> Vector:
+    return -special.stdtrit(df, (1 - level) / 2)  # type: ignore[no-any-return]
+
+
+_known_quantile = lru_cache(maxsize=64)(_quantile)
+
+
+def tidy_numbers(estimates: Vector, errors: Vector, df: Vector | float, level: float = 0.95) -> Matrix:
+    """Return a row for each of `TIDY`. p is two-sided, and from the tail itself so that tiny ones keep their digits."""
+    table = np.empty((len(TIDY), len(estimates)))
+    table[0], table[1], table[3], table[5] = estimates, errors, df, critical_value(df, level)
+    _fill(table)
+    tails = special.stdtr(table[3], table[4])
+    np.add(tails, tails, table[4])
+    return table
+
+
+@kernel(writes="table")
+def _fill(table: Matrix) -> None:
+    """Given the critical values in the place of the lower bounds, fill in t, -|t| in the place of p, and the bounds."""
+    for k in range(table.shape[1]):
+        estimate, error = table[0, k], table[1, k]
         # In a perfect fit a coefficient of zero is rounding, which an error of zero would make look certain.
-        statistics = estimates / np.where(errors > 0, errors, np.nan)
-    return statistics, np.asarray(2 * special.stdtr(df, -np.abs(statistics)))
+        table[2, k] = estimate / error if error > 0 else np.nan
+        table[4, k], margin = -abs(table[2, k]), table[5, k] * error
+        table[5, k], table[6, k] = estimate - margin, estimate + margin
 
 
 def tidy_columns(terms: Any, estimates: Vector, errors: Vector, df: Vector | float, level: float) -> dict[str, Any]:
-    statistics, p_values = t_test(estimates, errors, df)
-    margins = critical_value(df, level) * errors
-    return {
-        "term": terms,
-        "estimate": estimates,
-        "std_error": errors,
-        "statistic": statistics,
-        "df": np.full(len(estimates), df, dtype=np.float64),
-        "p_value": p_values,
-        "conf_low": estimates - margins,
-        "conf_high": estimates + margins,
-    }
+    return {"term": terms, **dict(zip(TIDY, tidy_numbers(estimates, errors, df, level), strict=True))}

@@ -35,13 +35,19 @@ def addresses(columns: Sequence[Column | None], rows: int) -> Indices:
 def address(array: np.ndarray, rows: int, code: str = "d") -> int:
     if array.shape != (rows,) or array.dtype.char != code or (array.strides[0] != array.itemsize and rows > 1):
         raise TypeError(f"a kernel needs {rows} contiguous {np.dtype(code)} values, not {array!r}")
+    return _address(array) if code == "d" and rows > 1 else array.ctypes.data
+
+
+@kernel()
+def _address(array: Vector) -> int:
+    """Several times quicker than asking from Python."""
     return array.ctypes.data
 
 
 def aligned(rows: int, columns: int) -> Matrix:
     """Return zeros that start on a cache line, so that no vector load straddles two."""
     spare = np.zeros(rows * columns + 7)
-    start = -spare.ctypes.data % 64 // 8
+    start = -_address(spare) % 64 // 8
     return spare[start : start + rows * columns].reshape(rows, columns)
 
 

@@ -13,7 +13,7 @@ from betahat.linalg.jit import kernel, subroutine
 Operand: TypeAlias = "DoubleDouble | Vector | float"
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class DoubleDouble:
     """`high` is the nearest float64 and `low` the rest. Operators broadcast as numpy's do.
 

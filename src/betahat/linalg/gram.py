@@ -74,7 +74,7 @@ def _cross_products(where: Indices, rows: int, blocks: Matrix, work: Matrix, has
             for i in range(0, last, TILE_ROWS):
                 for j in range(max(i, first), last, TILE_COLUMNS):
                     # Every few tiles, one fetches a column of the next block, so that memory and arithmetic overlap.
-                    ahead, turn = np.int64(blocks.ctypes.data) + 8 * i * BLOCK, turn + 1  # in the cache already
+                    ahead, turn = int(np.int64(blocks.ctypes.data)) + 8 * i * BLOCK, turn + 1  # in the cache already
                     if turn % pace == 0 and turn // pace <= size and where[turn // pace - 1, 0]:
                         ahead = where[turn // pace - 1, 0] + 8 * (start + BLOCK)
                     _tile(blocks, work, padded, weighted, i, j, count, ahead)
@@ -104,7 +104,7 @@ def _load(where: Indices, start: int, count: int, blocks: Matrix, work: Matrix, 
         else:
             read(where[j, 0], 1.0, start, count, blocks[j])
             stir(where[j, 0], start, hashes)
-            squares = _squares(blocks[j])
+            squares = _squares(blocks[j], count)
         work[_RIGHT_NORMS, j] = 1.5 * square_root(squares)
         if where[j, 1]:
             read(where[j, 1], 0.0, start, count, blocks[_LOW * padded + j])
@@ -113,7 +113,7 @@ def _load(where: Indices, start: int, count: int, blocks: Matrix, work: Matrix, 
         if where[size, 0]:
             high, low = blocks[_WEIGHTED * padded + j], blocks[_WEIGHTED_LOW * padded + j]
             weigh(weights, blocks[j], blocks[_LOW * padded + j], high, low)
-            squares = _squares(high)
+            squares = _squares(high, count)
         work[_LEFT_NORMS, j] = 1.5 * square_root(squares)
         everything += squares
     stir(where[size, 0], start, hashes)
@@ -121,9 +121,9 @@ def _load(where: Indices, start: int, count: int, blocks: Matrix, work: Matrix, 
 
 
 @reordered
-def _squares(block: Vector) -> float:
+def _squares(block: Vector, count: int) -> float:
     total = 0.0
-    for r in range(BLOCK):
+    for r in range(count):
         total += block[r] * block[r]
     return total
 

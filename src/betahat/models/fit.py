@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,7 +24,8 @@ from betahat.inference.questions.instruments import first_stage_tests, instrumen
 from betahat.inference.questions.wald import WaldTest, all_slopes
 from betahat.inference.sandwich.covariance import Covariance, covariance
 from betahat.inference.sandwich.options import VcovOptions
-from betahat.inference.student import t_test, tidy_columns
+from betahat.inference.student import TIDY, tidy_numbers
+from betahat.lazy import cached_property
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.models.effects import FixedEffects
 from betahat.models.maketables import Tabulated
@@ -80,6 +80,9 @@ class Fit(Tabulated):
     def _df(self) -> Vector | float:
         return self._covariance.degrees_of_freedom(self._solution.root.high)
 
+    def _tested(self, level: float = 0.95) -> Matrix:
+        return tidy_numbers(self._solution.coefficients.high, self._errors, self._df, level)
+
     @cached_property
     def _overall(self) -> WaldTest:
         return all_slopes(self._solution, self._covariance)
@@ -105,12 +108,12 @@ class Fit(Tabulated):
 
     @cached_property
     def t(self) -> ByTerm:
-        return ByTerm(self._solution.names, t_test(self._solution.coefficients.high, self._errors, self._df)[0])
+        return ByTerm(self._solution.names, self._tested()[TIDY.index("statistic")])
 
     @cached_property
     def p(self) -> ByTerm:
         """Two-sided p-values, by term."""
-        return ByTerm(self._solution.names, t_test(self._solution.coefficients.high, self._errors, self._df)[1])
+        return ByTerm(self._solution.names, self._tested()[TIDY.index("p_value")])
 
     @property
     def vcov(self) -> Matrix:
@@ -200,8 +203,7 @@ class Fit(Tabulated):
 
     def tidy(self, level: float = 0.95) -> Any:
         """Return a row for each term: its estimate, error, test and confidence interval."""
-        terms, estimates = list(self._solution.names), self._solution.coefficients.high
-        return term_table(tidy_columns(terms, estimates, self._errors, self._df, level), self._pandas)
+        return term_table(self._solution.names, TIDY, self._tested(level), self._pandas)
 
     def glance(self) -> Any:
         """Return the model's statistics as one row."""

@@ -9,7 +9,7 @@ import polars as pl
 
 from betahat.errors import suggest
 from betahat.extras import require
-from betahat.linalg.arrays import Vector
+from betahat.linalg.arrays import Matrix, Vector
 
 
 def table(columns: Mapping[str, Any], pandas: bool, index: Any = None) -> Any:
@@ -20,14 +20,12 @@ def table(columns: Mapping[str, Any], pandas: bool, index: Any = None) -> Any:
     return require("pandas", "pandas", "A fit on a pandas frame").DataFrame(plain, index=index)
 
 
-def term_table(columns: Mapping[str, Any], pandas: bool) -> Any:
-    """As `table`, for a column of terms and then floats. Made the plain way, it takes as long as a small fit."""
+def term_table(terms: tuple[str, ...], names: Sequence[str], numbers: Matrix, pandas: bool) -> Any:
+    """As `table`, for the terms and a row of numbers for each name. The plain way takes as long as a small fit."""
     if pandas:
-        return table(columns, pandas)
-    (_, terms), *numbers = columns.items()
-    together, count = pl.Series(np.concatenate([values for _, values in numbers])), len(terms)
-    cut = [together.slice(k * count, count).alias(name) for k, (name, _) in enumerate(numbers)]
-    return _terms(tuple(terms)).hstack(cut)
+        return table({"term": list(terms), **dict(zip(names, numbers, strict=True))}, pandas)
+    together, count = pl.Series(numbers.ravel()), len(terms)
+    return _terms(terms).hstack([together.slice(k * count, count).alias(name) for k, name in enumerate(names)])
 
 
 @lru_cache(maxsize=32)

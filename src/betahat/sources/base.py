@@ -4,7 +4,6 @@ import functools
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -118,8 +117,10 @@ class Retyped(DataError):
 def retrying(job: Callable[[], Result]) -> Result:
     """Run a job, and again whenever it finds a column's true kind. That happens at most once for each."""
     while True:
-        with suppress(Retyped):
+        try:
             return job()
+        except Retyped:
+            continue
 
 
 class Sums(tuple[Any, ...]):

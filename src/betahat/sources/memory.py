@@ -26,8 +26,6 @@ Stored: TypeAlias = pl.Series | Vector
 BATCH_VALUES = 1 << 20
 """Values in a batch that must be converted: few enough to stay in the last cache until they are used."""
 
-_VIEWABLE = frozenset({pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt32, pl.UInt16, pl.UInt8})
-
 
 class InMemory(Source):
     @abstractmethod
@@ -49,9 +47,12 @@ class InMemory(Source):
     def numbers(self, request: Request) -> Callable[[slice], dict[str, Column]]:
         """Return a function from a range of rows to the requested numbers in it."""
         columns = [(name, _view(self.column(name), kind), kind) for name, kind in request.numbers]
-        if all(type(each) is np.ndarray and each.strides == (8,) and each.dtype.char == "d" for _, each, _ in columns):
-            return _Views({name: column for name, column, _ in columns})
-        return partial(_converted, columns)
+        views = _Views()
+        for name, column, _ in columns:
+            if type(column) is not np.ndarray or column.strides != (8,) or column.dtype.char != "d":
+                return partial(_converted, columns)
+            views[name] = column
+        return views
 
 
 def _converted(columns: Sequence[tuple[str, Stored, Kind]], rows: slice) -> dict[str, Column]:
@@ -71,17 +72,23 @@ class _Views(dict[str, Any]):
 def _view(column: Stored, kind: Kind) -> Stored:
     if kind in ("date", "datetime"):
         return pl.Series(column)
-    if isinstance(column, np.ndarray) or type(column.dtype) not in _VIEWABLE:
+    if isinstance(column, np.ndarray):
         return column
-    return column if column.has_nulls() or column.n_chunks() > 1 else column.to_numpy()
+    try:
+        view = column.to_numpy(allow_copy=False)
+    except (RuntimeError, pl.exceptions.InvalidOperationError):  # it has gaps or chunks, or a type that numpy lacks
+        return column
+    return view if view.dtype.kind in "fiu" else column
 
 
 class _Slices(Reader):
     def __init__(self, source: InMemory, request: Request, numbers: Callable[[slice], dict[str, Column]]):
         self.numbers, self.rows, self.labels = numbers, len(source), {}
-        # Views cost nothing, so there the fewer batches the better, within what all threads may copy at once.
-        values = BATCH_VALUES * max(1, (8 if isinstance(numbers, _Views) else 4) // thread_count())
-        self.size = max(8 * BLOCK, values // (len(request.numbers) + len(request.labels) + 1))
+        self.size = 8 * BLOCK
+        if self.rows > self.size:
+            # Views cost nothing, so there the fewer batches the better, within what all threads may copy at once.
+            values = BATCH_VALUES * max(1, (8 if isinstance(numbers, _Views) else 4) // thread_count())
+            self.size = max(self.size, values // (len(request.numbers) + len(request.labels) + 1))
         if request.labels:
             require_polars()
             run = in_parallel if self.rows > self.size else map
@@ -121,7 +128,10 @@ class PolarsFrame(InMemory):
     def __len__(self) -> int:
         return self.frame.height
 
-    def column(self, name: str) -> Stored:
+    def kind(self, name: str) -> Kind:
+        return kind_of(name, self.column(name).dtype)
+
+    def column(self, name: str) -> pl.Series:
         try:
             return self.frame.get_column(name)
         except pl.exceptions.ColumnNotFoundError:

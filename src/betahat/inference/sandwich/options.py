@@ -31,7 +31,7 @@ class VcovOptions:
         panel: str | None = None,
     ) -> "VcovOptions":
         """Read the public options, refusing any that the kind would not use."""
-        if all(option is None for option in (vcov, cluster, lags, time, panel)):
+        if vcov is None and cluster is None and lags is None and time is None and panel is None:
             return _CLASSICAL
         clusters = _cluster_names(cluster)
         kind = ("CR1" if clusters else "iid") if vcov is None else _kind(vcov)
