@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat.design.rows import Rows
+from betahat.design.specification import Specification
 from betahat.linalg.arrays import Codes, Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
@@ -41,16 +43,23 @@ class Cells:
     """Runs of cells. Merging repeats costs more than it saves until memory is at stake."""
 
     runs: tuple[Run, ...]
+    coding: Levels | None = None
+    """The levels that the rows came with. Only batches of one frame share them, and its rows are in memory anyway."""
 
     @staticmethod
-    def of(effects: Sequence[Labels], weights: Vector | None, frequency: bool) -> "Cells | None":
+    def of(rows: Rows, specification: Specification) -> "Cells | None":
         """Return None where the sums by level say it all: for one factor, unless precisions hide its counts."""
+        effects, weights, frequency = rows.effects, rows.weights, specification.frequency
         if not effects or (len(effects) == 1 and (weights is None or frequency)):
             return None
         run = Run(tuple(effects), weights, weights if frequency else None)
-        return Cells((run.merged() if len(effects) == 1 else run,))
+        if len(effects) == 1:
+            return Cells((run.merged(),))
+        return Cells((run,), rows.batch.labels[specification.formula.fixed_effects[0][0]].levels)
 
     def __add__(self, later: "Cells") -> "Cells":
+        if self.coding is not None and self.coding is later.coding:
+            return Cells(self.runs + later.runs, self.coding)
         both = Cells(self.runs + later.runs)
         loose = _LOOSE if len(self.runs[0].labels) > 1 else 0
         if sum(run.size for run in both.runs) > max(loose, 4 * self.runs[0].size):

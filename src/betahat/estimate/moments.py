@@ -104,7 +104,7 @@ def summarise(design: Design, batch: Batch) -> Moments:
     groupings = [combine([factors[name] for name in block.factors]) for block in specification.blocks]
     groupings += rows.effects
     tables = tuple(_tabulate(each, groupings, products, weights) for each in crossings(specification))
-    cells = Cells.of(rows.effects, weights, specification.frequency)
+    cells = Cells.of(rows, specification)
     return Moments(specification, rows.census, dense, log_weights, counts, tables, cells)
 
 

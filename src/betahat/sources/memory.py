@@ -97,7 +97,7 @@ class _Slices(Reader):
             self.labels = dict(zip(request.labels, coded, strict=True))
             # Each batch pays for a table of all levels, so it needs many more rows than there are levels.
             levels = max(len(labels.levels) for labels in self.labels.values())
-            self.size = max(self.size, min(32 * levels, 4 * BATCH_VALUES))
+            self.size = max(self.size, min(32 * levels, 16 * BATCH_VALUES))
 
     def parts(self) -> Iterator[Callable[[], Batch]]:
         count = 1

@@ -16,6 +16,7 @@ from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk, Fitted, residuals
 from betahat.estimate.solution import Solution
 from betahat.inference.leverage import Leverage
+from betahat.inference.sandwich.scores import Scores
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.combine import combine_roughly
 from betahat.linalg.doubledouble import DoubleDouble
@@ -161,13 +162,15 @@ def press(solution: Solution, passes: Passes) -> float:
     """Return Σ w (e / (1 - h))²: the squared errors of predicting each row from the others."""
     if solution.instruments is not None:
         return math.nan
-    return passes.reduce(partial(_press, residuals(solution), Leverage.of(solution), len(solution.system.raw)))
+    total = passes.reduce(partial(_press, Scores.of(solution), Leverage.of(solution)))
+    return total * solution.sigma * solution.sigma
 
 
-def _press(combination: Combination, leverage: Leverage, width: int, chunk: Chunk) -> float:
+def _press(scores: Scores, leverage: Leverage, chunk: Chunk) -> float:
     @np.errstate(over="ignore")
     def of(piece: Chunk) -> float:
-        errors = combination(piece.points)[0] / _complement(leverage(piece))
+        q, residual = scores(piece)
+        errors = residual / _complement(leverage(piece, q))
         return float(np.sum(errors * (errors if piece.weights is None else errors * piece.weights)))
 
-    return sum(map(of, chunk.split(width)))
+    return sum(map(of, chunk.split(scores.width)))

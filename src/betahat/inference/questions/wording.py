@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from betahat.errors import FormulaError, LimitError, suggest
 from betahat.formula import Expression
@@ -56,7 +57,7 @@ class Wording:
     def expression(self, side: str) -> Expression:
         """Return one side's arithmetic, on symbols."""
         try:
-            found = arithmetic(read(side))
+            found = _parsed(side)
             if all(depth <= MAX_DEPTH for _, depth in walk(found)):
                 return found
         except Fault:
@@ -70,6 +71,12 @@ class Wording:
             f"The text has more than {MAX_DEPTH} operations in a row, or nests more than {MAX_NESTING} deep. "
             "Group a long sum in parentheses."
         )
+
+
+@lru_cache(maxsize=64)
+def _parsed(side: str) -> Expression:
+    """With names replaced by symbols, most hypotheses are made of the same few sides."""
+    return arithmetic(read(side))
 
 
 def _mentions(text: str, names: Sequence[str]) -> Iterator[tuple[int, int, bool, int]]:
