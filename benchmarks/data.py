@@ -42,6 +42,17 @@ def factors(rows: int, width: int) -> pl.DataFrame:
     return text_ids(with_effects(numeric(rows, width), **ids))
 
 
+def small_factor(rows: int, width: int) -> pl.DataFrame:
+    """A text factor `a`, of 8 levels."""
+    return text_ids(with_effects(numeric(rows, width), a=np.random.default_rng(2).integers(8, size=rows)))
+
+
+def two_way(rows: int, width: int) -> pl.DataFrame:
+    """Units `g` of about 20 rows and 12 periods `t`, drawn at random."""
+    rng = np.random.default_rng(2)
+    return with_effects(numeric(rows, width), g=rng.integers(rows // 20, size=rows), t=rng.integers(12, size=rows))
+
+
 def panel(rows: int, width: int, firms: Callable[[int], np.ndarray]) -> pl.DataFrame:
     """Workers seen in 10 years each, sorted by worker and year. `firms` gives each row's firm."""
     rows -= rows % YEARS

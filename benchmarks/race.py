@@ -36,7 +36,7 @@ def gap(ours: Answer, theirs: Answer, slack: float = 0) -> float:
 def race(name: str, settings: Settings) -> Row:
     work = WORKLOADS[name]
     with TemporaryDirectory(prefix="betahat-bench-") as folder:
-        path, rows = _save(work, settings.scale, Path(folder))
+        path, rows = save(work, settings.scale, Path(folder))
         size = f"{rows:,} x {work.width}"
         try:
             seconds, answer = measure("betahat", work, path, settings)
@@ -58,14 +58,10 @@ def _brief(error: Exception) -> str:
     return " ".join(f"{type(error).__name__}: {error}".split())[:160]
 
 
-def _save(work: Workload, scale: float, folder: Path) -> tuple[Path, int]:
-    frame, path = work.frame(scale), folder / ("data.csv" if work.given_as == "csv" else "data.parquet")
-    if work.given_as == "csv":
-        frame.write_csv(path)
-    elif work.given_as == "parquet":
-        frame.write_parquet(path)
-    else:  # only a way to hand the frame to each process
-        frame.write_parquet(path, compression="uncompressed", statistics=False)
+def save(work: Workload, scale: float, folder: Path) -> tuple[Path, int]:
+    """Write the data where each tool's process can load it. Return the path and the number of rows."""
+    frame, path = work.frame(scale), folder / "data.parquet"
+    frame.write_parquet(path, compression="uncompressed", statistics=False)
     return path, frame.height
 
 

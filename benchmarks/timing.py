@@ -27,6 +27,7 @@ class Settings:
     peers: tuple[str, ...] = ("fastest",)
     repeats: int = 5
     rscript: str | None = None
+    rows: tuple[int, ...] = ()
 
 
 def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -35,7 +36,7 @@ def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def best_time(run: Callable[[], Any], repeats: int) -> tuple[float, Any]:
+def best_time(run: Callable[[], Any], repeats: int, shortest: float = SHORTEST) -> tuple[float, Any]:
     """Return the shortest time of a call, and its result. The first run, which may compile, is one extra."""
     times: list[float] = []
     while True:
@@ -44,7 +45,7 @@ def best_time(run: Callable[[], Any], repeats: int) -> tuple[float, Any]:
         result = run()
         times.append(time.perf_counter() - start)
         warm = sum(times[1:])
-        if warm > LONGEST or (len(times) > repeats and warm > SHORTEST):
+        if warm > LONGEST or (len(times) > repeats and warm > shortest):
             return min(times), result
 
 
@@ -72,7 +73,7 @@ def run_r(script: str, arguments: list[Any], settings: Settings) -> str:
 
 
 def _measure_in_r(work: Workload, path: Path, settings: Settings) -> tuple[float, Answer]:
-    source = path if work.given_as == "csv" else _export(path)
+    source = load(work, path) if work.given_as == "csv" else _export(path)
     vcov = f"~{work.cluster}" if work.cluster else "hc3" if work.hc3 else "iid"
     model = [work.formula, vcov, work.weights or "none", work.width]
     output = run_r("fixest.R", [source, *model, settings.repeats, SHORTEST, LONGEST, cores()], settings)

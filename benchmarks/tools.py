@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from benchmarks.inputs import INPUTS
 from benchmarks.workloads import Workload
 
 
@@ -37,38 +38,15 @@ def supports(tool: str, work: Workload) -> bool:
 
 def load(work: Workload, path: Path) -> Any:
     """Return the saved data in the form in which the workload hands it over."""
-    if work.given_as in ("csv", "parquet"):
-        return path
-    frame = pl.read_parquet(path).rechunk()
-    match work.given_as:
-        case "pandas":
-            return frame.to_pandas()
-        case "arrays":
-            return frame.select(work.regressors).to_numpy(order="c"), frame["y"].to_numpy()
-        case "chunks":
-            parts = [part.select(pl.all().gather(np.arange(part.height))) for part in frame.iter_slices(1_000)]
-            return pl.concat(parts, rechunk=False)
-    return frame
-
-
-def _as_polars(work: Workload, data: Any) -> pl.DataFrame:
-    match work.given_as:
-        case "pandas":
-            return pl.from_pandas(data)
-        case "arrays":
-            return pl.from_numpy(data[0], schema=work.regressors, orient="row").with_columns(y=data[1])
-        case "csv":
-            return pl.read_csv(data)
-        case "parquet":
-            return pl.read_parquet(data)
-    return data
+    return INPUTS[work.given_as].make(pl.read_parquet(path).rechunk(), path)
 
 
 def _pandas_supplier(work: Workload, data: Any) -> Callable[[], Any]:
-    if isinstance(data, Path | tuple):
-        return lambda: _as_polars(work, data).to_pandas()
-    frame = data.to_pandas() if isinstance(data, pl.DataFrame) else data
-    return lambda: frame
+    if isinstance(data, pl.DataFrame):
+        frame = data.to_pandas()
+        return lambda: frame
+    kind = INPUTS[work.given_as]
+    return partial(kind.to_pandas, data) if kind.to_pandas else lambda: kind.to_polars(data).to_pandas()
 
 
 def _by_name(work: Workload, result: tuple[Any, Any]) -> Answer:
@@ -97,7 +75,8 @@ def betahat(work: Workload, data: Any) -> Entry:
         if work.tidy:
             return Answer(result["estimate"].to_numpy()[1:], result["std_error"].to_numpy()[1:])
         if work.by or work.window:
-            tables = (table.sort(work.by) if work.by else table.slice(work.window - 1) for table in result)
+            tables = (table if isinstance(table, pl.DataFrame) else pl.from_pandas(table) for table in result)
+            tables = (table.sort(work.by) if work.by else table.slice(work.window - 1) for table in tables)
             return Answer(*(table.select(work.regressors).to_numpy() for table in tables))
         return _by_name(work, result)
 
@@ -108,10 +87,14 @@ def polars_ds(work: Workload, data: Any) -> Entry:
     import polars_ds as pds
 
     names = work.regressors
-    has_gaps = isinstance(data, pl.DataFrame) and any(data.null_count().row(0))
+    to_polars = INPUTS[work.given_as].to_polars
+    has_nans = any(column.dtype.is_float() and column.is_nan().any() for column in to_polars(data))
+    has_gaps = any(to_polars(data).null_count().row(0))
 
     def run() -> pl.DataFrame:
-        frame, dummies = _as_polars(work, data), []
+        frame, dummies = to_polars(data), []
+        if has_nans:
+            frame = frame.drop_nans()
         if has_gaps:
             frame = frame.drop_nulls()
         if work.factors:

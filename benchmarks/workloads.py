@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal
 
 import polars as pl
 
@@ -20,7 +19,7 @@ class Workload:
     contenders: tuple[str, ...] = ("polars-ds",)  # the peers that can plausibly be fastest
     make: data.Maker = data.numeric
     change: Callable[[pl.DataFrame], pl.DataFrame] | None = None
-    given_as: Literal["polars", "chunks", "pandas", "arrays", "csv", "parquet"] = "polars"
+    given_as: str = "polars"  # one of inputs.INPUTS
     factors: tuple[str, ...] = ()
     absorbed: tuple[str, ...] = ()
     hc3: bool = False
@@ -46,7 +45,7 @@ class Workload:
         return self.change(frame) if self.change else frame
 
 
-def _groups_of(rows: int) -> data.Maker:
+def groups_of(rows: int) -> data.Maker:
     return partial(data.grouped, rows_per_group=rows)
 
 
@@ -66,12 +65,12 @@ MAIN = {
     "wide": Workload(100_000, 400, 1.5),
     "factors": Workload(M, 5, 20, ("polars-ds", "pyfixest"), data.factors, factors=("a", "b")),
     "hc3": Workload(2 * M, 10, 3, hc3=True),
-    "cluster": Workload(2 * M, 10, 8, _FIXESTS, _groups_of(400), cluster="g"),
-    "fe1": Workload(5 * M, 5, 10, _FIXESTS, _groups_of(50), absorbed=("g",), cluster="g"),
+    "cluster": Workload(2 * M, 10, 8, _FIXESTS, groups_of(400), cluster="g"),
+    "fe1": Workload(5 * M, 5, 10, _FIXESTS, groups_of(50), absorbed=("g",), cluster="g"),
     "fe3-random": _panel(2 * M, 5, 3, data.random_firms, *_FIXESTS),
     "fe3-ring": _panel(M, 2, 5, data.ring_firms, "pyfixest-lsmr"),
     "fe3-sticky": _panel(M, 2, 5, data.sticky_firms, "pyfixest-lsmr"),
-    "groups": Workload(2 * M, 4, 6, make=_groups_of(100), by="g"),
+    "groups": Workload(2 * M, 4, 6, make=groups_of(100), by="g"),
     "rolling": Workload(M, 4, 3, window=250),
     "csv": Workload(3 * M, 10, 1, given_as="csv"),
     "parquet": Workload(10 * M, 10, 2, given_as="parquet"),
@@ -99,8 +98,8 @@ VARIANTS = {
     **{f"{name}-shuffled": _vary(name, change=data.shuffled) for name in _ABSORBING[1:]},
     **{f"{name}-text": _vary(name, change=data.text_ids) for name in _ABSORBING},
     "flights": Workload(336_776, 2, None, _FIXESTS, data.flights, absorbed=("aircraft", "destination", "day")),
-    "groups-tiny": _vary("groups", rows=4 * M, make=_groups_of(8)),
-    "groups-huge": _vary("groups", make=_groups_of(100_000)),
+    "groups-tiny": _vary("groups", rows=4 * M, make=groups_of(8)),
+    "groups-huge": _vary("groups", make=groups_of(100_000)),
     "groups-20-regressors": _vary("groups", width=20),
     "rolling-20-regressors": _vary("rolling", rows=200_000, width=20),
 }
