@@ -13,7 +13,7 @@ from inference.textbook import Dense, panel
 from numpy.testing import assert_allclose
 
 import betahat as bh
-from betahat.inference.sandwich import adjusted, confinement, scores, tally
+from betahat.inference.sandwich import adjusted, scores, tally
 
 EFFECTS = [(), ("firm",), ("firm", "year"), ("site", "state"), ("year", "site", "state")]
 KINDS = [
@@ -215,9 +215,8 @@ def test_a_single_untreated_cluster_is_like_a_single_treated_one(data, vcov):
         assert np.isnan(errors["treated"]) and np.isfinite(errors["x"])
 
 
-@pytest.mark.parametrize(("vcov", "levels"), [("CR1", 0), ("CR1", 300), ("CR2", 0), ("CR3", 0)])
-def test_only_errors_that_rest_on_one_cluster_are_missing(data, vcov, levels, monkeypatch):
-    monkeypatch.setattr(confinement, "MAX_LEVELS", levels)
+@pytest.mark.parametrize("vcov", ["CR1", "CR2", "CR3"])
+def test_only_errors_that_rest_on_one_cluster_are_missing(data, vcov):
     data["treated"] = (data.state == 3) * (data.year > 2006) + 1
     for formula in ("y ~ x + treated", "y ~ x + treated | firm", "y ~ x + treated | firm + year"):
         errors = bh.ols(formula, data, vcov=vcov, cluster="state").se

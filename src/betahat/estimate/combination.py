@@ -9,7 +9,7 @@ import numpy as np
 from betahat.design.layout import Layout
 from betahat.design.rows import Design, Rows
 from betahat.estimate.system import System
-from betahat.linalg.arrays import Codes, Matrix
+from betahat.linalg.arrays import Codes, Indices, Matrix
 from betahat.linalg.columns import Column
 from betahat.linalg.combine import Lookup, combine, combine_roughly
 from betahat.linalg.doubledouble import DoubleDouble
@@ -34,11 +34,12 @@ class Points:
         ]
         return Points(rows.size, design.products(rows), cells, [each.codes for each in rows.effects])
 
-    def __getitem__(self, rows: slice) -> "Points":
+    def __getitem__(self, rows: slice | Indices) -> "Points":
         def cut(columns: Sequence[Any]) -> list[Any]:
             return [None if column is None else column[rows] for column in columns]
 
-        return Points(len(range(self.size)[rows]), cut(self.products), cut(self.cells), cut(self.effects))
+        size = len(range(self.size)[rows] if isinstance(rows, slice) else rows)
+        return Points(size, cut(self.products), cut(self.cells), cut(self.effects))
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,7 @@ from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
 from betahat.inference.sandwich.clustered import alike_clusters, describe_clusters
 from betahat.inference.sandwich.confinement import unseen_clusters
-from betahat.inference.sandwich.nesting import Nesting, effect_coordinates
+from betahat.inference.sandwich.nesting import Nesting
 from betahat.inference.sandwich.satterthwaite import MAX_EXACT, Satterthwaite
 from betahat.inference.sandwich.scores import Meat, Scores, check_held, complete_labels, gram, square_root
 from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
@@ -56,9 +56,18 @@ class _Basis:
         found = self.rows.take(places, axis=0)
         if self.absorber is None:
             return found
-        effects = effect_coordinates(self.absorber, [codes[places] for codes in self.effects], self.nested)
+        effects = self._effects(self.absorber, places)
         effects = effects if self.roots is None else effects * self.roots[places, None]
         return np.hstack([found[:, :-1], effects, found[:, -1:]])
+
+    def _effects(self, absorber: "Absorber", places: Indices) -> Matrix:
+        """If the largest factor is nested in the clusters it is left out: it then drops out of every formula."""
+        found = absorber.coordinates([codes[places] for codes in self.effects])
+        if self.nested:
+            return found.dense
+        dummies = np.zeros((len(places), max(absorber.sizes)))
+        dummies[np.arange(len(places)), found.columns] = found.values
+        return np.hstack([found.dense, dummies])
 
 
 class _Adjusted(NamedTuple):

@@ -63,7 +63,7 @@ def driscoll_kraay(options: VcovOptions, solution: Solution, passes: Passes) -> 
     periods = len(ranks)
     lags = automatic_lags(periods) if options.lags is None else options.lags
     meat = _bartlett(groups.scores, np.argsort(ranks), np.arange(periods), lags)
-    blind, notes = unseen_clusters([(time, confined(solution, passes, time, groups.leverage.max(), nested[:, 0]))])
+    blind, notes = unseen_clusters([(time, confined(solution, passes, time, groups, nested[0]))])
     root = square_root(meat, _panel_factor(solution, periods))
     return Meat(_describe("Driscoll-Kraay", options, lags, periods), periods - 1, root, blind, notes + uneven)
 

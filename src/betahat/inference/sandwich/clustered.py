@@ -12,10 +12,10 @@ from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
 from betahat.inference.sandwich.confinement import confined, unseen_clusters
-from betahat.inference.sandwich.nesting import nestings
+from betahat.inference.sandwich.nesting import Nesting, nestings
 from betahat.inference.sandwich.scores import Meat, Scores, complete_labels, gram, ratio, square_root
 from betahat.inference.sandwich.tally import Groups, Tally
-from betahat.linalg.arrays import Mask, Matrix
+from betahat.linalg.arrays import Matrix
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.base import Sums
 from betahat.sources.labels import Levels, combine
@@ -23,14 +23,15 @@ from betahat.sources.labels import Levels, combine
 FEW_CLUSTERS = 50
 _ROUNDING = 1e-14  # of an eigenvalue, as a share of the largest
 
+Nestings = Sequence[Sequence[Nesting]]
 
-def cluster_sums(solution: Solution, passes: Passes, names: Sequence[str]) -> tuple[Groups, Mask]:
-    """Return the scores' sums by the columns together, and whether each fixed effect is nested in each column."""
+
+def cluster_sums(solution: Solution, passes: Passes, names: Sequence[str]) -> tuple[Groups, Nestings]:
+    """Return the scores' sums by the columns together, and for each column the nesting of each fixed effect."""
     effects = solution.system.layout.specification.formula.fixed_effects
     scores = Scores.of(solution, summed_in_levels=all(set(names) <= set(parts) for parts in effects))
     tally, nested = passes.reduce(partial(_cluster_sums, scores, effects, names))
-    holds = np.array([[each.holds for each in effect] for effect in nested], dtype=np.bool_)
-    return tally.total(), holds.reshape(len(effects), len(names))
+    return tally.total(), nested
 
 
 def _cluster_sums(scores: Scores, effects: Sequence[Sequence[str]], names: Sequence[str], chunk: Chunk) -> Sums:
@@ -58,12 +59,12 @@ def clustered(names: Sequence[str], solution: Solution, passes: Passes) -> Meat:
     ways = {name: cells.coarsened([k]) for k, name in enumerate(names)}
     counts = {name: len(groups.levels) for name, groups in ways.items()}
     description, fewest = describe_clusters("CR1", counts), min(counts.values())
-    n, parameters = solution.nobs, _parameters(solution, np.asarray(nested.any(axis=1)))
+    n, parameters = solution.nobs, _parameters(solution, nested)
     factor = fewest / (fewest - 1) * ratio(n - 1, n - parameters)
     blind, notes = unseen_clusters(
         [
-            (name, confined(solution, passes, name, groups.leverage.max(), nested[:, k]))
-            for k, (name, groups) in enumerate(ways.items())
+            (name, confined(solution, passes, name, groups, each))
+            for (name, groups), each in zip(ways.items(), nested, strict=True)
         ]
     )
     if len(names) == 1:
@@ -78,11 +79,11 @@ def clustered(names: Sequence[str], solution: Solution, passes: Passes) -> Meat:
     return Meat(description, fewest - 1, root, blind, notes)
 
 
-def _parameters(solution: Solution, nested: Mask) -> int:
+def _parameters(solution: Solution, nested: Nestings) -> int:
     """Count the parameters, without the fixed effects that are nested in clusters."""
     if (absorber := solution.system.absorber) is None:
         return solution.rank
-    free = sum(size - 1 for size, inside in zip(absorber.sizes, nested, strict=True) if not inside)
+    free = sum(size - 1 for f, size in enumerate(absorber.sizes) if not any(column[f].holds for column in nested))
     return min(solution.rank, len(solution.kept) + 1 + free)
 
 

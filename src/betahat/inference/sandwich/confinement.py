@@ -1,16 +1,13 @@
-"""Finding combinations of the regressors that are zero outside a single cluster.
+"""Finding the directions of θ that one cluster alone identifies.
 
-The residuals are orthogonal to such a combination within its cluster, so no cluster's scores say
-anything of the error along it. To find them without a matrix for each cluster, give every cluster a
-number r. A combination is confined exactly if multiplying it by r, row by row, only rescales it: it is
-then an eigenvector of Σ w r q q', under which r has no variance.
+Such a direction belongs to a combination of the regressors and fixed effects that is zero outside the cluster.
+The residuals are orthogonal to it there, so no cluster's scores say anything of the error along it.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 from operator import add
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,77 +15,98 @@ from betahat.estimate.combination import Combination
 from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk, coordinates
 from betahat.estimate.solution import Solution, widened
-from betahat.inference.sandwich.nesting import effect_coordinates
-from betahat.linalg.arrays import Mask, Matrix
+from betahat.inference.sandwich.nesting import LION, Nesting, lots
+from betahat.inference.sandwich.remainder import Remainders
+from betahat.inference.sandwich.tally import Groups
+from betahat.linalg.arrays import Indices, Matrix
 from betahat.linalg.cholesky import cholesky
+from betahat.sources.labels import Levels
 
-if TYPE_CHECKING:
-    from betahat.absorb import Absorber
-
-MAX_LEVELS, MAX_WORK = 300, 10**9
-"""The absorbed levels, and their square times the rows, up to which the search takes in the fixed effects."""
-
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # its multiples are spread evenly
-_NO_VARIANCE = 1e-12
+_NEGLIGIBLE = 1e-12
+_SLIGHT = 0.01  # a leverage that is left to a cluster even with 99% of its levels' weight
 
 
-@dataclass(frozen=True, eq=False)
-class _Space:
-    """Orthonormal coordinates in which to search, and the direction in θ of each."""
-
-    combination: Combination
-    to_theta: Matrix
-    absorber: "Absorber | None" = None
-    nested: bool = False
-
-    def moments(self, name: str, chunk: Chunk) -> Matrix:
-        """Return Σ w rᵖ q q' for p = 0, 1, 2."""
-        numbers = (chunk.labels(name).levels.hashes.view(np.uint64) * _GOLDEN) / 2.0**64 - 0.5
-
-        def of(piece: Chunk) -> Matrix:
-            q = self.combination(piece.points)
-            if self.absorber:
-                q = np.vstack([q, effect_coordinates(self.absorber, piece.points.effects, self.nested).T])
-            q = q if piece.weights is None else q * np.sqrt(piece.weights)
-            moved = q * numbers[piece.labels(name).codes]
-            return np.array([q @ q.T, moved @ q.T, moved @ moved.T])
-
-        return reduce(add, map(of, chunk.split(self.to_theta.shape[1])))
-
-
-def confined(solution: Solution, passes: Passes, name: str, leverage: float, nested: Mask) -> Matrix | None:
+def confined(solution: Solution, passes: Passes, name: str, groups: Groups, nested: Sequence[Nesting]) -> Matrix | None:
     """Return Σ d d' over the directions d of θ that one cluster alone identifies, or None if there are none.
 
-    `leverage` bounds every cluster's Σ w |q|², which nearly always spares the pass. It would be 1, but
-    fixed effects that are not `nested` spread some of it over other clusters.
+    Such a cluster has a leverage Σ w |q|² of 1, which nearly always spares the search. Fixed effects that are
+    not nested hand part of that to other clusters: as much as its share of their levels' weight.
     """
-    if leverage < (0.999 if nested.all() else 0.25):
-        return None
-    found = []
-    for space in _spaces(solution, nested):
-        plain, first, second = passes.reduce(partial(space.moments, name))
-        vectors = np.linalg.eigh(first)[1]
-        total, mean, square = (((each @ vectors) * vectors).sum(axis=0) for each in (plain, first, second))
-        vectors = vectors[:, square / total - (mean / total) ** 2 < _NO_VARIANCE]
-        found.append(space.to_theta[:, : len(vectors)] @ vectors)
-    directions = np.hstack(found)
-    return directions @ directions.T if np.square(directions).sum() > 1e-12 else None
+    if all(each.holds for each in nested):
+        if groups.leverage.max() < 0.999:
+            return None
+        directions = _confined_columns(coordinates(solution), passes, name)
+    else:
+        least = 1 - LION if all(each.holds or each.is_spread for each in nested) else _SLIGHT
+        suspects = np.flatnonzero((groups.leverage > least) | (groups.rows > LION * groups.rows.sum()))
+        directions = _by_leaving_out(Remainders(solution, passes, name), groups.levels, suspects)
+    return directions.T @ directions if np.square(directions).sum() > _NEGLIGIBLE else None
 
 
-def _spaces(solution: Solution, nested: Mask) -> list[_Space]:
-    """Return the whole model's space; or if that is too wide, the regressors' with and without the effects."""
-    system, size, q = solution.system, len(solution.kept), coordinates(solution)
-    if nested.all() or not (absorber := system.absorber):
-        return [_Space(q, np.eye(size))]
-    inside = bool(nested[np.argmax(absorber.sizes)])
-    levels = sum(absorber.sizes) - inside * max(absorber.sizes)
-    if levels <= MAX_LEVELS and levels**2 * system.moments.census.used <= MAX_WORK:
-        return [_Space(q, np.eye(size, size + levels), absorber, inside)]
-    columns = np.append(0, solution.kept if solution.instruments is None else solution.instruments)
-    found = cholesky(system.raw[np.ix_(columns, columns)])
-    basis = widened(found.combinations[found.kept], columns, len(system.raw))
-    unabsorbed = replace(Combination.of(system, basis), effects=())
-    return [_Space(q, np.eye(size)), _Space(unabsorbed, (solution.basis @ system.within @ basis.T).high)]
+def _by_leaving_out(remainders: Remainders, levels: Levels, suspects: Indices) -> Matrix:
+    """Halve the suspects, and then each half without which a direction is lost, down to single clusters."""
+
+    def halves(clusters: Indices, directions: Matrix, sampled: bool = False) -> list[tuple[Indices, Matrix]]:
+        parts = [part for part in (clusters[::2], clusters[1::2]) if len(part)]
+        lost = remainders.lost(directions, list(map(levels.take, parts)), sampled)
+        return [(part, each) for part, each in zip(parts, lost, strict=True) if len(each)]
+
+    everything = np.eye(len(remainders.solution.kept))
+    if not len(suspects) or not len(everything) or not halves(suspects, everything, sampled=True):
+        return everything[:0]
+    waiting = halves(suspects, everything)
+    # One pass finds all that need no fixed effect to be confined, such as a trend for each of many clusters.
+    found = _confined_regressors(remainders) if waiting else everything[:0]
+    while waiting:
+        clusters, lost = waiting.pop()
+        if np.square(lost - lost @ found.T @ found).sum() < _NEGLIGIBLE:
+            continue
+        if len(clusters) > 1:
+            waiting += halves(clusters, lost)
+        else:
+            found = _orthonormal(np.vstack([found, lost]))
+    return found
+
+
+def _confined_regressors(remainders: Remainders) -> Matrix:
+    """Return the directions of the confined combinations of the exogenous regressors and a constant."""
+    solution, system = remainders.solution, remainders.solution.system
+    exogenous = solution.kept if solution.instruments is None else np.intersect1d(solution.kept, solution.instruments)
+    columns = np.append(0, exogenous)
+    factorised = cholesky(system.raw[np.ix_(columns, columns)])
+    basis = widened(factorised.combinations[factorised.kept], columns, len(system.raw))
+    vectors = _confined_columns(replace(Combination.of(system, basis), effects=()), remainders.passes, remainders.name)
+    return _orthonormal(vectors @ (basis @ system.within @ solution.basis.T).high)
+
+
+def _orthonormal(rows: Matrix) -> Matrix:
+    _, lengths, basis = np.linalg.svd(rows, full_matrices=False)
+    return np.asarray(basis[lengths**2 > _NEGLIGIBLE])
+
+
+def _confined_columns(q: Combination, passes: Passes, name: str) -> Matrix:
+    """Return, as rows, the combinations of orthonormal columns q that are zero outside one cluster.
+
+    Give every cluster a number r. A combination is confined exactly if multiplying it by r, row by row, only
+    rescales it: it is then an eigenvector of Σ w r q q', under which r has no variance.
+    """
+    plain, first, second = passes.reduce(partial(_moments, q, name))
+    vectors = np.linalg.eigh(first)[1]
+    total, mean, square = (((each @ vectors) * vectors).sum(axis=0) for each in (plain, first, second))
+    return np.asarray(vectors[:, square / total - (mean / total) ** 2 < _NEGLIGIBLE].T)
+
+
+def _moments(combination: Combination, name: str, chunk: Chunk) -> Matrix:
+    """Return Σ w rᵖ q q' for p = 0, 1, 2."""
+    numbers = lots(chunk.labels(name).levels)
+
+    def of(piece: Chunk) -> Matrix:
+        q = combination(piece.points)
+        q = q if piece.weights is None else q * np.sqrt(piece.weights)
+        moved = q * numbers[piece.labels(name).codes]
+        return np.array([q @ q.T, moved @ q.T, moved @ moved.T])
+
+    return reduce(add, map(of, chunk.split(len(combination.dense))))
 
 
 def unseen_clusters(blinds: Sequence[tuple[str, Matrix | None]]) -> tuple[Matrix | None, tuple[str, ...]]:

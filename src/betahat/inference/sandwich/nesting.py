@@ -1,18 +1,24 @@
-"""Whether each level of a fixed effect lies inside one cluster."""
+"""Whether each level of a fixed effect lies inside one cluster, or is well spread over several."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from betahat.estimate.scoring import Chunk
-from betahat.linalg.arrays import Codes, Indices, Mask, Matrix
+from betahat.linalg.arrays import Indices, Mask, Vector
 from betahat.sources.base import Sums
-from betahat.sources.labels import Labels
+from betahat.sources.labels import Labels, Levels
 
-if TYPE_CHECKING:
-    from betahat.absorb import Absorber
+LION = 0.75
+"""The share of a level's weight from which one cluster dominates it."""
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # its multiples are spread evenly
+
+
+def lots(clusters: Levels) -> Vector:
+    """Return an arbitrary number between -½ and ½ for each cluster, the same in every batch."""
+    return (clusters.hashes.view(np.uint64) * _GOLDEN) / 2.0**64 - 0.5
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -22,43 +28,44 @@ class Nesting:
     holds: bool
     seen: Mask | None = None
     owners: Indices | None = None
+    sides: Vector | None = None
+    """If it holds in no batch: each level's weight in the clusters of negative lot, and then in the others."""
 
     @staticmethod
-    def of(effect: Labels, cluster: Labels) -> "Nesting":
+    def of(effect: Labels, cluster: Labels, weights: Vector | None = None) -> "Nesting":
         from betahat.absorb.graph import determines
 
         if not determines(effect.codes, len(effect.levels), cluster.codes):
-            return Nesting(False)
+            places = 2 * effect.codes + (lots(cluster.levels) >= 0).take(cluster.codes)
+            return Nesting(False, sides=np.bincount(places, weights, 2 * len(effect.levels)).astype(np.float64))
         owners = np.full(len(effect.levels), -1, dtype=np.int32)
         owners[effect.codes] = cluster.codes
         return Nesting(True, owners >= 0, np.append(cluster.levels.hashes, 0)[owners])
 
+    @property
+    def is_spread(self) -> bool:
+        """Whether it is certain that no cluster dominates a level."""
+        if self.sides is None:
+            return False
+        both = self.sides.reshape(-1, 2)
+        return bool((both.max(axis=1) < LION * both.sum(axis=1)).all())
+
     def __add__(self, later: "Nesting") -> "Nesting":
-        if self.seen is None or self.owners is None:
-            return self
-        if later.seen is None or later.owners is None:
-            return later
+        if self.sides is not None and later.sides is not None:
+            return Nesting(False, sides=self.sides + later.sides)
+        if self.seen is None or self.owners is None or later.seen is None or later.owners is None:
+            return Nesting(self.holds and later.holds)
         if (self.seen & later.seen & (self.owners != later.owners)).any():
             return Nesting(False)
         return Nesting(True, self.seen | later.seen, np.where(self.seen, self.owners, later.owners))
 
 
 def nestings(effects: Sequence[Sequence[str]], chunk: Chunk, clusters: dict[str, Labels]) -> Sums:
-    """Return for each fixed effect, given by its columns' names, its nesting in each cluster column."""
+    """Return for each cluster column the nesting of each fixed effect, given by its columns' names."""
     return Sums(
-        Sums(Nesting(True) if name in names else Nesting.of(effect, cluster) for name, cluster in clusters.items())
-        for names, effect in zip(effects, chunk.rows.effects, strict=True)
+        Sums(
+            Nesting(True) if name in names else Nesting.of(effect, cluster, chunk.weights)
+            for names, effect in zip(effects, chunk.rows.effects, strict=True)
+        )
+        for name, cluster in clusters.items()
     )
-
-
-def effect_coordinates(absorber: "Absorber", codes: Sequence[Codes], nested: bool) -> Matrix:
-    """Return rows of an orthonormal basis of the fixed effects, not multiplied by √w.
-
-    If the largest factor is `nested` in the clusters it is left out: it then drops out of every formula.
-    """
-    found = absorber.coordinates(codes)
-    if nested:
-        return found.dense
-    dummies = np.zeros((len(found.dense), max(absorber.sizes)))
-    dummies[np.arange(len(dummies)), found.columns] = found.values
-    return np.hstack([found.dense, dummies])

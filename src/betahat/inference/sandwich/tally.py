@@ -33,6 +33,10 @@ class Groups(NamedTuple):
     def leverage(self) -> Vector:
         return self.sums[:, -2]
 
+    @property
+    def rows(self) -> Vector:
+        return self.sums[:, -1]
+
     def coarsened(self, columns: Sequence[int]) -> "Groups":
         """Return the sums by only some of the columns that make up the levels."""
         if not isinstance(self.levels, Combinations) or len(columns) == len(self.levels.parts):
@@ -71,7 +75,7 @@ class Tally:
         if len(self.runs) > 1:
             labels = stacked([Labels(np.arange(len(run.levels), dtype=np.int32), run.levels) for run in self.runs])
             found = _summed(labels, [run.sums for run in self.runs])
-        present = np.flatnonzero(found.sums[:, -1])
+        present = np.flatnonzero(found.rows)
         return found if len(present) == len(found.sums) else Groups(found.levels.take(present), found.sums[present])
 
 
