@@ -8,7 +8,7 @@ import polars as pl
 from betahat.design.specification import Specification
 from betahat.formula import Name
 from betahat.linalg.arrays import Vector
-from betahat.sources.labels import Levels, as_numbers
+from betahat.sources.labels import Levels, as_numbers, may_be_number
 from betahat.sources.numbers import not_numeric
 
 
@@ -21,7 +21,7 @@ def bare_text(specification: Specification) -> list[str]:
 def refuse_numbers_as_text(name: str, levels: Levels, counts: Vector) -> None:
     """Refuse a text column most of whose values are numbers: fitted as a factor, it would mislead."""
     labels = levels.columns()[0]
-    if labels.dtype == pl.String:
+    if labels.dtype == pl.String and any(map(may_be_number, labels.to_list())):
         numeric = as_numbers(labels.str.replace_all(r"[,%$€£ ]", "")).is_not_null().to_numpy()
         if 2 * np.sum(counts[numeric]) > np.sum(counts):
             raise not_numeric(name, labels)

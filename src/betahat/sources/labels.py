@@ -1,30 +1,39 @@
-"""Columns of labels as integer codes, and matching the labels of one batch to those of another."""
+"""Columns of labels as integer codes, and matching the labels of one batch to those of another.
 
+Most methods of a polars series run a query, which takes half as long as a whole small fit. Indexing, casts and
+comparisons do not, and are preferred here.
+"""
+
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import count
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
+from betahat.lazy import cached_property
 from betahat.linalg.arrays import Codes, Indices
 from betahat.linalg.coding import examples, number, translated
 from betahat.linalg.threads import in_parallel
+
+_NOT_IN_NUMBERS = re.compile(r"(?i)[a-dghj-mo-su-xz]")
 
 
 class Levels(ABC):
     """Distinct labels, in the order of their codes. Some may belong to no row."""
 
     _located: tuple["Levels", Codes] | None = None
+    _origin: tuple["Levels", Indices] | None = None
+    """The levels that these were taken from, and their places there. Kin are matched without reading a label."""
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def take(self, places: Indices) -> "Levels": ...
+    def _at(self, places: Indices) -> Self: ...
 
     @abstractmethod
     def columns(self) -> list[pl.Series]:
@@ -33,6 +42,15 @@ class Levels(ABC):
     @abstractmethod
     def _joined(self, other: Any) -> "Labels":
         """Return these levels and then the other's, as one column of labels."""
+
+    def take(self, places: Indices) -> Self:
+        """Return some of the levels, none of them twice."""
+        taken = self._at(places)
+        taken._origin = (self._origin[0], self._origin[1][places]) if self._origin else (self, places)
+        return taken
+
+    def _lineage(self) -> tuple["Levels", Indices | slice]:
+        return self._origin or (self, slice(None))
 
     @cached_property
     def hashes(self) -> Indices:
@@ -43,11 +61,15 @@ class Levels(ABC):
         """Return the place here of each of the other's levels, or -1."""
         located = self._located  # the batches of a frame all ask the same
         if located is None or located[0] is not other:
-            joined = self._joined(other)
-            places = np.full(len(joined.levels), -1, dtype=np.int32)
-            places[joined.codes[: len(self)]] = np.arange(len(self))
-            self._located = located = other, places[joined.codes[len(self) :]]
+            both, mine, theirs = self._together(other)
+            places = np.full(len(both), -1, dtype=np.int32)
+            places[mine] = np.arange(len(self))
+            self._located = located = other, places[theirs]
         return located[1]
+
+    def _together(self, other: "Levels") -> tuple["Levels", Any, Any]:
+        (root, mine), (others_root, theirs) = self._lineage(), other._lineage()
+        return (root, mine, theirs) if root is others_root else self.union(other)
 
     def union(self, other: "Levels") -> tuple["Levels", Codes, Codes]:
         """Return the levels of both, and the places there of these and of the other's."""
@@ -55,7 +77,7 @@ class Levels(ABC):
         return joined.levels, joined.codes[: len(self)], joined.codes[len(self) :]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_located", "hashes")}
+        return {name: value for name, value in vars(self).items() if name not in ("_located", "_origin", "hashes")}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -103,8 +125,8 @@ class Values(Levels):
     def __len__(self) -> int:
         return len(self.values)
 
-    def take(self, places: Indices) -> "Values":
-        return Values(self.values.gather(places), self.declared)
+    def _at(self, places: Indices) -> Self:
+        return type(self)(gathered(self.values, places), self.declared)
 
     def columns(self) -> list[pl.Series]:
         return [self.values]
@@ -113,10 +135,14 @@ class Values(Levels):
         """Return the levels' places in declared order, or else sorted, with numbers as numbers."""
         if self.declared is not None:
             return np.argsort(Values(self.declared).locate(self))
-        keys = {"label": self.values}
-        if self.values.dtype == pl.String and not (numbers := as_numbers(self.values)).has_nulls():
-            keys = {"number": numbers, **keys}
-        return pl.DataFrame(keys).select(pl.arg_sort_by(list(keys))).to_series().to_numpy().astype(np.int64)
+        is_text = self.values.dtype == pl.String
+        if self.values.dtype == pl.Int64 or (is_text and len(self) < 256):
+            order = np.argsort(self.values.to_numpy())
+        else:
+            order = unnamed(self.values).arg_sort().to_numpy().astype(np.int64)
+        if is_text and (numbers := all_numbers(self.values)) is not None:
+            return order[np.argsort(numbers.to_numpy()[order], kind="stable")]
+        return order
 
     def _joined(self, other: "Values") -> Labels:
         joined = encode(pl.concat(_comparable(self.values, other.values), rechunk=True))
@@ -136,11 +162,11 @@ class Combinations(Levels):
     def __len__(self) -> int:
         return len(self.parts[0].codes)
 
-    def take(self, places: Indices) -> "Combinations":
-        return Combinations([part[places] for part in self.parts])
+    def _at(self, places: Indices) -> Self:
+        return type(self)([part[places] for part in self.parts])
 
     def columns(self) -> list[pl.Series]:
-        return [column.gather(part.codes) for part in self.parts for column in part.levels.columns()]
+        return [gathered(column, part.codes) for part in self.parts for column in part.levels.columns()]
 
     def _joined(self, other: "Combinations") -> Labels:
         return combine([mine + theirs for mine, theirs in zip(self.parts, other.parts, strict=True)])
@@ -172,12 +198,18 @@ def unnamed(series: pl.Series) -> pl.Series:
     return series.alias("")
 
 
+def gathered(series: pl.Series, places: Indices | Codes) -> pl.Series:
+    """Return the values at some places, none of which is negative."""
+    return series[pl.Series(places.view(np.uint32) if places.itemsize == 4 else places.astype(np.uint32))]
+
+
 def encode(series: pl.Series) -> Labels:
     """Give each distinct label a code. Null and NaN are missing; no label passes through a float."""
     series, dtype = unnamed(series), series.dtype
     if isinstance(dtype, pl.Enum):
-        codes = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
-        return Labels(codes, Values(dtype.categories.alias(""), dtype.categories.alias("")))
+        codes = series.to_physical().cast(pl.Int32)
+        codes = codes.fill_null(-1) if codes.has_nulls() else codes
+        return Labels(codes.to_numpy(), Values(dtype.categories.alias(""), dtype.categories.alias("")))
     if dtype.is_float():
         series = series.fill_nan(None)
     if series.has_nulls():
@@ -190,10 +222,13 @@ def encode(series: pl.Series) -> Labels:
         codes, distinct = number(keys)
         if dtype.is_signed_integer() and exact:
             return Labels(codes, Values(pl.Series(distinct)))
-        values = series.gather(examples(codes, len(distinct))).rechunk()
-        if exact or (values.gather(codes.view(np.uint32)) == series).all():  # or two labels share a hash
+        values = gathered(series, examples(codes, len(distinct))).rechunk()
+        if exact or (gathered(values, codes) == series).all():  # or two labels share a hash
             break
-    return Labels(codes, Values(values.cast(pl.String) if dtype in (pl.Categorical, pl.Null) else values))
+    levels = Values(values.cast(pl.String) if dtype in (pl.Categorical, pl.Null) else values)
+    if dtype == pl.String and not seed:
+        levels.hashes = distinct
+    return Labels(codes, levels)
 
 
 def encode_in_parts(series: pl.Series, parts: int) -> Labels:
@@ -206,17 +241,29 @@ def encode_in_parts(series: pl.Series, parts: int) -> Labels:
 
 def _keys(series: pl.Series, seed: int) -> tuple[Indices, bool]:
     """Return an integer for each label, and whether different labels are sure to get different ones."""
-    physical = series.to_physical()
+    plain = isinstance(series.dtype, pl.String | pl.Int64 | pl.Int32 | pl.Float64 | pl.Boolean)
+    physical = series if plain else series.to_physical()
     if physical.dtype.is_float():
         return (physical.cast(pl.Float64).to_numpy() + 0.0).view(np.int64), True  # -0.0 becomes 0.0
     if physical.dtype == pl.Boolean or (physical.dtype.is_integer() and "128" not in str(physical.dtype)):
         return physical.to_numpy().astype(np.int64, copy=False), True
-    return series.hash(seed).to_numpy().view(np.int64), False
+    return series.to_frame().hash_rows(seed).to_numpy().view(np.int64), False
 
 
 def as_numbers(text: pl.Series) -> pl.Series:
     """Read text as numbers, with null for what is not one."""
     return text.str.strip_chars().cast(pl.Float64, strict=False).fill_nan(None)
+
+
+def may_be_number(label: str) -> bool:
+    """A quick screen for `as_numbers`: no number has a letter outside an exponent or "infinity"."""
+    return _NOT_IN_NUMBERS.search(label) is None
+
+
+def all_numbers(text: pl.Series) -> pl.Series | None:
+    """Return text as numbers, if all of it reads so."""
+    numbers = as_numbers(text) if len(text) and may_be_number(text[0]) else None
+    return None if numbers is None or numbers.has_nulls() else numbers
 
 
 def _comparable(first: pl.Series, second: pl.Series) -> list[pl.Series]:

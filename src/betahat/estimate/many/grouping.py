@@ -21,7 +21,7 @@ from betahat.linalg.cholesky import ROUNDING
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.groups import group_sums
 from betahat.sources.base import Batch, Reader, Sums
-from betahat.sources.labels import Combinations, Labels, Levels, Values, combine
+from betahat.sources.labels import Combinations, Labels, Levels, Values, combine, gathered
 from betahat.sources.numbers import Kind
 from betahat.sources.tables import LevelSums
 from betahat.stacked.elimination import Columns, Systems, eliminate
@@ -73,6 +73,8 @@ def key_column(labels: Labels, kind: Kind) -> pl.Series:
             if spelled.eq_missing(values.str.strip_suffix(".0")).all() and numbers.is_unique().all():
                 values = numbers
                 break
+    if labels.codes.min(initial=0) >= 0:
+        return gathered(values, labels.codes)
     return values.gather(pl.Series(labels.codes).replace(-1, None))
 
 
