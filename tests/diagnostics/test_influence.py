@@ -102,13 +102,28 @@ def test_leverage_one_is_missing_and_leaves_the_others_alone(sample):
 
 
 @pytest.mark.parametrize("weights", [None, "w"])
-@pytest.mark.parametrize("size", [1e4, 99_999_999, 1e10])
-def test_a_gross_outlier_keeps_its_digits(sample, size, weights):
+@pytest.mark.parametrize("size", [1e4, 1e6, 99_999_999, 1e10])
+@pytest.mark.parametrize("rest", ["", "+ g", "| g", "| g + h"])
+def test_a_gross_outlier_keeps_its_digits(sample, size, weights, rest):
     frame = sample()
     frame.loc[5, "y"] = size
-    expected = by_refitting(frame, "y ~ x + z", weights).rstudent[5]
+    expected = by_refitting(frame, f"y ~ x + z {rest.replace('|', '+')}", weights).rstudent[5]
+    found = bh.ols(f"y ~ x + z {rest}", frame, weights=weights).augment().rstudent[5]
 
-    assert bh.ols("y ~ x + z", frame, weights=weights).augment().rstudent[5] == pytest.approx(expected, rel=1e-9)
+    assert found == pytest.approx(expected, rel=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_gross_outlier_among_effects_that_take_many_iterations(seed):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame({"a": np.arange(3000) // 6, "b": np.arange(3000) % 120, "x": rng.normal(size=3000)})
+    frame = frame.assign(b=rng.permutation(frame.b), y=np.where(frame.index == 5, 1e9, rng.normal(size=3000)))
+    dummy = bh.ols("y ~ x + own | a + b", frame.assign(own=frame.index == 5, y=frame.y.mask(frame.index == 5, 0)))
+    expected = (dummy.coef["own"] + 1e9) / dummy.se["own"]
+
+    assert bh.ols("y ~ x | a + b", frame).augment().rstudent[5] == pytest.approx(expected, rel=1e-10)
+    exact = frame.assign(y=np.where(frame.index == 5, 1e3, frame.a - frame.b))
+    assert np.isnan(bh.ols("y ~ x | a + b", exact).augment().rstudent[5])
 
 
 def test_offsets_and_units_do_not_matter(sample):

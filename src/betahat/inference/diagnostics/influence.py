@@ -15,6 +15,7 @@ from betahat.estimate.combination import Combination
 from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk, Fitted, residuals
 from betahat.estimate.solution import Solution
+from betahat.inference.diagnostics.outlier import ShareLeft
 from betahat.inference.leverage import Leverage
 from betahat.inference.sandwich.scores import Scores
 from betahat.linalg.arrays import Matrix, Vector
@@ -65,25 +66,13 @@ class Influence:
     rank: int
     df: int
     instrumented: bool
-    squares: DoubleDouble
-    """RSS / σ², which is `df` but for the rounding of σ."""
-    resolution: float
-    """The smallest share of the RSS that can be told from none."""
+    share_left: ShareLeft
 
     @staticmethod
     def of(solution: Solution) -> "Influence":
-        system, scaled = solution.system, Residuals.of(solution)
-        unit = solution.residual / math.ldexp(scaled.sigma, -solution.response_exponent)
-        rounding = 1e-26 * float(np.abs(unit.high) @ system.lengths) ** 2 / max(1, solution.df_resid)
+        parts = Fitted.of(solution), Residuals.of(solution), Leverage.of(solution)
         return Influence(
-            Fitted.of(solution),
-            scaled,
-            Leverage.of(solution),
-            solution.rank,
-            solution.df_resid,
-            solution.instruments is not None,
-            unit @ system.within @ unit,
-            rounding + (1e-12 if system.absorber else 1e-26 * solution.amplification**2),
+            *parts, solution.rank, solution.df_resid, solution.instruments is not None, ShareLeft.of(solution)
         )
 
     def __call__(self, chunk: Chunk) -> Matrix:
@@ -102,18 +91,9 @@ class Influence:
             return np.full(chunk.size, np.nan)
         left = 1 - standardised**2 / self.df
         for row in np.flatnonzero(left < _CANCELLED):
-            start = chunk.span.start + int(row)
-            left[row] = self._share_left(Chunk(chunk.rows, chunk.everything, slice(start, start + 1)))
+            weight = chunk.weights[row] if self.residuals.precision and chunk.weights is not None else 1.0
+            left[row] = self.share_left(chunk.points[row : row + 1], weight)
         return standardised * np.sqrt((self.df - 1) / self.df / left)
-
-    def _share_left(self, row: Chunk) -> float:
-        """Return RSS₍ᵢ₎ / RSS in double-double, for a gross outlier that makes up nearly all of the RSS."""
-        weight = row.weights if self.residuals.precision and row.weights is not None else 1.0
-        q = self.leverage.coordinates.exactly(row.points)[:, 0]
-        absorbed = self.leverage.absorber.leverage(row.points.effects) if self.leverage.absorber else 0.0
-        e = self.residuals.combination.exactly(row.points)[0] / self.residuals.sigma
-        share = float((1 - e * e * weight / (1 - (q @ q + absorbed) * weight) / self.squares).high[0])
-        return share if share > self.resolution else math.nan
 
 
 def standardise(scaled: Vector, leverage: Vector) -> Vector:
