@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from betahat.design.transforms import LEARNING, State, expand, options_of, power
+from betahat.design.transforms import LEARNING, State, constant, expand, options_of, power
 from betahat.errors import FormulaError
 from betahat.formula import Binary, Call, Constant, Expression, Name, Unary, spell
 from betahat.linalg.arrays import Vector
@@ -121,10 +121,8 @@ class Evaluator:
         match expression:
             case Name(name):
                 return self.batch.numbers[name]
-            case Constant(int() as whole) if 2**53 < abs(whole) < 2**1023:
-                return DoubleDouble(np.array(float(whole)), np.array(float(whole - int(float(whole)))))
             case Constant(int() | float() as number):
-                return np.array(float(repr(number + 0)))  # too long a whole number is infinite
+                return exact if (exact := constant(number)).low else exact.high
             case Unary(sign, operand):
                 return -self._value(operand) if sign == "-" else self._value(operand)
             case Binary() if _compares_labels(expression, self.kinds):

@@ -7,10 +7,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from betahat.design.evaluation import stateful_calls
 from betahat.design.rows import Design
-from betahat.design.transforms import State, inner_knots, options_of, powers
+from betahat.design.transforms import State, constant, inner_knots, options_of, powers, sortable
 from betahat.errors import DataError
 from betahat.formula import Call, spell
 from betahat.linalg.arrays import Vector
@@ -61,11 +62,11 @@ def _exponent(size: float) -> int:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class _Distribution:
-    """Values with their counts, in sorted runs that merge as they pile up."""
+    """`sortable` values with their counts, in sorted runs that merge as they pile up."""
 
-    runs: tuple[tuple[Vector, Vector], ...]
+    runs: tuple[tuple[NDArray[Any], Vector], ...]
 
-    def merged(self) -> tuple[Vector, Vector]:
+    def merged(self) -> tuple[NDArray[Any], Vector]:
         values, counts = (np.concatenate(parts) for parts in zip(*self.runs, strict=True))
         distinct, places = np.unique(values, return_inverse=True)
         return distinct, np.bincount(places, counts).astype(np.float64)
@@ -104,16 +105,17 @@ def _observe(design: Design, calls: Sequence[Call], batch: Batch) -> Sums:
         elif call.function != "bs":
             seen.append(_Spread.of(x, counts))
         elif "df" in options or not rows.size:
-            everything = _Distribution(((rounded(x), np.ones(rows.size) if counts is None else counts),))
+            everything = _Distribution(((sortable(x), np.ones(rows.size) if counts is None else counts),))
             seen.append(_Distribution((everything.merged(),)))
         else:
-            seen.append(_Distribution(((np.array([rounded(x).min(), rounded(x).max()]), np.ones(2)),)))
+            values = sortable(x)
+            seen.append(_Distribution(((np.array([values.min(), values.max()]), np.ones(2)),)))
     return Sums(seen)
 
 
 def _conclude(call: Call, earlier: State | None, summary: Any) -> State:
     if call.function == "bs":
-        return (DoubleDouble.of(_breaks(call, *summary.merged())),)
+        return (_breaks(call, *summary.merged()),)
     if earlier is not None:
         orthogonal = cholesky(summary)
         if not orthogonal.kept.all():
@@ -129,24 +131,25 @@ def _conclude(call: Call, earlier: State | None, summary: Any) -> State:
     return summary.mean, (summary.squares / (summary.count - 1)).sqrt().scaled(summary.exponent)
 
 
-def _breaks(call: Call, values: Vector, counts: Vector) -> Vector:
+def _breaks(call: Call, values: NDArray[Any], counts: Vector) -> DoubleDouble:
     """Return a spline's bounds with its knots between them: given, or at evenly spaced quantiles."""
-    options = options_of(call)
-    low, high = options.get("lower_bound", values[0]), options.get("upper_bound", values[-1])
-    knots = np.sort(options.get("knots", ()))
-    if values[0] < low or values[-1] > high or not ((low <= knots) & (knots <= high)).all():
+    options, seen = options_of(call), DoubleDouble(values.real, values.imag)
+    low = constant(options["lower_bound"]) if "lower_bound" in options else seen[0]
+    high = constant(options["upper_bound"]) if "upper_bound" in options else seen[-1]
+    knots = [constant(knot) for knot in sorted(options.get("knots", ()))]
+    if not all(sortable(low) <= sortable(each) <= sortable(high) for each in (seen[0], seen[-1], *knots)):
         raise DataError(
-            f"In {spell(call)}, the data ({values[0]:g} to {values[-1]:g}) and the knots must lie within the bounds "
-            f"({low:g} to {high:g}). Move the knots, or set lower_bound and upper_bound wider."
+            f"In {spell(call)}, the data ({seen.high[0]:g} to {seen.high[-1]:g}) and the knots must lie within the "
+            f"bounds ({low.high:g} to {high.high:g}). Move the knots, or set lower_bound and upper_bound wider."
         )
-    if low == high:
+    if sortable(low) == sortable(high):
         raise no_spread(call)
     if "df" in options:
         inner, ends = inner_knots(call), np.cumsum(counts)
         ranks = (ends[-1] - 1) * np.arange(1, inner + 1) / (inner + 1)
-        below, above = (values[np.searchsorted(ends, side(ranks), "right")] for side in (np.floor, np.ceil))
-        knots = below + (above - below) * (ranks % 1)
-    return np.array([low, *knots, high], dtype=np.float64)
+        below, above = (seen[np.searchsorted(ends, side(ranks), "right")] for side in (np.floor, np.ceil))
+        knots = [below + (above - below) * (ranks % 1)]
+    return DoubleDouble.concatenate([each.reshape(-1) for each in (low, *knots, high)])
 
 
 def no_spread(call: Call) -> DataError:

@@ -3,12 +3,12 @@
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from betahat.formula import Call, Expression
-from betahat.linalg.arrays import Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.combine import combine
-from betahat.linalg.doubledouble import DoubleDouble, elementwise, rounded
+from betahat.linalg.doubledouble import DoubleDouble, elementwise
 
 LEARNING = ("center", "scale", "poly", "bs")
 
@@ -17,7 +17,7 @@ State: TypeAlias = tuple[DoubleDouble, ...]
 
 
 def options_of(call: Call) -> dict[str, Any]:
-    return {name: constant.value for name, constant in call.options}
+    return {name: option.value for name, option in call.options}
 
 
 def suffixes(expression: Expression) -> list[str]:
@@ -28,9 +28,9 @@ def suffixes(expression: Expression) -> list[str]:
     if expression.function == "poly":
         count, first = options.get("degree", 1), 0 if options.get("raw") else 1
     else:
-        constant = options.get("include_intercept", False)
-        count = options.get("df", options.get("degree", 3) + constant + len(options.get("knots", ())))
-        first = 1 - constant
+        whole = options.get("include_intercept", False)
+        count = options.get("df", options.get("degree", 3) + whole + len(options.get("knots", ())))
+        first = 1 - whole
     return [f"[{first + k}]" for k in range(count)]
 
 
@@ -46,7 +46,7 @@ def expand(call: Call, state: State | None, x: Column) -> list[Column]:
     if state is None:
         return powers(x, options.get("degree", 1))
     if call.function == "bs":
-        splines = b_splines(rounded(x), state[0].high, options.get("degree", 3))
+        splines = b_splines(x, state[0], options.get("degree", 3))
         return splines[0 if options.get("include_intercept") else 1 :]
     centred = elementwise("-", x, state[0])
     if call.function == "center":
@@ -76,14 +76,33 @@ def power(x: Column, exponent: int) -> Column:
     return square * x if exponent % 2 else square
 
 
-def b_splines(x: Vector, breaks: Vector, degree: int) -> list[Column]:
+def constant(number: float) -> DoubleDouble:
+    """Return a number that a formula spells out, with all the digits of a long whole one."""
+    high = float(repr(number + 0))  # too long a whole number is infinite
+    return DoubleDouble(np.array(high), np.array(float(number - int(high)) if 2**53 <= abs(high) < np.inf else 0.0))
+
+
+def sortable(x: Column) -> NDArray[Any]:
+    """Return numbers that numpy orders exactly: a double-double's parts become those of a complex number."""
+    if not isinstance(x, DoubleDouble):
+        return x
+    return x.high + 1j * np.nan_to_num(x.low) if x.low.any() else x.high
+
+
+def b_splines(x: Column, breaks: DoubleDouble, degree: int) -> list[Column]:
     """The Cox-de Boor recurrence. Outside the first and last break there is no basis: NaN."""
-    knots = np.pad(breaks, degree, mode="edge")
+    at, knots = sortable(x), np.pad(sortable(breaks), degree, mode="edge")
     # The upper bound belongs to the last interval that has any width.
-    interval = np.minimum(np.searchsorted(knots, x, "right"), np.searchsorted(knots, knots[-1])) - 1
-    outside = np.where((x >= knots[0]) & (x <= knots[-1]), 0.0, np.nan)
+    interval = np.minimum(np.searchsorted(knots, at, "right"), np.searchsorted(knots, knots[-1])) - 1
+    outside = np.where((at >= knots[0]) & (at <= knots[-1]), 0.0, np.nan)
     basis: list[Any] = [(interval == k) + outside for k in range(len(knots) - 1)]
     for order in range(1, degree + 1):
-        ramps = [(x - a) / (b - a) if b > a else 0.0 for a, b in zip(knots, knots[order:], strict=False)]
+        ramps = [_gap(a, at) / _gap(a, b) if b > a else 0.0 for a, b in zip(knots, knots[order:], strict=False)]
         basis = [ramps[k] * basis[k] + (1 - ramps[k + 1]) * basis[k + 1] for k in range(len(basis) - 1)]
     return basis
+
+
+def _gap(start: Any, end: Any) -> Any:
+    """Subtract `sortable` numbers part by part, so that a long offset cancels before anything is rounded."""
+    step = end - start
+    return step.real + step.imag if np.iscomplexobj(step) else step

@@ -153,9 +153,8 @@ def _reference(node: Node) -> tuple[Constant, str]:
 def _literal(node: Node) -> tuple[Constant, str]:
     """Return an option's value and its text."""
     if node.kind == "list" or (node.kind, node.token) == ("call", "c"):
-        numbers = tuple(map(_signed_number, node.children))
-        return Constant(tuple(map(float, numbers))), spell(Constant(numbers))
-    if node.kind == "text":
+        value = Constant(tuple(map(_signed_number, node.children)))
+    elif node.kind == "text":
         value = Constant(re.sub(r"""\\([\\'"])""", r"\1", node.token[1:-1]))
     elif node.kind == "name" and node.token in TRUTH:
         value = Constant(TRUTH[node.token])

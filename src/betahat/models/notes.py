@@ -7,6 +7,8 @@ import numpy as np
 from betahat.design.sample import Census
 from betahat.design.text import lookalikes
 from betahat.estimate.solution import Solution
+from betahat.estimate.system import System
+from betahat.formula import Name, spell
 from betahat.linalg.arrays import Indices, Vector
 
 _NEARLY = 1e-6  # the share of its spread at which a column is nearly explained
@@ -44,24 +46,40 @@ def collinearity(solution: Solution) -> Iterator[str]:
     system = solution.system
     for column, identity in zip(solution.dropped[:_MOST], solution.identities.high, strict=False):
         name, others = system.layout.names[column], _partners(solution, column, identity, 1e-7)
-        mean, length = system.raw.high[0, column] / system.total_weight, system.lengths[column]
-        hint = f". If it varies only in its last digits, use center({name})"
-        if not length and not system.origins[column]:
+        if not system.lengths[column] and not system.origins[column]:
             cause = "it is zero in every row used"
         elif system.effects:
             cause = "the fixed effects" + (f" and {_listed(solution, others)}" if len(others) else "") + " explain it"
-            is_offset = system.origins[column] or (abs(mean) > 1e4 and mean**2 * system.total_weight > 0.99 * length**2)
-            if is_offset and not len(others):
-                cause += hint
         elif others.tolist() in ([], [0]):
             cause = "it is constant, like the intercept"
-            if system.layout.products[column] and abs(mean) > 1e4:
-                cause += hint
         else:
             cause = f"it is a linear combination of {_listed(solution, others)}"
-        yield f"Dropped {name}: {cause}."
+        yield f"Dropped {name}: {cause}.{_centring(system, column, others)}"
     if len(rest := solution.dropped[_MOST:]):
         yield f"Dropped {_count(len(rest), 'more collinear column')}: {_listed(solution, rest)}."
+
+
+@np.errstate(over="ignore")
+def _centring(system: System, column: int, partners: Indices) -> str:
+    """Suggest center() for a variable whose size may be all that makes a column a multiple of simpler ones."""
+    lengths = np.hypot(np.ldexp(system.lengths, system.exponents), system.origins * system.lengths[0])
+    cosine = system.raw.high[0, column] / system.lengths[0] / (system.lengths[column] or 1.0)
+    is_flat = system.origins[column] or abs(cosine) > 0.99
+    own, simplest = _variables(system, column), min(partners.tolist() or [0], key=lengths.__getitem__)
+    if is_flat and _variables(system, simplest) == own:  # a power, whose curve is lost
+        simplest = 0
+    shared = _variables(system, simplest)
+    if not shared < own or lengths[column] < (1e4 if is_flat else 1e8) * lengths[simplest]:
+        return ""
+    names = sorted(own - shared)
+    calls = " or ".join(f"center({spell(Name(name))})" for name in names)
+    return f" If {' or '.join(names)} varies only in its last digits, use {calls} in its place."
+
+
+def _variables(system: System, column: int) -> set[str]:
+    """Return the data's columns that enter a column as numbers."""
+    term, categorical = system.layout.terms[column], system.layout.specification.categorical
+    return {name for each in (term.factors if term else ()) if each.name not in categorical for name in each.columns}
 
 
 def _partners(solution: Solution, column: int, identity: Vector, share: float) -> Indices:

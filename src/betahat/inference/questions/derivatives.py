@@ -112,7 +112,7 @@ def _basis_rates(call: Call, state: State | None, x: Column) -> list[Column]:
     if state is None:
         return _power_rates(x, count)
     if call.function == "bs":
-        return _spline_rates(rounded(x), state[0].high, options.get("degree", 3))[-count:]
+        return _spline_rates(x, state[0], options.get("degree", 3))[-count:]
     if len(state) == 2:
         return [1 / state[1]]
     rates = _power_rates(elementwise("-", x, state[0]) / state[1], count)
@@ -125,10 +125,10 @@ def _power_rates(x: Column, degree: int) -> list[Column]:
     return [elementwise("*", each, float(k + 1)) for k, each in enumerate(lower)]
 
 
-def _spline_rates(x: Vector, breaks: Vector, degree: int) -> list[Column]:
+def _spline_rates(x: Column, breaks: DoubleDouble, degree: int) -> list[Column]:
     """A B-spline's derivative is a difference of two of the next lower degree."""
-    knots = np.pad(breaks, degree - 1, mode="edge")
-    widths = knots[degree:] - knots[:-degree]
+    knots = breaks.each(lambda part: np.pad(part, degree - 1, mode="edge"))
+    widths = (knots[degree:] - knots[:-degree]).high
     lower = zip(b_splines(x, breaks, degree - 1), widths, strict=True)
     zero = np.zeros(len(x))
     scaled = [rounded(spline) * (degree / width) if width else zero for spline, width in lower]
