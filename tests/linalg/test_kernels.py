@@ -39,6 +39,16 @@ def test_cross_products_hold_about_100_bits(rows, size, weighted):
     assert (np.abs(error) <= BITS * np.outer(lengths, lengths)).all()
 
 
+@pytest.mark.parametrize("corner", [(1, 1), (4, 4), (5, 0), (7, 50), (50, 50), (59, 59)])
+def test_a_corner_of_the_cross_products_is_that_of_the_whole(corner):
+    columns, (i, j) = draw(np.random.default_rng(0), 40, 60)[0], corner
+    whole, some = (cross_products(columns, 40, np.arange(40.0), corner=each) for each in (None, corner))
+
+    for wanted in (np.s_[:i, j:], np.s_[j:, :i], (np.arange(j, 60),) * 2):
+        assert np.array_equal(some.high[wanted], whole.high[wanted])
+        assert np.array_equal(some.low[wanted], whole.low[wanted])
+
+
 def test_sums_keep_their_bits_over_100_million_rows():
     x = np.full(1_000_000, 0.1)
     total = DoubleDouble.zeros((2, 2))

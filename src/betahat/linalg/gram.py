@@ -42,12 +42,17 @@ _NO_HASHES = np.empty(0, dtype=np.uint64)
 
 
 def cross_products(
-    columns: Sequence[Column | None], rows: int, weights: Column | None = None, hashes: Hashes = _NO_HASHES
+    columns: Sequence[Column | None],
+    rows: int,
+    weights: Column | None = None,
+    hashes: Hashes = _NO_HASHES,
+    corner: tuple[int, int] | None = None,
 ) -> DoubleDouble:
     """Return the symmetric matrix of Σ w a b over the rows, for every two columns a and b.
 
     Given `hashes`, this also does the work of `scan` while each block is at hand: it stirs the columns
     into them, and at a value or a square that is not finite it gives up, with NaN first in the result.
+    Given `corner` (i, j), only [:i, j:], its mirror image and the diagonal from j on are sure to be filled in.
     """
     size = len(columns)
     padded = size + TILE_COLUMNS - 1
@@ -55,12 +60,15 @@ def cross_products(
     planes = 4 if weights is not None else 2 if DoubleDouble in map(type, columns) else 1
     result = np.zeros((2, size, size))
     blocks = aligned(planes * padded + 2, BLOCK)
-    _cross_products(where, rows, blocks, np.zeros((2 * TILE_ROWS + 3, padded)), hashes, result)
+    height, begin = corner or (size, 0)
+    _cross_products(where, rows, height, begin, blocks, np.zeros((2 * TILE_ROWS + 3, padded)), hashes, result)
     return DoubleDouble(result[0], result[1])
 
 
 @kernel(writes="blocks work hashes total")
-def _cross_products(where: Indices, rows: int, blocks: Matrix, work: Matrix, hashes: Hashes, total: Matrix) -> None:
+def _cross_products(
+    where: Indices, rows: int, height: int, begin: int, blocks: Matrix, work: Matrix, hashes: Hashes, total: Matrix
+) -> None:
     size, padded = len(where) - 1, work.shape[1]
     weighted = where[size, 0] != 0
     for start in range(0, rows, BLOCK):
@@ -68,18 +76,22 @@ def _cross_products(where: Indices, rows: int, blocks: Matrix, work: Matrix, has
         if not _load(where, start, count, blocks, work, hashes[start : start + count]) and len(hashes):
             total[0, 0, 0] = np.nan
             return
-        turn, pace = 0, max(1, size // (2 * TILE_ROWS * TILE_COLUMNS))
+        turn, pace = 0, max(1, height // (2 * TILE_ROWS * TILE_COLUMNS))
         for first in range(0, size, _PANEL):
             last = min(first + _PANEL, size)
             for i in range(0, last, TILE_ROWS):
-                for j in range(max(i, first), last, TILE_COLUMNS):
+                near, far = (
+                    max(i, first, begin - begin % TILE_COLUMNS),
+                    last if i < height else min(last, i + TILE_ROWS),
+                )
+                for j in range(near, far, TILE_COLUMNS):
                     # Every few tiles, one fetches a column of the next block, so that memory and arithmetic overlap.
                     ahead, turn = int(np.int64(blocks.ctypes.data)) + 8 * i * BLOCK, turn + 1  # in the cache already
                     if turn % pace == 0 and turn // pace <= size and where[turn // pace - 1, 0]:
                         ahead = where[turn // pace - 1, 0] + 8 * (start + BLOCK)
                     _tile(blocks, work, padded, weighted, i, j, count, ahead)
                 for row in range(i, min(i + TILE_ROWS, size)):
-                    for column in range(max(row, first), last):
+                    for column in range(max(row, near), far):
                         k = np.uint64(column)
                         part = two_sum(work[row - i, k], work[TILE_ROWS + row - i, k])
                         total[0, row, k], total[1, row, k] = add(total[0, row, k], total[1, row, k], part[0], part[1])

@@ -12,6 +12,7 @@ from betahat.estimate.solution import Solution
 from betahat.inference.geometry.partial import place_of
 from betahat.inference.geometry.projections import Position, Projector
 from betahat.linalg.arrays import Matrix, Vector
+from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.floats import floats
 
 MAX_DENSE = 50_000_000
@@ -74,15 +75,24 @@ class Operator(_Base):
         return values
 
     def _matmat(self, X: Any) -> Matrix:
-        values, projector = self._checked(X), self._projector()
-        if not np.isfinite(sizes := np.abs(values).max(axis=0, initial=0.0)).all():
-            raise DataError(f"{self.name} was given missing or infinite values, which would spread to every row.")
-        exponents, found = np.frexp(sizes)[1][:, None], np.empty((values.shape[1], self.shape[0]))
+        vectors, projector = self._checked(X).T, self._projector()
+        if 0 < len(vectors) <= _PANEL:
+            return self._in_range(projector, vectors).T
+        found = np.empty((len(vectors), self.shape[0]))
         for start in range(0, len(found), _PANEL):
-            panel = slice(start, start + _PANEL)
-            vectors = np.ldexp(values.T[panel], -exponents[panel], order="C")  # so that no sum leaves the range
-            np.ldexp(self._apply(projector, vectors), exponents[panel], out=found[panel])
+            found[start : start + _PANEL] = self._in_range(projector, vectors[start : start + _PANEL])
         return found.T
+
+    def _in_range(self, projector: Projector, vectors: Matrix) -> Matrix:
+        """`_apply`, scaling the vectors by powers of two if their sums could leave float64's range."""
+        squares = np.einsum("ji,ji->j", vectors, vectors)
+        if squares.min() > 2.0**-200 and squares.max() < 2.0**200:
+            return self._apply(projector, vectors)
+        if not np.isfinite(sizes := np.abs(vectors).max(axis=1, initial=0.0)).all():
+            raise DataError(f"{self.name} was given missing or infinite values, which would spread to every row.")
+        exponents = np.frexp(sizes)[1][:, None]
+        found = self._apply(projector, np.ldexp(vectors, -exponents))
+        return np.ldexp(found, exponents, out=found)
 
     def _adjoint(self) -> Self:
         return type(self)(self._solution, self._passes, not self._transposed)
@@ -97,7 +107,11 @@ class Operator(_Base):
                 f"{self.name} as a dense matrix would be {height:,} by {width:,} and take "
                 f"{8e-9 * height * width:,.1f} GB; the limit is {MAX_DENSE:,} entries. Multiply vectors by it with @."
             )
-        return self._adjoint().toarray().T if height < width else self._matmat(np.eye(width))
+        return self._dense()
+
+    def _dense(self) -> Matrix:
+        height, width = self.shape
+        return self._adjoint()._dense().T if height < width else self._matmat(np.eye(width))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Matrix:
         return np.asarray(self.toarray(), dtype=dtype)
@@ -152,6 +166,19 @@ class Hat(Operator):
     def _apply(self, projector: Projector, vectors: Matrix) -> Matrix:
         position = projector.measure(vectors, weighted=not self._transposed, effects=True)
         return projector.evaluate(position, self._transposed, vectors if self._complement else None)
+
+    def _dense(self) -> Matrix:
+        """Without fixed effects P is QQ'W, in which nothing cancels, since the columns of Q are orthonormal."""
+        if self._solution.system.absorber:
+            return super()._dense()
+        projector, axes = self._projector(), Position(DoubleDouble.of(np.eye(len(self._solution.kept))))
+        q = projector.evaluate(axes, weighted=False)
+        weighted = projector.evaluate(axes, weighted=True) if self._solution.system.design.specification.weights else q
+        found = q.T @ weighted
+        if self._complement:
+            np.subtract(0.0, found, out=found)
+            found.flat[:: len(found) + 1] += 1
+        return found.T if self._transposed else found
 
     def diagonal(self) -> Vector:
         """Return the diagonal, in one pass. That of P is the used rows' leverage."""

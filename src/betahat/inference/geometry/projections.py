@@ -16,11 +16,12 @@ from betahat.estimate.combination import Combination
 from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
+from betahat.estimate.sparse import Sparse
 from betahat.inference.leverage import Leverage
-from betahat.linalg.arrays import Codes, Matrix, Vector
-from betahat.linalg.columns import Column
-from betahat.linalg.doubledouble import DoubleDouble, elementwise
-from betahat.linalg.groups import group_sums
+from betahat.linalg.arrays import Matrix, Vector
+from betahat.linalg.columns import transposed
+from betahat.linalg.doubledouble import DoubleDouble
+from betahat.linalg.groups import GroupSums
 from betahat.linalg.threads import in_parallel
 from betahat.sources.base import Sums
 
@@ -36,7 +37,7 @@ class Position(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Projector:
-    """The two passes. A matrix of `vectors` has a contiguous row for each, with a value for each used row."""
+    """The two passes. A matrix of `vectors`, in any memory order, has a row for each and a column for each used row."""
 
     solution: Solution
     passes: Passes
@@ -44,20 +45,25 @@ class Projector:
     def measure(self, vectors: Matrix, weighted: bool, effects: bool) -> Position:
         """Return Q'v and, if `effects`, (D'WD)⁻D'v, with Wv in place of v if `weighted`."""
         system = self.solution.system
+        absorber = system.absorber if effects else None
 
         def sums(chunk: Chunk, rows: slice) -> Sums:
-            own, weights = vectors[:, rows], chunk.weights
-            columns = [each if weights is None or not weighted else elementwise("*", each, weights) for each in own]
-            scale = 1.0 if weights is None else weights if weighted else 1 / weights
-            by_level = zip(chunk.points.effects, system.effects, strict=True)
-            levels = [group_sums(codes, len(shares), columns) for codes, shares in by_level]
-            return Sums((self._products(chunk, columns), (own * own * scale).sum(axis=1), *levels))
+            products, squares = DoubleDouble.zeros((len(system.raw), len(vectors))), np.zeros(len(vectors))
+            levels = [GroupSums(len(shares), len(vectors)) for shares in system.effects]
+            for piece in chunk.split(len(vectors)):
+                own, weights = _contiguous(vectors[:, rows][:, piece.span]), piece.weights if weighted else None
+                products += Sparse.of(system.layout, piece.points).cross(Sparse.dense(list(own), piece.size), weights)
+                for table, codes in zip(levels, piece.points.effects, strict=True):
+                    table.add(codes, list(own), weights)
+                if absorber:
+                    scale = 1.0 if piece.weights is None else piece.weights if weighted else 1 / piece.weights
+                    squares += (own * own * scale).sum(axis=1)
+            return Sums((products, squares, *(table.total() for table in levels)))
 
         products, squares, *levels = reduce(add, self._placed(sums))
         for shares, level_sums in zip(system.effects, levels, strict=True):
             products = products - shares.T @ level_sums
-        own = system.absorber.solve(levels, np.sqrt(squares)) if effects and system.absorber else ()
-        return Position(self.solution.basis @ products, own)
+        return Position(self.solution.basis @ products, absorber.solve(levels, np.sqrt(squares)) if absorber else ())
 
     def evaluate(self, position: Position, weighted: bool, taken_from: Matrix | None = None) -> Matrix:
         """Return Qθ + Da, times W if `weighted`; or what is left when that is taken from some vectors."""
@@ -72,7 +78,7 @@ class Projector:
                 if weighted and piece.weights is not None:
                     values = values * piece.weights
                 if taken_from is not None:
-                    values = taken_from[:, rows][:, piece.span] - values
+                    values = _contiguous(taken_from[:, rows][:, piece.span]) - values
                 found[:, rows][:, piece.span] = values.high
 
         list(self._placed(fill))
@@ -82,16 +88,6 @@ class Projector:
         """Return the diagonal of P. Under frequency weights, a row has the leverage of all its repeats."""
         leverage = replace(Leverage.of(self.solution), frequency=False)
         return self.passes.per_row(lambda chunk: leverage(chunk)[None], used_only=True)[0]  # type: ignore[no-any-return]
-
-    def _products(self, chunk: Chunk, vectors: Sequence[Column]) -> DoubleDouble:
-        """Return Z'v, with a factor's dummies summed by cell."""
-        layout, points = self.solution.system.layout, chunk.points
-        blocks = (layout.specification.dense, *layout.specification.blocks)
-        found = DoubleDouble.zeros((len(layout.names) + 1, len(vectors)))  # the last row takes column -1
-        for block, grid, cells in zip(blocks, (layout.dense[None], *layout.grids), (None, *points.cells), strict=True):
-            codes = np.zeros(points.size, dtype=np.int32) if cells is None else cells
-            found[grid] = _crossed(codes, len(grid), [points.products[k] for k in block.products], vectors)
-        return found[:-1]
 
     def _placed(self, function: Callable[[Chunk, slice], Result]) -> Iterator[Result]:
         """Yield a function of each batch and its place among the used rows, which only this process knows."""
@@ -106,8 +102,6 @@ class Projector:
         return in_parallel(lambda placed: function(*placed), chunks())
 
 
-def _crossed(codes: Codes, groups: int, left: Sequence[Column | None], right: Sequence[Column | None]) -> DoubleDouble:
-    """Return Σ a b by group, by a in `left` and by b in `right`, in a call for each of whichever are fewer."""
-    if len(left) > len(right):
-        return _crossed(codes, groups, right, left).each(lambda part: part.swapaxes(1, 2))
-    return DoubleDouble.concatenate([group_sums(codes, groups, right, each)[:, None] for each in left], axis=1)
+def _contiguous(vectors: Matrix) -> Matrix:
+    """Return the same vectors, each one contiguous."""
+    return vectors if vectors.strides[1] == 8 else transposed(np.ascontiguousarray(vectors.T))

@@ -1,0 +1,115 @@
+"""Rows of a design held without their dummies, and the products of two such matrices."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations_with_replacement, product
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.design.layout import Layout
+from betahat.estimate.combination import Points
+from betahat.linalg.arrays import Codes, Indices, Vector
+from betahat.linalg.coding import number
+from betahat.linalg.columns import Column
+from betahat.linalg.doubledouble import DoubleDouble, elementwise
+from betahat.linalg.gram import cross_products
+from betahat.linalg.groups import group_sums
+
+_TOGETHER = 96  # dense columns crossed with others in one call, whose result grows with their square
+
+
+class Part(NamedTuple):
+    """Row i holds `values[j][i]` in column `grid[cells[i], j]`, unless that is -1. With no cells, all rows are in 0."""
+
+    values: Sequence[Column | None]
+    grid: Indices
+    cells: Codes | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Sparse:
+    """A matrix that is the sum of its parts."""
+
+    rows: int
+    width: int
+    parts: Sequence[Part]
+
+    @staticmethod
+    def of(layout: Layout, points: Points) -> "Sparse":
+        """Return the layout's columns, in working units."""
+        blocks = (layout.specification.dense, *layout.specification.blocks)
+        values = ([points.products[k] for k in block.products] for block in blocks)
+        parts = map(Part, values, (layout.dense[None], *layout.grids), (None, *points.cells))
+        return Sparse(points.size, len(layout.names), list(parts))
+
+    @staticmethod
+    def dense(columns: Sequence[Column | None], rows: int) -> "Sparse":
+        return Sparse(rows, len(columns), [Part(columns, np.arange(len(columns))[None])])
+
+    @staticmethod
+    def dummies(codes: Codes, levels: int) -> "Sparse":
+        return Sparse(len(codes), levels, [Part([None], np.arange(levels)[:, None], codes)])
+
+    def beside(self, other: "Sparse") -> "Sparse":
+        moved = [part._replace(grid=np.where(part.grid < 0, -1, part.grid + self.width)) for part in other.parts]
+        return Sparse(self.rows, self.width + other.width, [*self.parts, *moved])
+
+    def __getitem__(self, rows: slice) -> "Sparse":
+        parts = [
+            Part([None if x is None else x[rows] for x in values], grid, None if cells is None else cells[rows])
+            for values, grid, cells in self.parts
+        ]
+        return Sparse(len(range(self.rows)[rows]), self.width, parts)
+
+    def times(self, factors: Vector) -> "Sparse":
+        """Multiply each row by its factor."""
+        parts = [part._replace(values=[_times(x, factors) for x in part.values]) for part in self.parts]
+        return Sparse(self.rows, self.width, parts)
+
+    def steps(self) -> "Sparse":
+        """Return each row but the first, less the one before it."""
+        parts, ones = [], np.ones(max(0, self.rows - 1))
+        for later, earlier in zip(self[1:].parts, self[:-1].parts, strict=True):
+            after, before = ([ones if x is None else x for x in part.values] for part in (later, earlier))
+            if later.cells is None:
+                parts.append(Part([elementwise("-", a, b) for a, b in zip(after, before, strict=True)], later.grid))
+            else:
+                parts += later, earlier._replace(values=[-x for x in before])
+        return Sparse(len(ones), self.width, parts)
+
+    def cross(self, other: "Sparse", weights: Vector | None = None) -> DoubleDouble:
+        """Return self' W other."""
+        found = DoubleDouble.zeros((self.width + 1, other.width + 1))  # the last of each takes column -1
+        pairs = combinations_with_replacement(self.parts, 2) if other is self else product(self.parts, other.parts)
+        for left, right in pairs:
+            down, across, sums = _cross(left, right, self.rows, weights)
+            places = down[:, :, None], across[:, None, :]
+            for place in [places, places[::-1]] if other is self and right is not left else [places]:
+                found[place] = found[place] + sums
+        return found[:-1, :-1]
+
+
+def _times(a: Column | None, b: Column | None) -> Column | None:
+    return b if a is None else a if b is None else elementwise("*", a, b)
+
+
+def _cross(left: Part, right: Part, rows: int, weights: Vector | None) -> tuple[Indices, Indices, DoubleDouble]:
+    """Return for each pair of cells that occurs: the columns on the left, those on the right, and their products."""
+    if left.cells is None and right.cells is None:
+        if right is left:
+            return left.grid, left.grid, cross_products(left.values, rows, weights)[None]
+        k, step = len(left.values), max(_TOGETHER, len(left.values))
+        sets = ([*left.values, *right.values[j : j + step]] for j in range(0, len(right.values), step))
+        corners = [cross_products(each, rows, weights, corner=(k, k))[None, :k, k:] for each in sets]
+        return left.grid, right.grid, DoubleDouble.concatenate(corners, axis=2)
+    if left.cells is None or right.cells is None or right is left:
+        codes, down, across = right.cells if left.cells is None else left.cells, left.grid, right.grid
+    else:
+        codes, pairs = number(left.cells * np.int64(len(right.grid)) + right.cells)
+        down, across = left.grid[pairs // len(right.grid)], right.grid[pairs % len(right.grid)]
+    assert codes is not None
+    few, many = sorted((left.values, right.values), key=len)  # a call for each of whichever are fewer
+    tables = [group_sums(codes, max(len(down), len(across)), many, _times(x, weights))[:, None] for x in few]
+    sums = DoubleDouble.concatenate(tables, axis=1)
+    return down, across, sums if few is left.values else sums.each(lambda part: part.swapaxes(1, 2))
