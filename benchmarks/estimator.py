@@ -8,7 +8,14 @@ from benchmarks import data
 from benchmarks.table import Row, duration
 from benchmarks.timing import Settings, best_time, isolated
 
-SHAPES = ((200, 4, 1), (5_000_000, 10, 1), (1_000_000, 50, 1), (100_000, 400, 1), (1_000_000, 20, 10))
+SHAPES = (
+    (200, 4, 1),
+    (5_000_000, 10, 1),
+    (1_000_000, 50, 1),
+    (100_000, 400, 1),
+    (1_000_000, 20, 10),
+    (100_000, 20, 100),
+)
 
 
 def _fit(ours: bool, rows: int, features: int, targets: int, repeats: int) -> tuple[float, np.ndarray]:

@@ -40,8 +40,67 @@ def test_agrees_with_linear_regression(targets, features, intercept):
     assert_same(*(model(fit_intercept=intercept).fit(X, y, w) for model in (OLS, LinearRegression)))
 
 
-def test_a_full_set_of_dummies_gets_the_shortest_solution():
-    X, y, _ = data()
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda X, y, w: (X, y, None),
+        lambda X, y, w: (np.asfortranarray(X), np.asfortranarray(y), np.where(w < 1.5, 0, w)),
+        lambda X, y, w: (X.astype(np.float32), y.astype(np.float32), w),
+        lambda X, y, w: (X + 1e9, y + np.geomspace(1, 1e12, y.shape[1]), None),
+        lambda X, y, w: (X * 1e-60, y * np.geomspace(1e-200, 1e200, y.shape[1]), w),
+        lambda X, y, w: (X, X @ y[:3], None),
+        lambda X, y, w: (X, (y * 1e3).astype(int) + 2**60, None),
+        lambda X, y, w: ((X[:, :1] + 9) ** np.arange(1, 5), y, None),
+        lambda X, y, w: ((X[:, :1] + 9) ** np.arange(1, 10), y, None),
+    ],
+)
+@pytest.mark.parametrize("targets", [2, 300])
+def test_targets_together_are_as_accurate_as_apart(change, targets):
+    X, y, w = change(*data(targets=(targets,)))
+    model = OLS().fit(X, y, w)
+    for k in (0, 1, targets // 2, -1):
+        alone = bh.ols_arrays(X, y[:, k], weights=w)
+        zero = 1e-27 * np.abs(y[:, k]).max()  # for the intercept of a perfect fit
+        assert_allclose([model.intercept_[k], *model.coef_[k]], np.asarray(alone.coef), rtol=1e-14, atol=zero)
+        assert np.array_equal(model.fit_[k].vcov, alone.vcov)
+
+
+def test_the_targets_fits_outlive_the_callers_arrays():
+    X, y, w = data(targets=(3,))
+    model, wanted = OLS(vcov="HC1").fit(X, y, w), dict(bh.ols_arrays(X, y[:, 2], weights=w, vcov="HC1").se)
+    X[:], y[:], w[:] = 0, 0, 0
+    fits = pickle.loads(pickle.dumps(model)).fit_
+    assert dict(fits[2].se) == dict(model.fit_[1:][1].se) == wanted
+    with pytest.raises(bh.BetahatError, match="does not hold"):
+        fits[2].residuals  # noqa: B018
+
+
+@pytest.mark.parametrize("targets", [(), (2,)])
+def test_predictions_from_float32_are_made_in_float64_and_refuse_gaps(targets):
+    X, y, _ = data(rows=50_000, targets=targets)
+    X = X.astype(np.float32)
+    for model in (OLS().fit(X, y), OLS().fit(X * [1, 1, 0], y)):
+        assert_allclose(model.predict(X), X.astype(float) @ model.coef_.T + model.intercept_, rtol=0, atol=1e-13)
+        for bad in (np.nan, np.inf):
+            with pytest.raises(ValueError, match=r"NaN|infinity"):
+                model.predict(np.vstack([X, [1, 1, bad]]))
+
+
+@pytest.mark.parametrize("which", range(3))
+def test_masked_values_are_refused(which):
+    arrays = list(data())
+    model = OLS().fit(*map(np.ma.array, arrays))
+    arrays[which] = np.ma.masked_equal(arrays[which], arrays[which].flat[5])
+    for use in (model.fit, model.partial_fit):
+        with pytest.raises(bh.BetahatError, match="masked"):
+            use(*arrays)
+    with pytest.raises(bh.BetahatError, match="masked"):
+        model.predict(np.ma.masked_greater(data()[0], 4))
+
+
+@pytest.mark.parametrize("targets", [(), (3,)])
+def test_a_full_set_of_dummies_gets_the_shortest_solution(targets):
+    X, y, _ = data(targets=targets)
     X = np.column_stack([X, np.eye(3)[np.arange(60) % 3], np.zeros(60), np.full(60, 7.0), 2 * X[:, 0]])
     assert_same(OLS().fit(X, y), LinearRegression().fit(X, y))
 

@@ -2,25 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from betahat.errors import DataError, OptionError
+from betahat.estimate.passes import is_trusted
 from betahat.estimate.solution import Solution
 from betahat.extras import require
-from betahat.linalg.arrays import Vector
+from betahat.linalg.arrays import Matrix, Vector
 from betahat.models.fit import Fit
 from betahat.models.matrices import join
 from betahat.models.ols import ols
+from betahat.sources.base import Source
 
 if not TYPE_CHECKING:
     require("sklearn", "sklearn", "betahat.sklearn")
 
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils.validation import assert_all_finite, check_array, check_is_fitted, validate_data
 
 _FLOATS = [np.float64, np.float32]
+_WIDENED = 1 << 16  # float32 values turned to float64 at a time, so that they stay in the cache
 
 
 class OLS(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -34,7 +37,7 @@ class OLS(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc
     Attributes:
         coef_: The slopes; a row for each target if y is a matrix. With collinear features, the shortest solution.
         intercept_: The constant, or one for each target.
-        fit_: The `betahat.Fit`, for inference; a list of them if y is a matrix.
+        fit_: The `betahat.Fit`, for inference; a sequence of them if y is a matrix.
     """
 
     def __init__(self, *, fit_intercept: bool = True, vcov: str = "iid", weight_kind: str = "precision") -> None:
@@ -43,27 +46,44 @@ class OLS(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc
         self.weight_kind = weight_kind
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, y = self._checked(X, y, reset=True)
-        return self._keep(self._start(X, y, sample_weight), y)
+        X, y, weights = self._checked(X, y, sample_weight, reset=True)
+        if y.size == len(y):
+            return self._keep(list(self._fits(X, y, weights)), y)
+        # The other targets' fits are made when they are asked for, by when the caller may have reused the arrays.
+        X, y, weights = (None if each is None else each.copy(order="K") for each in (X, y, weights))
+        fits = self._fits(X, y, weights)
+        rounds = y.dtype.kind in "iu" and max(-int(y.min()), int(y.max())) > 2**53  # as floats, which pinv takes
+        if rounds or not is_trusted(fits[0]._solution):
+            return self._keep(fits, y)
+        return self._keep(fits, y, fits[0].pinv @ (y if weights is None or weights.all() else y[weights > 0]))
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. The result is the fit on all rows so far, none of which is kept."""
         if self.vcov.casefold() != "iid":
             raise OptionError(f"vcov={self.vcov!r} needs the old rows, which partial_fit does not keep. Use fit.")
         first = not hasattr(self, "fit_")
-        X, y = self._checked(X, y, reset=first)
-        fits = self._start(X, y, sample_weight) if first else self._grow(X, y, sample_weight)
+        X, y, weights = self._checked(X, y, sample_weight, reset=first)
+        fits = self._fits(X, y, weights) if first else self._grown(X, y, weights)
         return self._keep([replace(fit, _source=None) for fit in fits], y)
 
     def predict(self, X: Any) -> Any:
         check_is_fitted(self, "fit_")
-        return validate_data(self, X, dtype=_FLOATS, reset=False) @ self.coef_.T + self.intercept_
+        _refuse_masked(X=X)
+        X = validate_data(self, X, dtype=_FLOATS, reset=False, ensure_all_finite=False)
+        predictions = np.empty((len(X), *self.coef_.shape[:-1]))
+        step = len(X) if X.dtype == np.float64 else max(256, _WIDENED // X.shape[1])
+        with np.errstate(invalid="ignore"):
+            for start in range(0, len(X), step):
+                block = np.matmul(X[start : start + step], self.coef_.T, out=predictions[start : start + step])
+                block += self.intercept_
+        # A gap or an infinity shows in the predictions, which saves reading X twice, unless its coefficient is zero.
+        if not (self.coef_.all() and np.isfinite(predictions.reshape(len(X), -1)[:, 0]).all()):
+            assert_all_finite(X, input_name="X", estimator_name=type(self).__name__)
+        return predictions
 
-    def _checked(self, X: Any, y: Any, reset: bool) -> tuple[Any, Any]:
-        return validate_data(self, X, y, dtype=_FLOATS, multi_output=True, y_numeric=True, reset=reset)  # type: ignore[no-any-return]
-
-    def _tables(self, X: Any, y: Any, weights: Any) -> list[tuple[Any, dict[str, str]]]:
-        """Return for each target its rows, with the names given to the target and the weights."""
+    def _checked(self, X: Any, y: Any, weights: Any, reset: bool) -> tuple[Any, Any, Vector | None]:
+        _refuse_masked(X=X, y=y, sample_weight=weights)
+        X, y = validate_data(self, X, y, dtype=_FLOATS, multi_output=True, y_numeric=True, reset=reset)
         if weights is not None:
             weights = np.full(len(X), weights) if np.isscalar(weights) else weights
             weights = check_array(weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
@@ -71,42 +91,94 @@ class OLS(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc
                 raise DataError(
                     f"sample_weight has shape {weights.shape}. Give one weight for each of {len(X):,} rows."
                 )
-        others, names = {} if weights is None else {"weights": weights}, getattr(self, "feature_names_in_", None)
-        return [join(X, {"y": target} | others, names) for target in y.reshape(len(y), -1).T]
+        return X, y.toarray() if hasattr(y, "toarray") else y, weights
 
-    def _start(self, X: Any, y: Any, weights: Any) -> list[Fit]:
+    def _rows(self, X: Any, y: Any, weights: Vector | None) -> "_Rows":
+        return _Rows(X, y.reshape(len(y), -1), weights, getattr(self, "feature_names_in_", None))
+
+    def _fits(self, X: Any, y: Any, weights: Vector | None) -> Sequence[Fit]:
         options = {"vcov": self.vcov} | ({} if weights is None else {"weight_kind": self.weight_kind})
-        terms = "." if self.fit_intercept else ". - 1"
-        return [
-            ols(f"{given['y']} ~ {terms}", rows, weights=given.get("weights"), **options)  # type: ignore[arg-type]
-            for rows, given in self._tables(X, y, weights)
-        ]
+        return _Fits(self._rows(X, y, weights), "." if self.fit_intercept else ". - 1", options)
 
-    def _grow(self, X: Any, y: Any, weights: Any) -> list[Fit]:
-        fits = self.fit_ if isinstance(self.fit_, list) else [self.fit_]
+    def _grown(self, X: Any, y: Any, weights: Vector | None) -> list[Fit]:
+        fits = [self.fit_] if isinstance(self.fit_, Fit) else self.fit_
         if fits[0]._solution.system.layout.specification.weights:
-            weights = 1.0 if weights is None else weights
+            weights = np.ones(len(X)) if weights is None else weights
         elif weights is not None:
             raise OptionError("The earlier rows had no sample_weight. To mix, give the first call sample_weight=1.")
-        if len(tables := self._tables(X, y, weights)) != len(fits):
-            raise DataError(f"y has {len(tables)} targets, but the earlier rows had {len(fits)}. Give the same ones.")
-        return [replace(fit, _source=None).update(rows) for fit, (rows, _) in zip(fits, tables, strict=True)]
+        rows = self._rows(X, y, weights)
+        if (targets := rows.targets.shape[1]) != len(fits):
+            raise DataError(f"y has {targets} targets, but the earlier rows had {len(fits)}. Give the same ones.")
+        return [replace(fit, _source=None).update(rows.table(k)[0]) for k, fit in enumerate(fits)]
 
-    def _keep(self, fits: Sequence[Fit], y: Any) -> Self:
-        solved, which = np.array([_shortest(fit._solution) for fit in fits]), 0 if y.ndim == 1 else slice(None)
-        self.intercept_, self.coef_ = solved[which, 0], solved[which, 1:]
-        self.fit_: Fit | list[Fit] = list(fits)[which]
+    def _keep(self, fits: Sequence[Fit], y: Any, coefficients: Matrix | None = None) -> Self:
+        """Set the attributes from the fits, or from the first and a column of its terms' coefficients for each."""
+        if coefficients is None:
+            solved = np.hstack([_shortest(fit._solution, np.asarray(fit.coef)[:, None]) for fit in fits])
+        else:
+            solved = _shortest(fits[0]._solution, coefficients)
+        which = 0 if y.ndim == 1 else slice(None)
+        self.intercept_, self.coef_ = solved[0, which], solved[1:, which].T
+        self.fit_: Fit | Sequence[Fit] = fits[0] if y.ndim == 1 else fits
         return self
 
 
-def _shortest(solution: Solution) -> Vector:
-    """Return the intercept and the slopes of least length, so that no prediction depends on the features' order."""
+class _Rows(NamedTuple):
+    X: Matrix
+    targets: Matrix
+    weights: Vector | None
+    names: Sequence[str] | None
+
+    def table(self, target: int) -> tuple[Source, dict[str, str]]:
+        """Return one target's rows, with the names given to it and to the weights."""
+        weights = {} if self.weights is None else {"weights": self.weights}
+        return join(self.X, {"y": self.targets[:, target]} | weights, self.names)
+
+
+class _Fits(Sequence[Fit]):
+    """A fit for each target, made when it is first asked for. It pickles as a list, and so without the rows."""
+
+    def __init__(self, rows: _Rows, terms: str, options: dict[str, Any]) -> None:
+        self._rows, self._terms, self._options = rows, terms, options
+        self._made: dict[int, Fit] = {}
+
+    def __len__(self) -> int:
+        return int(self._rows.targets.shape[1])
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(target := range(len(self))[index], range):
+            return [self[k] for k in target]
+        if target not in self._made:
+            table, given = self._rows.table(target)
+            formula = f"{given['y']} ~ {self._terms}"
+            self._made[target] = ols(formula, table, weights=given.get("weights"), **self._options)
+        return self._made[target]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (self[:],)
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} fits, one for each target>"
+
+
+def _refuse_masked(**arrays: Any) -> None:
+    """scikit-learn's validation would drop the mask, and take what lies under it for data."""
+    for name, values in arrays.items():
+        if any(map(np.ma.is_masked, values if isinstance(values, list | tuple) else [values])):
+            raise DataError(f"{name} has masked values. Fill them in or drop their rows, as betahat.ols_arrays does.")
+
+
+def _shortest(solution: Solution, kept: Matrix) -> Matrix:
+    """Return the intercept and the slopes of least length, so that no prediction depends on the features' order.
+
+    Both they and the coefficients of the `kept` columns have a column for each target.
+    """
     system, columns = solution.system, slice(solution.roles.response)
-    coefficients = np.zeros(columns.stop)
-    coefficients[solution.kept] = solution.coefficients.high
+    coefficients = np.zeros((columns.stop, kept.shape[1]))
+    coefficients[solution.kept] = kept
     if len(identities := solution.identities.high):
         real = np.abs(identities) * system.lengths > np.linalg.norm(identities * system.noise, axis=1, keepdims=True)
         null = np.ldexp(identities * real, -system.exponents)[:, columns]
         null[:, 0] -= null @ system.origins[columns]
-        coefficients -= np.linalg.lstsq(null[:, 1:].T, coefficients[1:])[0] @ null
+        coefficients -= null.T @ np.linalg.lstsq(null[:, 1:].T, coefficients[1:])[0]
     return coefficients

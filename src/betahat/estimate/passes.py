@@ -98,9 +98,14 @@ def _apply(design: Design, layout: Layout, function: Callable[[Chunk], Any], bat
     return Sums((chunk.rows.census.fingerprint, function(chunk)))
 
 
+def is_trusted(solution: Solution) -> bool:
+    """Whether the regressors are far enough from singular that the sums alone give every digit of a coefficient."""
+    return solution.amplification < _TRUSTED
+
+
 def refine(solution: Solution, passes: Passes) -> Solution:
     """Take one more pass if the sums' own rounding could show: in a nearly singular or nearly perfect fit."""
-    if solution.amplification < _TRUSTED and not (
+    if is_trusted(solution) and not (
         solution.df_resid and solution.cancellation**2 > _TRUSTED**2 * solution.residual_squares
     ):
         return solution
