@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +11,7 @@ from statsmodels.stats import diagnostic, stattools
 
 import betahat as bh
 from betahat.absorb import leverage
-from betahat.inference.diagnostics import serial
+from betahat.inference.diagnostics import diagnosis, neighbours, serial
 
 SERIAL = ["breusch_godfrey", "durbin_watson"]
 
@@ -208,3 +210,32 @@ def test_past_the_limit_on_leverage_the_other_tests_remain(sample, monkeypatch):
     frame = sample(900).assign(g=np.arange(900) % 211)
 
     assert findings("y ~ x | g + h", frame).p_value.dropna().index.tolist() == ["reset"]
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"weights": "count", "weight_kind": "frequency"}])
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "x + z + many + g",
+        "0 + many + x",
+        "many * x",
+        "many",
+        "I(x + 1e5) + I(z * 1e-200) + many + I(2 * x)",
+        "x + many | g + h",
+        "x | many + g",
+        "z + many | x ~ v",
+        "bs(x, df=30) | g",
+    ],
+)
+def test_sums_by_level_find_what_dummies_written_out_do(sample, small_batches, monkeypatch, terms, options):
+    frame = sample(1600).assign(many=np.random.default_rng(1).integers(0, 90, 1600)).astype({"many": "category"})
+    frame.loc[5, "y"] = np.nan
+    with warnings.catch_warnings(action="ignore"):
+        fit = bh.ols(f"y ~ {terms}", frame, **options)
+    whole = fit.diagnose(explain=True)
+    small_batches()
+    in_batches = fit.diagnose(explain=True)
+    for module in (diagnosis, neighbours):
+        monkeypatch.setattr(module, "is_trusted", lambda solution: False)
+    for found in (whole, in_batches):
+        pd.testing.assert_frame_equal(found, fit.diagnose(explain=True), rtol=1e-9, atol=0)

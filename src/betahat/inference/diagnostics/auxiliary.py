@@ -12,10 +12,12 @@ import numpy as np
 from scipy import special
 
 from betahat.estimate.combination import Combination
+from betahat.estimate.passes import is_trusted
 from betahat.estimate.scoring import Chunk, predictions
 from betahat.estimate.solution import Roles, Solution, least_squares
+from betahat.estimate.sparse import Sparse
 from betahat.inference.diagnostics.finding import Finding, chi_squared, missing
-from betahat.linalg.arrays import Matrix, Vector
+from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.cholesky import Cholesky, cholesky
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.gram import cross_products
@@ -48,6 +50,12 @@ class Tally:
         return Sums((self.products, *(each.total() for each in self.sums)))
 
 
+def tally_sparse(chunk: Chunk, columns: Sparse, levels: Sequence[int], weights: Vector | None) -> Sums:
+    """Return the total of a `Tally`, for columns whose dummies are not written out."""
+    effects = map(Sparse.dummies, chunk.points.effects, levels)
+    return Sums(each.cross(columns, weights) for each in (columns, *effects))
+
+
 @dataclass(frozen=True, eq=False)
 class Regressors:
     """The exogenous columns but the intercept, recombined to be uncorrelated and of variance 1.
@@ -56,9 +64,12 @@ class Regressors:
     """
 
     combination: Combination
-    count: int
+    columns: Indices
+    """The layout's columns that they are made of."""
     rounding: float
     """The share of such a column, or of a product of two, that may be rounding."""
+    trusted: bool
+    """Whether the cross-products of the layout's columns would serve as well."""
 
     @staticmethod
     def of(solution: Solution) -> "Regressors":
@@ -74,7 +85,12 @@ class Regressors:
         # The fixed effects stay in, because it is the products of the columns as they stand that are wanted.
         combination = Combination.of(replace(system, effects=()), weights, precise=solution.amplification > 100)
         rounding = float((np.abs(basis.high) @ system.noise).max(initial=0.0))
-        return Regressors(combination, len(basis), min(max(rounding, 1e-11), 1e-6))
+        columns = solution.kept[int(solution.has_intercept) :]
+        return Regressors(combination, columns, min(max(rounding, 1e-11), 1e-6), is_trusted(solution))
+
+    @property
+    def count(self) -> int:
+        return len(self.columns)
 
     def __call__(self, chunk: Chunk) -> Matrix:
         return self.combination(chunk.points)
@@ -105,24 +121,29 @@ class Auxiliary:
     """The parameters that the fixed effects take, or 0."""
 
     @staticmethod
-    def of(total: Sums, absorber: "Absorber | None", rounding: float) -> "Auxiliary":
+    def of(total: Sums, absorber: "Absorber | None", rounding: float, floor: float, own: Vector) -> "Auxiliary":
+        """A column's noise is `rounding` of its length, or of `floor` times the constant's if that is more.
+
+        Regressors that are as they stand in the model have their `own` shares of their lengths instead.
+        """
         products, *sums = total
-        noise = rounding * np.sqrt(products.high.diagonal())
+        lengths = np.sqrt(products.high.diagonal())
+        noise = rounding * np.maximum(lengths, floor * lengths[0])
+        noise[1 : 1 + len(own)] = own * lengths[1 : 1 + len(own)]
         if absorber is None:
             return Auxiliary(products, noise, 0)
         sums = [each.each(np.ascontiguousarray) for each in sums]
         return Auxiliary(absorber.project(products, sums)[0], noise, absorber.rank)
 
-    def regress(self, columns: range, floor: float) -> Cholesky:
-        """Regress the last column on some others. No column's rounding is taken to be below `floor`."""
+    def regress(self, columns: range) -> Cholesky:
+        """Regress the last column on some others."""
         chosen = np.array([*columns, -1])
-        return cholesky(self.products[np.ix_(chosen, chosen)], np.maximum(self.noise[chosen], floor), len(columns))
+        return cholesky(self.products[np.ix_(chosen, chosen)], self.noise[chosen], len(columns))
 
 
 def equal_variance(auxiliary: Auxiliary, count: int, nobs: int) -> Finding:
     """Return Koenker's n R² of the squared residuals on `count` columns; with fixed effects, within their levels."""
-    # A product of two columns can be nothing but rounding, so its own length is no measure of that.
-    solved = auxiliary.regress(range(1 + count), floor=auxiliary.noise[0])
+    solved = auxiliary.regress(range(1 + count))
     df, rows = int(solved.kept[1:].sum()), nobs - auxiliary.absorbed
     explained = float(np.sum(solved.factor.high[1:-1, -1][solved.kept[1:-1]] ** 2))
     total = explained + max(0.0, solved.factor.high[-1, -1])
@@ -166,7 +187,7 @@ class Powers:
 
 def added_powers(auxiliary: Auxiliary, df_resid: int) -> Finding:
     """Return Ramsey's F test of the two columns before the last, given the model's own, which follow the constant."""
-    solved = auxiliary.regress(range(1, len(auxiliary.products) - 1), floor=1e-30 * auxiliary.noise[0])
+    solved = auxiliary.regress(range(1, len(auxiliary.products) - 1))
     added = solved.kept[-3:-1]
     if not (df := int(added.sum())):
         return missing("Powers of the fitted values add nothing that the model does not already hold.")

@@ -1,6 +1,7 @@
 """Six tests of a model's assumptions, from one pass over its rows."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -8,18 +9,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from betahat.design.layout import Layout
 from betahat.errors import LimitError
 from betahat.estimate.combination import Combination
-from betahat.estimate.passes import Passes
+from betahat.estimate.passes import Passes, is_trusted
 from betahat.estimate.scoring import Chunk, coordinates
 from betahat.estimate.solution import Solution
+from betahat.estimate.sparse import Sparse
 from betahat.estimate.system import System
 from betahat.inference.diagnostics import auxiliary, serial
 from betahat.inference.diagnostics.auxiliary import Auxiliary, Powers, Regressors, Tally
 from betahat.inference.diagnostics.finding import Finding, chi_squared, missing
 from betahat.inference.diagnostics.influence import Residuals, repeats
+from betahat.inference.diagnostics.neighbours import Neighbours
 from betahat.inference.leverage import NEARLY_ONE, Leverage
-from betahat.linalg.arrays import Matrix, Vector
+from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.base import Sums
 
@@ -29,9 +33,11 @@ if TYPE_CHECKING:
 TESTS = ("breusch_pagan", "white", "breusch_godfrey", "durbin_watson", "reset", "jarque_bera")
 
 SERIAL_LEVELS = 100
-"""The most absorbed levels that the tests of serial correlation write out as dummies."""
+"""The most absorbed levels that the tests of serial correlation allow for."""
 
 _INSTRUMENTS = "It does not hold for two-stage least squares."
+
+_Targets = tuple[list[Vector], Vector | None]  # columns, and their weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,31 +48,48 @@ class _Survey:
     regressors: Regressors
     powers: Powers
     coordinates: Combination
+    neighbours: Neighbours
     absorber: "Absorber | None"
     levelled: bool
     """Whether the fixed effects' leverage is known."""
     white: bool
-    ordered: bool
-    """Whether serial correlation can be tested."""
-    edge: int
+    layout: Layout | None
+    """If given, its columns are summed as they stand, factors by level, and not recombined row by row."""
 
     def __call__(self, chunk: Chunk) -> Sums:
-        count, levels = self.regressors.count, self.absorber.sizes if self.absorber else []
+        levels = self.absorber.sizes if self.absorber else []
+        sums = self._as_they_stand(self.layout, chunk, levels) if self.layout else self._recombined(chunk, levels)
+        return Sums((*sums, chunk.rows.census.fingerprint))
+
+    def _as_they_stand(self, layout: Layout, chunk: Chunk, levels: Sequence[int]) -> Sums:
+        columns, (sums, *targets) = Sparse.of(layout, chunk.points), self._of_residuals(chunk)
+        widened = ((columns.beside(Sparse.dense(more, chunk.size)), weights) for more, weights in targets)
+        return Sums((*sums, *(auxiliary.tally_sparse(chunk, each, levels, weights) for each, weights in widened)))
+
+    def _recombined(self, chunk: Chunk, levels: Sequence[int]) -> Sums:
+        count = self.regressors.count
         width = count + 2 + self.white * count * (count + 1) // 2
         variance, shape = Tally(width, levels), Tally(len(self.coordinates.dense) + 4, levels)
-        parts = (self._piece(piece, variance, shape) for piece in chunk.split(max(width // 4, 16)))
-        return Sums((*reduce(add, parts), variance.total(), shape.total(), chunk.rows.census.fingerprint))
 
-    def _piece(self, chunk: Chunk, variance: Tally, shape: Tally) -> Sums:
-        raw, z, q = self.residuals.raw(chunk), self.regressors(chunk), self.coordinates(chunk.points)
+        def of(piece: Chunk) -> Sums:
+            z, q = self.regressors(piece), self.coordinates(piece.points)
+            sums, (squares, counts), (powers, weights) = self._of_residuals(piece, q)
+            variance.add(piece, [*z, *(auxiliary.products_of(z) if self.white else ()), *squares], counts)
+            shape.add(piece, [*q, *powers], weights)
+            return sums
+
+        return Sums((*reduce(add, map(of, chunk.split(max(width // 4, 16)))), variance.total(), shape.total()))
+
+    def _of_residuals(self, chunk: Chunk, q: Matrix | None = None) -> tuple[Sums, _Targets, _Targets]:
+        """Return the run and the sums of powers, and then what each auxiliary regression adds to the regressors."""
+        raw = self.residuals.raw(chunk)
         scaled, counts = self.residuals(chunk, raw), repeats(chunk, self.residuals.precision)
         equal, free = self._equalised(chunk, scaled)
         squares = equal * equal
-        variance.add(chunk, [*z, *(auxiliary.products_of(z) if self.white else ()), squares], counts)
-        shape.add(chunk, [*q, *self.powers(chunk), raw / self.residuals.sigma], chunk.weights)
         powers = np.array([np.ones(chunk.size), equal, squares, squares * equal, squares * squares])
         moments = (powers * (free if counts is None else free * counts)).sum(axis=1)
-        return Sums((serial.Run.of(np.vstack([*self._orthonormal(chunk, q), scaled]), self.edge), moments))
+        shape = [*self.powers(chunk), raw / self.residuals.sigma]
+        return Sums((self.neighbours(chunk, scaled, q), moments)), ([squares], counts), (shape, chunk.weights)
 
     def _equalised(self, chunk: Chunk, scaled: Vector) -> tuple[Vector, Any]:
         """Undo the shrinking of residuals in small absorbed levels, and say which rows are left any freedom."""
@@ -77,15 +100,16 @@ class _Survey:
         free = rest > NEARLY_ONE
         return np.where(free, scaled / np.sqrt(np.maximum(rest, NEARLY_ONE)), 1.0), free
 
-    def _orthonormal(self, chunk: Chunk, q: Matrix) -> list[Matrix]:
-        if not self.ordered:
-            return []
-        parts = [q]
-        if self.absorber:
-            effects = self.absorber.coordinates(chunk.points.effects)
-            parts += [(np.arange(max(self.absorber.sizes))[:, None] == effects.columns) * effects.values]
-            parts += [effects.dense.T]
-        return [self.residuals.weighted(chunk, part) for part in parts]
+    def auxiliary(self, system: System, total: Sums, columns: Indices, counted: bool) -> Auxiliary:
+        """Return a regression on some of the layout's columns: of the squares if rows are `counted`, else RESET's."""
+        own = np.empty(0)
+        if self.layout:
+            chosen = np.concatenate([[0], columns, np.arange(len(system.raw), len(total[0]))])
+            total = Sums((total[0][np.ix_(chosen, chosen)], *(each[:, chosen] for each in total[1:])))
+            own = system.noise[columns] / system.lengths[columns]
+        absorber = _unweighted(system, total[1:]) if counted and self.residuals.precision else system.absorber
+        # A product of two columns can be nothing but rounding, so its own length is no measure of that.
+        return Auxiliary.of(total, absorber, self.regressors.rounding, 1.0 if counted else 1e-30, own)
 
 
 def diagnose(solution: Solution, passes: Passes) -> dict[str, Finding]:
@@ -100,22 +124,25 @@ def diagnose(solution: Solution, passes: Passes) -> dict[str, Finding]:
         regressors,
         Powers.of(solution),
         coordinates(solution),
+        Neighbours.of(solution, testable=not no_order),
         system.absorber,
         levelled=not no_leverage,
         white=not no_white,
-        ordered=not no_order,
-        edge=serial.EXACT_ROWS if solution.nobs <= serial.EXACT_ROWS else 2,
+        layout=system.layout if no_white and regressors.trusted and is_trusted(solution) else None,
     )
-    run, moments, variance, shape, fingerprint = passes.reduce(survey)
+    runs, moments, variance, shape, fingerprint = passes.reduce(survey)
     found = dict.fromkeys(TESTS, missing(no_leverage)) | {"white": missing(no_white)}
     if not no_leverage:
-        absorber = _unweighted(system, variance[1:]) if survey.residuals.precision else system.absorber
-        squares = Auxiliary.of(variance, absorber, regressors.rounding)
+        squares = survey.auxiliary(system, variance, regressors.columns, counted=True)
         found["breusch_pagan"] = auxiliary.equal_variance(squares, regressors.count, solution.nobs)
         found["jarque_bera"] = jarque_bera(moments)
         if not no_white:
             found["white"] = auxiliary.equal_variance(squares, len(squares.products) - 2, solution.nobs)
-    found["reset"] = _reset(solution, shape, regressors)
+    found["reset"] = missing(_INSTRUMENTS)
+    if solution.instruments is None:
+        powers = survey.auxiliary(system, shape, solution.kept, counted=False)
+        found["reset"] = auxiliary.added_powers(powers, solution.df_resid)
+    run = survey.neighbours.run(runs, solution)
     same_order = fingerprint.order == system.moments.census.fingerprint.order
     found["breusch_godfrey"], found["durbin_watson"] = _serial(solution, run, no_order, same_order)
     return found
@@ -130,12 +157,6 @@ def jarque_bera(sums: Vector) -> Finding:
     skewness = (third - 3 * mean * second + 2 * mean**3) / variance**1.5
     kurtosis = (fourth - 4 * mean * third + 6 * mean**2 * second - 3 * mean**4) / variance**2
     return chi_squared(float(sums[0] * (skewness**2 / 6 + (kurtosis - 3) ** 2 / 24)), 2)
-
-
-def _reset(solution: Solution, shape: Sums, regressors: Regressors) -> Finding:
-    if solution.instruments is not None:
-        return missing(_INSTRUMENTS)
-    return auxiliary.added_powers(Auxiliary.of(shape, solution.system.absorber, regressors.rounding), solution.df_resid)
 
 
 def _serial(solution: Solution, run: serial.Run, no_order: str, same_order: bool) -> tuple[Finding, Finding]:

@@ -91,8 +91,7 @@ class Operator(_Base):
         if not np.isfinite(sizes := np.abs(vectors).max(axis=1, initial=0.0)).all():
             raise DataError(f"{self.name} was given missing or infinite values, which would spread to every row.")
         exponents = np.frexp(sizes)[1][:, None]
-        found = self._apply(projector, np.ldexp(vectors, -exponents))
-        return np.ldexp(found, exponents, out=found)
+        return np.ldexp(self._apply(projector, np.ldexp(vectors, -exponents)), exponents)  # type: ignore[no-any-return]
 
     def _adjoint(self) -> Self:
         return type(self)(self._solution, self._passes, not self._transposed)

@@ -1,0 +1,121 @@
+"""The sums over neighbouring rows that the tests of serial correlation need: a `Run` of V = [Q u]."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from betahat.design.layout import Layout
+from betahat.estimate.combination import Combination
+from betahat.estimate.passes import is_trusted
+from betahat.estimate.scoring import Chunk, coordinates
+from betahat.estimate.solution import Solution
+from betahat.estimate.sparse import Sparse
+from betahat.inference.diagnostics.influence import Residuals
+from betahat.inference.diagnostics.serial import EXACT_ROWS, Run
+from betahat.linalg.arrays import Codes, Matrix, Vector
+from betahat.linalg.doubledouble import DoubleDouble
+from betahat.sources.base import Sums
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from betahat.absorb import Absorber
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbours:
+    """Sums a chunk's run. With many dummies, they are summed by level and turned into Q only at the end."""
+
+    residuals: Residuals
+    coordinates: Combination | None
+    """None if only u is wanted."""
+    absorber: "Absorber | None"
+    edge: int
+    layout: Layout | None
+    """None if Q is written out."""
+
+    @staticmethod
+    def of(solution: Solution, testable: bool) -> "Neighbours":
+        edge, system = EXACT_ROWS if solution.nobs <= EXACT_ROWS else 2, solution.system
+        if not testable:
+            return Neighbours(Residuals.of(solution), None, None, edge, None)
+        layout = system.layout if edge == 2 and _is_sparse(solution) else None
+        return Neighbours(Residuals.of(solution), coordinates(solution), system.absorber, edge, layout)
+
+    def __call__(self, chunk: Chunk, u: Vector, q: Matrix | None = None) -> Sums:
+        """Give the chunk's coordinates q if they are at hand."""
+        if self.layout:
+            head, tail = (self._values(chunk, u, rows) for rows in (range(chunk.size)[:2], range(chunk.size)[-2:]))
+            ends = Run(np.zeros((len(head) + 1,) * 2), head, tail, self.edge)  # they give the sums across chunks
+            return Sums((ends, *self._by_level(self.layout, chunk, u)))
+        pieces = chunk.split(len(self.coordinates.dense)) if self.coordinates and q is None else [chunk]
+        spans = (range(each.span.start - chunk.span.start, each.span.stop - chunk.span.start) for each in pieces)
+        return Sums([reduce(add, (Run.of(self._values(chunk, u, rows, q), self.edge) for rows in spans))])
+
+    def run(self, total: Sums, solution: Solution) -> Run:
+        """Return the run of all rows, from the sum of this over their chunks."""
+        run, *by_level = total
+        if not by_level:
+            return run  # type: ignore[no-any-return]
+        (steps, next_steps, lagged, lag_squares), weights = by_level, self._weights(solution)
+        sums, size = run.sums.copy(), len(weights)
+        sums[:size, :size] += (weights @ (weights @ steps).T).high
+        sums[:size, size] += (weights @ lagged).high[:, 0]
+        sums[size, :2] += lag_squares, (weights[:-1] @ next_steps * weights[:-1] @ np.ones(len(steps))).high.sum()
+        return replace(run, sums=sums)  # type: ignore[no-any-return]
+
+    def _values(self, chunk: Chunk, u: Vector, rows: range, q: Matrix | None = None) -> Matrix:
+        """Return V' for some of a chunk's rows."""
+        piece = replace(chunk, span=slice(chunk.span.start + rows.start, chunk.span.start + rows.stop))
+        parts = [self.coordinates(piece.points) if q is None else q] if self.coordinates else []
+        if self.absorber:
+            parts += _among_effects(self.absorber, piece.points.effects)
+        return np.vstack([*(self.residuals.weighted(piece, part) for part in parts), u[rows.start : rows.stop]])
+
+    def _by_level(self, layout: Layout, chunk: Chunk, u: Vector) -> Sums:
+        """Return the sums of a run, with the layout's columns and the effects' dummies in place of Q."""
+        effects = map(Sparse.dummies, chunk.points.effects, self.absorber.sizes if self.absorber else ())
+        columns = reduce(Sparse.beside, effects, Sparse.of(layout, chunk.points))
+        if chunk.weights is not None:
+            columns = columns.times(np.sqrt(chunk.weights))
+        last = Sparse.dense([u], chunk.size)
+        steps, lagged = (columns := columns.beside(last)).steps(), columns[1:].cross(last[:-1])
+        return Sums((steps.cross(steps), steps[:-1].cross(steps[1:]), lagged, np.einsum("i,i", u[:-1], u[:-1])))
+
+    def _weights(self, solution: Solution) -> DoubleDouble:
+        """Return the matrix that turns the columns of `_by_level` into V."""
+        basis, absorber = solution.basis, self.absorber
+        weights = DoubleDouble.concatenate([basis, *(-basis @ each.T for each in solution.system.effects)], axis=1)
+        if absorber:
+            own = np.pad(_by_dummy(absorber), [(0, 0), (basis.shape[1], 0)])
+            weights = DoubleDouble.concatenate([weights, DoubleDouble.of(own)])
+        weights = weights.each(lambda part: np.pad(part, (0, 1)))
+        weights[-1, -1] = 1.0
+        return weights
+
+
+def _is_sparse(solution: Solution) -> bool:
+    """Whether sums by level are as accurate as Q written out, and quicker: they take a table for every two factors."""
+    system, specification = solution.system, solution.system.layout.specification
+    factors = sum(len(block.products) for block in specification.blocks) + len(system.effects)
+    columns = len(solution.kept) + sum(map(len, system.effects))
+    return is_trusted(solution) and 25 + 3 * len(system.layout.dense) + 4 * factors**2 < columns < solution.nobs / 8
+
+
+def _among_effects(absorber: "Absorber", codes: "Sequence[Codes]") -> list[Matrix]:
+    """Return the rows' coordinates in the space of the fixed effects."""
+    found = absorber.coordinates(codes)
+    return [(np.arange(max(absorber.sizes))[:, None] == found.columns) * found.values, found.dense.T]
+
+
+def _by_dummy(absorber: "Absorber") -> Matrix:
+    """Return each level's share of those coordinates. They are linear, so one factor at a time leaves its level 0."""
+    shares = []
+    for k, size in enumerate(absorber.sizes):
+        codes = [np.arange(size, dtype=np.int32) * np.int32(k == other) for other in range(len(absorber.sizes))]
+        found = np.vstack(_among_effects(absorber, codes))
+        shares.append(found - found[:, :1] if k else found)
+    return np.hstack(shares)
