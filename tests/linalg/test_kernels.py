@@ -11,7 +11,7 @@ from betahat.linalg.combine import Lookup, combine, combine_roughly
 from betahat.linalg.doubledouble import DoubleDouble, elementwise
 from betahat.linalg.gram import cross_products
 from betahat.linalg.groups import group_sums
-from betahat.linalg.scan import scan
+from betahat.linalg.scan import INFINITE, MISSING, Survey, scan
 
 BITS = 2.0**-96
 
@@ -130,25 +130,48 @@ def test_numbering_gives_each_distinct_key_one_code(spread):
 
 def test_a_fingerprint_sees_content_and_order_but_not_batches():
     x, y = np.random.default_rng(4).normal(size=(2, 3000))
-    whole = scan(3000, [x, y])[1]
+    whole = scan(3000, [x, y]).fingerprint
     swapped = np.arange(3000)
     swapped[[5, 6]] = 6, 5
-    reordered = scan(3000, [x[swapped], y[swapped]])[1]
+    reordered = scan(3000, [x[swapped], y[swapped]]).fingerprint
 
-    assert scan(1100, [x[:1100], y[:1100]])[1] + scan(1900, [x[1100:], y[1100:]])[1] == whole
+    assert scan(1100, [x[:1100], y[:1100]]).fingerprint + scan(1900, [x[1100:], y[1100:]]).fingerprint == whole
     assert reordered.content == whole.content
     assert reordered.order != whole.order
     for changed in ([x[swapped], y], [y, x], [-x, -y], [np.nextafter(x, 9), y]):
-        assert scan(3000, changed)[1].content != whole.content
+        assert scan(3000, changed).fingerprint.content != whole.content
 
 
 def test_scanning_marks_each_row_that_is_not_finite_or_lacks_a_label():
     x, codes = np.ones(2000), np.zeros(2000, dtype=np.int32)
     x[[3, 1500]], codes[1999] = (np.nan, -np.inf), -1
 
-    complete, _ = scan(2000, [x], [(codes, np.array([7]))])
+    flags, gaps, _ = scan(2000, [x], [(codes, np.array([7]))])
 
-    assert np.flatnonzero(~complete).tolist() == [3, 1500, 1999]
+    assert {row: flags[row] for row in np.flatnonzero(flags)} == {3: MISSING, 1500: INFINITE, 1999: MISSING}
+    assert gaps.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("rows", [5, 576, 2000])
+def test_surveying_cross_products_leave_out_the_rows_that_a_scan_flags(rows, weighted):
+    rng = np.random.default_rng(rows)
+    x, y, z = rng.normal(size=(3, rows))
+    w = rng.uniform(1, 2, rows)
+    for column, value in ((x, np.nan), (y, np.inf), (z, np.nan), (w, np.nan), (w, -np.inf)):
+        column[rng.integers(1, rows, size=1 + rows // 100)] = value
+    y[np.isnan(x)] = 1e100  # a row that is left out must not set the size of the accumulators
+    columns, weights = [x, y, DoubleDouble(z, z * 1e-17)], [w] * weighted
+    survey, expected = Survey.blank(rows, 3 + weighted), scan(rows, columns + weights)
+
+    found = cross_products([None, *columns], rows, *weights, survey=survey)
+
+    used = expected.flags == 0
+    wanted = cross_products([None, *(each[used] for each in columns)], used.sum(), *(each[used] for each in weights))
+    assert np.abs((found - wanted).high).max() < 1e-27 * rows
+    surveyed = scan(rows, [], known=survey)
+    assert (surveyed.flags == expected.flags).all() and (surveyed.gaps == expected.gaps).all()
+    assert surveyed.fingerprint == expected.fingerprint
 
 
 @pytest.mark.parametrize("step", [1, 2, 10**12])

@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 
 from betahat.design.evaluation import Evaluator, stateful_calls
-from betahat.design.sample import Census, Named, check_weights, find_gaps, refuse_infinities
+from betahat.design.sample import Census, Named, blame, check_weights, refuse_infinities
 from betahat.design.specification import Specification
 from betahat.design.transforms import State, expand
 from betahat.formula import Call, spell
-from betahat.linalg.arrays import Hashes, Indices, Mask, Vector
+from betahat.lazy import cached_property
+from betahat.linalg.arrays import Flags, Indices, Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble, elementwise, rounded
-from betahat.linalg.scan import scan
+from betahat.linalg.scan import INFINITE, MISSING, Scan, Survey, scan
 from betahat.sources.base import Batch
 from betahat.sources.labels import Labels, Levels, combine
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Rows:
     """The used rows of one batch. `index` gives their places in it, and is None if all are used."""
 
@@ -28,11 +29,16 @@ class Rows:
     census: Census
     index: Indices | None
     size: int
-    numbers: Mapping[str, Sequence[Column]]
-    """Each numeric factor's columns."""
+    evaluated: Mapping[str, Sequence[Column]]
+    """Each numeric factor's columns, in all rows of the batch."""
     factors: Mapping[str, Labels]
     effects: Sequence[Labels]
     weights: Vector | None
+
+    @cached_property
+    def numbers(self) -> Mapping[str, Sequence[Column]]:
+        """Each numeric factor's columns. The first pass of a plain model never asks, and is spared the copy."""
+        return self.evaluated if self.index is None else _compacted(self.evaluated, self.index)
 
     def labels(self, name: str, span: slice = slice(None)) -> Labels:
         """Return any requested column of labels."""
@@ -53,6 +59,14 @@ class Rows:
 
 def _take(values: Any, index: Indices | None) -> Any:
     return values if index is None else values[index]
+
+
+def _flags_of(terms: Named, rows: int) -> Flags | None:
+    if not terms:
+        return None
+    computed = [values for _, values in terms if not isinstance(values, Labels)]
+    coded = [(values.codes, values.levels.hashes) for _, values in terms if isinstance(values, Labels)]
+    return scan(rows, computed, coded).flags
 
 
 def _compacted(numbers: Mapping[str, Sequence[Column]], index: Indices) -> dict[str, Sequence[Column]]:
@@ -79,11 +93,11 @@ class Design:
     origins: Mapping[int, float] = field(default_factory=dict)
     exponents: Mapping[int, int] = field(default_factory=dict)
 
-    def rows(self, batch: Batch, learning: Sequence[Call] = (), stirred: Hashes | None = None) -> Rows:
+    def rows(self, batch: Batch, learning: Sequence[Call] = (), known: Survey | None = None) -> Rows:
         """Evaluate the factors and take the sample.
 
         While transforms are `learning`, their arguments stand in for the factors that wait for them.
-        `stirred` holds the rows' hashes, if a kernel has already seen that all their numbers are finite.
+        The requested numbers are not scanned if a kernel has made them `known`.
         """
         specification = self.specification
         request = specification.request
@@ -93,25 +107,19 @@ class Design:
         columns = [batch.numbers[name] for name, _ in request.numbers]
         labels = [batch.labels[name] for name in request.labels]
         coded = [(each.codes, each.levels.hashes) for each in labels]
-        complete, fingerprint = scan(batch.rows, columns, coded, stirred)
+        seen = scan(batch.rows, columns, coded, known)
 
         factors: dict[str, Labels] = {}
-        terms: Named = []
-        if specification.derived:
-            terms = self._derive(batch, learning, numbers, factors)
-            computed = [values for _, values in terms if not isinstance(values, Labels)]
-            coded = [(values.codes, values.levels.hashes) for _, values in terms if isinstance(values, Labels)]
-            if terms and (defined := scan(batch.rows, computed, coded)[0]) is not None:
-                complete = defined if complete is None else complete & defined
+        terms = self._derive(batch, learning, numbers, factors) if specification.derived else []
+        undefined = _flags_of(terms, batch.rows)
         weights = rounded(batch.numbers[specification.weights]) if specification.weights else None
-        if complete is None and weights is None and not specification.formula.fixed_effects:
-            return Rows(batch, Census(fingerprint), None, batch.rows, numbers, factors, (), None)
+        if seen.flags is None and undefined is None and weights is None and not specification.formula.fixed_effects:
+            return Rows(batch, Census(seen.fingerprint), None, batch.rows, numbers, factors, (), None)
 
         named: Named = [*zip([*dict(request.numbers), *request.labels], [*columns, *labels], strict=True)]
-        index, missing, zero_weight, gaps = self._sample(complete, weights, named, terms)
+        index, missing, zero_weight, gaps = self._sample(seen, undefined, weights, named, terms)
         index, effects, singletons = self._absorbed(batch, index)
-        census = Census(fingerprint, missing, zero_weight, singletons, gaps)
-        numbers = numbers if index is None else _compacted(numbers, index)
+        census = Census(seen.fingerprint, missing, zero_weight, singletons, gaps)
         factors = {name: _take(values, index) for name, values in factors.items()}
         weights = None if weights is None else _take(weights, index)
         return Rows(batch, census, index, census.used, numbers, factors, effects, weights)
@@ -140,21 +148,24 @@ class Design:
         return terms
 
     def _sample(
-        self, complete: Mask | None, weights: Vector | None, columns: Named, terms: Named
+        self, seen: Scan, undefined: Flags | None, weights: Vector | None, columns: Named, terms: Named
     ) -> tuple[Indices | None, int, int, dict[str, int]]:
         """Drop rows with gaps, then those of zero weight. Only then is an infinity an error."""
-        gaps: dict[str, int] = {}
-        used, missing, zero_weight = None, 0, 0
-        if complete is not None:
-            absent, gaps = find_gaps(~complete, columns, terms)
-            used, missing = ~absent, int(np.count_nonzero(absent))
+        gaps = {name: count for (name, _), count in zip(columns, seen.gaps.tolist(), strict=True) if count}
+        flags, used, missing, zero_weight = seen.flags, None, 0, 0
+        if undefined is not None:  # a term is blamed only where its columns are whole
+            gaps |= blame((undefined if flags is None else undefined & ~flags) & MISSING != 0, terms)
+            flags = undefined if flags is None else flags | undefined
+        if flags is not None:
+            used = flags & MISSING == 0
+            missing = len(used) - int(np.count_nonzero(used))
         if weights is not None:
             present = weights if used is None else weights[used]
             check_weights(self.specification.weights or "", present, self.specification.frequency)
             if zero_weight := int(np.count_nonzero(present == 0)):
                 used = weights != 0 if used is None else used & (weights != 0)
-        if complete is not None and used is not None:
-            refuse_infinities(used & ~complete, columns + terms)
+        if flags is not None and used is not None:
+            refuse_infinities(used & (flags == INFINITE), columns + terms)
         return None if used is None else np.flatnonzero(used), missing, zero_weight, gaps
 
     def _absorbed(self, batch: Batch, index: Indices | None) -> tuple[Indices | None, list[Labels], int]:

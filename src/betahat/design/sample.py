@@ -68,16 +68,11 @@ class Census:
 Named = list[tuple[str, Column | Labels]]
 
 
-def find_gaps(suspects: Mask, columns: Named, terms: Named) -> tuple[Mask, dict[str, int]]:
-    """Return which rows have a gap, and the gaps by name. A term is blamed only where its columns are whole."""
-    missing, gaps = np.zeros(len(suspects), dtype=np.bool_), {}
-    for group in (columns, terms):
-        rows = np.flatnonzero(suspects & ~missing)
-        for name, values in group:
-            absent = rows[values.codes[rows] < 0 if isinstance(values, Labels) else np.isnan(rounded(values)[rows])]
-            if len(absent):
-                missing[absent], gaps[name] = True, len(absent)
-    return missing, gaps
+def blame(suspects: Mask, terms: Named) -> dict[str, int]:
+    """Count, for each term that has any, its gaps in these rows."""
+    rows = np.flatnonzero(suspects)
+    absent = ((name, x.codes[rows] < 0 if isinstance(x, Labels) else np.isnan(rounded(x)[rows])) for name, x in terms)
+    return {name: count for name, gaps in absent if (count := int(np.count_nonzero(gaps)))}
 
 
 def refuse_infinities(suspects: Mask, named: Named) -> None:

@@ -4,7 +4,6 @@ Factors are never expanded into dummies. A dummy's product with a column is that
 the level, and its product with another factor's dummy is a cell of their cross-tabulation.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,11 +17,12 @@ from betahat.design.specification import MAX_COLUMNS, Specification
 from betahat.design.text import bare_text, refuse_numbers_as_text
 from betahat.errors import LimitError
 from betahat.estimate.cells import Cells
-from betahat.linalg.arrays import Hashes, Vector
+from betahat.linalg.arrays import Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble, elementwise
 from betahat.linalg.gram import cross_products
 from betahat.linalg.groups import group_sums
+from betahat.linalg.scan import Survey
 from betahat.sources.base import Batch, Sums
 from betahat.sources.labels import Labels, Levels, combine
 from betahat.sources.tables import LevelSums
@@ -87,10 +87,11 @@ def summarise(design: Design, batch: Batch) -> Moments:
     specification = design.specification
     if absorbed := specification.formula.fixed_effects:
         check_level_sums([batch.labels[names[0]].levels for names in absorbed], len(specification.dense.products))
-    dense, stirred = _hopefully(design, batch)
-    rows = design.rows(batch, stirred=stirred)
+    dense, survey = _hopefully(design, batch)
+    summed = batch.rows - np.count_nonzero(survey.flags) if survey else -1
+    rows = design.rows(batch, known=survey)
     weights, has_levels = rows.weights, specification.blocks or absorbed
-    dense = dense if rows.index is None else None
+    dense = dense if rows.size == summed else None
     products = design.products(rows) if dense is None or has_levels else []
     if dense is None:
         dense = cross_products([products[k] for k in specification.dense.products], rows.size, weights)
@@ -108,18 +109,18 @@ def summarise(design: Design, batch: Batch) -> Moments:
     return Moments(specification, rows.census, dense, log_weights, counts, tables, cells)
 
 
-def _hopefully(design: Design, batch: Batch) -> tuple[DoubleDouble | None, Hashes | None]:
-    """Sum plain columns before knowing that all rows are used: then memory is read only once."""
+def _hopefully(design: Design, batch: Batch) -> tuple[DoubleDouble | None, Survey | None]:
+    """Sum plain columns over their complete rows, hoping that those are the sample: then memory is read only once."""
     specification = design.specification
     if not specification.reads_plainly or design.origins or design.exponents or design.effects:
         return None, None
-    hashes = np.empty(batch.rows, dtype=np.uint64)
-    columns = [batch.numbers[name] for name, _ in specification.request.numbers]
+    request = specification.request
+    columns = [batch.numbers[name] for name, _ in request.numbers]
     weights = columns.pop() if specification.weights else None
     if isinstance(weights, DoubleDouble):  # weights count as rounded, but are hashed in full
         return None, None
-    dense = cross_products([None, *columns], batch.rows, weights, hashes)
-    return (None, None) if math.isnan(dense.high[0, 0]) else (dense, hashes)
+    survey = Survey.blank(batch.rows, len(request.numbers) + len(request.labels))
+    return cross_products([None, *columns], batch.rows, weights, survey), survey
 
 
 def _count(labels: Labels, rows: Rows, frequency: bool) -> LevelSums:

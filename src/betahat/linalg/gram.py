@@ -10,12 +10,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from betahat.linalg.arrays import Hashes, Indices, Matrix, Vector
+from betahat.linalg.arrays import Flags, Hashes, Indices, Matrix, Vector
 from betahat.linalg.columns import BLOCK, Column, addresses, aligned, read, weigh
 from betahat.linalg.compensated import add, biased_multiply_add, two_sum
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.jit import kernel, reordered, subroutine
-from betahat.linalg.scan import mix, stir
+from betahat.linalg.scan import Survey, flag, mix, stir
 from betahat.linalg.vectors import (
     LANES,
     TILE_COLUMNS,
@@ -38,20 +38,20 @@ _HIGH, _LOW, _WEIGHTED, _WEIGHTED_LOW = range(4)
 # The rows of `work`, after one strip of tiles' sums and one of their low parts.
 _RIGHT_NORMS, _LEFT_NORMS, _HAS_LOW = range(2 * TILE_ROWS, 2 * TILE_ROWS + 3)
 _PANEL = 48  # columns whose blocks stay in the second-level cache while all earlier ones pass by
-_NO_HASHES = np.empty(0, dtype=np.uint64)
+_NO_SURVEY = Survey.blank(0, 0)
 
 
 def cross_products(
     columns: Sequence[Column | None],
     rows: int,
     weights: Column | None = None,
-    hashes: Hashes = _NO_HASHES,
+    survey: Survey = _NO_SURVEY,
     corner: tuple[int, int] | None = None,
 ) -> DoubleDouble:
     """Return the symmetric matrix of Σ w a b over the rows, for every two columns a and b.
 
-    Given `hashes`, this also does the work of `scan` while each block is at hand: it stirs the columns
-    into them, and at a value or a square that is not finite it gives up, with NaN first in the result.
+    Given a blank `survey`, this fills it in while each block is at hand, and leaves out the rows that it flags.
+    The first column must then be the constant, which the survey does not count, and the weights count as the last.
     Given `corner` (i, j), only [:i, j:], its mirror image and the diagonal from j on are sure to be filled in.
     """
     size = len(columns)
@@ -59,31 +59,38 @@ def cross_products(
     where = addresses([*columns, weights], rows)
     planes = 4 if weights is not None else 2 if DoubleDouble in map(type, columns) else 1
     result = np.zeros((2, size, size))
-    blocks = aligned(planes * padded + 2, BLOCK)
+    blocks = aligned(planes * padded + 3, BLOCK)  # then a spare one, and the weights' high and low parts
     height, begin = corner or (size, 0)
-    _cross_products(where, rows, height, begin, blocks, np.zeros((2 * TILE_ROWS + 3, padded)), hashes, result)
+    _cross_products(where, rows, height, begin, blocks, np.zeros((2 * TILE_ROWS + 3, padded)), *survey, result)
     return DoubleDouble(result[0], result[1])
 
 
-@kernel(writes="blocks work hashes total")
+@kernel(writes="blocks work hashes flags gaps total")
 def _cross_products(
-    where: Indices, rows: int, height: int, begin: int, blocks: Matrix, work: Matrix, hashes: Hashes, total: Matrix
+    where: Indices,
+    rows: int,
+    height: int,
+    begin: int,
+    blocks: Matrix,
+    work: Matrix,
+    hashes: Hashes,
+    flags: Flags,
+    gaps: Indices,
+    total: Matrix,
 ) -> None:
     size, padded = len(where) - 1, work.shape[1]
     weighted = where[size, 0] != 0
     for start in range(0, rows, BLOCK):
         count = min(BLOCK, rows - start)
         if not _load(where, start, count, blocks, work, hashes[start : start + count]) and len(hashes):
-            total[0, 0, 0] = np.nan
-            return
+            _leave_out(where, start, blocks, work, flags[start : start + count], gaps)
+        _weigh(where, count, blocks, work)
         turn, pace = 0, max(1, height // (2 * TILE_ROWS * TILE_COLUMNS))
         for first in range(0, size, _PANEL):
             last = min(first + _PANEL, size)
             for i in range(0, last, TILE_ROWS):
-                near, far = (
-                    max(i, first, begin - begin % TILE_COLUMNS),
-                    last if i < height else min(last, i + TILE_ROWS),
-                )
+                near = max(i, first, begin - begin % TILE_COLUMNS)
+                far = last if i < height else min(last, i + TILE_ROWS)
                 for j in range(near, far, TILE_COLUMNS):
                     # Every few tiles, one fetches a column of the next block, so that memory and arithmetic overlap.
                     ahead, turn = int(np.int64(blocks.ctypes.data)) + 8 * i * BLOCK, turn + 1  # in the cache already
@@ -103,10 +110,7 @@ def _cross_products(
 @subroutine
 def _load(where: Indices, start: int, count: int, blocks: Matrix, work: Matrix, hashes: Hashes) -> bool:
     """Fill the planes with a block of rows, and note each column's norm times 1.5. Return whether all are finite."""
-    size, padded, weights = len(where) - 1, work.shape[1], blocks[len(blocks) - 2 :]
-    if where[size, 0]:
-        read(where[size, 0], 1.0, start, count, weights[0])
-        read(where[size, 1], 0.0, start, count, weights[1])
+    size, padded = len(where) - 1, work.shape[1]
     for r in range(len(hashes)):
         hashes[r] = 1
     everything = 0.0
@@ -122,14 +126,42 @@ def _load(where: Indices, start: int, count: int, blocks: Matrix, work: Matrix, 
             read(where[j, 1], 0.0, start, count, blocks[_LOW * padded + j])
             stir(where[j, 1], start, hashes)
             work[_HAS_LOW, j - j % TILE_COLUMNS] = 1.0
+        everything += squares
+    if where[size, 0]:
+        read(where[size, 0], 1.0, start, count, blocks[len(blocks) - 2])
+        read(where[size, 1], 0.0, start, count, blocks[len(blocks) - 1])
+    return stir(where[size, 0], start, hashes) and everything < np.inf
+
+
+@subroutine
+def _leave_out(where: Indices, start: int, blocks: Matrix, work: Matrix, flags: Flags, gaps: Indices) -> None:
+    """Flag the block's rows that are not finite, and make them zeros, which add nothing."""
+    size, padded, rows = len(where) - 1, work.shape[1], blocks[len(blocks) - 3].view(np.int64)
+    rows = rows[: flag(where[1:], start, flags, gaps, rows)]
+    for j in range(size):
+        _blank(blocks[j], rows)
+        if where[j, 1]:
+            _blank(blocks[_LOW * padded + j], rows)
+        work[_RIGHT_NORMS, j] = 1.5 * square_root(_squares(blocks[j], len(flags)))
+    _blank(blocks[len(blocks) - 2], rows)
+
+
+@subroutine
+def _blank(block: Vector, rows: Indices) -> None:
+    for k in range(len(rows)):
+        block[np.uint64(rows[k])] = 0.0
+
+
+@subroutine
+def _weigh(where: Indices, count: int, blocks: Matrix, work: Matrix) -> None:
+    """Fill the planes of the left operands, which are the columns times any weights, and note their norms."""
+    size, padded = len(where) - 1, work.shape[1]
+    for j in range(size):
+        work[_LEFT_NORMS, j] = work[_RIGHT_NORMS, j]
         if where[size, 0]:
             high, low = blocks[_WEIGHTED * padded + j], blocks[_WEIGHTED_LOW * padded + j]
-            weigh(weights, blocks[j], blocks[_LOW * padded + j], high, low)
-            squares = _squares(high, count)
-        work[_LEFT_NORMS, j] = 1.5 * square_root(squares)
-        everything += squares
-    stir(where[size, 0], start, hashes)
-    return everything < np.inf
+            weigh(blocks[len(blocks) - 2 :], blocks[j], blocks[_LOW * padded + j], high, low)
+            work[_LEFT_NORMS, j] = 1.5 * square_root(_squares(high, count))
 
 
 @reordered

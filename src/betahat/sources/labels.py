@@ -207,9 +207,9 @@ def encode(series: pl.Series) -> Labels:
     """Give each distinct label a code. Null and NaN are missing; no label passes through a float."""
     series, dtype = unnamed(series), series.dtype
     if isinstance(dtype, pl.Enum):
-        codes = series.to_physical().cast(pl.Int32)
-        codes = codes.fill_null(-1) if codes.has_nulls() else codes
-        return Labels(codes.to_numpy(), Values(dtype.categories.alias(""), dtype.categories.alias("")))
+        places = series.to_physical().cast(pl.Int32)
+        codes = (places.fill_null(-1) if places.has_nulls() else places).to_numpy()
+        return Labels(codes, Values(dtype.categories.alias(""), dtype.categories.alias("")))
     if dtype.is_float():
         series = series.fill_nan(None)
     if series.has_nulls():

@@ -59,7 +59,9 @@ def _converted(columns: Sequence[tuple[str, Stored, Kind]], rows: slice) -> dict
     # One large block is reused by the allocator. Many small ones are returned to the system, and fault in again.
     block = np.empty((len(columns), rows.stop - rows.start))
     return {
-        name: widen(column[rows], room) if isinstance(column, np.ndarray) else to_numbers(name, column[rows], kind)
+        name: widen(column[rows], room)
+        if isinstance(column, np.ndarray)
+        else to_numbers(name, column[rows], kind, room)
         for (name, column, kind), room in zip(columns, block, strict=True)
     }
 

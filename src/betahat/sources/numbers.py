@@ -53,15 +53,16 @@ def common_kind(name: str, places: Mapping[Kind, str]) -> Kind:
     raise DataError(f"Column {name!r} holds {found}. Give it the same type throughout.")
 
 
-def to_numbers(name: str, series: pl.Series, expected: Kind) -> Column:
+def to_numbers(name: str, series: pl.Series, expected: Kind, room: Vector | None = None) -> Column:
     """Return a column as numbers, NaN where missing, and exactly even where float64 is too short.
 
     Dates are days and datetimes seconds since 1970; where the one is `expected`, the other converts.
+    Any copy may go in `room`.
     """
     require_polars()
     series, dtype = unnamed(series), series.dtype
     if isinstance(dtype, pl.Float64) and expected not in ("date", "datetime"):
-        return _with_nans(series)
+        return _with_nans(series, room)
     if series.null_count() == len(series):
         return np.full(len(series), np.nan)
     kind = kind_of(name, dtype)
@@ -75,8 +76,8 @@ def to_numbers(name: str, series: pl.Series, expected: Kind) -> Column:
     if isinstance(dtype, pl.Decimal) and isinstance(digits := _whole(series.to_physical()), DoubleDouble):
         return digits / 10.0 ** (dtype.scale // 2) / 10.0 ** (dtype.scale - dtype.scale // 2)  # each power is exact
     if dtype.is_numeric() and not dtype.is_integer():
-        return _with_nans(series.cast(pl.Float64))
-    values = _whole(series.to_physical())
+        return _with_nans(series.cast(pl.Float64), room)
+    values = _whole(series if dtype.is_integer() else series.to_physical())
     per_second = _PER_SECOND[getattr(dtype, "time_unit", "ns")]
     if kind == "date":
         return values * _DAY if expected == "datetime" else values
@@ -85,9 +86,17 @@ def to_numbers(name: str, series: pl.Series, expected: Kind) -> Column:
     return values
 
 
-def _with_nans(series: pl.Series) -> Vector:
-    # Filling first is three times quicker than leaving it to `to_numpy`, but has a fixed cost.
-    return (series.fill_null(np.nan) if len(series) > 20_000 and series.has_nulls() else series).to_numpy()
+def _with_nans(series: pl.Series, room: Vector | None = None) -> Vector:
+    if len(series) < 10_000 or not series.has_nulls():
+        return series.to_numpy()
+    # Copying Arrow's values whole and then marking the gaps is four times quicker than `to_numpy`.
+    array, room = series.to_arrow(), np.empty(len(series)) if room is None else room
+    validity, values = array.buffers()
+    room[:] = np.frombuffer(values, np.float64, len(array), 8 * array.offset)
+    first, skipped = divmod(array.offset, 8)
+    absent = ~np.frombuffer(validity, np.uint8)[first : first + (skipped + len(array) + 7) // 8]
+    room[np.flatnonzero(np.unpackbits(absent, bitorder="little")[skipped:][: len(array)].view(np.bool_))] = np.nan
+    return room
 
 
 def _whole(series: pl.Series) -> Column:
