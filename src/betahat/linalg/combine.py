@@ -42,7 +42,8 @@ def combine_roughly(
 def _run(
     columns: Sequence[Column | None], rows: int, weights: DoubleDouble, lookups: Sequence[Lookup], parts: int
 ) -> Matrix:
-    result = np.empty((parts, len(weights), -(-rows // TILE_LANES) * TILE_LANES))
+    # An odd number of cache lines: lookups write down the combinations, which would otherwise evict one another.
+    result = np.empty((parts, len(weights), -(-rows // TILE_LANES) * TILE_LANES | 8))
     begun = len(weights) - max((table.shape[1] for _, table, _ in lookups), default=0)
     result[:, begun:] = 0.0
     for codes, table, multiplier in lookups:
