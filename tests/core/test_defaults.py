@@ -216,3 +216,14 @@ def test_later_passes_refuse_changed_or_reordered_data():
         data.loc[0, column] = value
         with pytest.raises(bh.BetahatError, match="changed"):
             _ = result.fitted
+
+
+@pytest.mark.parametrize("dtype", [float, int])
+def test_masks_survive_in_lists(dtype):
+    values = np.random.default_rng(0).integers(0, 100, (40, 3)).astype(dtype)
+    table = np.ma.masked_greater(values, 90)
+    X, y = table[:, :2], table[:, 2]
+    for rows, columns in ((list(X), X), (list(X[:, 0]), X[:, 0])):
+        fit, expected = bh.ols_arrays(rows, list(y)), bh.ols_arrays(columns, y)
+        assert (fit.nobs, fit.coef) == (expected.nobs, expected.coef)
+        assert fit.nobs < 40

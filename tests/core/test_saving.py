@@ -212,3 +212,11 @@ def test_update_refuses_when_it_needs_rows_that_are_gone(formula, options, reaso
 
     with pytest.raises(bh.BetahatError, match=f"old rows.*{reason}"):
         loaded.update(panel(1))
+
+
+@pytest.mark.parametrize("path", [None, 3, b"a.json", ["a.json"], "a\0.json"])
+def test_what_is_not_a_path_is_refused(path):
+    fit = bh.ols("body_mass_g ~ year", bh.example_path())
+    for use in (bh.load, fit.save, fit.report, bh.table([fit]).save):
+        with pytest.raises(bh.BetahatError, match="Give the name of a file"):
+            use(path)

@@ -48,6 +48,31 @@ def work(k):
 with multiprocessing.get_context("fork").Pool(1) as pool:
     print(pool.map_async(work, range(len(jobs))).get(120))
 """
+FORKED_BEFORE_IMPORT = """
+import multiprocessing
+import polars as pl
+
+pl.LazyFrame({"a": [2, 1] * 1000}).sort("a").collect()
+
+def work():
+    import betahat as bh
+    from betahat.sources import forks
+
+    forks._PATIENCE = 0.2
+    try:
+        return bh.ols("body_mass_g ~ sex", bh.example_path()).nobs == 333
+    except bh.BetahatError as error:
+        return "spawn" in str(error)
+
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply_async(work).get(120))
+"""
+EDITED = """
+import pathlib, callee, caller
+
+pathlib.Path(callee.__file__).write_text(pathlib.Path(callee.__file__).read_text().replace("return 1", "return 22"))
+print(caller.outer())
+"""
 
 
 def start(script, **environment):
@@ -68,6 +93,19 @@ def test_processes_fill_a_cold_cache_together_and_later_ones_use_it(tmp_path):
     assert {path.suffix for path in tmp_path.glob("*/*")} == {".nbc"}
 
 
+def test_a_callee_that_is_replaced_after_import_leaves_no_stale_code(tmp_path):
+    head = "from betahat.linalg.jit import kernel, subroutine\n"
+    (tmp_path / "callee.py").write_text(head + "@subroutine\ndef inner(): return 1")
+    (tmp_path / "caller.py").write_text(head + "from callee import inner\n@kernel()\ndef outer(): return inner()")
+    script = f"import sys; sys.path.insert(0, {str(tmp_path)!r})" + EDITED
+    assert [finish(start(script)) for _ in range(2)] == [["1"], ["22"]]
+
+
+def test_text_hashes_alike_in_every_process():
+    script = "import polars as pl; print(*pl.Series(['a', 'b' * 99]).hash(0))"
+    assert finish(start(script, PYTHONHASHSEED="1")) == finish(start(script, POLARS_MAX_THREADS="1"))
+
+
 def test_kernels_run_where_no_folder_is_writable(tmp_path):
     (file := tmp_path / "file").touch()  # nobody, not even root, can make a folder under a file
     process = start(SMALL, NUMBA_CACHE_DIR=str(file / "cache"), NUMBA_CACHE_LOCATOR_CLASSES="UserProvidedCacheLocator")
@@ -84,3 +122,4 @@ def test_both_layouts_are_exact_and_in_bounds_even_without_fused_multiply_add(fe
 @pytest.mark.skipif(sys.platform != "linux", reason="fork is usual only on Linux")
 def test_a_forked_worker_fits_or_refuses_but_never_hangs():
     assert finish(start(FORKED, BETAHAT_THREADS="2")) == ["[True,", "True,", "True,", "True]"]
+    assert finish(start(FORKED_BEFORE_IMPORT)) == ["True"]

@@ -207,9 +207,11 @@ def test_stata_floats_are_known_to_be_short(tmp_path):
     assert source_of(tmp_path / "a.dta").kind("x") == "float32"
 
 
-def test_a_sas_transport_file(tmp_path):
-    pyreadstat.write_xport(pd.DataFrame({"X": [1.5, None, 3]}), tmp_path / "a.xpt")
-    assert numbers(tmp_path / "a.xpt", "x") == [1.5, None, 3]
+@pytest.mark.parametrize(("name", "writer"), [("a.xpt", pyreadstat.write_xport), ("a.por", pyreadstat.write_por)])
+def test_the_transport_files_of_sas_and_spss(tmp_path, name, writer):
+    writer(pd.DataFrame({"X": [1.5, None, 3], "G": ["a", "b", ""]}), tmp_path / name)
+    assert numbers(tmp_path / name, "x") == [1.5, None, 3]
+    assert labels(tmp_path / name, "g") == ["a", "b", None]
 
 
 def test_a_missing_extra_is_named(write, monkeypatch):

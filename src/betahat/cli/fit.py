@@ -135,5 +135,5 @@ def _results(fitted: Any, name: str, level: float) -> Any:
     if name == "tidy" or not hasattr(fitted, "forecast"):
         return frame
     # In a file, a window needs to say where it ends.
-    keys, own = fitted._tidy_keys, frame.drop(fitted._keys) if name == "glance" else frame
-    return pl.DataFrame(keys | apart_from(own.to_dict(), keys))
+    keys, repeated = fitted._tidy_keys, fitted._keys if name == "glance" else ()
+    return pl.DataFrame(keys | apart_from({each.name: each for each in frame if each.name not in repeated}, keys))

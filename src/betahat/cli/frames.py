@@ -11,6 +11,7 @@ from betahat.errors import DataError, OptionError
 from betahat.files import replacing
 from betahat.report.markup import FORMULA_START, PLAIN_NUMBER, spreadsheet_text
 from betahat.sources.files.paths import FORMATS
+from betahat.sources.labels import unnamed
 from betahat.terminal import visible_lines
 
 _ROWS = 1 << 16  # turned into text at a time
@@ -27,7 +28,7 @@ def is_parquet(output: str | None) -> bool:
 
 def write_frames(frames: Iterable[pl.DataFrame], output: str | None) -> None:
     """Write to a file that appears only once it is whole, or else print CSV. NaN is written as a gap."""
-    frames = (frame.fill_nan(None) for frame in frames)
+    frames = (pl.DataFrame(list(map(_with_gaps, frame))) for frame in frames)
     if output is None:
         for text in _csv(frames):
             print(visible_lines(text) if sys.stdout.isatty() else text, end="", flush=True)
@@ -38,6 +39,10 @@ def write_frames(frames: Iterable[pl.DataFrame], output: str | None) -> None:
         else:
             with draft.open("w", encoding="utf-8", newline="") as file:
                 file.writelines(_csv(frames))
+
+
+def _with_gaps(column: pl.Series) -> pl.Series:
+    return unnamed(column).fill_nan(None).alias(column.name) if column.dtype.is_float() else column
 
 
 def _csv(frames: Iterator[pl.DataFrame]) -> Iterator[str]:
@@ -51,7 +56,7 @@ def _csv(frames: Iterator[pl.DataFrame]) -> Iterator[str]:
 
 def _inert(labels: pl.Series) -> pl.Series:
     """`spreadsheet_text`, for a column."""
-    text = labels.cast(pl.String)
+    text = unnamed(labels).cast(pl.String)
     live = text.str.contains(FORMULA_START) & ~text.str.contains(PLAIN_NUMBER)
     return ("'" + text).zip_with(live.fill_null(False), text).alias(labels.name)
 

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from betahat.design.transforms import LEARNING, State, constant, expand, options_of, power
-from betahat.errors import FormulaError
+from betahat.errors import DataError, FormulaError
 from betahat.formula import Binary, Call, Constant, Expression, Name, Unary, spell
 from betahat.linalg.arrays import Vector
 from betahat.linalg.columns import Column
@@ -103,6 +103,8 @@ class Evaluator:
         if isinstance(expression, Binary) and expression.operator in _COMPARISONS | _LOGIC:
             return encode(series.cast(pl.Boolean))
         if self._is_whole(expression) and not (value.high % 1 > 0).any():  # later rows may have fractions
+            if (np.abs(value.high) >= 2.0**127).any():
+                raise DataError(f"{spell(expression)} is too large to give exact labels. Make it a column of text.")
             return encode(series.cast(pl.Int128, strict=False) + pl.Series(value.low).cast(pl.Int128, strict=False))
         return encode(series)
 

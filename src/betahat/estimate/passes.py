@@ -87,7 +87,10 @@ def by_row(function: Callable[[Chunk], Matrix], width: int, used_only: bool, chu
 
 
 def changed() -> DataError:
-    return DataError("The data have changed since the model was fitted. Fit it again, or restore the data.")
+    return DataError(
+        "The data have changed since the model was fitted. Fit it again, or restore the data. "
+        "If they are a lazy query or a Dask frame, whose values may differ from run to run, collect them first."
+    )
 
 
 def _apply(design: Design, layout: Layout, function: Callable[[Chunk], Any], batch: Batch) -> Sums:

@@ -15,7 +15,7 @@ from betahat.estimate.passes import by_row
 from betahat.estimate.scoring import Chunk, Fitted
 from betahat.estimate.solution import Solution
 from betahat.linalg.arrays import Matrix, Vector
-from betahat.sources.base import Batch, Source
+from betahat.sources.base import Batch, Source, retrying
 
 if TYPE_CHECKING:
     from betahat.absorb import Absorber
@@ -73,4 +73,4 @@ def on_new_rows(solution: Solution, source: Source, function: Callable[[Chunk], 
         10 * noise * np.sqrt(system.moments.census.used / system.total_weight),
         system.absorber if len(system.effects) > 1 else None,
     )
-    return source.open(specification.request).map(predictor)
+    return retrying(lambda: source.open(specification.request).map(predictor))

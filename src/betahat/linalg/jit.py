@@ -1,4 +1,7 @@
-"""Compiling kernels: on first use, once, without the GIL, and cached on disk."""
+"""Compiling kernels: on first use, once, without the GIL, and cached on disk.
+
+This and `vectors` reach into numba, so pyproject.toml admits only the release that they were tested with.
+"""
 
 import functools
 import hashlib
@@ -15,28 +18,34 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core.caching import FunctionCache
 
+from betahat.errors import OptionError
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_SCALARS = {bool: numba.boolean, int: numba.int64, float: numba.float64}
 _compiling = threading.Lock()
 
 
 def kernel(writes: str = "") -> Callable[[Function], Function]:
     """Compile a function that Python calls. `writes` names the array parameters that it changes.
 
-    The first call fixes the one signature: arrays are C-contiguous and, unless written, read-only.
+    There is one signature. Numbers have the types that they are annotated with. Arrays have the element
+    types of the first call, and are C-contiguous and, unless written, read-only.
     A kernel may call subroutines of its own package and of `linalg`.
     """
 
     def decorate(function: Function) -> Function:
         compiled = None
+        # Read now: by the first call, an upgrade may have put other files in the place of those imported.
+        sources = _sources(os.path.dirname(__file__)) + _sources(os.path.dirname(function.__code__.co_filename))
 
         @functools.wraps(function)
         def call(*arguments: Any) -> Any:
             nonlocal compiled
             if compiled is None:
                 with _compiling:
-                    compiled = compiled or _compile(function, arguments, writes.split())
+                    compiled = compiled or _compile(function, arguments, writes.split(), sources)
             return compiled(*arguments)
 
         return cast(Function, call)
@@ -55,30 +64,42 @@ def reordered(function: Function) -> Function:
     return cast(Function, numba.jit(nopython=True, no_cpython_wrapper=True, **options)(function))
 
 
-def _compile(function: Callable[..., Any], arguments: tuple[Any, ...], written: list[str]) -> Any:
+def _compile(function: Callable[..., Any], arguments: tuple[Any, ...], written: list[str], sources: str) -> Any:
+    if numba.config.DISABLE_JIT:
+        raise OptionError("NUMBA_DISABLE_JIT is set, and betahat's kernels run only when compiled. Unset it.")
     signature = tuple(
-        kind.copy(layout="C", readonly=name not in written) if isinstance(kind, numba.types.Array) else kind
-        for name, kind in zip(function.__code__.co_varnames, map(numba.typeof, arguments), strict=False)
+        _type_of(value, function.__annotations__[name], name in written)
+        for name, value in zip(function.__code__.co_varnames, arguments, strict=False)
     )
     dispatcher = numba.jit(nopython=True, **_OPTIONS)(function)
     with suppress(RuntimeError):  # no folder is writable: compile in every process
-        dispatcher._cache = _Cache(function)
+        dispatcher._cache = _Cache(function, sources)
     dispatcher.compile(signature)
     dispatcher.disable_compile()
     return dispatcher
 
 
+def _type_of(value: Any, annotation: Any, is_written: bool) -> Any:
+    if annotation in _SCALARS:  # numba would cast later numbers to the first one's type, even 0.5 to an integer
+        return _SCALARS[annotation]
+    kind = numba.typeof(value)
+    return kind.copy(layout="C", readonly=not is_written) if isinstance(kind, numba.types.Array) else kind
+
+
 class _Cache(FunctionCache):
     """One file for each kernel, named by all that its machine code depends on.
 
-    numba's own index overlooks an edited callee in another module, and processes that fill it at
-    the same time can pair one signature with another's code.
+    numba's own `cache=True` overlooks an edited callee in another module, processes that fill its index at
+    the same time can pair one signature with another's code, and it loads the whole compiler to read a file.
     """
 
+    def __init__(self, function: Callable[..., Any], sources: str) -> None:
+        super().__init__(function)
+        self._sources = sources
+
     def _file(self, signature: Any, context: Any) -> Path:
-        folders = {Path(__file__).parent, Path(self._py_func.__code__.co_filename).parent}
         key = (signature, context.codegen().magic_tuple(), numba.__version__, numba.config.BOUNDSCHECK)
-        digest = hashlib.sha256(repr((key, sorted(map(_sources, folders)))).encode()).hexdigest()[:24]
+        digest = hashlib.sha256(repr((key, self._sources)).encode()).hexdigest()[:24]
         return Path(self.cache_path) / f"{self._impl.filename_base}.{digest}.nbc"
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
@@ -92,6 +113,8 @@ class _Cache(FunctionCache):
         return self._impl.rebuild(target_context, stored)
 
     def save_overload(self, sig: Any, data: Any) -> None:
+        if not self._impl.check_cachable(data):  # it holds an address in this process
+            return
         draft = self._target.with_suffix(f".{uuid.uuid4().hex}")
         with suppress(OSError):
             draft.write_bytes(numba.core.serialize.dumps(self._impl.reduce(data)))
@@ -99,8 +122,8 @@ class _Cache(FunctionCache):
 
 
 @functools.cache
-def _sources(folder: Path) -> str:
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))).hexdigest()
+def _sources(folder: str) -> str:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(folder).glob("*.py")))).hexdigest()
 
 
 @functools.cache

@@ -33,6 +33,8 @@ def _numbered(data: Any) -> Any:
 
 def _matrix(values: Any) -> np.ndarray:
     try:
+        if isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values)):
+            values = np.ma.stack(values)
         matrix = np.asanyarray(values) if not isinstance(values, np.matrix) else np.asarray(values)
     except ValueError:
         raise DataError("The rows of X differ in length. Give every row one value for each column.") from None

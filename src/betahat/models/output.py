@@ -45,7 +45,7 @@ def apart_from(own: Mapping[str, Any], named: Mapping[str, Any]) -> dict[str, An
 
 def _for_pandas(values: Any) -> Any:
     if isinstance(values, pl.Series):
-        return values.to_list() if values.dtype == pl.Int128 else values.to_numpy(writable=True)
+        return values.to_list() if values.dtype in (pl.Int128, pl.UInt128) else values.to_numpy(writable=True)
     return values
 
 

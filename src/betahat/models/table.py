@@ -3,10 +3,9 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from betahat.errors import OptionError, suggest
-from betahat.files import replacing
+from betahat.files import path_of, replacing
 from betahat.models.fit import Fit
 from betahat.models.summarise import summarise
 from betahat.report.comparison import BELOW, Choices, Comparison, compare
@@ -42,7 +41,7 @@ class Table:
 def format_for(path: str | os.PathLike[str] | None, format: str | None) -> str:
     if format or path is None:
         return _one_of("format", format or "text", FORMATS)
-    if (suffix := Path(path).suffix.lower()) not in _SUFFIXES:
+    if (suffix := path_of(path).suffix.lower()) not in _SUFFIXES:
         raise OptionError(
             f"Cannot tell the format of {str(path)!r}. End it in {', '.join(_SUFFIXES)}, or name a format."
         )

@@ -114,6 +114,10 @@ class Retyped(DataError):
     """A column proved, far into a file, not to be of the kind first reported. `kind` now knows better."""
 
 
+class Misfit(Exception):
+    """Within a pass, a value of the named column does not fit the type that the column was taken to have."""
+
+
 def retrying(job: Callable[[], Result]) -> Result:
     """Run a job, and again whenever it finds a column's true kind. That happens at most once for each."""
     while True:

@@ -39,7 +39,7 @@ def to_series(name: str, values: Any) -> pl.Series | Vector:
     if isinstance(values, np.ndarray) and values.dtype.kind != "O":
         return _from_numpy(name, values)
     if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
-        return pl.Series(values)
+        return column_from_arrow(name, values)
     return _from_objects(name, list(values))
 
 
@@ -67,7 +67,7 @@ def _from_pandas(name: str, values: Any, pandas: Any) -> pl.Series | Vector:
             raise DataError(f"Column {name!r} has several categories that read {alike!r}. Merge or rename them.")
         return _expand(order.cast(pl.Enum(order)), values.cat.codes.to_numpy())
     if isinstance(dtype, pandas.ArrowDtype) or getattr(dtype, "storage", None) == "pyarrow":
-        return column_from_arrow(values.array.__arrow_array__())
+        return column_from_arrow(name, values.array.__arrow_array__())
     if isinstance(dtype, pandas.PeriodDtype):  # each stands for its start
         starts = values.dt.start_time.to_numpy()
         within_day = dtype.name.removesuffix("]").endswith(("h", "min", "s"))
@@ -87,12 +87,13 @@ def _from_pandas(name: str, values: Any, pandas: Any) -> pl.Series | Vector:
 
 
 def _expand(distinct: pl.Series, codes: np.ndarray) -> pl.Series:
-    return distinct.extend_constant(None, 1).gather(codes)  # -1 is the last, which is null
+    return distinct.extend_constant(None, 1).gather(np.minimum(codes.astype(np.uint32), len(distinct)))  # -1 is null
 
 
 def _from_objects(name: str, values: list[Any]) -> pl.Series:
     """Type Python values by all of them together; a mixture that includes text is text."""
-    types = set(map(type, values))
+    if type(np.ma.masked) in (types := set(map(type, values))):
+        return _from_objects(name, [None if value is np.ma.masked else value for value in values])
     if any(issubclass(each, list | dict | set | tuple | np.ndarray | complex) for each in types):
         raise DataError(f"Column {name!r} holds values that are neither numbers nor labels. Convert it.")
     if types - {str, int, bool, type(None)}:
@@ -110,8 +111,8 @@ def _from_objects(name: str, values: list[Any]) -> pl.Series:
     if all_are(bool, np.bool_):
         return convert(bool, pl.Boolean)
     whole = all_are(Integral, np.bool_) or (all_are(Integral, Decimal) and all(map(_has_no_point, values)))
-    if whole and (size := max(abs(int(value or 0)) for value in values)) < 2**127:
-        return convert(int, pl.Int64 if size < 2**63 else pl.Int128)
+    if whole:
+        return convert(int, _integer_type(name, [int(value or 0) for value in values]))
     if all_are(Real, Decimal, np.bool_):
         floats = convert(float, pl.Float64)
         return floats if all_are(float, np.floating) else _unrounded(values, floats)
@@ -120,6 +121,14 @@ def _from_objects(name: str, values: list[Any]) -> pl.Series:
     if all_are(datetime.date) or all_are(datetime.timedelta) or all_are(datetime.time):
         return pl.Series(values, strict=False)
     return convert(str, pl.String)
+
+
+def _integer_type(name: str, values: list[int]) -> type[pl.DataType]:
+    low, high = min(values), max(values)
+    for dtype, first, bits in ((pl.Int64, -(2**63), 64), (pl.Int128, -(2**127), 128), (pl.UInt128, 0, 128)):
+        if first <= low and high < first + 2**bits:
+            return dtype
+    raise DataError(f"Column {name!r} holds whole numbers of over 128 bits. Make them floats, or text if they are ids.")
 
 
 def _has_no_point(value: Any) -> bool:

@@ -37,8 +37,11 @@ def source_of(data: Any) -> Source:
         return streamed
     import narwhals.stable.v2 as nw  # only other libraries' frames need it
 
-    if isinstance(nw.from_native(data, pass_through=True), nw.DataFrame):
-        return OtherFrame(data)
+    try:
+        if isinstance(nw.from_native(data, pass_through=True), nw.DataFrame):
+            return OtherFrame(data)
+    except nw.exceptions.DuplicateError as error:
+        raise DataError(f"The table's columns share names. Give each its own. {error}") from None
     if hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
         with suppress(pl.exceptions.SchemaError):  # one column, not a table
             return PolarsFrame(pl.DataFrame(data))

@@ -2,19 +2,27 @@
 
 import functools
 import os
+import sys
 import threading
 
 import polars as pl
 
 from betahat.errors import BetahatError
 
-_IMPORTED_BY = os.getpid()
 _PATIENCE = 5.0  # seconds, for queries that take a millisecond
+
+
+def _is_forked_worker() -> bool:
+    module = sys.modules.get("multiprocessing")
+    return bool(module and module.parent_process() and module.get_start_method(allow_none=True) == "fork")
+
+
+_TRUSTED = None if _is_forked_worker() else os.getpid()  # the parent may have used polars, though not betahat
 
 
 def require_polars() -> None:
     """Refuse to go on where polars would hang."""
-    if (process := os.getpid()) != _IMPORTED_BY and not _answers(process):
+    if (process := os.getpid()) != _TRUSTED and not _answers(process):
         raise BetahatError(
             "This process was made by fork, and polars, which reads labels and files, no longer answers in it. "
             'Start workers with multiprocessing.get_context("spawn"), or use threads.'

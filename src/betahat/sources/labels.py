@@ -54,7 +54,7 @@ class Levels(ABC):
 
     @cached_property
     def hashes(self) -> Indices:
-        """An integer for each level, the same in every batch."""
+        """An integer for each level, the same in every batch whose labels have the same type."""
         return sum(_keys(column, seed)[0] for seed, column in enumerate(self.columns()))  # type: ignore[return-value]
 
     def locate(self, other: "Levels") -> Codes:
@@ -102,7 +102,7 @@ class Labels:
         return self if len(present) == len(self.levels) else Labels(codes, self.levels.take(present))
 
     def __add__(self, later: "Labels") -> "Labels":
-        """Return one column after the other. No label may be missing."""
+        """Return one column after the other."""
         if later.levels is self.levels:
             return Labels(np.concatenate([self.codes, later.codes]), self.levels)
         levels, first, second = self.levels.union(later.levels)
@@ -285,7 +285,7 @@ def _comparable(first: pl.Series, second: pl.Series) -> list[pl.Series]:
         numbers = [as_numbers(each) for each in text]
         if all(not each.has_nulls() and each.is_unique().all() for each in numbers):
             return numbers
-    elif all(each.dtype.is_integer() for each in both):
+    elif all(each.dtype.is_integer() and each.dtype != pl.UInt128 for each in both):
         return [each.cast(pl.Int128) for each in both]
     return [_spelled_like(each, other) for each, other in zip(both, reversed(text), strict=True)]
 

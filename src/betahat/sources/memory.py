@@ -13,7 +13,7 @@ from betahat.errors import DataError
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.columns import BLOCK, Column, transposed
 from betahat.linalg.threads import in_parallel, thread_count
-from betahat.sources.arrow import column_from_arrow
+from betahat.sources.arrow import from_arrow
 from betahat.sources.base import Batch, Reader, Request, Result, Source
 from betahat.sources.conversion import to_series
 from betahat.sources.forks import require_polars
@@ -213,11 +213,11 @@ class OtherFrame(InMemory):
     def kind(self, name: str) -> Kind:
         if name not in self.frame.columns:
             raise self.unknown(name)
-        return kind_of(name, self.frame.head(0).get_column(name).to_polars().dtype)
+        return kind_of(name, from_arrow(self.frame[:0, [name]].to_arrow()).dtypes[0])
 
     def column(self, name: str) -> Stored:
         self.kind(name)
-        return column_from_arrow(self.frame.get_column(name).to_arrow())
+        return from_arrow(self.frame[:, [name]].to_arrow()).to_series()
 
 
 class Arrays(NamedColumns):

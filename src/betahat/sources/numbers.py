@@ -104,6 +104,9 @@ def _whole(series: pl.Series) -> Column:
     values = _with_nans(high)
     if not (np.abs(values) >= 2.0**53).any():
         return values
+    if (np.abs(values) >= 2.0**127).any():  # past Int128, at least once rounded
+        unit = pl.Series([2**32], dtype=series.dtype)
+        return DoubleDouble.of(_whole(series // unit)) * 2.0**32 + _whole(series % unit)
     low = (series.cast(pl.Int128) - high.cast(pl.Int128)).cast(pl.Float64)
     return DoubleDouble(values, _with_nans(low))
 

@@ -1,23 +1,26 @@
-"""Dask frames: each partition is reduced where it lies, and only the results travel."""
+"""Dask frames: each partition is reduced where it lies, and only the results travel.
+
+A frame's dtypes are only its `meta`, which Dask does not hold the partitions to. So each is checked as it is read.
+"""
 
 import functools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import polars as pl
-
 from betahat.errors import DataError
-from betahat.sources.base import Batch, Reader, Request, Result, Source
+from betahat.sources.base import Batch, Misfit, Reader, Request, Result, Retyped, Source
 from betahat.sources.memory import PandasFrame
-from betahat.sources.numbers import Kind, common_kind
+from betahat.sources.numbers import LABEL_KINDS, Kind, common_kind
+from betahat.sources.steady import Steady
 from betahat.sources.tasks import Job, listed, tree
 
 
 class DaskFrame(Source):
     def __init__(self, frame: Any) -> None:
         self.frame = frame
-        self._kinds: dict[str, Kind] = {}
+        self.claimed: dict[str, Kind] = {}  # by the dtypes
+        self.found: dict[str, Kind] = {}  # from all the values
 
     @property
     def names(self) -> Sequence[str]:
@@ -30,25 +33,32 @@ class DaskFrame(Source):
         return [keys[name] for name in names]
 
     def kind(self, name: str) -> Kind:
-        if name not in self._kinds:
-            column = self.frame[self._keys([name])]
-            if column.dtypes.iloc[0] == "object":  # only the values can tell
-                kinds = tree(Job(_kinds, name), column.to_delayed()).compute()
-                self._kinds[name] = common_kind(name, dict.fromkeys(kinds, "one partition"))
+        if name not in self.found and name not in self.claimed:
+            import pandas as pd
+
+            dtypes = self.frame[self._keys([name])].dtypes
+            if dtypes.iloc[0] == "object":
+                self.settle(name)
             else:
-                self._kinds[name] = PandasFrame(column._meta).kind(name)
-        return self._kinds[name]
+                self.claimed[name] = PandasFrame(pd.DataFrame({name: pd.Series(dtype=dtypes.iloc[0])})).kind(name)
+        return self.found.get(name) or self.claimed[name]
+
+    def settle(self, name: str) -> None:
+        """Find a column's kind from all its values."""
+        kinds = tree(Job(_kinds, name), self.frame[self._keys([name])].to_delayed()).compute()
+        self.found[name] = common_kind(name, dict.fromkeys(kinds, "one partition"))
+        self.claimed.pop(name, None)
 
     def open(self, request: Request) -> Reader:
         keys = self._keys(list(dict.fromkeys((*dict(request.numbers), *request.labels))))
         frame = self.frame[keys or list(self.frame.columns[:1])]
-        unknown = [key for key in keys if frame.dtypes[key] == "category" and not frame[key].cat.known]
-        return _Partitions(frame.to_delayed(), request, unknown)
+        unknown = [key for key in keys if str(frame.dtypes[key]) == "category" and not frame[key].cat.known]
+        return Steady(_Partitions(self, frame.to_delayed(), request, unknown))
 
 
 class _Partitions(Reader):
-    def __init__(self, partitions: list[Any], request: Request, unknown: list[Any]) -> None:
-        self.partitions, self.request, self.unknown = partitions, request, unknown
+    def __init__(self, source: DaskFrame, partitions: list[Any], request: Request, unknown: list[Any]) -> None:
+        self.source, self.partitions, self.request, self.unknown = source, partitions, request, unknown
 
     def parts(self) -> Iterator[Callable[[], Batch]]:
         raise DataError("The rows of a Dask frame stay on its workers. Call .compute() on it first.")
@@ -57,20 +67,52 @@ class _Partitions(Reader):
         return iter(self.reduce(listed(function)))
 
     def reduce(self, function: Callable[[Batch], Result]) -> Result:
-        result: Result = tree(Job(_work, function, self.request, self.unknown), self.partitions).compute()
+        numbers = dict(self.request.numbers)
+        # Numbers that serve as labels are read alike whatever their kind.
+        claims = {
+            name: kind
+            for name, kind in self.source.claimed.items()
+            if name in numbers or (name in self.request.labels and kind in LABEL_KINDS)
+        }
+        try:
+            result: Result = tree(Job(_work, function, self.request, claims, self.unknown), self.partitions).compute()
+        except Misfit as misfit:
+            self.source.settle(name := misfit.args[0])
+            if (kind := self.source.kind(name)) == claims[name]:
+                return self.reduce(function)
+            raise Retyped(
+                f"Column {name!r} holds {kind} values, but the Dask frame's dtypes say {claims[name]}. "
+                "Give the frame a meta= that matches its partitions."
+            ) from None
         return result
 
 
 def _kinds(name: str, partition: Any) -> list[Kind]:
+    return [PandasFrame(partition).kind(name)] if partition.count().any() else []
+
+
+def _bears_out(source: PandasFrame, name: str, claim: Kind) -> bool:
+    """Tell whether a partition's column is as claimed, or differs in a way that changes no model."""
+    if (kind := source.kind(name)) == claim or (kind, claim) == ("integer", "float"):
+        return True
+    values = next(column for key, column in source.columns.items() if str(key) == name).dropna()
+    return values.empty or ((kind, claim) == ("float", "integer") and not (values % 1).any())  # gaps make floats
+
+
+def _work(
+    function: Callable[[Batch], Any], request: Request, claims: Mapping[str, Kind], unknown: list[Any], partition: Any
+) -> Any:
     source = PandasFrame(partition)
-    return [source.kind(name)] if pl.Series(source.column(name)).count() else []
+    for name, claim in claims.items():
+        if not _bears_out(source, name, claim):
+            raise Misfit(name)
+    if undeclared := [key for key in unknown if _is_undeclared(partition[key].dtype)]:
+        text = {key: partition[key].cat.rename_categories(str).astype("string") for key in undeclared}
+        source = PandasFrame(type(partition)(dict(partition.items()) | text, copy=False))
+    parts = source.open(request).parts()
+    return functools.reduce(operator.add, (function(load()) for load in parts))  # Dask has the threads
 
 
-def _work(function: Callable[[Batch], Any], request: Request, unknown: list[Any], partition: Any) -> Any:
-    columns = {key: partition[key] for key in partition.columns}
-    for key in unknown:
-        # Categories that were found in each partition declare no order: the whole column's would be sorted.
-        if not (values := columns[key]).cat.ordered and values.cat.categories.is_monotonic_increasing:
-            columns[key] = values.cat.rename_categories(str).astype("string")
-    reader = PandasFrame(type(partition)(columns, copy=False) if unknown else partition).open(request)
-    return functools.reduce(operator.add, (function(load()) for load in reader.parts()))  # Dask has the threads
+def _is_undeclared(dtype: Any) -> bool:
+    """Categories that were found in each partition declare no order: the whole column's would be sorted."""
+    return str(dtype) == "category" and not dtype.ordered and dtype.categories.is_monotonic_increasing

@@ -1,4 +1,4 @@
-"""Lazy tables, whose query runs again for each pass: polars LazyFrames and DuckDB relations."""
+"""Lazy tables, whose query runs again for each pass over a large result: polars LazyFrames and DuckDB relations."""
 
 import sys
 import threading
@@ -14,6 +14,10 @@ from betahat.errors import DataError
 from betahat.sources.arrow import batch_rows, from_arrow, regrouped
 from betahat.sources.base import Batch, Reader, Request, Result, Source
 from betahat.sources.numbers import Kind, kind_of
+from betahat.sources.steady import Steady
+
+KEPT_VALUES = 1 << 22
+"""The size up to which a result serves all the passes of a call. A sum by group may differ each time it is taken."""
 
 
 class Query(Source):
@@ -40,24 +44,32 @@ class Query(Source):
         return kind_of(name, self.schema[name])
 
     def open(self, request: Request) -> Reader:
-        return _Stream(self, request)
+        return Steady(_Stream(self, request))
 
 
 class _Stream(Reader):
     def __init__(self, query: Query, request: Request) -> None:
         self.query, self.request = query, request
         self.names = list(query.kinds((*dict(request.numbers), *request.labels))) or query.names[:1]
+        self._kept: list[pl.DataFrame] = []
 
     def map(self, function: Callable[[Batch], Result]) -> Iterator[Result]:
         with closing(self.parts()) as parts:  # a failed pass must not leave the query running
             yield from self.run(function, parts)
 
     def parts(self) -> Generator[Callable[[], Batch]]:
-        frame = None
+        if self._kept:
+            yield from (partial(Batch.of, self.request, frame) for frame in self._kept)
+            return
+        kept, values = [], 0
         with _running(), self.query.frames(self.names, batch_rows(self.request)) as frames:
             for frame in frames:
+                kept.append(frame)
+                if (values := values + frame.height * frame.width) > KEPT_VALUES:
+                    kept.clear()
                 yield partial(Batch.of, self.request, frame)
-        if frame is None:
+        self._kept = kept
+        if not values:
             yield partial(Batch.of, self.request, pl.DataFrame(schema=self.query.schema))
 
 
@@ -82,7 +94,7 @@ class LazyFrame(Query):
     @contextmanager
     def frames(self, names: Sequence[str], rows: int) -> Iterator[Iterator[pl.DataFrame]]:
         places = [self.names.index(name) for name in names]  # by name, "^x$" and "*" would be patterns
-        yield self.frame.select(pl.nth(places)).collect_batches(chunk_size=rows)
+        yield self.frame.select(pl.nth(places)).collect_batches(chunk_size=rows, maintain_order=True)
 
 
 class Relation(Query):

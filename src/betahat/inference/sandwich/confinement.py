@@ -18,7 +18,7 @@ from betahat.estimate.solution import Solution, widened
 from betahat.inference.sandwich.nesting import LION, Nesting, lots
 from betahat.inference.sandwich.remainder import Remainders
 from betahat.inference.sandwich.tally import Groups
-from betahat.linalg.arrays import Indices, Matrix
+from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.cholesky import cholesky
 from betahat.sources.labels import Levels
 
@@ -35,7 +35,7 @@ def confined(solution: Solution, passes: Passes, name: str, groups: Groups, nest
     if all(each.holds for each in nested):
         if groups.leverage.max() < 0.999:
             return None
-        directions = _confined_columns(coordinates(solution), passes, name)
+        directions = _confined_columns(coordinates(solution), passes, name, groups.levels)
     else:
         least = 1 - LION if all(each.holds or each.is_spread for each in nested) else _SLIGHT
         suspects = np.flatnonzero((groups.leverage > least) | (groups.rows > LION * groups.rows.sum()))
@@ -56,7 +56,7 @@ def _by_leaving_out(remainders: Remainders, levels: Levels, suspects: Indices) -
         return everything[:0]
     waiting = halves(suspects, everything)
     # One pass finds all that need no fixed effect to be confined, such as a trend for each of many clusters.
-    found = _confined_regressors(remainders) if waiting else everything[:0]
+    found = _confined_regressors(remainders, levels) if waiting else everything[:0]
     while waiting:
         clusters, lost = waiting.pop()
         if np.square(lost - lost @ found.T @ found).sum() < _NEGLIGIBLE:
@@ -68,14 +68,15 @@ def _by_leaving_out(remainders: Remainders, levels: Levels, suspects: Indices) -
     return found
 
 
-def _confined_regressors(remainders: Remainders) -> Matrix:
+def _confined_regressors(remainders: Remainders, levels: Levels) -> Matrix:
     """Return the directions of the confined combinations of the exogenous regressors and a constant."""
     solution, system = remainders.solution, remainders.solution.system
     exogenous = solution.kept if solution.instruments is None else np.intersect1d(solution.kept, solution.instruments)
     columns = np.append(0, exogenous)
     factorised = cholesky(system.raw[np.ix_(columns, columns)])
     basis = widened(factorised.combinations[factorised.kept], columns, len(system.raw))
-    vectors = _confined_columns(replace(Combination.of(system, basis), effects=()), remainders.passes, remainders.name)
+    q = replace(Combination.of(system, basis), effects=())
+    vectors = _confined_columns(q, remainders.passes, remainders.name, levels)
     return _orthonormal(vectors @ (basis @ system.within @ solution.basis.T).high)
 
 
@@ -84,21 +85,21 @@ def _orthonormal(rows: Matrix) -> Matrix:
     return np.asarray(basis[lengths**2 > _NEGLIGIBLE])
 
 
-def _confined_columns(q: Combination, passes: Passes, name: str) -> Matrix:
+def _confined_columns(q: Combination, passes: Passes, name: str, levels: Levels) -> Matrix:
     """Return, as rows, the combinations of orthonormal columns q that are zero outside one cluster.
 
     Give every cluster a number r. A combination is confined exactly if multiplying it by r, row by row, only
     rescales it: it is then an eigenvector of Σ w r q q', under which r has no variance.
     """
-    plain, first, second = passes.reduce(partial(_moments, q, name))
+    plain, first, second = passes.reduce(partial(_moments, q, name, levels, lots(levels)))
     vectors = np.linalg.eigh(first)[1]
     total, mean, square = (((each @ vectors) * vectors).sum(axis=0) for each in (plain, first, second))
     return np.asarray(vectors[:, square / total - (mean / total) ** 2 < _NEGLIGIBLE].T)
 
 
-def _moments(combination: Combination, name: str, chunk: Chunk) -> Matrix:
+def _moments(combination: Combination, name: str, levels: Levels, drawn: Vector, chunk: Chunk) -> Matrix:
     """Return Σ w rᵖ q q' for p = 0, 1, 2."""
-    numbers = lots(chunk.labels(name).levels)
+    numbers = drawn[levels.locate(chunk.labels(name).levels)]
 
     def of(piece: Chunk) -> Matrix:
         q = combination(piece.points)

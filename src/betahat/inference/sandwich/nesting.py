@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.estimate.scoring import Chunk
-from betahat.linalg.arrays import Indices, Mask, Vector
+from betahat.linalg.arrays import Vector
 from betahat.sources.base import Sums
 from betahat.sources.labels import Labels, Levels
 
@@ -17,19 +17,19 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # its multiples are spread evenly
 
 
 def lots(clusters: Levels) -> Vector:
-    """Return an arbitrary number between -½ and ½ for each cluster, the same in every batch."""
+    """Return an arbitrary number between -½ and ½ for each cluster, the same wherever the labels have one type."""
     return (clusters.hashes.view(np.uint64) * _GOLDEN) / 2.0**64 - 0.5
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Nesting:
-    """While it `holds`, the hash of the cluster of each level `seen`. They are None if the names settle it."""
+    """While it `holds`, the cluster of each level, missing until it is seen. None if the names settle it."""
 
     holds: bool
-    seen: Mask | None = None
-    owners: Indices | None = None
+    owners: Labels | None = None
     sides: Vector | None = None
     """If it holds in no batch: each level's weight in the clusters of negative lot, and then in the others."""
+    label_type: object = None
 
     @staticmethod
     def of(effect: Labels, cluster: Labels, weights: Vector | None = None) -> "Nesting":
@@ -37,10 +37,11 @@ class Nesting:
 
         if not determines(effect.codes, len(effect.levels), cluster.codes):
             places = 2 * effect.codes + (lots(cluster.levels) >= 0).take(cluster.codes)
-            return Nesting(False, sides=np.bincount(places, weights, 2 * len(effect.levels)).astype(np.float64))
+            sides = np.bincount(places, weights, 2 * len(effect.levels)).astype(np.float64)
+            return Nesting(False, None, sides, cluster.levels.columns()[0].dtype)
         owners = np.full(len(effect.levels), -1, dtype=np.int32)
         owners[effect.codes] = cluster.codes
-        return Nesting(True, owners >= 0, np.append(cluster.levels.hashes, 0)[owners])
+        return Nesting(True, Labels(owners, cluster.levels))
 
     @property
     def is_spread(self) -> bool:
@@ -51,13 +52,15 @@ class Nesting:
         return bool((both.max(axis=1) < LION * both.sum(axis=1)).all())
 
     def __add__(self, later: "Nesting") -> "Nesting":
-        if self.sides is not None and later.sides is not None:
-            return Nesting(False, sides=self.sides + later.sides)
-        if self.seen is None or self.owners is None or later.seen is None or later.owners is None:
+        if self.sides is not None and later.sides is not None and self.label_type == later.label_type:
+            return Nesting(False, None, self.sides + later.sides, self.label_type)
+        if self.owners is None or later.owners is None:
             return Nesting(self.holds and later.holds)
-        if (self.seen & later.seen & (self.owners != later.owners)).any():
+        both = self.owners + later.owners
+        mine, theirs = np.split(both.codes, 2)
+        if ((mine != theirs) & (mine >= 0) & (theirs >= 0)).any():
             return Nesting(False)
-        return Nesting(True, self.seen | later.seen, np.where(self.seen, self.owners, later.owners))
+        return Nesting(True, Labels(np.maximum(mine, theirs), both.levels))
 
 
 def nestings(effects: Sequence[Sequence[str]], chunk: Chunk, clusters: dict[str, Labels]) -> Sums:

@@ -4,11 +4,10 @@ import hashlib
 import json
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 from betahat.errors import BetahatError
-from betahat.files import replacing
+from betahat.files import path_of, replacing
 
 Result = TypeVar("Result")
 
@@ -56,7 +55,7 @@ def write(path: str | os.PathLike[str], text: str) -> None:
 
 def read(path: str | os.PathLike[str]) -> bytes:
     try:
-        with Path(path).expanduser().open("rb") as file:
+        with path_of(path).open("rb") as file:
             start = file.read(64)  # so that a large data file given by mistake is refused unread
             return start + file.read() if b"{" in start else start
     except OSError as error:

@@ -20,7 +20,7 @@ _ARRAY_TYPES = ("<f8", "<i4", "<i8", "|b1")
 _LABEL_TYPES = {
     name: getattr(pl, name)
     for names in (
-        ("String", "Boolean", "Float32", "Float64", "Decimal", "Date", "Datetime", "Duration", "Time"),
+        ("String", "Boolean", "Float16", "Float32", "Float64", "Decimal", "Date", "Datetime", "Duration", "Time"),
         (f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64, 128)),
     )
     for name in names
@@ -100,7 +100,7 @@ def _write_series(series: pl.Series) -> dict[str, Any]:
     dtype = series.dtype
     options = {name: getattr(dtype, name) for name in _LABEL_OPTIONS if hasattr(dtype, name)}
     # As text, long integers and infinities survive any JSON reader.
-    values = (series.to_physical() if dtype.is_temporal() else series).cast(pl.String).to_list()
+    values = (series.cast(pl.Int64) if dtype.is_temporal() else series).cast(pl.String).to_list()
     return {"type": type(dtype).__name__, "options": options, "values": values}
 
 

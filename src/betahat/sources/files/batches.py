@@ -10,7 +10,7 @@ import polars as pl
 
 from betahat.errors import DataError
 from betahat.sources.arrow import batch_rows
-from betahat.sources.base import Batch, Request
+from betahat.sources.base import Batch, Misfit, Request
 from betahat.sources.files.catalogue import is_spelled
 from betahat.sources.files.evidence import Verdict
 from betahat.sources.files.options import option
@@ -18,10 +18,6 @@ from betahat.sources.files.readings import Codes, Number, missing_codes, tidy
 from betahat.sources.files.table import Block, Direct, Table
 from betahat.sources.labels import encode, unnamed
 from betahat.sources.numbers import to_numbers
-
-
-class Misfit(Exception):
-    """A value does not fit the reading that the first rows suggested. The argument is its column."""
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ class Columnar(Table):
         return self._dtypes[column]
 
     def _empty(self, columns: Sequence[str]) -> Any:
-        return pa.Table.from_batches([], pa.schema([self.schema.field(name) for name in columns]))
+        return pa.Table.from_batches([], pa.schema(map(self.schema.field, columns), self.schema.metadata))
 
     def _block(self, load: Callable[[], Any], start: int, done: float) -> Block:
         def read(_: Direct) -> pl.DataFrame:

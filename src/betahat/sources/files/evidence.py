@@ -8,6 +8,7 @@ import polars as pl
 
 from betahat.sources.files.options import File, option
 from betahat.sources.files.readings import Boolean, Codes, Date, Number, Reading
+from betahat.sources.labels import unnamed
 
 WHOLE, POINT, COMMA = Number(None), Number("."), Number(",")
 _ORDERS = ("dmy", "mdy", "ymd")
@@ -89,7 +90,7 @@ def _as_dates(text: pl.Series, days: pl.Series) -> dict[Reading, pl.Series]:
 def decisive_marks(head: pl.DataFrame) -> set[str]:
     """Return the decimal marks of those columns whose numbers can be read in one way only."""
     marks = set()
-    for column in head.select(pl.col(pl.String).head(200).str.strip_chars()):
+    for column in (unnamed(each).str.strip_chars() for each in head[:200].iter_columns() if each.dtype == pl.String):
         point, comma = POINT.parse(column).count(), COMMA.parse(column).count()
         if point != comma and 2 * max(point, comma) > column.count():
             marks.add("." if point > comma else ",")

@@ -1,6 +1,5 @@
 """Which files to read, and what the files cannot say for themselves."""
 
-import codecs
 import os
 import shlex
 from collections.abc import Sequence
@@ -76,8 +75,8 @@ def _several(value: Any) -> tuple[Any, ...]:
 
 def _is_encoding(name: str) -> bool:
     try:
-        return codecs.lookup(name)._is_text_encoding
-    except (LookupError, TypeError):
+        return bool("a".encode(name))
+    except (LookupError, TypeError, ValueError):
         return False
 
 

@@ -49,7 +49,7 @@ def _columns(layout: Layout, text: bytes, places: Sequence[int], numbers: Number
     schema |= {str(place): pl.Float64 if mark else pl.Int64 for place, (mark, _) in numbers.items()}
     rows = pl.LazyFrame(schema=schema)
     if text:
-        is_shielded = text.startswith(b"x^")  # which polars would take for the mark of zlib
+        is_shielded = text.startswith(b"x")  # which polars may take for the mark of zlib
         rows = pl.scan_csv(
             b"\n" + text if is_shielded else text,
             skip_lines=int(is_shielded),

@@ -16,6 +16,7 @@ from typing import BinaryIO, Self
 from urllib.parse import unquote
 
 from betahat.errors import DataError
+from betahat.files import path_of
 from betahat.sources.files.options import PathLike
 
 FORMATS = {
@@ -59,7 +60,8 @@ class Pattern:
 
     @classmethod
     def of(cls, given: PathLike) -> Self:
-        text = os.path.expanduser(os.fspath(given))
+        path_of(given)
+        text = os.path.expanduser(given)  # as it was spelled, which a Path is not
         if not text:
             raise DataError("The path of the data is empty. Name a file, a folder or a glob.")
         if re.match(r"[A-Za-z][\w+.-]+://", text) or re.match(r"(https?|s3|gs|ftp):/", text):

@@ -8,8 +8,8 @@ from typing import Any
 
 from betahat.errors import OptionError
 from betahat.extras import require
-from betahat.sources.base import Batch, Result
-from betahat.sources.files.batches import Batches, Misfit
+from betahat.sources.base import Batch, Misfit, Result
+from betahat.sources.files.batches import Batches
 from betahat.sources.files.source import FileReader
 from betahat.sources.tasks import Job, listed, tree
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 from betahat.errors import DataError
-from betahat.sources.base import Batch, Reader, Request, Result, Retyped, Source
-from betahat.sources.files.batches import Batches, Misfit
+from betahat.sources.base import Batch, Misfit, Reader, Request, Result, Retyped, Source
+from betahat.sources.files.batches import Batches
 from betahat.sources.files.catalogue import Catalogue, is_spelled
 from betahat.sources.files.evidence import WHOLE
 from betahat.sources.files.options import File
