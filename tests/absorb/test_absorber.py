@@ -228,6 +228,16 @@ def test_a_rank_that_is_too_costly_is_never_too_low(seed, monkeypatch):
     assert absorber.leverage(codes) @ (np.ones(len(codes[0])) if weights is None else weights) == pytest.approx(true)
 
 
+@pytest.mark.parametrize(("countries", "years"), [(12, 5), (6, 20), (100, 30)])
+def test_pairs_give_the_rank_of_a_gravity_model(countries, years, monkeypatch):
+    monkeypatch.setattr(rank, "_WORK", 0)
+    i, j, t = np.indices((countries, countries, years)).reshape(3, -1)
+    kept = (i != j) & (np.random.default_rng(0).random(len(i)) < 0.9)
+    codes, sizes = numbered(*(each[kept] for each in (i * years + t, j * years + t, i * countries + j)))
+
+    assert sum(sizes) - Absorber(codes, sizes).rank == 2 * countries + years - 1
+
+
 @pytest.mark.parametrize("orders", [0, 4, 10])
 def test_every_link_of_a_chain_has_leverage_one(orders):
     codes, sizes = numbered(*(each[:1200] for each in chain(None)))

@@ -5,7 +5,7 @@ values can always oblige, provided that the other factors' add up to the same wi
 cell after a group's first is one equation, its *gap* from the cell before.
 """
 
-from itertools import combinations, pairwise
+from itertools import pairwise
 
 import numpy as np
 
@@ -170,13 +170,17 @@ def _eliminate(
 
 
 def _redundant_by_pairs(cells: Cells) -> Mask:
-    """Return one level for each component that a factor forms with the earlier factor that gives most."""
+    """Return the levels that a factor's components with two earlier factors, those that give most, make redundant.
+
+    Each component is a null vector, and each level links two of them. As many are independent as a spanning
+    forest has links.
+    """
     sizes = [len(cells.totals), *np.diff(cells.offsets).tolist()]
     groups = np.repeat(np.arange(sizes[0], dtype=np.int32), np.diff(cells.starts))
     codes = [groups, *(row - offset for row, offset in zip(cells.levels, cells.offsets, strict=False))]
-    redundant = [np.zeros(size, dtype=np.bool_) for size in sizes]
-    for f, g in combinations(range(len(sizes)), 2):
-        firsts = np.unique(components([codes[g], codes[f]], [sizes[g], sizes[f]])[0], return_index=True)[1]
-        if len(firsts) > redundant[g].sum():
-            redundant[g] = np.isin(np.arange(sizes[g]), firsts)
-    return np.concatenate(redundant[1:])
+    redundant = []
+    for g, size in list(enumerate(sizes))[1:]:
+        best = sorted((components([codes[g], codes[f]], [size, sizes[f]])[0] for f in range(g)), key=np.max)[-2:]
+        links = join(np.arange(2 * size, dtype=np.int32), best[0], best[-1] + np.int32(size), size)
+        redundant.append(np.isin(np.arange(size), links))
+    return np.concatenate(redundant)
