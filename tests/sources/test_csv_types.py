@@ -96,6 +96,13 @@ def test_datetimes(column, value, later):
     assert midnight == JANUARY_31 * 86_400
 
 
+@pytest.mark.parametrize("birth", ["1/31/55", "31-Jan-69", "31jan40"])
+def test_a_year_that_could_be_in_either_century_is_refused_however_late(column, birth):
+    assert numbers(column("1/31/70", "1/31/24"), "x") == [30, JANUARY_31]
+    with pytest.raises(DataError, match=f"'{birth}'.*either century.*four digits"):
+        numbers(column(*["1/31/24"] * 20_000, birth), "x")
+
+
 def test_dates_in_doubtful_order_need_the_option(column):
     for read in (numbers, labels):
         with pytest.raises(DataError, match=r"'01/02/2024'.*date_order='dmy'.*--date-order mdy"):

@@ -27,10 +27,12 @@ class Evidence:
     numeric: int = 0
     twofold: str | None = None  # a value that two readings read differently
     short_year: str | None = None
+    far_year: str | None = None  # one of those that is as likely a birth as a maturity
 
     def __add__(self, other: "Evidence") -> "Evidence":
         counts = self.values + other.values, self.fits + other.fits, self.numeric + other.numeric
-        return Evidence(*counts, self.twofold or other.twofold, self.short_year or other.short_year)
+        years = self.short_year or other.short_year, self.far_year or other.far_year
+        return Evidence(*counts, self.twofold or other.twofold, *years)
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,8 @@ def gather(text: pl.Series) -> Evidence:
             rivals += [(first, second), (first, third), (second, third)]
     twofold = pl.concat([text.filter(one != other) for one, other in rivals])
     fits = Counter({reading: values.count() for reading, values in parsed.items()})
-    return Evidence(size, fits, int(numeric.sum()), next(iter(twofold), None), next(iter(short_years), None))
+    examples = twofold, short_years, short_years.filter(short_years.str.contains(r"[4-6]\d"))
+    return Evidence(size, fits, int(numeric.sum()), *(next(iter(each), None) for each in examples))
 
 
 def _as_dates(text: pl.Series, days: pl.Series) -> dict[Reading, pl.Series]:
@@ -138,5 +141,7 @@ def _date_verdict(evidence: Evidence, dates: list[Date]) -> Verdict:
         choices = "; ".join(option("date_order", order) for order in orders)
         doubt = f"its dates, such as {evidence.twofold!r}, can be read in more than one order. Say which: {choices}"
     if evidence.short_year is not None:
-        note = f"two-digit years, as in {evidence.short_year}, are read as 1970 to 2069"
+        tied, note = True, f"two-digit years, as in {evidence.short_year}, are read as 1970 to 2039"
+    if evidence.far_year is not None:
+        doubt = f"its dates, such as {evidence.far_year!r}, could be in either century. Save the years with four digits"
     return Verdict(best, clean=count == evidence.values, tied=tied, doubt=doubt, note=note)
