@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 import pytest
+from inference.textbook import Dense, panel
 from reliability.oracle import decimals, solve
 
 import betahat as bh
@@ -177,6 +178,26 @@ def chain_of_singletons(random):
     return Case("y ~ x | a + b", data, {"x": x}, (worker, firm), used=np.arange(links, N))
 
 
+def firms_linked_in_a_chain_by_single_movers(random):
+    worker = np.arange(N) // 3
+    firm = worker + (np.arange(N) % 3 == 2) * (worker < worker.max())
+    x = firm * 10.0 ** random.integers(0, 6) + random.normal(size=N)
+    data = {"y": x + random.normal(size=N), "x": x, "a": random.permutation(N)[worker], "b": firm}
+    return Case("y ~ x | a + b", data, {"x": x}, (worker, firm))
+
+
+def small_response_in_an_unbalanced_panel(random):
+    unit, period, x = groups(random, 9), groups(random, 5), random.normal(size=N)
+    data = {"y": (x + unit + random.normal(size=N)) * 10.0 ** -random.integers(8, 99), "x": x, "a": unit, "b": period}
+    return Case("y ~ x | a + b", data, {"x": x}, (unit, period))
+
+
+def hc3_with_uneven_weights(random):
+    case = line(random, random.normal(size=N), w=10 ** random.uniform(-2, 2, N))
+    case.options = {"weights": "w", "vcov": "HC3"}
+    return case
+
+
 def single_precision(random):
     x = (48 + random.integers(0, 64, N) / 32).astype(np.float32)  # short in decimals too, for the file's sake
     return line(random, x, term="I(x ** 3)", exact=decimals(x) ** 3)
@@ -274,7 +295,8 @@ KINDS = [
     integers_with_negative_ids, clock_within_devices, hc3_with_effects_and_weights, chain_of_singletons,
     single_precision, squares_that_overflow, unsigned_difference, gaps_everywhere, gap_in_a_centred_column, odd_names,
     nearly_collinear, numbers_as_levels, first_level_unused, quartic_in_the_year, response_with_an_offset, timestamps,
-    any_units_and_scale_of_weights, placeholders_under_zero_weights,
+    any_units_and_scale_of_weights, placeholders_under_zero_weights, firms_linked_in_a_chain_by_single_movers,
+    small_response_in_an_unbalanced_panel, hc3_with_uneven_weights,
 ]  # fmt: skip
 seeded = pytest.mark.parametrize("random", range(3), indirect=True)
 
@@ -362,6 +384,48 @@ def test_clusters_lose_the_rows_that_other_columns_lose(random, door):
     data = pl.DataFrame({"y": y, "x": spoiled(x, rows[:3], None), "g": spoiled(groups(random, 7), rows[3:], None)})
     whole, clean = (bh.ols("y ~ x", each, cluster="g") for each in (door(data), data.drop_nulls()))
     np.testing.assert_allclose(whole.vcov, clean.vcov, rtol=1e-12)
+
+
+@seeded
+def test_only_effects_outside_the_clusters_enter_the_small_sample_factor(random, door):
+    data = panel(random.integers(10**6))
+    want = Dense(data, "x + z", ["firm", "year"]).cr1(["state"], 2 + data.year.nunique())
+    fit = bh.ols("y ~ x + z | firm + year", door(data.to_dict("list")), cluster="state")
+    np.testing.assert_allclose(fit.vcov, want, rtol=1e-9)
+
+
+@seeded
+def test_a_negative_two_way_variance_is_repaired_whatever_the_units(random, door):
+    while True:
+        data = panel(random.integers(10**6), N)
+        if (raw := Dense(data, "x + z").cr1(["g", "site"])).diagonal().min() < 0:
+            break
+    unit = 10.0 ** random.integers(-9, 9)
+    fit, scaled = (
+        bh.ols("y ~ x + z", door(each.to_dict("list")), cluster=["g", "site"])
+        for each in (data, data.assign(z=data.z * unit))
+    )
+    assert "negative eigenvalue" in str(fit.notes) and (fit.vcov.diagonal() > np.maximum(raw.diagonal(), 0)).all()
+    np.testing.assert_allclose(np.asarray(scaled.se) * [1, 1, unit], fit.se, rtol=1e-9)
+
+
+@seeded
+def test_groups_too_small_or_flat_get_no_invented_slope(random, door):
+    y, x, codes = *random.normal(size=(2, N)), random.permutation(np.repeat(range(4), [N - 11, 8, 2, 1]))
+    x[codes == 1] = random.random()
+    fits = bh.ols_by("y ~ x", door({"y": y, "x": x, "g": codes}), by="g")
+    full, pair = solve({"1": ONES[codes == 0], "x": x[codes == 0]}, y[codes == 0]), codes == 2
+    slopes = [full.coef["x"], np.nan, np.diff(y[pair])[0] / np.diff(x[pair])[0], np.nan]
+    np.testing.assert_allclose(fits.coef["x"], slopes, rtol=1e-10)
+    np.testing.assert_allclose(fits.se["x"], [full.se["x"], np.nan, np.nan, np.nan], rtol=1e-10)
+
+
+@seeded
+@pytest.mark.parametrize("kind", [timestamps, datetimes_within_a_second, quartic_in_the_year])
+def test_predictions_far_from_the_origin(kind, random, door):
+    case = kind(random)
+    want = case.data["y"] - solve(case.design, case.data["y"]).residuals
+    np.testing.assert_allclose(bh.ols(case.formula, door(case.data)).predict(door(case.data)), want, rtol=1e-10)
 
 
 @seeded
