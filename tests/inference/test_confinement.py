@@ -1,5 +1,7 @@
 """An error is missing exactly where leaving out one cluster loses the coefficient, at any number of levels."""
 
+import pickle
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -60,6 +62,18 @@ def test_a_treated_cluster_that_outweighs_the_others_in_its_levels(daily):
     data = daily.assign(treated=(daily.firm == 0) & (daily.day > 500), w=np.where(daily.firm == 0, 500.0, 1.0))
     errors = bh.ols("y ~ x + treated | firm + day", data, cluster="firm", weights="w").se
     assert np.isnan(errors["treated"]) and np.isfinite(errors["x"])
+
+
+@pytest.mark.parametrize("cluster", ["state", ["site", "state"]])
+def test_files_repeats_and_offsets_lose_the_same_errors(data, cluster, tmp_path, monkeypatch):
+    moments = remainder._remainders
+    monkeypatch.setattr(remainder, "_remainders", lambda *args: pickle.loads(pickle.dumps(moments(*args))))
+    data["treated"] = (data.state != 3) * (data.year > 2006) + data.firm * 10**9
+    for state, rows in data.groupby("state"):
+        rows.assign(state=f"s{state}").to_csv(tmp_path / f"{state}.csv", index=False)
+    options = {"cluster": cluster, "weights": "count", "weight_kind": "frequency"}
+    errors = bh.ols("y ~ x + treated + g | firm + year", tmp_path, **options).se
+    assert [name for name in errors if np.isnan(errors[name])] == ["treated"]
 
 
 def test_a_trend_for_each_cluster_takes_few_refits(daily, monkeypatch):

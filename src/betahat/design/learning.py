@@ -120,8 +120,8 @@ def _conclude(call: Call, earlier: State | None, summary: Any) -> State:
         orthogonal = cholesky(summary)
         if not orthogonal.kept.all():
             raise DataError(
-                f"{spell(call.argument)} has too few distinct values for {spell(call)}, or too long tails. "
-                f"Use a degree of at most {np.argmin(orthogonal.kept) - 1}."
+                f"{spell(call.argument)} has too few distinct values for {spell(call)}, or its high powers are too "
+                f"alike to be told apart. Use a degree of at most {np.argmin(orthogonal.kept) - 1}, or bs()."
             )
         return (*earlier, orthogonal.combinations[1:])
     if call.function == "center":

@@ -149,7 +149,7 @@ class Specification:
             for product in itertools.product(*columns):
                 place = products.setdefault(tuple(sorted(product)), len(products))
                 blocks.setdefault(self.cell_of(piece), {})[place] = None
-                if len(products) > MAX_COLUMNS + 1 + len(self.formula.responses):
+                if len(products) > MAX_COLUMNS + 1 and piece not in self.pieces["responses"]:
                     raise too_many_columns(piece.term.name)
         return products, tuple(Block(factors, tuple(places)) for factors, places in blocks.items())
 

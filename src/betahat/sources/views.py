@@ -18,6 +18,8 @@ from betahat.sources.numbers import Kind
 MAX_HELD = 1_000_000_000
 """Values that are held in memory at once: 8 GB."""
 
+_UNCOUNTED = 50_000_000  # values that may be held before it is known that all will fit
+
 
 @dataclass(frozen=True, eq=False)
 class Held(Reader):
@@ -26,17 +28,24 @@ class Held(Reader):
     batch: Batch
 
     @staticmethod
-    def read(source: Source, request: Request, remedy: str) -> "Held":
-        batches, rows, width = [], 0, len(request.numbers) + len(request.labels)
-        for batch in source.open(request).map(_itself):
-            batches.append(batch)
+    def read(source: Source, request: Request, remedy: str, check: Callable[[int], None] | None = None) -> "Held":
+        """`check` may refuse a number of rows. Many rows are counted before they are held, so a refusal is cheap."""
+        reader, batches, rows, width = source.open(request), [], 0, len(request.numbers) + len(request.labels)
+        for batch in reader.map(_itself):
             if (rows := rows + batch.rows) * width > MAX_HELD:
                 raise LimitError(f"The columns are held in memory, where the limit is {MAX_HELD:,} values. {remedy}")
+            if check:
+                check(rows)
+            if rows * width <= _UNCOUNTED:
+                batches.append(batch)
+        if rows * width > _UNCOUNTED:
+            batches.clear()
+            batches += reader.map(_itself)
         if len(batches) == 1:
             return Held(batches[0])
         numbers = {name: _joined([each.numbers.pop(name) for each in batches]) for name, _ in request.numbers}
         labels = {name: _joined_labels([each.labels[name] for each in batches]) for name in request.labels}
-        return Held(Batch(rows, numbers, labels))
+        return Held(Batch(sum(each.rows for each in batches), numbers, labels))
 
     def parts(self) -> Iterable[Callable[[], Batch]]:
         return [lambda: self.batch]

@@ -39,7 +39,7 @@ from betahat.stacked.sums import Packed
 from betahat.stacked.windows import window_maxima, window_products
 
 MAX_RESULTS = 400_000_000
-"""Rows times columns of the design. Each takes about 32 bytes."""
+"""Rows times columns of the design. Each takes about 45 bytes."""
 
 MAX_SCALES = 64
 """Distinct combinations of the columns' magnitudes, in steps of 1e77, among the windows. Each takes a sweep."""
@@ -61,6 +61,14 @@ def check_transforms(specification: Specification) -> None:
             )
 
 
+def check_results(rows: int, columns: int) -> None:
+    if rows * columns > MAX_RESULTS:
+        raise LimitError(
+            f"{rows:,} rows or more, times {columns:,} columns, is past the limit of {MAX_RESULTS:,} for windows. "
+            "Fit some units at a time, or use fewer terms."
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Windows:
     """The windows that give a result. Their bounds count the used rows, in the order of `spans`."""
@@ -80,6 +88,9 @@ class Windows:
         design = learn(Design(specification), held)
         rows = design.rows(held.batch)
         rows.census.require_rows(specification.weights)
+        levels = factor_levels(specification, lambda _: rows, held)
+        expansion = Expansion.of(design, levels)
+        check_results(held.batch.rows, len(expansion.order))
         spans = spans_of(window, held.batch, specification.kinds[window.time] if window.time else None)
         starts, ends, places = spans.starts, spans.ends, spans.rows
         if window.keys or rows.index is not None:
@@ -89,17 +100,11 @@ class Windows:
             starts, ends, places = before[starts], before[ends], places if rows.index is None else places[rows.index]
         wanted = np.flatnonzero(ends - starts >= window.min_rows if window.min_rows else spans.full & (ends > starts))
 
-        levels = factor_levels(specification, lambda _: rows, held)
         if levels and len(wanted):
             first = spans.earliest(wanted)
             inside = (places >= starts[first]) & (places < ends[first])
             levels = {name: _led_by(rows.factors[name][inside].used().levels, each) for name, each in levels.items()}
-        expansion = Expansion.of(design, levels)
-        if held.batch.rows * len(expansion.order) > MAX_RESULTS:
-            raise LimitError(
-                f"{held.batch.rows:,} rows times {len(expansion.order):,} columns is past the limit of "
-                f"{MAX_RESULTS:,} for windows. Fit some units at a time, or use fewer terms."
-            )
+            expansion = Expansion.of(design, levels)
         return Windows(expansion, rows, spans, places, wanted, starts[wanted], ends[wanted])
 
     @cached_property

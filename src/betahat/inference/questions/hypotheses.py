@@ -21,6 +21,8 @@ from betahat.sources.base import Batch
 
 MAX_RESTRICTIONS = 5_000
 
+_BLOCK = 256
+
 
 @np.errstate(all="ignore")
 def linear_test(solution: Solution, covariance: Covariance, hypothesis: str | Sequence[str]) -> WaldTest:
@@ -32,7 +34,14 @@ def linear_test(solution: Solution, covariance: Covariance, hypothesis: str | Se
         parts.append(rows)
         if (count := count + len(rows)) > MAX_RESTRICTIONS:
             raise LimitError(f"A test takes at most {MAX_RESTRICTIONS:,} restrictions. Leave out those that repeat.")
-    rows = _independent(DoubleDouble.concatenate(parts), solution, wording.written)
+    given, step = DoubleDouble.concatenate(parts), len(solution.kept) + _BLOCK
+    rows = given[:0]
+    for start in range(0, count, step):  # all at once, repeats would cost their number squared
+        rows = _independent(DoubleDouble.concatenate([rows, given[start : start + step]]), solution, wording.written)
+    if not len(rows):
+        raise FormulaError(
+            f"{wording.written[:200]!r} holds whatever the coefficients are, so there is nothing to test."
+        )
     gaps = rows[:, :-1] @ solution.coefficients + rows[:, -1]
     return wald(covariance, *orthonormal(rows[:, :-1] @ solution.root, gaps), wording.written)
 
@@ -166,6 +175,4 @@ def _independent(rows: DoubleDouble, solution: Solution, text: str) -> DoubleDou
     identities, constants = found.combinations.high[~found.kept], rows.high[:, -1]
     if (np.abs(identities @ constants) > 1e-12 * (np.abs(identities) @ np.abs(constants))).any():
         raise FormulaError(f"The restrictions in {text[:200]!r} contradict one another. Correct or remove one.")
-    if not found.kept.any():
-        raise FormulaError(f"{text[:200]!r} holds whatever the coefficients are, so there is nothing to test.")
     return rows[found.kept]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from betahat.errors import LimitError
 from betahat.estimate.many.expansion import check_parts
 from betahat.estimate.many.grouping import key_column
 from betahat.estimate.many.spans import Window
-from betahat.estimate.many.windows import Windows, check_transforms
+from betahat.estimate.many.windows import Windows, check_results, check_transforms
 from betahat.estimate.passes import check_unchanged
 from betahat.linalg.scan import Fingerprint
 from betahat.models.many.fits import Fits, common_facts, key_names, names_of
@@ -115,7 +116,9 @@ def rolling(
 
 
 def _windows(specification: Specification, window: Window, source: Source) -> Windows:
-    return Windows.of(specification, window, Held.read(source, specification.request, "Fit some units at a time."))
+    check = partial(check_results, columns=len(specification.dense.products))  # dummies can only add to them
+    held = Held.read(source, specification.request, "Fit some units at a time.", check)
+    return Windows.of(specification, window, held)
 
 
 def _fit(formula: str, source: Source, window: Window, weights: str | None, frequency: bool) -> WindowFits:
