@@ -1,5 +1,6 @@
 """The sums over neighbouring rows that the tests of serial correlation need: a `Run` of V = [Q u]."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
@@ -7,9 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from betahat.design.layout import Layout
+from betahat.estimate.by_level import ByLevel, into_coordinates
 from betahat.estimate.combination import Combination
-from betahat.estimate.passes import is_trusted
 from betahat.estimate.scoring import Chunk, coordinates
 from betahat.estimate.solution import Solution
 from betahat.estimate.sparse import Sparse
@@ -20,8 +20,6 @@ from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.base import Sums
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
     from betahat.absorb import Absorber
 
 
@@ -34,7 +32,7 @@ class Neighbours:
     """None if only u is wanted."""
     absorber: "Absorber | None"
     edge: int
-    layout: Layout | None
+    by_level: ByLevel | None
     """None if Q is written out."""
 
     @staticmethod
@@ -42,15 +40,15 @@ class Neighbours:
         edge, system = EXACT_ROWS if solution.nobs <= EXACT_ROWS else 2, solution.system
         if not testable:
             return Neighbours(Residuals.of(solution), None, None, edge, None)
-        layout = system.layout if edge == 2 and _is_sparse(solution) else None
-        return Neighbours(Residuals.of(solution), coordinates(solution), system.absorber, edge, layout)
+        by_level = ByLevel.of(solution, len(solution.kept) + sum(map(len, system.effects))) if edge == 2 else None
+        return Neighbours(Residuals.of(solution), coordinates(solution), system.absorber, edge, by_level)
 
     def __call__(self, chunk: Chunk, u: Vector, q: Matrix | None = None) -> Sums:
         """Give the chunk's coordinates q if they are at hand."""
-        if self.layout:
+        if self.by_level:
             head, tail = (self._values(chunk, u, rows) for rows in (range(chunk.size)[:2], range(chunk.size)[-2:]))
             ends = Run(np.zeros((len(head) + 1,) * 2), head, tail, self.edge)  # they give the sums across chunks
-            return Sums((ends, *self._by_level(self.layout, chunk, u)))
+            return Sums((ends, *_sums(self.by_level(chunk), chunk.weights, u)))
         pieces = chunk.split(len(self.coordinates.dense)) if self.coordinates and q is None else [chunk]
         spans = (range(each.span.start - chunk.span.start, each.span.stop - chunk.span.start) for each in pieces)
         return Sums([reduce(add, (Run.of(self._values(chunk, u, rows, q), self.edge) for rows in spans))])
@@ -75,37 +73,26 @@ class Neighbours:
             parts += _among_effects(self.absorber, piece.points.effects)
         return np.vstack([*(self.residuals.weighted(piece, part) for part in parts), u[rows.start : rows.stop]])
 
-    def _by_level(self, layout: Layout, chunk: Chunk, u: Vector) -> Sums:
-        """Return the sums of a run, with the layout's columns and the effects' dummies in place of Q."""
-        effects = map(Sparse.dummies, chunk.points.effects, self.absorber.sizes if self.absorber else ())
-        columns = reduce(Sparse.beside, effects, Sparse.of(layout, chunk.points))
-        if chunk.weights is not None:
-            columns = columns.times(np.sqrt(chunk.weights))
-        last = Sparse.dense([u], chunk.size)
-        steps, lagged = (columns := columns.beside(last)).steps(), columns[1:].cross(last[:-1])
-        return Sums((steps.cross(steps), steps[:-1].cross(steps[1:]), lagged, np.einsum("i,i", u[:-1], u[:-1])))
-
     def _weights(self, solution: Solution) -> DoubleDouble:
-        """Return the matrix that turns the columns of `_by_level` into V."""
-        basis, absorber = solution.basis, self.absorber
-        weights = DoubleDouble.concatenate([basis, *(-basis @ each.T for each in solution.system.effects)], axis=1)
-        if absorber:
-            own = np.pad(_by_dummy(absorber), [(0, 0), (basis.shape[1], 0)])
+        """Return the matrix that turns the columns of `by_level`, and then u, into V."""
+        weights = into_coordinates(solution)
+        if self.absorber:
+            own = np.pad(_by_dummy(self.absorber), [(0, 0), (len(solution.system.raw), 0)])
             weights = DoubleDouble.concatenate([weights, DoubleDouble.of(own)])
         weights = weights.each(lambda part: np.pad(part, (0, 1)))
         weights[-1, -1] = 1.0
         return weights
 
 
-def _is_sparse(solution: Solution) -> bool:
-    """Whether sums by level are as accurate as Q written out, and quicker: they take a table for every two factors."""
-    system, specification = solution.system, solution.system.layout.specification
-    factors = sum(len(block.products) for block in specification.blocks) + len(system.effects)
-    columns = len(solution.kept) + sum(map(len, system.effects))
-    return is_trusted(solution) and 25 + 3 * len(system.layout.dense) + 4 * factors**2 < columns < solution.nobs / 8
+def _sums(columns: Sparse, weights: Vector | None, u: Vector) -> Sums:
+    """Return the sums of a run with other columns in place of Q, and whole matrices in place of its traces."""
+    last = Sparse.dense([u], len(u))
+    columns = (columns if weights is None else columns.times(np.sqrt(weights))).beside(last)
+    steps, lagged = columns.steps(), columns[1:].cross(last[:-1])
+    return Sums((steps.cross(steps), steps[:-1].cross(steps[1:]), lagged, np.einsum("i,i", u[:-1], u[:-1])))
 
 
-def _among_effects(absorber: "Absorber", codes: "Sequence[Codes]") -> list[Matrix]:
+def _among_effects(absorber: "Absorber", codes: Sequence[Codes]) -> list[Matrix]:
     """Return the rows' coordinates in the space of the fixed effects."""
     found = absorber.coordinates(codes)
     return [(np.arange(max(absorber.sizes))[:, None] == found.columns) * found.values, found.dense.T]

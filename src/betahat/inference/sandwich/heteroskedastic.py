@@ -6,6 +6,7 @@ from operator import add
 
 import numpy as np
 
+from betahat.estimate.by_level import ByLevel, into_coordinates
 from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
@@ -66,6 +67,12 @@ class RowScores:
         pieces = map(self, chunk.split(self.scores.width))
         return reduce(add, (Sums((gram(q * m) if precise else outer_products(q, m), *alone)) for q, m, alone in pieces))
 
+    def meat_by_level(self, by_level: ByLevel, chunk: Chunk) -> Sums:
+        """As `meat`, of other columns than q."""
+        multipliers, alone = zip(*(self(piece)[1:] for piece in chunk.split(self.scores.width)), strict=True)
+        columns = by_level(chunk)
+        return Sums((columns.cross(columns, np.concatenate(multipliers) ** 2), *reduce(add, alone)))
+
 
 def unseen_rows(count: int, blind: Matrix) -> tuple[Matrix | None, tuple[str, ...]]:
     """Return the blind directions that rows of leverage one leave, and a note on them."""
@@ -80,7 +87,11 @@ def unseen_rows(count: int, blind: Matrix) -> tuple[Matrix | None, tuple[str, ..
 
 def heteroskedastic(kind: str, solution: Solution, passes: Passes) -> Meat:
     scores = RowScores.of(solution, {"HC2": 0.5, "HC3": 1.0}.get(kind, 0.0))
-    meat, *alone = passes.reduce(partial(scores.meat, False))
+    if by_level := ByLevel.of(solution, len(solution.kept)):
+        (sums, *alone), weights = passes.reduce(partial(scores.meat_by_level, by_level)), into_coordinates(solution)
+        meat = (weights @ (weights @ sums).T).high
+    else:
+        meat, *alone = passes.reduce(partial(scores.meat, False))
     values = np.linalg.eigvalsh(meat)
     if len(values) and values[0] < _UNEVEN * values[-1]:
         meat, *alone = passes.reduce(partial(scores.meat, True))
