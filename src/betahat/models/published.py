@@ -101,7 +101,8 @@ def labels_of(values: Any) -> list[str] | None:
 
 def by_name(values: Any, names: Sequence[str], what: str) -> Vector:
     """Return a number for each name: by label if the values have labels, NaN where one lacks it; else in order."""
-    if labels_of(values) is not None:
+    if (labels := labels_of(values)) is not None and not (hasattr(values, "iloc") and labels == list(names)):
+        values = dict(values.items()) if hasattr(values, "iloc") else values  # pandas is slow to look up one label
         values = [np.ravel(values[name]) if name in values else [np.nan] for name in names]
     found = floats(list(values.values()) if isinstance(values, Mapping) else values, f"The {what}")
     if found.size != len(names) or found.squeeze().ndim > 1:
@@ -112,6 +113,8 @@ def by_name(values: Any, names: Sequence[str], what: str) -> Vector:
 def _labelled_matrix(table: Any) -> tuple[list[str], Matrix]:
     """Rows are matched to columns by an index, the columns' own keys or a first column of text; or else in order."""
     keys = list(table if isinstance(table, Mapping) else getattr(table, "column_names", table.columns))
+    if hasattr(table, "iloc") and table.index.equals(table.columns):  # as from DataFrame.cov
+        return list(map(str, keys)), floats(table, "The covariance table")
     names, columns = list(map(str, keys)), [table[key] for key in keys]
     if columns and not isinstance(columns[0], Mapping):
         first = np.ravel(columns[0]).tolist()

@@ -9,7 +9,6 @@ from betahat.errors import DataError, OptionError
 from betahat.estimate.solution import Solution
 from betahat.inference.geometry.ridge import Ridge
 from betahat.linalg.arrays import Matrix, Vector
-from betahat.linalg.threads import in_parallel
 from betahat.models.output import ByTerm, table
 from betahat.report.listing import listing
 from betahat.report.plots.lessons import ridge_path
@@ -39,8 +38,7 @@ class RidgePath:
             raise OptionError("The model has no slopes for ridge to shrink. Add a regressor.")
         ridge = Ridge(solution, bool(standardize))
         alphas = ridge.grid() if alphas is None else _penalties(alphas)
-        coefficients, df, lengths = map(np.array, zip(*in_parallel(ridge.at, alphas.tolist()), strict=True))
-        df = df.astype(np.float64)
+        coefficients, df, lengths = ridge.along(alphas)
         alphas.flags.writeable = df.flags.writeable = False
         return RidgePath(alphas, df, lengths, coefficients, ridge, pandas)
 
@@ -80,7 +78,7 @@ class RidgePath:
         """Return the coefficients at any one penalty, by term."""
         if len(alphas := _penalties(alpha)) > 1:
             raise OptionError("at takes one penalty. For several, call fit.ridge again.")
-        return ByTerm(self.terms, self._ridge.at(float(alphas[0])).coefficients)
+        return ByTerm(self.terms, self._ridge.along(alphas).coefficients[0])
 
     def tidy(self) -> Any:
         """Return `alpha, term, estimate`."""

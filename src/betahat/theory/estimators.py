@@ -1,13 +1,18 @@
 """The exact bias and variance of a linear estimator Ay, and the Gauss-Markov theorem."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from betahat.errors import DataError
+from betahat.estimate.sparse import Sparse
 from betahat.linalg.arrays import Matrix, Vector
+from betahat.linalg.columns import Column
+from betahat.linalg.combine import combine
 from betahat.linalg.doubledouble import DoubleDouble
+from betahat.linalg.lengths import unit_rows
 from betahat.models.output import table
 from betahat.report.listing import listing
 from betahat.theory.regressors import Regressors
@@ -63,8 +68,15 @@ def risk(A: Any, X: Any, beta: Any, sigma: Any = 1.0) -> Risk:
     """
     regressors = Regressors.of(X)
     weights, truth = regressors.estimator(A), regressors.truth(beta)
-    bias = weights @ (regressors.matrix @ DoubleDouble.of(truth)) - truth
+    mean = combine(list(regressors.columns), len(regressors.matrix), DoubleDouble.of(truth[None]))[0]
+    bias = _applied(weights, [mean])[:, 0] - truth
     return Risk(regressors.names, bias.high, _gram(weights * regressors.deviations(sigma)), regressors.pandas)
+
+
+def _applied(weights: Matrix, columns: Sequence[Column]) -> DoubleDouble:
+    """Return an estimator's estimates from each of these responses."""
+    rows = weights.shape[1]
+    return Sparse.dense(list(np.ascontiguousarray(weights)), rows).cross(Sparse.dense(columns, rows))
 
 
 def _gram(rows: Matrix) -> Matrix:
@@ -116,11 +128,11 @@ def gauss_markov(A: Any, X: Any, sigma: float = 1.0) -> GaussMarkov:
     weights, deviations = regressors.estimator(A), regressors.deviations(sigma)
     if np.ptp(deviations):
         raise DataError("The Gauss-Markov theorem needs errors of equal variance. For unequal ones, use risk.")
-    best, lengths = regressors.pinv, np.hypot.reduce(regressors.matrix, axis=0)
-    defect = (DoubleDouble.of(weights) @ regressors.matrix - np.eye(len(best))).high / lengths
-    sizes = np.hypot.reduce(best, axis=1)
+    best, lengths = regressors.pinv, unit_rows(regressors.columns)[1]
+    defect = (_applied(weights, list(regressors.columns)) - np.eye(len(best))).high / lengths
+    sizes = unit_rows(best)[1]
     # Rounding X⁺ itself leaves a defect in proportion to its rows, which are long if X is ill-conditioned.
     unbiased = bool((np.abs(defect) <= (_CLOSE / lengths + 1e-14 * sizes)[:, None]).all())
-    is_ols = unbiased and bool((np.hypot.reduce(weights - best, axis=1) <= _CLOSE * sizes).all())
+    is_ols = unbiased and bool((unit_rows(weights - best)[1] <= _CLOSE * sizes).all())
     own, least, excess = (_gram(each * deviations) for each in (weights, best, weights - best))
     return GaussMarkov(regressors.names, unbiased, is_ols, own, least, excess, regressors.pandas)

@@ -9,6 +9,7 @@ import numpy as np
 
 from betahat.errors import BetahatWarning, DataError
 from betahat.linalg.arrays import Matrix, Vector
+from betahat.linalg.columns import transposed
 from betahat.models.ols import ols_arrays
 from betahat.models.published import by_name, labels_of
 from betahat.sources.floats import floats
@@ -54,6 +55,11 @@ class Regressors:
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(self.labels or (f"x{k}" for k in range(self.matrix.shape[1])))
+
+    @cached_property
+    def columns(self) -> Matrix:
+        """X', with a contiguous row for each term."""
+        return transposed(self.matrix)
 
     @cached_property
     def pinv(self) -> Matrix:

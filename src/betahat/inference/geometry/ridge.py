@@ -8,19 +8,22 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.errors import OptionError
-from betahat.estimate.solution import Roles, Solution, least_squares
-from betahat.linalg.arrays import Indices, Vector
+from betahat.estimate.solution import Solution, widened
+from betahat.linalg.arrays import Indices, Matrix, Vector
+from betahat.linalg.cholesky import cholesky
 from betahat.linalg.doubledouble import DoubleDouble
+from betahat.linalg.threads import in_parallel
 
 _GRID = 60  # penalties in a path that was given none
+_THREADED = 30  # columns up to which a penalty is too little work for a thread
 
 
 class Shrunk(NamedTuple):
-    """The fit at one penalty. `df` is the trace of its hat matrix, and `length` is √RSS."""
+    """A row for the fit at each penalty. `df` is the trace of its hat matrix, and its length is √RSS."""
 
-    coefficients: Vector
-    df: float
-    length: float
+    coefficients: Matrix
+    df: Vector
+    lengths: Vector
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,28 +69,38 @@ class Ridge:
             raise _out_of_range()
         return np.geomspace(low, high, _GRID)
 
-    def at(self, alpha: float) -> Shrunk:
-        ordinary, system, columns = self.solution, self.solution.system, self._columns
-        if alpha == 0:
-            return Shrunk(ordinary.coefficients.high, ordinary.rank, ordinary.residual_length)
-        with np.errstate(over="ignore"):
-            penalties = alpha * self._scales
+    def along(self, alphas: Vector) -> Shrunk:
+        ordinary, system, kept = self.solution, self.solution.system, self.solution.kept
+        with np.errstate(over="ignore", invalid="ignore"):
+            penalties = np.where(alphas[:, None] > 0, alphas[:, None] * self._scales, 0.0)
         if not penalties.max() < 1e290:
             raise _out_of_range()
-        products = system.within.each(np.copy)
-        products[columns, columns] = products[columns, columns] + penalties
-        shrunk = least_squares(replace(system, within=products), Roles(ordinary.kept, ordinary.roles.response))
-        inverse = shrunk.inverse[:, self._first :]
-        df = DoubleDouble.of(float(ordinary.rank)) - np.ones(len(inverse)) @ (inverse * inverse) @ penalties
+        columns, penalties = np.append(kept, ordinary.roles.response), np.pad(penalties, [(0, 0), (self._first, 1)])
+        products = system.within[np.ix_(columns, columns)]
+        diagonals, run = products.each(np.diagonal) + penalties, in_parallel if len(kept) > _THREADED else map
+        solved = DoubleDouble.concatenate(list(run(lambda k: _solved(products, diagonals[k]), range(len(alphas)))))
+        residuals, variances, ones = solved[0::2], solved[1::2], np.ones(len(columns))
+        residuals[alphas == 0] = ordinary.residual[columns]  # which may have been refined
         # The residuals grow by a vector in the columns' space, at right angles to those of least squares.
-        move = shrunk.residual - ordinary.residual
-        growth = math.ldexp(math.sqrt(max(0.0, float((move @ system.within @ move).high))), ordinary.response_exponent)
-        return Shrunk(shrunk.coefficients.high, float(df.high), math.hypot(ordinary.residual_length, growth))
+        moves = residuals - ordinary.residual[columns]
+        growth = np.ldexp(np.sqrt((moves @ products * moves @ ones).high.clip(0)), ordinary.response_exponent)
+        rows = widened(residuals, columns, len(system.raw))
+        coefficients = np.array([replace(ordinary, residual=rows[k]).coefficients.high for k in range(len(rows))])
+        df = float(ordinary.rank) - variances * penalties @ ones
+        return Shrunk(coefficients, df.high, np.hypot(ordinary.residual_length, growth))
 
     def spreads(self) -> Vector:
         """Return the standard deviation of each penalised column, in the data's units."""
         system = self.solution.system
         return np.ldexp(np.sqrt(self._squares / system.total_weight), system.exponents[self._columns])
+
+
+def _solved(products: DoubleDouble, diagonal: DoubleDouble) -> DoubleDouble:
+    """Regress the last column on the others, given a new diagonal. Return [-b, 1] above the diagonal of the inverse."""
+    penalised, size = products.each(np.copy), len(products)
+    penalised.high.flat[:: size + 1], penalised.low.flat[:: size + 1] = diagonal.high, diagonal.low
+    found = cholesky(penalised, np.zeros(size), size - 1).combinations
+    return DoubleDouble.concatenate([found[-1:], np.ones((1, size - 1)) @ ((inverse := found[:-1]) * inverse)])
 
 
 def _out_of_range() -> OptionError:
