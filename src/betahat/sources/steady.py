@@ -45,4 +45,4 @@ class Steady(Reader):
 
 def _marked(function: Callable[[Batch], Result], batch: Batch) -> Sums:
     labels = [(each.codes, each.levels.hashes) for each in batch.labels.values()]
-    return Sums((scan(batch.rows, list(batch.numbers.values()), labels)[1], function(batch)))
+    return Sums((scan(batch.rows, list(batch.numbers.values()), labels).fingerprint, function(batch)))
