@@ -186,8 +186,9 @@ def test_arrow_types_that_polars_lacks():
     assert numbers(pa.table({"t": pa.array([60]).cast(pa.timestamp("s", "+05:30"))}), "t") == [60]
     spans = pa.array([(1, 1, 1)], pa.month_day_nano_interval())
     for data in ({"x": spans}, pa.table({"x": spans})):
-        with pytest.raises(bh.BetahatError, match="'x' has the Arrow type"):
+        with pytest.raises(bh.BetahatError, match="'x', of the Arrow type"):
             numbers(data, "x")
+    assert numbers(duckdb.sql("select 1 as x, interval 1 day as unused"), "x") == [1]
     with pytest.raises(bh.BetahatError, match="share names"):
         numbers(pa.table([X, X], names=["x", "x"]), "x")
 

@@ -102,7 +102,7 @@ def test_a_callee_that_is_replaced_after_import_leaves_no_stale_code(tmp_path):
 
 
 def test_text_hashes_alike_in_every_process():
-    script = "import polars as pl; print(*pl.Series(['a', 'b' * 99]).hash(0))"
+    script = "import polars as pl; print(*pl.DataFrame({'g': ['a', 'b' * 99]}).hash_rows(0))"
     assert finish(start(script, PYTHONHASHSEED="1")) == finish(start(script, POLARS_MAX_THREADS="1"))
 
 

@@ -10,6 +10,7 @@ import polars as pl
 from betahat.errors import DataError
 from betahat.linalg.threads import thread_count
 from betahat.sources.base import Request
+from betahat.sources.labels import unnamed
 
 
 def batch_rows(request: Request) -> int:
@@ -22,14 +23,16 @@ def from_arrow(table: Any, declared: bool = False) -> pl.DataFrame:
     """Convert a table, keeping categories and their order where it, or the caller, says that they are declared."""
     import pyarrow as pa
 
-    categories, columns = _pandas_categories((table.schema.metadata or {}).get(b"pandas")), []
-    for name, stored in zip(table.column_names, table.columns, strict=True):
-        values, is_coded = _series(name, stored), pa.types.is_dictionary(stored.type)
-        is_firm = is_coded and (declared or stored.type.ordered)
-        if (is_firm or name in categories) and values.dtype != pl.Enum and not values.dtype.is_nested():
-            values = _factor(values, [each.dictionary for each in stored.chunks] if is_coded else [], is_firm)
-        columns.append(values.alias(name))
-    return pl.DataFrame(columns)
+    frame, categories = _converted(table), _pandas_categories((table.schema.metadata or {}).get(b"pandas"))
+    for place, field in enumerate(table.schema):
+        is_coded = pa.types.is_dictionary(field.type)
+        is_firm = is_coded and (declared or field.type.ordered)
+        if (is_firm or field.name in categories) and not isinstance(
+            frame.dtypes[place], pl.Enum | pl.Extension | pl.Struct
+        ):
+            dictionaries = [each.dictionary for each in table.column(place).chunks] if is_coded else []
+            frame.replace_column(place, _factor(unnamed(frame[:, place]), dictionaries, is_firm).alias(field.name))
+    return frame
 
 
 def column_from_arrow(name: str, values: Any) -> pl.Series:
@@ -38,22 +41,22 @@ def column_from_arrow(name: str, values: Any) -> pl.Series:
     return from_arrow(pa.table({name: pa.chunked_array(values)})).to_series()
 
 
-def _series(name: str, stored: Any) -> pl.Series:
+def _converted(table: Any) -> pl.DataFrame:
     import pyarrow as pa
 
-    if (getattr(stored.type, "tz", None) or "").startswith(("+", "-")):  # polars knows only named zones
-        stored = stored.cast(pa.timestamp(stored.type.unit, "UTC"))
+    for place, field in enumerate(table.schema):
+        if (getattr(field.type, "tz", None) or "").startswith(("+", "-")):  # polars knows only named zones
+            table = table.set_column(place, field.name, table.column(place).cast(pa.timestamp(field.type.unit, "UTC")))
     try:
-        return cast(pl.DataFrame, pl.from_arrow(pa.table({"values": stored}), rechunk=False)).to_series()
+        return cast(pl.DataFrame, pl.from_arrow(table, rechunk=False))
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise DataError(
-            f"Column {name!r} has the Arrow type {stored.type}, which cannot be read. Cast it to floats or to text."
-        ) from error
+        columns = " or ".join(f"{field.name!r}, of the Arrow type {field.type}" for field in table.schema)
+        raise DataError(f"Cannot read the column {columns}. Cast it to floats or to text.") from error
 
 
 def _factor(values: pl.Series, dictionaries: list[Any], is_firm: bool) -> pl.Series:
     """Return categories as text. Unless it `is_firm`, a sorted dictionary may hold only this batch's."""
-    order = pl.concat([_series("", each) for each in dictionaries] or [values.unique().sort()])
+    order = pl.concat(list(map(pl.Series, dictionaries)) or [values.unique().sort()])
     order = order.unique(maintain_order=True).drop_nulls()
     is_ordered = len(order) and dictionaries and (is_firm or not order.is_sorted())
     if values.dtype not in (pl.Categorical, pl.String):  # spelled as those of a pandas frame are

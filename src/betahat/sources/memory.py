@@ -202,22 +202,28 @@ class OtherFrame(InMemory):
         import narwhals.stable.v2 as nw
 
         self.frame = nw.from_native(frame, eager_only=True)
+        self._places = {str(name): place for place, name in enumerate(self.frame.columns)}
 
     @property
     def names(self) -> Sequence[str]:
-        return list(self.frame.columns)
+        return list(self._places)
 
     def __len__(self) -> int:
         return len(self.frame)
 
     def kind(self, name: str) -> Kind:
-        if name not in self.frame.columns:
-            raise self.unknown(name)
-        return kind_of(name, from_arrow(self.frame[:0, [name]].to_arrow()).dtypes[0])
+        return kind_of(name, from_arrow(self._alone(name, 0)).dtypes[0])
 
     def column(self, name: str) -> Stored:
-        self.kind(name)
-        return from_arrow(self.frame[:, [name]].to_arrow()).to_series()
+        return from_arrow(self._alone(name, len(self))).to_series()
+
+    def _alone(self, name: str, rows: int) -> Any:
+        """Return a column's first rows as an Arrow table, whose schema may declare categories."""
+        if name not in self._places:
+            raise self.unknown(name)
+        if self.frame.implementation.is_pyarrow():  # narwhals would go through all the columns' names
+            return self.frame.to_native().select([self._places[name]]).slice(0, rows)
+        return self.frame[:rows, [self._places[name]]].to_arrow()
 
 
 class Arrays(NamedColumns):

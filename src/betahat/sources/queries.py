@@ -22,26 +22,17 @@ KEPT_VALUES = 1 << 22
 
 class Query(Source):
     @abstractmethod
-    def empty(self) -> pl.DataFrame:
-        """Return the table without its rows."""
+    def empty(self, names: Sequence[str]) -> pl.DataFrame:
+        """Return some columns without their rows."""
 
     @abstractmethod
     def frames(self, names: Sequence[str], rows: int) -> AbstractContextManager[Iterator[pl.DataFrame]]:
         """Run the query for some columns, until the context ends."""
 
-    @cached_property
-    def schema(self) -> pl.Schema:
-        with _running():
-            return self.empty().schema
-
-    @property
-    def names(self) -> Sequence[str]:
-        return list(self.schema)
-
     def kind(self, name: str) -> Kind:
-        if name not in self.schema:
+        if name not in self.names:
             raise self.unknown(name)
-        return kind_of(name, self.schema[name])
+        return kind_of(name, self.empty([name]).dtypes[0])
 
     def open(self, request: Request) -> Reader:
         return Steady(_Stream(self, request))
@@ -70,7 +61,7 @@ class _Stream(Reader):
                 yield partial(Batch.of, self.request, frame)
         self._kept = kept
         if not values:
-            yield partial(Batch.of, self.request, pl.DataFrame(schema=self.query.schema))
+            yield partial(Batch.of, self.request, self.query.empty(self.names))
 
 
 @contextmanager
@@ -86,10 +77,15 @@ def _running() -> Iterator[None]:
 
 class LazyFrame(Query):
     def __init__(self, frame: pl.LazyFrame) -> None:
-        self.frame = frame
+        with _running():
+            self.frame, self.schema = frame, frame.collect_schema()
 
-    def empty(self) -> pl.DataFrame:
-        return pl.DataFrame(schema=self.frame.collect_schema())
+    @cached_property
+    def names(self) -> Sequence[str]:
+        return list(self.schema)
+
+    def empty(self, names: Sequence[str]) -> pl.DataFrame:
+        return pl.DataFrame(schema={name: self.schema[name] for name in names})
 
     @contextmanager
     def frames(self, names: Sequence[str], rows: int) -> Iterator[Iterator[pl.DataFrame]]:
@@ -101,11 +97,15 @@ class Relation(Query):
     _turn = threading.RLock()  # a connection runs one query at a time, and a relation does not tell its own
 
     def __init__(self, relation: Any) -> None:
-        self.relation = relation
+        with self._turn, _running():
+            self.relation, self.head = relation, relation.limit(0).to_arrow_table()
 
-    def empty(self) -> pl.DataFrame:
-        with self._turn:
-            return from_arrow(self.relation.limit(0).to_arrow_table())
+    @cached_property
+    def names(self) -> Sequence[str]:
+        return list(self.head.column_names)
+
+    def empty(self, names: Sequence[str]) -> pl.DataFrame:
+        return from_arrow(self.head.select([self.names.index(name) for name in names]))
 
     @contextmanager
     def frames(self, names: Sequence[str], rows: int) -> Iterator[Iterator[pl.DataFrame]]:
