@@ -58,8 +58,9 @@ def test_one_untreated_state_among_a_thousand_absorbed_days(daily, formula, untr
     assert np.isnan(errors["treated"]) == (len(untreated) == 1) and np.isfinite(errors["x"])
 
 
-def test_a_treated_cluster_that_outweighs_the_others_in_its_levels(daily):
-    data = daily.assign(treated=(daily.firm == 0) & (daily.day > 500), w=np.where(daily.firm == 0, 500.0, 1.0))
+@pytest.mark.parametrize("weight", [500.0, 1e6])
+def test_a_treated_cluster_that_outweighs_the_others_in_its_levels(daily, weight):
+    data = daily.assign(treated=(daily.firm == 0) & (daily.day > 500), w=np.where(daily.firm == 0, weight, 1.0))
     errors = bh.ols("y ~ x + treated | firm + day", data, cluster="firm", weights="w").se
     assert np.isnan(errors["treated"]) and np.isfinite(errors["x"])
 

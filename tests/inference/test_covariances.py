@@ -207,6 +207,14 @@ def test_only_errors_that_rest_on_one_row_are_missing(data, options, effects):
         assert fit.se["x"] == pytest.approx(without.se["x"])
 
 
+@pytest.mark.parametrize("weight", [1e3, 1e5, 1e8])
+@pytest.mark.parametrize("effects", ["firm", "firm + site"])
+def test_a_row_of_leverage_one_that_outweighs_its_level(data, effects, weight):
+    data = data.assign(alone=data.index == 5, w=data.w.mask(data.index == 5, weight))
+    errors = bh.ols(f"y ~ x + alone | {effects}", data, weights="w", vcov="HC1").se
+    assert np.isnan(errors["alone"]) and np.isfinite(errors["x"])
+
+
 @pytest.mark.parametrize("vcov", ["CR1", "CR2"])
 def test_a_single_untreated_cluster_is_like_a_single_treated_one(data, vcov):
     data["treated"] = (data.state != 3) * (data.year > 2006)

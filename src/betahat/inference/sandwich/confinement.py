@@ -38,7 +38,7 @@ def confined(solution: Solution, passes: Passes, name: str, groups: Groups, nest
         directions = _confined_columns(coordinates(solution), passes, name, groups.levels)
     else:
         least = 1 - LION if all(each.holds or each.is_spread for each in nested) else _SLIGHT
-        suspects = np.flatnonzero((groups.leverage > least) | (groups.rows > LION * groups.rows.sum()))
+        suspects = np.flatnonzero((groups.leverage > least) | (groups.weight > LION * groups.weight.sum()))
         directions = _by_leaving_out(Remainders(solution, passes, name), groups.levels, suspects)
     return directions.T @ directions if np.square(directions).sum() > _NEGLIGIBLE else None
 

@@ -56,7 +56,9 @@ class RowScores:
         """Return the rows of leverage one, looking only at those with no residual."""
         weights = np.ones(len(e)) if chunk.weights is None else chunk.weights
         rows: Indices = np.flatnonzero(weights * e * e < _NO_RESIDUAL**2)
-        rows = rows[weights[rows] * np.square(q[:, rows]).sum(axis=0) > _PROMINENT]
+        if len(rows):  # the effects take most of the leverage of a row that outweighs the others in its level
+            heft = np.maximum(1.0, weights[rows] / np.median(weights))
+            rows = rows[heft * weights[rows] * np.square(q[:, rows]).sum(axis=0) > _PROMINENT]
         if len(rows) and self.leverage:
             rows = rows[self.leverage(chunk, q)[rows] == 1]
         elif self.frequency:

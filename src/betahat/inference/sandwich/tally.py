@@ -19,7 +19,7 @@ _LOOSE = 1 << 21  # sums that may pile up before those of the same group are mer
 
 
 class Groups(NamedTuple):
-    """For each level a row of `sums`: Σ w e q, then Σ w |q|² and the number of rows."""
+    """For each level a row of `sums`: Σ w e q, then Σ w |q|² and Σ w."""
 
     levels: Levels
     sums: Matrix
@@ -34,7 +34,7 @@ class Groups(NamedTuple):
         return self.sums[:, -2]
 
     @property
-    def rows(self) -> Vector:
+    def weight(self) -> Vector:
         return self.sums[:, -1]
 
     def coarsened(self, columns: Sequence[int]) -> "Groups":
@@ -75,7 +75,7 @@ class Tally:
         if len(self.runs) > 1:
             labels = stacked([Labels(np.arange(len(run.levels), dtype=np.int32), run.levels) for run in self.runs])
             found = _summed(labels, [run.sums for run in self.runs])
-        present = np.flatnonzero(found.rows)
+        present = np.flatnonzero(found.weight)
         return found if len(present) == len(found.sums) else Groups(found.levels.take(present), found.sums[present])
 
 
@@ -108,4 +108,4 @@ def _add_scores(codes: Codes, address: int, stride: int, e: Vector, weights: Vec
             table[group, j] += by * value
             squares += value * value
         table[group, np.uint64(size)] += weight * squares
-        table[group, np.uint64(size + 1)] += 1.0
+        table[group, np.uint64(size + 1)] += weight
