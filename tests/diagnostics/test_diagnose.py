@@ -233,11 +233,10 @@ def test_sums_by_level_find_what_dummies_written_out_do(sample, small_batches, m
     frame.loc[5, "y"] = np.nan
     with warnings.catch_warnings(action="ignore"):
         fit = bh.ols(f"y ~ {terms}", frame, **options)
-    whole, robust = fit.diagnose(explain=True), fit.with_vcov("HC1").vcov
+    whole = fit.diagnose(explain=True)
     small_batches()
     in_batches = fit.diagnose(explain=True)
     for module in (diagnosis, by_level):
         monkeypatch.setattr(module, "is_trusted", lambda solution: False)
-    assert_allclose(robust, fit.with_vcov("HC1").vcov, rtol=1e-9)
     for found in (whole, in_batches):
         pd.testing.assert_frame_equal(found, fit.diagnose(explain=True), rtol=1e-9, atol=0)

@@ -36,6 +36,12 @@ def test_each_outcome_is_its_own_regression(right, options):
         assert_frame_equal(own, quietly(fits.__getitem__, name).tidy(), rel_tol=1e-9)
 
 
+def test_a_table_has_a_column_for_each_outcome():
+    data = outcomes()
+    apart = [bh.ols(f"{name} ~ x + f", data, vcov="HC1") for name in ("y0", "y1")]
+    assert repr(bh.table(bh.ols_many("y0 + y1 ~ x + f", data, vcov="HC1"))) == repr(bh.table(apart))
+
+
 def test_perfect_empty_and_extreme_outcomes_spoil_no_other():
     data = outcomes().with_columns(y0=pl.lit(None, pl.Float64), y2=pl.col("x") / 3, y3=pl.col("y3") * 1e-200)
     rows = rows_of(bh.ols_many("y0 + y1 + y2 + y3 ~ x", data))

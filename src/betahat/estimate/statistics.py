@@ -30,7 +30,8 @@ def r_squared(solution: Solution) -> float:
     raw, response = solution.system.raw, solution.roles.response
     if not solution.spans_constant:
         return _sequential_share(solution, raw.high[response, response], 0)
-    total = cholesky(raw[np.ix_([0, response], [0, response])], candidates=1).factor.high[1, 1]
+    both = slice(0, response + 1, response)  # the constant and the response
+    total = cholesky(raw[both, both], candidates=1).factor.high[1, 1]
     return _sequential_share(solution, total, 1) if solution.has_intercept else _explained_share(solution, total)
 
 

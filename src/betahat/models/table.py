@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from betahat.errors import OptionError, suggest
 from betahat.files import path_of, replacing
 from betahat.models.fit import Fit
+from betahat.models.many.outcomes import OutcomeFits
 from betahat.models.summarise import summarise
 from betahat.report.comparison import BELOW, Choices, Comparison, compare
 from betahat.report.summary import LABELS
@@ -49,7 +50,7 @@ def format_for(path: str | os.PathLike[str] | None, format: str | None) -> str:
 
 
 def table(
-    fits: Fit | Iterable[Fit] | Mapping[str, Fit],
+    fits: Fit | Iterable[Fit] | Mapping[str, Fit] | OutcomeFits,
     *,
     titles: Sequence[str] | None = None,
     statistics: Sequence[str] | None = None,
@@ -66,7 +67,7 @@ def table(
     """Put fits side by side, a column for each.
 
     Args:
-        fits: The fits, or a mapping from titles to fits.
+        fits: The fits, a mapping from titles to fits, or the result of `ols_many`.
         titles: A heading for each fit; (1), (2), ... by default.
         statistics: Names from `glance`; by default nobs, r2 and, with fixed effects, within_r2.
         labels: What to show in place of a term, a column or a statistic.
@@ -79,6 +80,8 @@ def table(
         caption: A title for the whole.
         notes: Lines to put under the table.
     """
+    if isinstance(fits, OutcomeFits):
+        fits = [fits[name] for name in fits._responses]
     if isinstance(fits, Mapping):
         titles, fits = titles or list(fits), fits.values()
     models = list(fits) if isinstance(fits, Iterable) else [fits]

@@ -119,6 +119,7 @@ def diagnose(solution: Solution, passes: Passes) -> dict[str, Finding]:
     system, regressors = solution.system, Regressors.of(solution)
     no_leverage, no_order = _without_leverage(solution), _without_order(solution)
     no_white = no_leverage or auxiliary.past_whites_limit(regressors.count, _levels(system))
+    wide = regressors.count > auxiliary.WHITE_LIMIT
     survey = _Survey(
         Residuals.of(solution),
         regressors,
@@ -128,7 +129,7 @@ def diagnose(solution: Solution, passes: Passes) -> dict[str, Finding]:
         system.absorber,
         levelled=not no_leverage,
         white=not no_white,
-        layout=system.layout if no_white and regressors.trusted and is_trusted(solution) else None,
+        layout=system.layout if wide and regressors.trusted and is_trusted(solution) else None,
     )
     runs, moments, variance, shape, fingerprint = passes.reduce(survey)
     found = dict.fromkeys(TESTS, missing(no_leverage)) | {"white": missing(no_white)}

@@ -1,6 +1,6 @@
 """HC0 to HC3: errors that are independent, with any variances."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
 
@@ -48,14 +48,16 @@ class RowScores:
         else:
             alone = self._fitted_exactly(chunk, q, e)
         unseen = q[:, alone] if weights is None else q[:, alone] * np.sqrt(weights[alone])
-        # A repeated row adds its square that many times; a precise one is scaled up before it is squared.
-        multipliers = e if weights is None else e * (np.sqrt(weights) if self.frequency else weights)
-        return q, multipliers, Sums((len(alone), unseen @ unseen.T))
+        return q, self._weighted(chunk, e), Sums((len(alone), unseen @ unseen.T))
+
+    def _weighted(self, chunk: Chunk, e: Vector) -> Vector:
+        """A repeated row adds its square that many times; a precise one is scaled up before it is squared."""
+        return e if chunk.weights is None else e * (np.sqrt(chunk.weights) if self.frequency else chunk.weights)
 
     def _fitted_exactly(self, chunk: Chunk, q: Matrix, e: Vector) -> Indices:
         """Return the rows of leverage one, looking only at those with no residual."""
         weights = np.ones(len(e)) if chunk.weights is None else chunk.weights
-        rows: Indices = np.flatnonzero(weights * e * e < _NO_RESIDUAL**2)
+        rows = _without_residual(chunk, e)
         if len(rows):  # the effects take most of the leverage of a row that outweighs the others in its level
             heft = np.maximum(1.0, weights[rows] / np.median(weights))
             rows = rows[heft * weights[rows] * np.square(q[:, rows]).sum(axis=0) > _PROMINENT]
@@ -69,11 +71,20 @@ class RowScores:
         pieces = map(self, chunk.split(self.scores.width))
         return reduce(add, (Sums((gram(q * m) if precise else outer_products(q, m), *alone)) for q, m, alone in pieces))
 
-    def meat_by_level(self, by_level: ByLevel, chunk: Chunk) -> Sums:
-        """As `meat`, of other columns than q."""
-        multipliers, alone = zip(*(self(piece)[1:] for piece in chunk.split(self.scores.width)), strict=True)
-        columns = by_level(chunk)
-        return Sums((columns.cross(columns, np.concatenate(multipliers) ** 2), *reduce(add, alone)))
+    def meat_by_level(self, by_level: ByLevel, residuals: Scores, chunk: Chunk) -> Sums:
+        """As `meat`, of other columns than q. Only leverage needs q, so without it the `residuals` alone will do."""
+        e, columns = residuals(chunk)[1], by_level(chunk)
+        if not self.power and not len(_without_residual(chunk, e)):
+            return Sums((columns.cross(columns, self._weighted(chunk, e) ** 2), 0, np.zeros((1, 1))))
+        multipliers, alone = np.empty(chunk.size), Sums((0, 0.0))
+        for piece in chunk.split(self.scores.width):
+            _, multipliers[piece.span], own = self(piece)
+            alone += own
+        return Sums((columns.cross(columns, multipliers**2), *alone))
+
+
+def _without_residual(chunk: Chunk, e: Vector) -> Indices:
+    return np.flatnonzero((e * e if chunk.weights is None else chunk.weights * e * e) < _NO_RESIDUAL**2)
 
 
 def unseen_rows(count: int, blind: Matrix) -> tuple[Matrix | None, tuple[str, ...]]:
@@ -90,7 +101,8 @@ def unseen_rows(count: int, blind: Matrix) -> tuple[Matrix | None, tuple[str, ..
 def heteroskedastic(kind: str, solution: Solution, passes: Passes) -> Meat:
     scores = RowScores.of(solution, {"HC2": 0.5, "HC3": 1.0}.get(kind, 0.0))
     if by_level := ByLevel.of(solution, len(solution.kept)):
-        (sums, *alone), weights = passes.reduce(partial(scores.meat_by_level, by_level)), into_coordinates(solution)
+        residuals, weights = Scores.of(replace(solution, basis=solution.basis[:0])), into_coordinates(solution)
+        sums, *alone = passes.reduce(partial(scores.meat_by_level, by_level, residuals))
         meat = (weights @ (weights @ sums).T).high
     else:
         meat, *alone = passes.reduce(partial(scores.meat, False))
