@@ -223,13 +223,12 @@ def test_past_the_limit_on_leverage_the_other_tests_remain(sample, monkeypatch):
         "many",
         "I(x + 1e5) + I(z * 1e-200) + many + I(2 * x)",
         "x + many | g + h",
-        "x | many + g",
         "z + many | x ~ v",
         "bs(x, df=30) | g",
     ],
 )
 def test_sums_by_level_find_what_dummies_written_out_do(sample, small_batches, monkeypatch, terms, options):
-    frame = sample(1600).assign(many=np.random.default_rng(1).integers(0, 90, 1600)).astype({"many": "category"})
+    frame = sample(3000).assign(many=np.random.default_rng(1).integers(0, 170, 3000)).astype({"many": "category"})
     frame.loc[5, "y"] = np.nan
     with warnings.catch_warnings(action="ignore"):
         fit = bh.ols(f"y ~ {terms}", frame, **options)

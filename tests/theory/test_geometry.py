@@ -149,6 +149,13 @@ def test_many_rows_need_no_matrix_of_columns():
         fit.hat.toarray()
 
 
+@pytest.mark.parametrize("formula", ["y ~ x | firm + worker", "y ~ 1 | firm + worker"])
+def test_the_dense_hat_matrix_is_the_same_past_the_limit_on_leverage(data, formula, monkeypatch):
+    factorised = bh.ols(formula, data, weights="w").residual_maker.toarray()
+    monkeypatch.setattr("betahat.absorb.leverage.LEVERAGE_LIMIT", 1)
+    close(bh.ols(formula, data, weights="w").residual_maker.toarray(), factorised)
+
+
 def test_scipy_finds_the_eigenvalues(sample):
     close(eigsh(bh.ols_arrays(*sample).hat, k=2, v0=np.arange(40.0), return_eigenvectors=False), 1)
 

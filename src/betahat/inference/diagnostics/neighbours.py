@@ -40,7 +40,8 @@ class Neighbours:
         edge, system = EXACT_ROWS if solution.nobs <= EXACT_ROWS else 2, solution.system
         if not testable:
             return Neighbours(Residuals.of(solution), None, None, edge, None)
-        by_level = ByLevel.of(solution, len(solution.kept) + sum(map(len, system.effects))) if edge == 2 else None
+        width = len(solution.kept) + sum(map(len, system.effects))
+        by_level = ByLevel.of(solution, width // 2) if edge == 2 else None  # differences double the tables' parts
         return Neighbours(Residuals.of(solution), coordinates(solution), system.absorber, edge, by_level)
 
     def __call__(self, chunk: Chunk, u: Vector, q: Matrix | None = None) -> Sums:

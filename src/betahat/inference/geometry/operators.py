@@ -12,7 +12,6 @@ from betahat.estimate.solution import Solution
 from betahat.inference.geometry.partial import place_of
 from betahat.inference.geometry.projections import Position, Projector
 from betahat.linalg.arrays import Matrix, Vector
-from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.floats import floats
 
 MAX_DENSE = 50_000_000
@@ -167,13 +166,10 @@ class Hat(Operator):
         return projector.evaluate(position, self._transposed, vectors if self._complement else None)
 
     def _dense(self) -> Matrix:
-        """Without fixed effects P is QQ'W, in which nothing cancels, since the columns of Q are orthonormal."""
-        if self._solution.system.absorber:
+        try:
+            found = self._projector().matrix()
+        except LimitError:  # too many absorbed levels to factorise
             return super()._dense()
-        projector, axes = self._projector(), Position(DoubleDouble.of(np.eye(len(self._solution.kept))))
-        q = projector.evaluate(axes, weighted=False)
-        weighted = projector.evaluate(axes, weighted=True) if self._solution.system.design.specification.weights else q
-        found = q.T @ weighted
         if self._complement:
             np.subtract(0.0, found, out=found)
             found.flat[:: len(found) + 1] += 1

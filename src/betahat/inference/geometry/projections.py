@@ -89,6 +89,19 @@ class Projector:
         leverage = replace(Leverage.of(self.solution), frequency=False)
         return self.passes.per_row(lambda chunk: leverage(chunk)[None], used_only=True)[0]  # type: ignore[no-any-return]
 
+    def matrix(self) -> Matrix:
+        """Return P as UU'W. The columns of U, which are Q and the effects' own, are orthonormal, so nothing cancels."""
+        axes, system = DoubleDouble.of(np.eye(len(self.solution.kept))), self.solution.system
+        u = self.evaluate(Position(axes), weighted=False) if len(axes) else np.empty((0, system.moments.census.used))
+        codes, weights = zip(*self.passes.collect(lambda chunk: (chunk.points.effects, chunk.weights)), strict=True)
+        if system.absorber:
+            effects = system.absorber.coordinates([np.concatenate(each) for each in zip(*codes, strict=True)])
+            u = np.vstack([u, effects.compact().T])
+        found: Matrix = u.T @ u
+        if weights[0] is not None:
+            found *= np.concatenate(weights)
+        return found
+
     def _placed(self, function: Callable[[Chunk, slice], Result]) -> Iterator[Result]:
         """Yield a function of each batch and its place among the used rows, which only this process knows."""
 
