@@ -20,7 +20,7 @@ from betahat.linalg.scan import Fingerprint
 from betahat.models.fit import Fit
 from betahat.models.ols import warn_of_dropped
 from betahat.models.published import Table
-from betahat.sources.memory import NamedColumns
+from betahat.sources.frames import NamedColumns
 
 _NO_MEANS = "No means were given, so the model's intercept is counted but not known, and it cannot predict."
 

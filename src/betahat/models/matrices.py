@@ -10,7 +10,8 @@ from betahat.estimate.solution import Solution
 from betahat.models.output import apart_from
 from betahat.sources.base import Source
 from betahat.sources.dispatch import source_of
-from betahat.sources.memory import Arrays, InMemory, NamedColumns
+from betahat.sources.frames import Arrays, NamedColumns
+from betahat.sources.memory import InMemory
 
 
 def _is_plain(data: Any) -> bool:

@@ -23,7 +23,7 @@ def from_arrow(table: Any, declared: bool = False) -> pl.DataFrame:
     """Convert a table, keeping categories and their order where it, or the caller, says that they are declared."""
     import pyarrow as pa
 
-    frame, categories = _converted(table), _pandas_categories((table.schema.metadata or {}).get(b"pandas"))
+    frame, categories = _converted(table), _categories(table.schema)
     for place, field in enumerate(table.schema):
         is_coded = pa.types.is_dictionary(field.type)
         is_firm = is_coded and (declared or field.type.ordered)
@@ -33,6 +33,16 @@ def from_arrow(table: Any, declared: bool = False) -> pl.DataFrame:
             dictionaries = [each.dictionary for each in table.column(place).chunks] if is_coded else []
             frame.replace_column(place, _factor(unnamed(frame[:, place]), dictionaries, is_firm).alias(field.name))
     return frame
+
+
+def dtype_of(schema: Any, place: int) -> pl.DataType:
+    """Return the type that `from_arrow` gives a column."""
+    import pyarrow as pa
+
+    field = schema.field(place)
+    if pa.types.is_float64(field.type) and field.name not in _categories(schema):
+        return pl.Float64()
+    return from_arrow(pa.Table.from_batches([], pa.schema([field], schema.metadata))).dtypes[0]
 
 
 def column_from_arrow(name: str, values: Any) -> pl.Series:
@@ -63,6 +73,10 @@ def _factor(values: pl.Series, dictionaries: list[Any], is_firm: bool) -> pl.Ser
         spelled = pl.Series([str(label) for label in order], dtype=pl.String)
         values, order = values.replace_strict(order, spelled, default=None).cast(pl.String), spelled
     return values.cast(pl.String).cast(pl.Enum(order)) if is_ordered else values.cast(pl.Categorical)
+
+
+def _categories(schema: Any) -> set[str]:
+    return _pandas_categories((schema.metadata or {}).get(b"pandas"))
 
 
 @lru_cache(maxsize=4)

@@ -13,7 +13,7 @@ from betahat.errors import DataError
 from betahat.sources.base import Source
 from betahat.sources.files.options import File
 from betahat.sources.forks import require_polars
-from betahat.sources.memory import NamedColumns, OtherFrame, PandasFrame, PolarsFrame
+from betahat.sources.frames import ArrowTable, NamedColumns, OtherFrame, PandasFrame, PolarsFrame, shared_names
 from betahat.sources.partitioned import DaskFrame
 from betahat.sources.queries import LazyFrame, Relation
 
@@ -25,6 +25,8 @@ def source_of(data: Any) -> Source:
         return data
     if (pandas := sys.modules.get("pandas")) and isinstance(data, pandas.DataFrame):
         return PandasFrame(data)
+    if (arrow := sys.modules.get("pyarrow")) and isinstance(data, arrow.Table):
+        return ArrowTable(data)
     if isinstance(data, Mapping):
         return NamedColumns(data)
     if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
@@ -38,10 +40,10 @@ def source_of(data: Any) -> Source:
     import narwhals.stable.v2 as nw  # only other libraries' frames need it
 
     try:
-        if isinstance(nw.from_native(data, pass_through=True), nw.DataFrame):
-            return OtherFrame(data)
+        if isinstance(frame := nw.from_native(data, pass_through=True), nw.DataFrame):
+            return OtherFrame(frame)
     except nw.exceptions.DuplicateError as error:
-        raise DataError(f"The table's columns share names. Give each its own. {error}") from None
+        raise shared_names(error) from None
     if hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
         with suppress(pl.exceptions.SchemaError):  # one column, not a table
             return PolarsFrame(pl.DataFrame(data))

@@ -1,21 +1,17 @@
 """Tables that are already in memory: their batches are views, and their labels are coded once."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from copy import copy
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from betahat.errors import DataError
-from betahat.linalg.arrays import Matrix, Vector
-from betahat.linalg.columns import BLOCK, Column, transposed
+from betahat.linalg.arrays import Vector
+from betahat.linalg.columns import BLOCK, Column
 from betahat.linalg.threads import in_parallel, thread_count
-from betahat.sources.arrow import from_arrow
 from betahat.sources.base import Batch, Reader, Request, Result, Source
-from betahat.sources.conversion import to_series
 from betahat.sources.forks import require_polars
 from betahat.sources.labels import encode_in_parts
 from betahat.sources.numbers import Kind, kind_of, to_numbers, widen
@@ -117,125 +113,3 @@ class _Slices(Reader):
     def _batch(self, rows: slice) -> Batch:
         labels = {name: labels[rows] for name, labels in self.labels.items()}
         return Batch(rows.stop - rows.start, self.numbers(rows), labels)
-
-
-class PolarsFrame(InMemory):
-    def __init__(self, frame: pl.DataFrame) -> None:
-        self.frame = frame
-
-    @property
-    def names(self) -> Sequence[str]:
-        return self.frame.columns
-
-    def __len__(self) -> int:
-        return self.frame.height
-
-    def kind(self, name: str) -> Kind:
-        return kind_of(name, self.column(name).dtype)
-
-    def column(self, name: str) -> pl.Series:
-        try:
-            return self.frame.get_column(name)
-        except pl.exceptions.ColumnNotFoundError:
-            raise self.unknown(name) from None
-
-
-class NamedColumns(InMemory):
-    """Anything that gives a column for a key: a dict or a pandas frame."""
-
-    def __init__(self, columns: Any) -> None:
-        self.columns = columns
-        self._converted: dict[str, Stored] = {}
-
-    @property
-    def names(self) -> Sequence[str]:
-        return [str(key) for key in self.columns]
-
-    def column(self, name: str) -> Stored:
-        if name not in self._converted:
-            keys = [name] if name in self.columns else [key for key in self.columns if str(key) == name]
-            if not keys:
-                raise self.unknown(name)
-            self._converted[name] = to_series(name, self.columns[keys[0]])
-        return self._converted[name]
-
-    def open(self, request: Request) -> Reader:
-        # Asking for a kind converts the column. Keep that only until it is read: the data may change.
-        reading = copy(self)
-        reading._converted, self._converted = self._converted, {}
-        return reading._open(request)
-
-    def _open(self, request: Request) -> Reader:
-        lengths = {name: len(self.column(name)) for name in (*dict(request.numbers), *request.labels)}
-        if len(set(lengths.values())) > 1:
-            short, long = min(lengths, key=lengths.__getitem__), max(lengths, key=lengths.__getitem__)
-            raise DataError(
-                f"The columns differ in length: {short!r} has {lengths[short]:,} values and {long!r} has "
-                f"{lengths[long]:,}. Give every column one value for each row."
-            )
-        return super().open(request)
-
-    def __len__(self) -> int:
-        return len(next(iter(self._converted.values() or self.columns.values()), ()))
-
-
-class PandasFrame(NamedColumns):
-    is_pandas = True
-
-    @property
-    def index(self) -> Any:
-        return self.columns.index
-
-    def unknown(self, name: str) -> DataError:
-        if name in self.index.names:
-            return DataError(f"{name!r} is in the frame's index, and not a column. Pass data.reset_index().")
-        return super().unknown(name)
-
-    def __len__(self) -> int:
-        return len(self.columns)
-
-
-class OtherFrame(InMemory):
-    """An Arrow table, or any other eager frame that narwhals knows."""
-
-    def __init__(self, frame: Any) -> None:
-        import narwhals.stable.v2 as nw
-
-        self.frame = nw.from_native(frame, eager_only=True)
-        self._places = {str(name): place for place, name in enumerate(self.frame.columns)}
-
-    @property
-    def names(self) -> Sequence[str]:
-        return list(self._places)
-
-    def __len__(self) -> int:
-        return len(self.frame)
-
-    def kind(self, name: str) -> Kind:
-        return kind_of(name, from_arrow(self._alone(name, 0)).dtypes[0])
-
-    def column(self, name: str) -> Stored:
-        return from_arrow(self._alone(name, len(self))).to_series()
-
-    def _alone(self, name: str, rows: int) -> Any:
-        """Return a column's first rows as an Arrow table, whose schema may declare categories."""
-        if name not in self._places:
-            raise self.unknown(name)
-        if self.frame.implementation.is_pyarrow():  # narwhals would go through all the columns' names
-            return self.frame.to_native().select([self._places[name]]).slice(0, rows)
-        return self.frame[:rows, [self._places[name]]].to_arrow()
-
-
-class Arrays(NamedColumns):
-    """The columns of a matrix, in any memory order, and further named columns."""
-
-    def __init__(self, matrix: Matrix, names: Sequence[str], others: Mapping[str, Any]) -> None:
-        super().__init__({**dict(zip(names, matrix.T, strict=True)), **others})
-        self.matrix, self.inside = matrix, dict.fromkeys(names)
-
-    def numbers(self, request: Request) -> Callable[[slice], dict[str, Column]]:
-        plain = self.matrix.flags.c_contiguous and self.matrix.dtype == np.float64 and not hasattr(self.matrix, "mask")
-        if not plain or len(self.inside) < 2:
-            return super().numbers(request)
-        others = super().numbers(Request(tuple(each for each in request.numbers if each[0] not in self.inside)))
-        return lambda rows: dict(zip(self.inside, transposed(self.matrix[rows]), strict=True)) | others(rows)

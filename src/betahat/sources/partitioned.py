@@ -6,11 +6,14 @@ A frame's dtypes are only its `meta`, which Dask does not hold the partitions to
 import functools
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from betahat.errors import DataError
 from betahat.sources.base import Batch, Misfit, Reader, Request, Result, Retyped, Source
-from betahat.sources.memory import PandasFrame
+from betahat.sources.frames import NamedColumns, PandasFrame
 from betahat.sources.numbers import LABEL_KINDS, Kind, common_kind
 from betahat.sources.steady import Steady
 from betahat.sources.tasks import Job, listed, tree
@@ -22,25 +25,30 @@ class DaskFrame(Source):
         self.claimed: dict[str, Kind] = {}  # by the dtypes
         self.found: dict[str, Kind] = {}  # from all the values
 
+    @cached_property
+    def _columns(self) -> dict[str, tuple[Any, Any]]:
+        """Each name's key and dtype. Dask takes a millisecond over any question."""
+        return {str(key): (key, dtype) for key, dtype in self.frame.dtypes.items()}
+
     @property
     def names(self) -> Sequence[str]:
-        return [str(key) for key in self.frame.columns]
+        return list(self._columns)
 
     def _keys(self, names: Sequence[str]) -> list[Any]:
-        keys = dict(zip(self.names, self.frame.columns, strict=True))
-        if absent := [name for name in names if name not in keys]:
+        if absent := [name for name in names if name not in self._columns]:
             raise self.unknown(absent[0])
-        return [keys[name] for name in names]
+        return [self._columns[name][0] for name in names]
 
     def kind(self, name: str) -> Kind:
         if name not in self.found and name not in self.claimed:
             import pandas as pd
 
-            dtypes = self.frame[self._keys([name])].dtypes
-            if dtypes.iloc[0] == "object":
+            self._keys([name])
+            if (dtype := self._columns[name][1]) == "object":
                 self.settle(name)
             else:
-                self.claimed[name] = PandasFrame(pd.DataFrame({name: pd.Series(dtype=dtypes.iloc[0])})).kind(name)
+                empty = np.empty(0, dtype) if isinstance(dtype, np.dtype) else pd.array([], dtype)
+                self.claimed[name] = NamedColumns({name: empty}).kind(name)
         return self.found.get(name) or self.claimed[name]
 
     def settle(self, name: str) -> None:
@@ -51,8 +59,8 @@ class DaskFrame(Source):
 
     def open(self, request: Request) -> Reader:
         keys = self._keys(list(dict.fromkeys((*dict(request.numbers), *request.labels))))
-        frame = self.frame[keys or list(self.frame.columns[:1])]
-        unknown = [key for key in keys if str(frame.dtypes[key]) == "category" and not frame[key].cat.known]
+        frame = self.frame[keys or self._keys(self.names[:1])]
+        unknown = [key for key in keys if str(self._columns[str(key)][1]) == "category" and not frame[key].cat.known]
         return Steady(_Partitions(self, frame.to_delayed(), request, unknown))
 
 

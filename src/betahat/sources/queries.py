@@ -11,19 +11,19 @@ from typing import Any
 import polars as pl
 
 from betahat.errors import DataError
-from betahat.sources.arrow import batch_rows, from_arrow, regrouped
+from betahat.sources.arrow import batch_rows, dtype_of, from_arrow, regrouped
 from betahat.sources.base import Batch, Reader, Request, Result, Source
+from betahat.sources.keeping import Keeper
 from betahat.sources.numbers import Kind, kind_of
 from betahat.sources.steady import Steady
 
-KEPT_VALUES = 1 << 22
-"""The size up to which a result serves all the passes of a call. A sum by group may differ each time it is taken."""
+# Those of DuckDB that need no query to tell.
+_USUAL_TYPES = {"DOUBLE": pl.Float64(), "BIGINT": pl.Int64(), "INTEGER": pl.Int32(), "VARCHAR": pl.String()}
 
 
 class Query(Source):
     @abstractmethod
-    def empty(self, names: Sequence[str]) -> pl.DataFrame:
-        """Return some columns without their rows."""
+    def dtype(self, name: str) -> pl.DataType: ...
 
     @abstractmethod
     def frames(self, names: Sequence[str], rows: int) -> AbstractContextManager[Iterator[pl.DataFrame]]:
@@ -32,7 +32,7 @@ class Query(Source):
     def kind(self, name: str) -> Kind:
         if name not in self.names:
             raise self.unknown(name)
-        return kind_of(name, self.empty([name]).dtypes[0])
+        return kind_of(name, self.dtype(name))
 
     def open(self, request: Request) -> Reader:
         return Steady(_Stream(self, request))
@@ -42,26 +42,25 @@ class _Stream(Reader):
     def __init__(self, query: Query, request: Request) -> None:
         self.query, self.request = query, request
         self.names = list(query.kinds((*dict(request.numbers), *request.labels))) or query.names[:1]
-        self._kept: list[pl.DataFrame] = []
+        self._keeper = Keeper(self.share)  # also because a sum by group may differ each time it is taken
 
     def map(self, function: Callable[[Batch], Result]) -> Iterator[Result]:
         with closing(self.parts()) as parts:  # a failed pass must not leave the query running
             yield from self.run(function, parts)
 
     def parts(self) -> Generator[Callable[[], Batch]]:
-        if self._kept:
-            yield from (partial(Batch.of, self.request, frame) for frame in self._kept)
-            return
-        kept, values = [], 0
+        with closing(self._fresh()) as fresh:
+            yield from self._keeper.parts(fresh)
+
+    def _fresh(self) -> Generator[Callable[[], Batch]]:
+        frame = None
         with _running(), self.query.frames(self.names, batch_rows(self.request)) as frames:
             for frame in frames:
-                kept.append(frame)
-                if (values := values + frame.height * frame.width) > KEPT_VALUES:
-                    kept.clear()
                 yield partial(Batch.of, self.request, frame)
-        self._kept = kept
-        if not values:
-            yield partial(Batch.of, self.request, self.query.empty(self.names))
+        if frame is None:
+            yield partial(
+                Batch.of, self.request, pl.DataFrame(schema={name: self.query.dtype(name) for name in self.names})
+            )
 
 
 @contextmanager
@@ -84,8 +83,8 @@ class LazyFrame(Query):
     def names(self) -> Sequence[str]:
         return list(self.schema)
 
-    def empty(self, names: Sequence[str]) -> pl.DataFrame:
-        return pl.DataFrame(schema={name: self.schema[name] for name in names})
+    def dtype(self, name: str) -> pl.DataType:
+        return self.schema[name]
 
     @contextmanager
     def frames(self, names: Sequence[str], rows: int) -> Iterator[Iterator[pl.DataFrame]]:
@@ -98,14 +97,20 @@ class Relation(Query):
 
     def __init__(self, relation: Any) -> None:
         with self._turn, _running():
-            self.relation, self.head = relation, relation.limit(0).to_arrow_table()
+            self.relation, self.types = relation, relation.types
 
     @cached_property
     def names(self) -> Sequence[str]:
-        return list(self.head.column_names)
+        return list(self.relation.columns)
 
-    def empty(self, names: Sequence[str]) -> pl.DataFrame:
-        return from_arrow(self.head.select([self.names.index(name) for name in names]))
+    @cached_property
+    def _schema(self) -> Any:
+        with self._turn, _running():
+            return self.relation.limit(0).to_arrow_table().schema
+
+    def dtype(self, name: str) -> pl.DataType:
+        place = self.names.index(name)
+        return _USUAL_TYPES.get(str(self.types[place])) or dtype_of(self._schema, place)
 
     @contextmanager
     def frames(self, names: Sequence[str], rows: int) -> Iterator[Iterator[pl.DataFrame]]:

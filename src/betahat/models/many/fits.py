@@ -19,7 +19,7 @@ from betahat.models.output import apart_from, table
 from betahat.report import overview
 from betahat.report.plots import paths
 from betahat.sources.base import Source
-from betahat.sources.memory import PandasFrame
+from betahat.sources.frames import PandasFrame
 from betahat.sources.views import Absent
 
 

@@ -13,7 +13,7 @@ from betahat.sources.files.evidence import Evidence, Verdict, decisive_marks, ga
 from betahat.sources.files.loaded import Sheet, Statistical
 from betahat.sources.files.options import File
 from betahat.sources.files.paths import Located, format_named
-from betahat.sources.files.readings import MISSING, tidy
+from betahat.sources.files.readings import MISSING, are_bare_numbers, tidy
 from betahat.sources.files.table import Block, Table, reading
 from betahat.sources.labels import unnamed
 from betahat.sources.numbers import Kind, common_kind, kind_of
@@ -71,9 +71,10 @@ class Catalogue:
             column = tables[0].column(name)
             if not tables[0].is_key(column):
                 head, is_all = self._head(tables[0])
-                gaps = head[column].filter(unnamed(head[column]).is_in(MISSING))
-                self.gaps[name] = gaps[0] if len(gaps) else ""
-                evidence = self._gather(head[column])
+                text = unnamed(head[column])
+                if not are_bare_numbers(text) and len(gaps := text.filter(text.is_in(MISSING))):
+                    self.gaps[name] = gaps[0]
+                evidence = self._gather(text)
                 verdict = self._judge(evidence, tables[0], settled=is_all and len(tables) == 1)
                 if verdict.settled or (evidence.values and verdict.clean and not verdict.tied):
                     self.verdicts[name] = verdict
@@ -113,7 +114,8 @@ class Catalogue:
         return self._heads[table]
 
     def _gather(self, text: pl.Series) -> Evidence:
-        return gather(tidy(text, self.options.missing_spellings))
+        missing = self.options.missing_spellings
+        return gather(unnamed(text) if not missing and are_bare_numbers(text) else tidy(text, missing))
 
     @cached_property
     def _marks(self) -> set[str]:

@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from betahat.sources.arrow import from_arrow, regrouped
+from betahat.sources.arrow import dtype_of, from_arrow, regrouped
 from betahat.sources.files.options import File
 from betahat.sources.files.paths import Located
 from betahat.sources.files.table import Block, Direct, Table, reading
@@ -36,7 +36,7 @@ class Columnar(Table):
     def dtype(self, column: str) -> pl.DataType:
         if column not in self._dtypes:
             with self._reading():
-                self._dtypes[column] = from_arrow(self._empty([column])).dtypes[0]
+                self._dtypes[column] = dtype_of(self.schema, self.schema.get_field_index(column))
         return self._dtypes[column]
 
     def _empty(self, columns: Sequence[str]) -> Any:

@@ -1,5 +1,6 @@
 """Choosing the reading that suits a column, from counts of the values that each one fits."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -49,11 +50,11 @@ class Verdict:
 
 def gather(text: pl.Series) -> Evidence:
     """Count what fits tidy text."""
-    text = text.drop_nulls()
+    text = text.drop_nulls() if text.has_nulls() else text
     size = len(text)
-    if WHOLE.parse(text).count() == size:
+    if not WHOLE.parse(text).has_nulls():
         return Evidence(size, Counter(dict.fromkeys((WHOLE, POINT, COMMA), size)), size)
-    if text.cast(pl.Float64, strict=False).count() == size and text.str.contains(_PLAINLY_POINT).any():
+    if not text.cast(pl.Float64, strict=False).has_nulls() and _has_plain_point(text):
         return Evidence(size, Counter({POINT: size}), size)
     if not text.str.contains(r"\d|^(?i:[+-]?inf)").any():
         return Evidence(size, Counter({reading: reading.parse(text).count() for reading in (Boolean(), Codes())}))
@@ -76,6 +77,10 @@ def gather(text: pl.Series) -> Evidence:
     fits = Counter({reading: values.count() for reading, values in parsed.items()})
     examples = twofold, short_years, short_years.filter(short_years.str.contains(r"[4-6]\d"))
     return Evidence(size, fits, int(numeric.sum()), *(next(iter(each), None) for each in examples))
+
+
+def _has_plain_point(text: pl.Series) -> bool:
+    return bool(re.search(_PLAINLY_POINT, text[0]) or text.str.contains(_PLAINLY_POINT).any())
 
 
 def _as_dates(text: pl.Series, days: pl.Series) -> dict[Reading, pl.Series]:

@@ -1,5 +1,6 @@
 """The ways in which a column of text can be read: as numbers, dates, Booleans or labels."""
 
+import math
 from dataclasses import dataclass
 from string import ascii_lowercase
 from typing import ClassVar
@@ -26,6 +27,12 @@ def tidy(text: pl.Series, missing: tuple[str, ...], keep_na: bool = False) -> pl
     if codes := missing_codes(missing):  # -999 is also spelled -999.00
         gaps |= text.cast(pl.Float64, strict=False).is_in(codes).fill_null(False)
     return text.set(gaps, None) if gaps.any() else text
+
+
+def are_bare_numbers(text: pl.Series) -> bool:
+    """Tell, much sooner than `tidy` would, whether text is all numbers as it stands."""
+    numbers = text.cast(pl.Float64, strict=False)
+    return numbers.null_count() == text.null_count() and not math.isnan(numbers.sum())
 
 
 def missing_codes(missing: tuple[str, ...]) -> list[float]:

@@ -11,6 +11,7 @@ from betahat.sources.files.evidence import WHOLE
 from betahat.sources.files.options import File
 from betahat.sources.files.paths import Located, Pattern
 from betahat.sources.files.table import Table, reading
+from betahat.sources.keeping import Keeper
 from betahat.sources.numbers import Kind
 
 _NOTES_SHOWN = 8
@@ -80,11 +81,15 @@ def _refuse_shared(table: Table, names: Sequence[str]) -> None:
 class FileReader(Reader):
     def __init__(self, catalogue: Catalogue, request: Request) -> None:
         self.catalogue, self.request, self._done = catalogue, request, 0.0
+        self._keeper = Keeper(self.share)
 
     def batches(self, table: Table) -> Batches:
         return Batches(table, self.request, dict(self.catalogue.verdicts), self.catalogue.gaps)
 
     def parts(self) -> Iterator[Callable[[], Batch]]:
+        return self._keeper.parts(self._fresh())
+
+    def _fresh(self) -> Iterator[Callable[[], Batch]]:
         total, passed = sum(file.size for file in self.catalogue.files), 0
 
         def moved(share: float) -> None:
@@ -124,6 +129,7 @@ class FileReader(Reader):
     def reconsider(self, name: str) -> None:
         """Settle a column's reading on all its values. Return only if the batches so far remain right."""
         catalogue = self.catalogue
+        self._keeper.forget()
         before = dict(catalogue.verdicts)
         # Where one column of whole numbers has late decimals others may, and one scan serves them all.
         whole = [each for each, _ in self.request.numbers if each in before and before[each].reading == WHOLE]

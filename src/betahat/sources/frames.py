@@ -1,0 +1,169 @@
+"""Each kind of table in memory, as columns by name."""
+
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.errors import DataError
+from betahat.linalg.arrays import Matrix
+from betahat.linalg.columns import Column, transposed
+from betahat.sources.arrow import dtype_of, from_arrow
+from betahat.sources.base import Reader, Request
+from betahat.sources.conversion import to_series
+from betahat.sources.memory import InMemory, Stored
+from betahat.sources.numbers import Kind, kind_of
+
+
+class PolarsFrame(InMemory):
+    def __init__(self, frame: pl.DataFrame) -> None:
+        self.frame = frame
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self.frame.columns
+
+    def __len__(self) -> int:
+        return self.frame.height
+
+    def kind(self, name: str) -> Kind:
+        return kind_of(name, self.column(name).dtype)
+
+    def column(self, name: str) -> pl.Series:
+        try:
+            return self.frame.get_column(name)
+        except pl.exceptions.ColumnNotFoundError:
+            raise self.unknown(name) from None
+
+
+class NamedColumns(InMemory):
+    """Anything that gives a column for a key: a dict or a pandas frame."""
+
+    def __init__(self, columns: Any) -> None:
+        self.columns = columns
+        self._converted: dict[str, Stored] = {}
+
+    @property
+    def names(self) -> Sequence[str]:
+        return [str(key) for key in self.columns]
+
+    def column(self, name: str) -> Stored:
+        if name not in self._converted:
+            keys = [name] if name in self.columns else [key for key in self.columns if str(key) == name]
+            if not keys:
+                raise self.unknown(name)
+            self._converted[name] = to_series(name, self.columns[keys[0]])
+        return self._converted[name]
+
+    def open(self, request: Request) -> Reader:
+        # Asking for a kind converts the column. Keep that only until it is read: the data may change.
+        reading = copy(self)
+        reading._converted, self._converted = self._converted, {}
+        return reading._open(request)
+
+    def _open(self, request: Request) -> Reader:
+        lengths = {name: len(self.column(name)) for name in (*dict(request.numbers), *request.labels)}
+        if len(set(lengths.values())) > 1:
+            short, long = min(lengths, key=lengths.__getitem__), max(lengths, key=lengths.__getitem__)
+            raise DataError(
+                f"The columns differ in length: {short!r} has {lengths[short]:,} values and {long!r} has "
+                f"{lengths[long]:,}. Give every column one value for each row."
+            )
+        return super().open(request)
+
+    def __len__(self) -> int:
+        return len(next(iter(self._converted.values() or self.columns.values()), ()))
+
+
+class PandasFrame(NamedColumns):
+    is_pandas = True
+
+    @property
+    def index(self) -> Any:
+        return self.columns.index
+
+    def unknown(self, name: str) -> DataError:
+        if name in self.index.names:
+            return DataError(f"{name!r} is in the frame's index, and not a column. Pass data.reset_index().")
+        return super().unknown(name)
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+
+class ArrowTable(InMemory):
+    def __init__(self, table: Any) -> None:
+        self.table, self._places = table, {name: place for place, name in enumerate(table.column_names)}
+        if len(self._places) < table.num_columns:
+            raise shared_names(max(table.column_names, key=table.column_names.count))
+
+    @property
+    def names(self) -> Sequence[str]:
+        return list(self._places)
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def kind(self, name: str) -> Kind:
+        return kind_of(name, dtype_of(self.table.schema, self._place(name)))
+
+    def column(self, name: str) -> Stored:
+        return self._converted([name]).to_series()
+
+    def open(self, request: Request) -> Reader:
+        names = [*dict.fromkeys((*dict(request.numbers), *request.labels))]
+        return PolarsFrame(self._converted(names)).open(request) if names else super().open(request)
+
+    def _converted(self, names: Sequence[str]) -> pl.DataFrame:
+        return from_arrow(self.table.select([self._place(name) for name in names]))
+
+    def _place(self, name: str) -> int:
+        if name not in self._places:
+            raise self.unknown(name)
+        return self._places[name]
+
+
+class OtherFrame(InMemory):
+    """Any other eager frame that narwhals knows. Each column goes through Arrow alone, so unused ones never matter."""
+
+    def __init__(self, frame: Any) -> None:
+        self.frame, self._places = frame, {str(name): place for place, name in enumerate(frame.columns)}
+
+    @property
+    def names(self) -> Sequence[str]:
+        return list(self._places)
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def kind(self, name: str) -> Kind:
+        return kind_of(name, self._first(0, name).dtype)
+
+    def column(self, name: str) -> Stored:
+        return self._first(len(self), name)
+
+    def _first(self, rows: int, name: str) -> pl.Series:
+        if name not in self._places:
+            raise self.unknown(name)
+        return from_arrow(self.frame[:rows, [self._places[name]]].to_arrow()).to_series()
+
+
+def shared_names(detail: object) -> DataError:
+    return DataError(f"The table's columns share names ({detail}). Give each its own.")
+
+
+class Arrays(NamedColumns):
+    """The columns of a matrix, in any memory order, and further named columns."""
+
+    def __init__(self, matrix: Matrix, names: Sequence[str], others: Mapping[str, Any]) -> None:
+        super().__init__({**dict(zip(names, matrix.T, strict=True)), **others})
+        self.matrix, self.inside = matrix, dict.fromkeys(names)
+
+    def numbers(self, request: Request) -> Callable[[slice], dict[str, Column]]:
+        plain = self.matrix.flags.c_contiguous and self.matrix.dtype == np.float64 and not hasattr(self.matrix, "mask")
+        if not plain or len(self.inside) < 2:
+            return super().numbers(request)
+        others = super().numbers(Request(tuple(each for each in request.numbers if each[0] not in self.inside)))
+        return lambda rows: dict(zip(self.inside, transposed(self.matrix[rows]), strict=True)) | others(rows)

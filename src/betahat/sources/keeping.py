@@ -1,0 +1,45 @@
+"""Reading a small streamed source only once, however many passes a call takes over it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+from betahat.sources.base import Batch
+
+KEPT_VALUES = 1 << 24
+"""The size up to which the batches of a first pass serve the later ones: 128 MB."""
+
+Load = Callable[[], Batch]
+
+
+class Keeper:
+    """`share` says how much of a pass a number of rows is, if it can: a large source is then let go at once."""
+
+    def __init__(self, share: Callable[[int], float | None]) -> None:
+        self.share = share
+        self.forget()
+
+    def forget(self) -> None:
+        self._kept: dict[int, Batch] | None = {}  # None once they have proved too many
+        self._count: int | None = None  # the batches in a whole pass
+        self._rows = 0
+
+    def parts(self, fresh: Iterable[Load]) -> Iterator[Load]:
+        """Yield the kept batches if they are a whole pass, or else fresh ones."""
+        if self._kept is not None and len(self._kept) == self._count:
+            yield from (partial(self._kept.__getitem__, place) for place in range(len(self._kept)))
+            return
+        kept = self._kept = None if self._kept is None else {}
+        self._rows, place = 0, -1
+        for place, load in enumerate(fresh):
+            yield load if kept is None else partial(self._keep, kept, place, load)
+        self._count = place + 1
+
+    def _keep(self, kept: dict[int, Batch], place: int, load: Load) -> Batch:
+        batch = load()
+        if kept is self._kept:
+            kept[place] = batch
+            self._rows += batch.rows
+            if self._rows * (len(batch.numbers) + len(batch.labels)) > KEPT_VALUES * (self.share(self._rows) or 1):
+                self._kept = None
+                kept.clear()
+        return batch
