@@ -145,6 +145,8 @@ class Absorber:
         def total(f: int) -> DoubleDouble:
             if self.weights is None:
                 return DoubleDouble.of(tally(self.codes[f], self.sizes[f]).astype(np.float64))
+            if np.array_equal(self.codes[f], np.arange(self.sizes[f])):  # as with one factor
+                return DoubleDouble.of(self.weights)
             return group_sums(self.codes[f], self.sizes[f], [self.weights])[:, 0].each(np.ascontiguousarray)
 
         return list(in_parallel(total, range(len(self.sizes))))

@@ -38,7 +38,7 @@ def address(array: np.ndarray, rows: int, code: str = "d") -> int:
     return _address(array) if code == "d" and rows > 1 else array.ctypes.data
 
 
-@kernel()
+@kernel(instant=True)
 def _address(array: Vector) -> int:
     """Several times quicker than asking from Python."""
     return array.ctypes.data

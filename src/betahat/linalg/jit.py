@@ -27,12 +27,13 @@ _SCALARS = {bool: numba.boolean, int: numba.int64, float: numba.float64}
 _compiling = threading.Lock()
 
 
-def kernel(writes: str = "") -> Callable[[Function], Function]:
+def kernel(writes: str = "", instant: bool = False) -> Callable[[Function], Function]:
     """Compile a function that Python calls. `writes` names the array parameters that it changes.
 
     There is one signature. Numbers have the types that they are annotated with. Arrays have the element
     types of the first call, and are C-contiguous and, unless written, read-only.
     A kernel may call subroutines of its own package and of `linalg`.
+    An `instant` one keeps the GIL, which another thread would take and be slow to give back.
     """
 
     def decorate(function: Function) -> Function:
@@ -45,7 +46,7 @@ def kernel(writes: str = "") -> Callable[[Function], Function]:
             nonlocal compiled
             if compiled is None:
                 with _compiling:
-                    compiled = compiled or _compile(function, arguments, writes.split(), sources)
+                    compiled = compiled or _compile(function, arguments, writes.split(), sources, instant)
             return compiled(*arguments)
 
         return cast(Function, call)
@@ -64,14 +65,16 @@ def reordered(function: Function) -> Function:
     return cast(Function, numba.jit(nopython=True, no_cpython_wrapper=True, **options)(function))
 
 
-def _compile(function: Callable[..., Any], arguments: tuple[Any, ...], written: list[str], sources: str) -> Any:
+def _compile(
+    function: Callable[..., Any], arguments: tuple[Any, ...], written: list[str], sources: str, instant: bool
+) -> Any:
     if numba.config.DISABLE_JIT:
         raise OptionError("NUMBA_DISABLE_JIT is set, and betahat's kernels run only when compiled. Unset it.")
     signature = tuple(
         _type_of(value, function.__annotations__[name], name in written)
         for name, value in zip(function.__code__.co_varnames, arguments, strict=False)
     )
-    dispatcher = numba.jit(nopython=True, **_OPTIONS)(function)
+    dispatcher = numba.jit(nopython=True, **_OPTIONS | {"nogil": not instant})(function)
     with suppress(RuntimeError):  # no folder is writable: compile in every process
         dispatcher._cache = _Cache(function, sources)
     dispatcher.compile(signature)

@@ -10,9 +10,9 @@ from betahat.estimate.scoring import Chunk
 from betahat.inference.sandwich.outer import located
 from betahat.inference.sandwich.scores import Scores
 from betahat.linalg.arrays import Codes, Matrix, Vector
-from betahat.linalg.columns import aligned
+from betahat.linalg.columns import BLOCK, aligned, read
 from betahat.linalg.jit import kernel
-from betahat.linalg.vectors import pointer_to, prefetch
+from betahat.linalg.vectors import fma, gather_quad, load_quad, pointer_to, prefetch, store
 from betahat.sources.labels import Combinations, Labels, Levels, combine, stacked
 
 _LOOSE = 1 << 21  # sums that may pile up before those of the same group are merged
@@ -52,15 +52,15 @@ class Tally:
 
     @staticmethod
     def of(scores: Scores, chunk: Chunk, labels: Labels) -> "Tally":
-        table, done = None, 0
+        size, done = scores.count + 2, 0
+        width = -(-size // 4) * 4  # whole registers
+        table, blocks = aligned(len(labels.levels), width), aligned(width, BLOCK)
         for piece in chunk.split(scores.width):
             q, e = scores(piece)
-            table = aligned(len(labels.levels), len(q) + 2) if table is None else table
             weights = e[:0] if piece.weights is None else piece.weights
-            _add_scores(labels.codes[done : done + piece.size], *located(q), e, weights, table)
+            _add_scores(labels.codes[done : done + piece.size], *located(q), len(q), e, weights, blocks, table)
             done += piece.size
-        assert table is not None
-        return Tally((Groups(labels.levels, table),))
+        return Tally((Groups(labels.levels, np.ascontiguousarray(table[:, :size])),))
 
     def __add__(self, later: "Tally") -> "Tally":
         first, *others = self.runs + later.runs
@@ -94,18 +94,25 @@ def _add_rows(codes: Codes, rows: Matrix, table: Matrix) -> None:
             table[np.uint64(codes[r]), j] += rows[r, j]
 
 
-@kernel(writes="table")
-def _add_scores(codes: Codes, address: int, stride: int, e: Vector, weights: Vector, table: Matrix) -> None:
-    q, size = pointer_to(address, np.float64), table.shape[1] - 2
-    for r in range(len(codes)):
-        later = np.int64(table.ctypes.data) + 8 * (size + 2) * codes[np.uint64(min(r + 16, len(codes) - 1))]
-        prefetch(later)
-        prefetch(later + 8 * size + 8)
-        group, weight, squares = np.uint64(codes[r]), weights[r] if len(weights) else 1.0, 0.0
-        by = weight * e[r]
-        for j in range(size):
-            value = q[j * stride + r]
-            table[group, j] += by * value
-            squares += value * value
-        table[group, np.uint64(size)] += weight * squares
-        table[group, np.uint64(size + 1)] += weight
+@kernel(writes="blocks table")
+def _add_scores(
+    codes: Codes, address: int, stride: int, count: int, e: Vector, weights: Vector, blocks: Matrix, table: Matrix
+) -> None:
+    """Work out a block of the terms column by column, and then add each row's to its group, four at a time."""
+    width, squares, weight = table.shape[1], blocks[count], blocks[count + 1]
+    for start in range(0, len(codes), BLOCK):
+        by = e[start : start + BLOCK]
+        read(np.int64(weights.ctypes.data) if len(weights) else 0, 1.0, start, len(by), weight)
+        read(0, 0.0, 0, 0, squares)
+        for j in range(count):
+            q, block = pointer_to(address + 8 * (j * stride + start), np.float64), blocks[j]
+            for r in range(len(by)):
+                weighted = weight[r] * q[r]
+                block[r], squares[r] = weighted * by[r], squares[r] + weighted * q[r]
+        for r in range(len(by)):
+            line = codes[np.uint64(start + r)] * width
+            later = np.int64(table.ctypes.data) + 8 * width * codes[np.uint64(min(start + r + 24, len(codes) - 1))]
+            for j in range(0, width, 4):
+                prefetch(later + 8 * j)
+                terms = gather_quad(blocks, j * BLOCK + r, BLOCK)
+                store(table, line + j, fma(terms, 1.0, load_quad(table, line + j, 0)))
