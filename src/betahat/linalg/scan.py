@@ -117,7 +117,7 @@ def flag(where: Indices, start: int, flags: Flags, gaps: Indices, suspects: Indi
 def _scan(
     where: Indices, coded: Indices, fresh: bool, work: Hashes, every_flag: Flags, gaps: Indices, suspects: Indices
 ) -> tuple[bool, int, int]:
-    seen, content, order = 0, np.uint64(0), np.uint64(0)
+    seen, content, order = np.uint8(0), np.uint64(0), np.uint64(0)
     for start in range(0, len(every_flag), _STRETCH):
         flags = every_flag[start : start + _STRETCH]
         hashes = work[: len(flags)] if fresh else work[start : start + len(flags)]
@@ -142,5 +142,6 @@ def _scan(
             mixed = hashes[r] * np.uint64(0xD6E8FEB86659FD93)
             order -= content  # Σ i·hᵢ is (n - 1) Σ hᵢ less the sum of its running totals
             content += mixed ^ (mixed >> np.uint64(32))
-            seen |= flags[r]
+        for r in range(len(flags)):
+            seen = np.uint8(seen | flags[r])
     return not seen, content, order + np.uint64(len(every_flag) - 1) * content  # type: ignore[return-value]

@@ -40,7 +40,7 @@ def to_series(name: str, values: Any) -> pl.Series | Vector:
         return _from_numpy(name, values)
     if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
         return column_from_arrow(name, values)
-    return _from_objects(name, list(values))
+    return _from_objects(name, values.tolist() if isinstance(values, np.ndarray) else list(values))
 
 
 def _from_numpy(name: str, values: np.ndarray) -> pl.Series | Vector:
@@ -94,6 +94,8 @@ def _from_objects(name: str, values: list[Any]) -> pl.Series:
     """Type Python values by all of them together; a mixture that includes text is text."""
     if type(np.ma.masked) in (types := set(map(type, values))):
         return _from_objects(name, [None if value is np.ma.masked else value for value in values])
+    if types - {type(None)} in ({str}, {float}):
+        return pl.Series(values, dtype=pl.String if str in types else pl.Float64)
     if any(issubclass(each, list | dict | set | tuple | np.ndarray | complex) for each in types):
         raise DataError(f"Column {name!r} holds values that are neither numbers nor labels. Convert it.")
     if types - {str, int, bool, type(None)}:

@@ -25,7 +25,7 @@ from betahat.sources.files.records import Layout, Records, split
 from betahat.sources.files.table import Block, Direct, Table, reading
 
 HEAD_BYTES = 1 << 18
-BLOCK_BYTES = 16 << 20
+BLOCK_BYTES = 8 << 20
 _SEPARATORS = "\t;|,"  # by preference, where several fit: a comma may be a decimal mark
 _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh.1AY": bz2.open, b"\xfd7zXZ": lzma.open}
 
@@ -97,7 +97,8 @@ class Delimited(Table):
         return ""
 
     def head(self) -> tuple[pl.DataFrame, bool]:
-        with closing(self._records(HEAD_BYTES)) as pieces:
+        # The smaller the file, the less it costs if its first rows mislead.
+        with closing(self._records(min(HEAD_BYTES, max(HEAD_BYTES // 8, self.file.size // 128)))) as pieces:
             records, done = next(pieces)
         columns = [name for name in self.names if not self.is_key(name)]
         return self._read(records, columns, {}, {}), done == 1
@@ -146,14 +147,16 @@ class Delimited(Table):
         if self.options.skip_footer is None:
             start, separator = self._last_line(chunk), self.layout.separator
             last = chunk[start:].decode().replace('"', "").split(separator)
-            earlier = first[:start] if len(chunk) <= len(first) else first + chunk[:start][-HEAD_BYTES:]
+            earlier = first[:start] if len(chunk) <= len(first) else first + chunk[max(0, start - HEAD_BYTES) : start]
             rows = (line.replace('"', "").split(separator) for line in _decoded_lines(earlier))
             refuse_total(last, rows, self.file.shown)
         return chunk
 
     def _last_line(self, chunk: bytes) -> int:
         """Return the start of the last line with a value in it."""
-        end = len(chunk.rstrip(b' \t\r\n"' + self.layout.separator.encode()))
+        end, blanks = len(chunk), b' \t\r\n"' + self.layout.separator.encode()
+        while end and chunk[end - 1] in blanks:  # `rstrip` would copy the rest
+            end -= 1
         start = chunk.rfind(b"\n", 0, end) + 1
         return chunk.rfind(b"\r", start, end) + 1 or start
 
