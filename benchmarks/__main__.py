@@ -9,7 +9,7 @@ from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from benchmarks import diagnostics, footprint, inference, interfaces, nist, race
+from benchmarks import commands, diagnostics, footprint, inference, interfaces, nist, race
 from benchmarks.table import show
 from benchmarks.timing import Settings, cores
 from benchmarks.tools import PEERS
@@ -20,6 +20,7 @@ SETS = {
     "main": [*MAIN],
     "variants": [*VARIANTS],
     "interfaces": [f"inputs-{name}" for name in interfaces.MODELS],
+    "commands": ["commands"],
     "footprint": [*footprint.JOBS],
     "methods": ["inference", "diagnostics"],
 }
@@ -34,15 +35,15 @@ def arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("jobs", nargs="*", metavar="job", help="jobs, or sets of them, from the lists below (default: main)")
     add("--scale", type=float, default=1, help="multiply the numbers of rows by this")
-    add("--rows", type=int, nargs="+", default=(), help="the numbers of rows for interfaces")
-    add("--peers", default="fastest", help=f"fastest (default), all, or any of {','.join(PEERS)}")
+    add("--rows", type=int, nargs="+", default=(), help="the numbers of rows for interfaces and commands")
+    add("--peers", default="fastest", help=f"fastest (default), usual, all, or any of {','.join(PEERS)}")
     add("--repeats", type=int, default=5, help="warm runs of each tool; slow ones get fewer (default: 5)")
     add("--markdown", action="store_true", help="print Markdown tables")
     add("--rscript", default=os.environ.get("RSCRIPT"), help="R's Rscript (default: $RSCRIPT, or on PATH)")
     add("--nist", type=Path, metavar="FOLDER", help="count correct digits on the NIST files in this folder")
     given = parser.parse_args()
     given.peers = tuple(given.peers.split(","))
-    jobs, peers = [*SETS, *(job for each in SETS.values() for job in each)], ["fastest", "all", *PEERS]
+    jobs, peers = [*SETS, *(job for each in SETS.values() for job in each)], ["fastest", "usual", "all", *PEERS]
     for names, known in ((given.jobs, jobs), (given.peers, peers)):
         for name in set(names) - set(known):
             parser.error(f"{name!r} is not known. {suggest(name, known)}")
@@ -72,6 +73,8 @@ def main() -> int:
         failed |= show(race.HEADER, (race.race(name, settings) for name in workloads), given.markdown)
     if models := [job.removeprefix("inputs-") for job in jobs if job in SETS["interfaces"]]:
         failed |= show(interfaces.HEADER, interfaces.race(models, settings), given.markdown)
+    if "commands" in jobs:
+        failed |= show(commands.HEADER, commands.race(settings), given.markdown)
     if measures := [footprint.JOBS[job] for job in jobs if job in footprint.JOBS]:
         failed |= show(footprint.HEADER, (row for job in measures for row in job(settings)), given.markdown)
     for job in (module for name, module in (("inference", inference), ("diagnostics", diagnostics)) if name in jobs):

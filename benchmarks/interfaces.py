@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks import data
 from benchmarks.inputs import INPUTS
-from benchmarks.race import DEGREES_OF_FREEDOM_SLACK, TOLERANCE, gap, save
+from benchmarks.race import DEGREES_OF_FREEDOM_SLACK, TOLERANCE, chosen_peers, gap, save
 from benchmarks.table import Row, duration
 from benchmarks.timing import Settings, best_time, isolated
 from benchmarks.tools import TOOLS, Answer, load
@@ -57,9 +57,8 @@ def _measure(tool: str, work: Workload, path: Path, repeats: int) -> dict[str, t
 def _row(name: str, work: Workload, settings: Settings) -> Row:
     with TemporaryDirectory(prefix="betahat-bench-") as folder:
         path, rows = save(work, settings.scale, Path(folder))
-        ours, *peers = (
-            isolated(_measure, tool, work, path, settings.repeats) for tool in ("betahat", *work.contenders)
-        )
+        tools = "betahat", *(peer for peer in chosen_peers(work, settings) if peer != "fixest")
+        ours, *peers = (isolated(_measure, tool, work, path, settings.repeats) for tool in tools)
     slack, cells = DEGREES_OF_FREEDOM_SLACK if len(work.absorbed) > 1 else 0, dict.fromkeys(KINDS, "")
     for kind, (seconds, answer) in ours.items():
         agreeing = [peer[kind][0] for peer in peers if gap(answer, peer[kind][1], slack) <= TOLERANCE]

@@ -65,12 +65,19 @@ def save(work: Workload, scale: float, folder: Path) -> tuple[Path, int]:
     return path, frame.height
 
 
+def chosen_peers(work: Workload, settings: Settings) -> list[str]:
+    groups = {
+        "fastest": work.contenders,
+        "usual": ["pyfixest" if work.absorbed else "statsmodels-formula"],
+        "all": PEERS,
+    }
+    named = dict.fromkeys(peer for name in settings.peers for peer in groups.get(name, [name]))
+    return [peer for peer in named if supports(peer, work)]
+
+
 def _peers(work: Workload, path: Path, ours: Answer, settings: Settings) -> Iterator[tuple[str, float | str]]:
     """Yield each chosen peer with its time, or with the reason why it has none."""
-    groups = {"fastest": work.contenders, "all": PEERS}
-    for peer in dict.fromkeys(peer for name in settings.peers for peer in groups.get(name, [name])):
-        if not supports(peer, work):
-            continue
+    for peer in chosen_peers(work, settings):
         try:
             seconds, theirs = measure(peer, work, path, settings)
         except Exception as error:  # a peer that is absent or fails must not end the race

@@ -29,7 +29,7 @@ Entry = tuple[Callable[[], Any], Callable[[Any], Answer]]
 def supports(tool: str, work: Workload) -> bool:
     if tool == "polars-ds":
         return not (work.absorbed or work.cluster)
-    if tool == "statsmodels":
+    if tool.startswith("statsmodels"):
         return not work.absorbed
     if tool == "fixest" and work.given_as == "parquet":
         return False
@@ -140,30 +140,31 @@ def pyfixest(work: Workload, data: Any, lsmr: bool = False) -> Entry:
     return run, partial(_by_name, work)
 
 
-def statsmodels(work: Workload, data: Any) -> Entry:
+def statsmodels(work: Workload, data: Any, formula: bool = False) -> Entry:
     import statsmodels.api as sm
-    import statsmodels.formula.api as smf
     from statsmodels.regression.rolling import RollingOLS
 
     supply = _pandas_supplier(work, data)
 
     def fit(frame: Any) -> tuple[np.ndarray, np.ndarray]:
-        y, X = frame["y"].to_numpy(float), frame[work.regressors].to_numpy(float)
-        X = np.column_stack([X, np.ones(len(y))])
+        kind, given = sm.OLS, {}
         if work.window:
-            result = RollingOLS(y, X, window=work.window).fit()
-            return result.params[work.window - 1 :, :-1], result.bse[work.window - 1 :, :-1]
+            kind, given = RollingOLS, {"window": work.window}
+        elif work.weights:
+            kind, given = sm.WLS, {"weights": frame[work.weights].to_numpy()}
+        if formula or work.factors or work.tidy:
+            model = kind.from_formula(work.formula, frame, **given)
+        else:
+            X = frame[work.regressors].to_numpy(float)
+            model = kind(frame["y"].to_numpy(float), np.column_stack([np.ones(len(X)), X]), **given)
         options = {"cov_type": "HC3"} if work.hc3 else {}
         if work.cluster:
             options = {"cov_type": "cluster", "cov_kwds": {"groups": frame[work.cluster].to_numpy()}}
-        model = sm.WLS(y, X, frame[work.weights].to_numpy()) if work.weights else sm.OLS(y, X)
         result = model.fit(**options)
-        return result.params[:-1], result.bse[:-1]
+        coef, se = (np.asarray(each)[..., -work.width :] for each in (result.params, result.bse))  # factors come first
+        return (coef[work.window - 1 :], se[work.window - 1 :]) if work.window else (coef, se)
 
     def run() -> Any:
-        if work.factors or work.tidy:
-            result = smf.ols(work.formula, supply()).fit()
-            return _by_name(work, (result.params, result.bse))
         frame = supply().dropna()
         if work.by:
             return np.swapaxes([fit(group) for _, group in frame.groupby(work.by)], 0, 1)
@@ -178,5 +179,6 @@ TOOLS = {
     "pyfixest": pyfixest,
     "pyfixest-lsmr": partial(pyfixest, lsmr=True),
     "statsmodels": statsmodels,
+    "statsmodels-formula": partial(statsmodels, formula=True),
 }
 PEERS = (*list(TOOLS)[1:], "fixest")

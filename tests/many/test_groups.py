@@ -10,7 +10,7 @@ from many.alike import HARD, assert_empty, assert_is_ols, panel, quietly, rows_o
 from polars.testing import assert_frame_equal
 
 import betahat as bh
-from betahat.estimate.many import expansion, groups
+from betahat.estimate.many import expansion
 from betahat.sources import memory
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -240,6 +240,6 @@ def test_unknown_groups_and_too_many_are_refused(monkeypatch):
     for key in ("d", None, 0):
         with pytest.raises(bh.BetahatError, match=f"no group {key!r}"):
             bh.ols_by("y ~ x", panel(), "f")[key]
-    monkeypatch.setattr(groups, "MAX_SUMS", 1000)
+    monkeypatch.setattr("betahat.estimate.many.group_systems.MAX_SUMS", 1000)
     with pytest.raises(bh.BetahatError, match="240 groups"):
         bh.ols_by("y ~ x", panel(), "k")

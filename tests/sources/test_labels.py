@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from betahat.sources.labels import Values, as_numbers, combine, encode, may_be_number
+from betahat.sources.labels import Values, combine, encode
+from betahat.sources.spelling import as_numbers, may_be_number
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -14,7 +14,7 @@ from betahat.design.transforms import State, expand
 from betahat.formula import Call, spell
 from betahat.lazy import cached_property
 from betahat.linalg.arrays import Flags, Indices, Vector
-from betahat.linalg.columns import Column
+from betahat.linalg.columns import Column, times
 from betahat.linalg.doubledouble import DoubleDouble, elementwise, rounded
 from betahat.linalg.scan import INFINITE, MISSING, Scan, Survey, scan
 from betahat.sources.base import Batch
@@ -190,8 +190,7 @@ class Design:
                 if name not in rows.numbers:
                     value = None
                     break
-                column = rows.numbers[name][which]
-                value = column if value is None else elementwise("*", value, column)
+                value = times(value, rows.numbers[name][which])
             found.append(value)
         for place in {*self.origins, *self.exponents}:
             if (value := found[place]) is not None:

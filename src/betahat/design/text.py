@@ -8,8 +8,9 @@ import polars as pl
 from betahat.design.specification import Specification
 from betahat.formula import Name
 from betahat.linalg.arrays import Vector
-from betahat.sources.labels import Levels, as_numbers, may_be_number
+from betahat.sources.labels import Levels
 from betahat.sources.numbers import not_numeric
+from betahat.sources.spelling import as_numbers, may_be_number
 
 
 def bare_text(specification: Specification) -> list[str]:

@@ -19,9 +19,9 @@ from betahat.errors import LimitError
 from betahat.estimate.cells import Cells
 from betahat.linalg.arrays import Vector
 from betahat.linalg.columns import Column
-from betahat.linalg.doubledouble import DoubleDouble, elementwise
+from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.gram import cross_products
-from betahat.linalg.groups import group_sums
+from betahat.linalg.groups import crossed_sums
 from betahat.linalg.scan import Survey
 from betahat.sources.base import Batch, Sums
 from betahat.sources.labels import Labels, Levels, combine
@@ -133,11 +133,9 @@ def _tabulate(
     crossing: Crossing, groupings: Sequence[Labels], products: Sequence[Column | None], weights: Vector | None
 ) -> LevelSums:
     labels = combine([groupings[k] for k in crossing.groupings])
-    right, parts = [products[k] for k in crossing.right], []
-    for left in (products[k] for k in crossing.left):
-        both = weights if left is None else left if weights is None else elementwise("*", left, weights)
-        parts.append(group_sums(labels.codes, len(labels.levels), right, both))
-    return LevelSums(labels.levels, parts[0] if len(parts) == 1 else DoubleDouble.concatenate(parts, axis=1))
+    left, right = ([products[k] for k in side] for side in (crossing.left, crossing.right))
+    sums = crossed_sums(labels.codes, len(labels.levels), left, right, weights)
+    return LevelSums(labels.levels, sums.reshape(len(sums), len(left) * len(right)).each(np.ascontiguousarray))
 
 
 def _check_levels(specification: Specification, counts: Sequence[LevelSums]) -> None:

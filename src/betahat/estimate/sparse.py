@@ -11,10 +11,10 @@ from betahat.design.layout import Layout
 from betahat.estimate.combination import Points
 from betahat.linalg.arrays import Codes, Indices, Vector
 from betahat.linalg.coding import number
-from betahat.linalg.columns import Column
+from betahat.linalg.columns import Column, times
 from betahat.linalg.doubledouble import DoubleDouble, elementwise
 from betahat.linalg.gram import cross_products
-from betahat.linalg.groups import group_sums
+from betahat.linalg.groups import crossed_sums
 
 _TOGETHER = 96  # dense columns crossed with others in one call, whose result grows with their square
 
@@ -64,7 +64,7 @@ class Sparse:
 
     def times(self, factors: Vector) -> "Sparse":
         """Multiply each row by its factor."""
-        parts = [part._replace(values=[_times(x, factors) for x in part.values]) for part in self.parts]
+        parts = [part._replace(values=[times(x, factors) for x in part.values]) for part in self.parts]
         return Sparse(self.rows, self.width, parts)
 
     def steps(self) -> "Sparse":
@@ -90,10 +90,6 @@ class Sparse:
         return found[:-1, :-1]
 
 
-def _times(a: Column | None, b: Column | None) -> Column | None:
-    return b if a is None else a if b is None else elementwise("*", a, b)
-
-
 def _cross(left: Part, right: Part, rows: int, weights: Vector | None) -> tuple[Indices, Indices, DoubleDouble]:
     """Return for each pair of cells that occurs: the columns on the left, those on the right, and their products."""
     if left.cells is None and right.cells is None:
@@ -109,7 +105,4 @@ def _cross(left: Part, right: Part, rows: int, weights: Vector | None) -> tuple[
         codes, pairs = number(left.cells * np.int64(len(right.grid)) + right.cells)
         down, across = left.grid[pairs // len(right.grid)], right.grid[pairs % len(right.grid)]
     assert codes is not None
-    few, many = sorted((left.values, right.values), key=len)  # a call for each of whichever are fewer
-    tables = [group_sums(codes, max(len(down), len(across)), many, _times(x, weights))[:, None] for x in few]
-    sums = DoubleDouble.concatenate(tables, axis=1)
-    return down, across, sums if few is left.values else sums.each(lambda part: part.swapaxes(1, 2))
+    return down, across, crossed_sums(codes, max(len(down), len(across)), left.values, right.values, weights)

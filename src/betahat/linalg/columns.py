@@ -7,7 +7,7 @@ import numpy as np
 
 from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.compensated import product
-from betahat.linalg.doubledouble import DoubleDouble
+from betahat.linalg.doubledouble import DoubleDouble, elementwise
 from betahat.linalg.jit import kernel, subroutine
 from betahat.linalg.vectors import pointer_to
 
@@ -16,6 +16,11 @@ Column: TypeAlias = Vector | DoubleDouble
 
 BLOCK = 576
 """Rows that a kernel handles at a time: a multiple of every tile's lanes, and not of a page."""
+
+
+def times(a: Column | None, b: Column | None) -> Column | None:
+    """Return the exact product of two columns."""
+    return b if a is None else a if b is None else elementwise("*", a, b)
 
 
 def addresses(columns: Sequence[Column | None], rows: int) -> Indices:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from betahat.linalg.arrays import Codes, Indices, Matrix
-from betahat.linalg.columns import BLOCK, Column, addresses, aligned, read, weigh
+from betahat.linalg.columns import BLOCK, Column, addresses, aligned, read, times, weigh
 from betahat.linalg.compensated import add
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.jit import kernel
@@ -38,6 +38,16 @@ def group_sums(
 ) -> DoubleDouble:
     """Return Σ w x over each group's rows: a row for each group and a column for each x."""
     return GroupSums(groups, len(columns)).add(codes, columns, weights).total()
+
+
+def crossed_sums(
+    codes: Codes, groups: int, left: Sequence[Column | None], right: Sequence[Column | None], weights: Column | None
+) -> DoubleDouble:
+    """Return Σ w a b over each group's rows, with an axis for the groups, the left a and the right b."""
+    if len(left) > len(right):  # a call for each of whichever are fewer
+        return crossed_sums(codes, groups, right, left, weights).each(lambda part: part.swapaxes(1, 2))
+    tables = [group_sums(codes, groups, right, times(each, weights))[:, None] for each in left]
+    return tables[0] if len(tables) == 1 else DoubleDouble.concatenate(tables, axis=1)
 
 
 @kernel(writes="blocks table")

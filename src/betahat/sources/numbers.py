@@ -12,7 +12,8 @@ from betahat.linalg.arrays import Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.forks import require_polars
-from betahat.sources.labels import as_numbers, unnamed
+from betahat.sources.labels import unnamed
+from betahat.sources.spelling import as_numbers
 
 Kind: TypeAlias = Literal["float", "float32", "integer", "date", "datetime", "text", "category"]
 """Booleans are integers. A category is text that the data declare to be labels."""

@@ -11,7 +11,7 @@ import numpy as np
 from betahat.design.rows import Rows
 from betahat.errors import DataError
 from betahat.estimate.many.expansion import identified
-from betahat.estimate.many.groups import Groups, GroupSystems
+from betahat.estimate.many.group_systems import Groups, GroupSystems
 from betahat.estimate.passes import changed, check_unchanged
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble

@@ -20,7 +20,8 @@ from betahat.linalg.arrays import Indices, Matrix
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.threads import in_parallel
 from betahat.sources.base import Sums
-from betahat.sources.labels import Labels, Levels, Values, as_numbers, stacked
+from betahat.sources.labels import Labels, Levels, Values, stacked
+from betahat.sources.spelling import as_numbers
 
 _WINDOWS = 1 << 14  # summed at a time
 

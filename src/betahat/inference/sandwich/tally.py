@@ -102,7 +102,7 @@ def _add_scores(
     width, squares, weight = table.shape[1], blocks[count], blocks[count + 1]
     for start in range(0, len(codes), BLOCK):
         by = e[start : start + BLOCK]
-        read(np.int64(weights.ctypes.data) if len(weights) else 0, 1.0, start, len(by), weight)
+        read(int(np.int64(weights.ctypes.data)) if len(weights) else 0, 1.0, start, len(by), weight)
         read(0, 0.0, 0, 0, squares)
         for j in range(count):
             q, block = pointer_to(address + 8 * (j * stride + start), np.float64), blocks[j]

@@ -13,8 +13,9 @@ from betahat.errors import DataError, OptionError, suggest
 from betahat.estimate.many import group_rows
 from betahat.estimate.many.estimates import Estimates, unscale
 from betahat.estimate.many.expansion import check_parts
+from betahat.estimate.many.group_systems import GroupSystems
 from betahat.estimate.many.grouping import in_order, key_column, parts_of
-from betahat.estimate.many.groups import GroupSystems, fit_groups
+from betahat.estimate.many.groups import fit_groups
 from betahat.inference.leverage import NEARLY_ONE
 from betahat.inference.sandwich.options import VcovOptions
 from betahat.linalg.arrays import Indices

@@ -75,17 +75,20 @@ def ols_many(
 
 
 def _fit(specification: Specification, source: Source, errors: VcovOptions, options: Mapping[str, Any]) -> OutcomeFits:
-    formula, held = specification.formula, None
+    formula, in_memory = specification.formula, isinstance(source, InMemory)
     errors.check_model(specification.frequency, bool(formula.endogenous))
-    if len(formula.responses) > TOGETHER and not isinstance(source, InMemory):  # or a file is read for each set
-        held = Held.read(source, specification.request, f"Up to {TOGETHER} outcomes at a time are streamed instead.")
+    reader: Reader
+    if len(formula.responses) > TOGETHER and not in_memory:  # or a file is read for each set
+        reader = Held.read(source, specification.request, f"Up to {TOGETHER} outcomes at a time are streamed instead.")
+    else:
+        reader = source.open(specification.request)
     outcomes: dict[str, Outcome | None] = {response.name: None for response in formula.responses}
     notes: Counter[str] = Counter()
     refusal = None
-    for responses in alike_in_gaps(specification, held or source.open(specification.request)):
+    for responses in alike_in_gaps(specification, reader):
         some = for_outcomes(specification, responses)
         try:
-            fitted = list(_fit_together(some, held or source.open(some.request), errors))
+            fitted = list(_fit_together(some, source.open(some.request) if in_memory else reader, errors))
         except NoRowsLeft as error:
             refusal = error
             continue
