@@ -90,6 +90,7 @@ def test_covariance_flags(betahat, flags, options):
 
 def test_diagnose_and_report(betahat):
     tests = bh.ols(FORMULA, "penguins.csv").diagnose(explain=True)
+    tests = tests.with_columns(tests["reading"].str.replace(r"vcov='(\w+)'", "--vcov $1"))
     got = strict(betahat("fit", FORMULA, "penguins.csv", "--diagnose", "--json").out)
     assert got["diagnostics"] == tests.fill_nan(None).to_dicts()
     text = " ".join(betahat("fit", FORMULA, "penguins.csv", "--diagnose", "--report", "r.html").out.split())

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import betahat as bh
+from betahat.cli.flags import with_flags
 from betahat.cli.many import Many
 from betahat.cli.options import Data, Estimation, Group, Json, Level, Model, Reading, argument, flag
 from betahat.cli.process import say
@@ -64,11 +65,13 @@ def fit(
     check_outputs({"--output": output, "--report": extras.report, "--save": extras.save}, source)
 
     options = estimation.keywords(source)
-    fitted = many.fit(formula, source, options) if many.given() else bh.ols(formula, source, **options)
-    text = str(fitted) if many.given() else _described(fitted, level, extras)
+    fitted: Any = many.fit(formula, source, options) if many.given() else bh.ols(formula, source, **options)
+    text = fitted._as_text(with_flags) if many.given() else _described(fitted, level, extras)
     frames = [_results(fitted, results, level)] if results else []
     if extras.report:
-        fitted.report(extras.report)
+        from betahat.models.plotting import report
+
+        report(fitted, extras.report, with_flags)
     if extras.save:
         fitted.save(extras.save)
     if results:
@@ -110,12 +113,12 @@ def _described(fitted: "bh.Fit", level: float, extras: Extras) -> str:
     from betahat.report.summary_json import as_json
     from betahat.report.summary_text import as_text
 
-    summary = summarise(fitted, level)
+    summary = summarise(fitted, level).reworded(with_flags)
     if not extras.diagnose:
         return as_json(summary) if extras.json else as_text(summary)
     from betahat.report.summary_tests import tests_as_text
 
-    tests = fitted.diagnose(explain=True).to_dicts()
+    tests = [test | {"reading": with_flags(test["reading"])} for test in fitted.diagnose(explain=True).to_dicts()]
     return (
         as_json(summary, diagnostics=tests)
         if extras.json

@@ -4,7 +4,6 @@ import _thread
 import gc
 import io
 import os
-import re
 import signal
 import sys
 import threading
@@ -12,10 +11,10 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from betahat.cli.flags import with_flags
 from betahat.errors import BetahatError, BetahatWarning
 from betahat.terminal import visible_lines
 
-_KEYWORD = re.compile(r"\b(vcov|cluster|weight_kind)='(\w+)'")  # an option, as Python spells it
 _signals: list[int] = []
 
 
@@ -71,7 +70,7 @@ def run(arguments: Sequence[str]) -> int:
             say(f"{misuse.format_message().rstrip('.')}. See '{command} --help'.".replace("?.", "?"))
             return 2
         except BetahatError as refusal:
-            say(_KEYWORD.sub(lambda found: f"--{found[1].replace('_', '-')} {found[2]}", str(refusal)))
+            say(str(refusal))
         except OSError as failure:
             say(f"{failure.filename or 'Cannot go on'}: {failure.strerror or failure}.")
         except MemoryError:
@@ -81,4 +80,4 @@ def run(arguments: Sequence[str]) -> int:
 
 def say(message: str) -> None:
     if not _signals:
-        print(f"betahat: {visible_lines(message)}", file=sys.stderr)
+        print(f"betahat: {visible_lines(with_flags(message))}", file=sys.stderr)

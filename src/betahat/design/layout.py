@@ -56,6 +56,11 @@ class Layout:
         kinds = [self.specification.kind_of(product) for product in self.specification.products]
         return tuple(kinds[product] for product in self.products)
 
+    def variables(self, column: int) -> set[str]:
+        """Return the data's columns that enter a column as numbers."""
+        factors = term.factors if (term := self.terms[column]) else ()
+        return {name for each in factors if each.name not in self.specification.categorical for name in each.columns}
+
 
 def lay_out(specification: Specification, levels: Mapping[str, Values]) -> Layout:
     """Name and order the columns as formulaic does, given each categorical factor's used levels."""

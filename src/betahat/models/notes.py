@@ -1,6 +1,6 @@
 """What a reader of the summary must be told: every row and column that was dropped, and why."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -65,21 +65,18 @@ def _centring(system: System, column: int, partners: Indices) -> str:
     lengths = np.hypot(np.ldexp(system.lengths, system.exponents), system.origins * system.lengths[0])
     cosine = system.raw.high[0, column] / system.lengths[0] / (system.lengths[column] or 1.0)
     is_flat = system.origins[column] or abs(cosine) > 0.99
-    own, simplest = _variables(system, column), min(partners.tolist() or [0], key=lengths.__getitem__)
-    if is_flat and _variables(system, simplest) == own:  # a power, whose curve is lost
+    own, simplest = system.layout.variables(column), min(partners.tolist() or [0], key=lengths.__getitem__)
+    if is_flat and system.layout.variables(simplest) == own:  # a power, whose curve is lost
         simplest = 0
-    shared = _variables(system, simplest)
+    shared = system.layout.variables(simplest)
     if not shared < own or lengths[column] < (1e4 if is_flat else 1e8) * lengths[simplest]:
         return ""
     names = sorted(own - shared)
-    calls = " or ".join(f"center({spell(Name(name))})" for name in names)
-    return f" If {' or '.join(names)} varies only in its last digits, use {calls} in its place."
+    return f" If {' or '.join(names)} varies only in its last digits, {centring(names)}."
 
 
-def _variables(system: System, column: int) -> set[str]:
-    """Return the data's columns that enter a column as numbers."""
-    term, categorical = system.layout.terms[column], system.layout.specification.categorical
-    return {name for each in (term.factors if term else ()) if each.name not in categorical for name in each.columns}
+def centring(names: Sequence[str]) -> str:
+    return f"use {' or '.join(f'center({spell(Name(name))})' for name in names)} in its place"
 
 
 def _partners(solution: Solution, column: int, identity: Vector, share: float) -> Indices:

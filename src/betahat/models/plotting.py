@@ -1,7 +1,7 @@
 """Choosing one of a fit's plots, and gathering what its report shows."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -64,10 +64,10 @@ def _chosen(fit: "Fit", terms: Sequence[str] | None, level: float) -> list[Coeff
     return [row for name in names for row in known[name]]
 
 
-def report(fit: "Fit", path: str | os.PathLike[str]) -> Path:
+def report(fit: "Fit", path: str | os.PathLike[str], reword: Callable[[str], str] = str) -> Path:
     require("matplotlib", "plot", "The report")
     with replacing(path) as draft:
-        draft.write_text(page.as_html(_contents(fit)), encoding="utf-8")
+        draft.write_text(page.as_html(_contents(fit), reword), encoding="utf-8")
     return Path(path)
 
 

@@ -3,7 +3,7 @@
 import base64
 import io
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
@@ -36,13 +36,18 @@ class Contents:
     findings: Mapping[str, Finding]
 
 
-def as_html(contents: Contents) -> str:
+def as_html(contents: Contents, reword: Callable[[str], str]) -> str:
+    """`reword` is applied to the notes and the tests' readings, which may name options."""
     title = f"Regression of {html_text(contents.summary.response)}"
-    sections = [summary_html.as_html(contents.summary), *_estimates(contents)]
+    sections = [summary_html.as_html(contents.summary.reworded(reword)), *_estimates(contents)]
     if contents.residuals is None:
         sections += ["<h2>Residuals</h2>", _paragraph(readings.NO_ROWS)]
     else:
-        sections += [*_residuals(contents.residuals, contents.summary), *_tests(contents), *_rows(contents.residuals)]
+        sections += [
+            *_residuals(contents.residuals, contents.summary),
+            *_tests(contents, reword),
+            *_rows(contents.residuals),
+        ]
     parts = (
         '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
@@ -80,7 +85,7 @@ def _residuals(rows: Residuals, summary: Summary) -> Iterator[str]:
     yield "</div>"
 
 
-def _tests(contents: Contents) -> Iterator[str]:
+def _tests(contents: Contents, reword: Callable[[str], str]) -> Iterator[str]:
     yield "<h2>Tests of the assumptions</h2>"
     yield _paragraph(readings.of_all_tests(int(contents.summary.statistics["nobs"])))
     yield '<dl class="tests">'
@@ -93,7 +98,7 @@ def _tests(contents: Contents) -> Iterator[str]:
         figures = ", ".join(f"{name}\u00a0{spell(value)}" for name, value, spell in spelled if not math.isnan(value))
         state = "untested" if finding.why_missing else "flagged" if finding.p_value < readings.LEVEL else "quiet"
         yield f'<div class="{state}"><dt>{readings.WORDINGS[test].name}<small>{html_text(figures)}</small></dt>'
-        yield f"<dd>{html_text(readings.of_test(test, finding, contents.summary.vcov))}</dd></div>"
+        yield f"<dd>{html_text(reword(readings.of_test(test, finding, contents.summary.vcov)))}</dd></div>"
     yield "</dl>"
 
 

@@ -1,8 +1,8 @@
 """All that is shown of a fit, as a plain value, and its wording in any medium."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from betahat.report import numbers
@@ -45,6 +45,9 @@ class Summary:
         if self.endogenous:
             return "Two-stage least squares"
         return "Weighted least squares" if self.weights else "Ordinary least squares"
+
+    def reworded(self, reword: Callable[[str], str]) -> "Summary":
+        return replace(self, notes=list(map(reword, self.notes)))
 
     def facts(self) -> Iterator[tuple[str, str]]:
         """Yield what defines the model, each with its label."""

@@ -1,6 +1,6 @@
 """The results of many regressions as arrays, a column for each, and the statistics that follow from them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +9,8 @@ import numpy as np
 from betahat.design.layout import Layout, reference
 from betahat.linalg.arrays import Indices, Mask, Matrix, Vector
 from betahat.stacked.elimination import ESTIMATES, NOBS, R_SQUARED, RANK, RESIDUAL_LENGTH, SPANS_CONSTANT
+
+_LARGE = 1e4  # the size from which a dropped column may have been drowned by an offset
 
 
 def blank(terms: int, count: int, filled: Indices | slice = slice(0)) -> Matrix:
@@ -65,6 +67,8 @@ class Estimates:
     log_weights: Vector | float
     dropped: Indices
     """For each term, how many regressions with rows to spare have no coefficient for it."""
+    far_from_zero: list[str]
+    """The variables of dropped columns that are large, which an offset may be all that makes collinear."""
     unreferenced: Mapping[str, int]
     """How many of the regressions lack each factor's reference level."""
     degrees: Matrix | None = None
@@ -72,17 +76,27 @@ class Estimates:
 
     @staticmethod
     def of(
-        layout: Layout, columns: Indices, table: Matrix, log_weights: Vector | float, lacking: Mapping[str, Mask]
+        layout: Layout,
+        columns: Indices,
+        table: Matrix,
+        log_weights: Vector | float,
+        lacking: Mapping[str, Mask],
+        size_of: Callable[[int], float],
     ) -> "Estimates":
-        """Blank what is measured from a reference level wherever that is lacking: it would mean another thing."""
+        """Blank what is measured from a reference level wherever that is lacking: it would mean another thing.
+
+        `size_of` gives the size of a term's values, by its place in `columns`.
+        """
         counts, spare = {}, table[NOBS] > table[RANK]
         dropped = np.array([np.count_nonzero(np.isnan(row) & spare) for row in table[ESTIMATES:][: len(columns)]])
+        large = (layout.variables(columns[k]) for k in np.flatnonzero(dropped).tolist() if size_of(k) > _LARGE)
+        far = sorted({name for names in large for name in names})
         for factor, absent in lacking.items():
             if len(places := np.flatnonzero(absent & (table[NOBS] > 0))):
                 rows = ESTIMATES + np.flatnonzero(np.tile(resting_on(layout, factor)[columns], 2))
                 table[np.ix_(rows, places)] = np.nan
                 counts[f"{factor} = {layout.levels[factor].values[references(layout)[factor]]}"] = len(places)
-        return Estimates(tuple(layout.names[column] for column in columns), table, log_weights, dropped, counts)
+        return Estimates(tuple(layout.names[column] for column in columns), table, log_weights, dropped, far, counts)
 
     @property
     def coefficients(self) -> Matrix:

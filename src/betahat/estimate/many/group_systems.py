@@ -199,6 +199,11 @@ class GroupSystems:
     def diagonal(self, j: Indices) -> Matrix:
         return self.sums.high.take(self._starts[j] + j, axis=1)
 
+    def size_of(self, j: int) -> float:
+        """Return a column's root mean square in the group where that is largest."""
+        used = self.rows > 0
+        return float(np.sqrt(np.max(self.diagonal(np.array([j]))[used, 0] / self.total_weight[used])))
+
     @property
     def total_weight(self) -> Vector:
         return self.groups.expansion.total_weights(self.sums)

@@ -5,7 +5,7 @@ dozen at a time, since the cross-products of all with all would grow with the sq
 """
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import chain
@@ -92,13 +92,18 @@ class Outcome(NamedTuple):
     coefficients: Vector
     errors: Vector
     df: Vector | float
+    sizes: Mapping[str, float]
+    """The root mean square of each dropped column."""
 
     @staticmethod
     def of(solution: Solution, errors: Vector, df: Vector | float) -> "Outcome":
         system, share = solution.system, statistics.r_squared(solution)
         measures = solution.nobs, solution.rank, solution.spans_constant, solution.residual_length, share
         log_weights = system.moments.log_weights if solution.instruments is None else np.nan
-        return Outcome(system.layout, solution.names, measures, log_weights, solution.coefficients.high, errors, df)
+        sizes = {system.layout.names[k]: float(system.lengths[k] / system.lengths[0]) for k in solution.dropped}
+        return Outcome(
+            system.layout, solution.names, measures, log_weights, solution.coefficients.high, errors, df, sizes
+        )
 
 
 def tabulate(outcomes: Sequence[Outcome | None]) -> Estimates:
@@ -121,7 +126,12 @@ def tabulate(outcomes: Sequence[Outcome | None]) -> Estimates:
         level = layout.levels[name].take(np.array([place]))
         lacks = {each: each.levels[name].locate(level)[0] < 0 for each in layouts}
         lacking[name] = np.array([outcome is not None and lacks[outcome.layout] for outcome in outcomes])
-    return replace(Estimates.of(layout, columns, table, log_weights, lacking), degrees=degrees)
+    sizes = {
+        places[name]: size for outcome in fitted.values() for name, size in outcome.sizes.items() if name in places
+    }
+    return replace(
+        Estimates.of(layout, columns, table, log_weights, lacking, lambda k: sizes.get(k, 0.0)), degrees=degrees
+    )
 
 
 def _both(mine: Values, theirs: Values) -> Values:

@@ -179,7 +179,10 @@ class Windows:
         self._sweep(visit)
         log_weights = 0.0 if weights is None or expansion.columns.frequency else self._totals(np.log(weights))
         lacking = {name: self._totals(inside) == 0 for name, inside in expansion.at_references(self.rows).items()}
-        return Estimates.of(expansion.layout, expansion.regressors, table, log_weights, lacking)
+        return Estimates.of(expansion.layout, expansion.regressors, table, log_weights, lacking, self._size_of)
+
+    def _size_of(self, j: int) -> float:
+        return float(np.max(magnitudes(self._columns[j])))
 
     def forecasts(self) -> Matrix:
         """Return each input row's prediction by the last window to end before it, and the error of that."""

@@ -1,6 +1,6 @@
 """The result of many regressions: tables with a row for each."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -14,6 +14,7 @@ from betahat.estimate.passes import changed
 from betahat.inference.student import critical_value, tidy_columns
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.models.fit import Fit
+from betahat.models.notes import centring
 from betahat.models.ols import warn
 from betahat.models.output import apart_from, table
 from betahat.report import overview
@@ -100,13 +101,16 @@ class Fits:
         return self._draw(bands, f"{self.formula}, with {100 * level:g}% confidence intervals")
 
     def __repr__(self) -> str:
+        return self._as_text(str)
+
+    def _as_text(self, reword: Callable[[str], str]) -> str:
         estimates, labels = self._estimates, self._labels if len(self) <= overview.MOST_LISTED else None
         listed = labels and overview.in_full(
             labels, estimates.terms, estimates.coefficients, estimates.errors, estimates.nobs, estimates.r2
         )
         body = listed or overview.spread(estimates.terms, estimates.coefficients, f"{self._noun}s")
         facts = {"Formula": self.formula, **self._facts}
-        return overview.page(f"Least squares for each {self._noun}", facts, body, self.notes)
+        return overview.page(f"Least squares for each {self._noun}", facts, body, list(map(reword, self.notes)))
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the results and their keys, but not the data."""
@@ -177,6 +181,11 @@ class Fits:
             counts = [f"{term} in {self._some(n)}" for term, n in zip(estimates.terms, dropped, strict=True) if n]
             listed = ", ".join(counts[:8]) + (f", and {len(counts) - 8:,} more terms" if len(counts) > 8 else "")
             yield f"Dropped as constant, collinear or absent, and so missing: {listed}."
+        if names := estimates.far_from_zero[:8]:
+            yield f"If {' or '.join(names)} varies only in its last digits, {self._recentring(names)}."
+
+    def _recentring(self, names: Sequence[str]) -> str:
+        return centring(names)
 
     def _warn(self) -> None:
         if message := " ".join(self._missing_terms()):

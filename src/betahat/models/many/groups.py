@@ -130,7 +130,9 @@ def _fit(formula: str, source: Source, by: tuple[str, ...], frequency: bool, opt
     order = order[found.seen[order]]
     lacking = {name: absent[order] for name, absent in found.lacking.items()}
     table = table.take(order, axis=1)
-    estimates = Estimates.of(expansion.layout, expansion.regressors, table, found.log_weights[order], lacking)
+    estimates = Estimates.of(
+        expansion.layout, expansion.regressors, table, found.log_weights[order], lacking, found.size_of
+    )
     parts = dict(zip(by, parts_of(levels), strict=True))
     keys = {name: key_column(part[order], specification.kinds[name]) for name, part in parts.items()}
     notes += [note for name, part in parts.items() for note in lookalikes(name, part.levels)]

@@ -16,6 +16,7 @@ from betahat.estimate.many.grouping import key_column
 from betahat.estimate.many.spans import Window
 from betahat.estimate.many.windows import Windows, check_results, check_transforms
 from betahat.estimate.passes import check_unchanged
+from betahat.formula import Name, spell
 from betahat.linalg.scan import Fingerprint
 from betahat.models.many.fits import Fits, common_facts, key_names, names_of
 from betahat.models.notes import dropped_rows
@@ -65,6 +66,9 @@ class WindowFits(Fits):
         reason = f"has fewer than {least:,} usable rows" if (least := self._window.min_rows) else "is not yet full"
         remedy = "" if least else " Set min_rows to fit shorter ones."
         return f"No results for {count:,} of the rows, whose window {reason} or cannot be formed.{remedy}"
+
+    def _recentring(self, names: Sequence[str]) -> str:
+        return f"subtract a fixed origin, as in I({spell(Name(names[0]))} - origin)"
 
     def _draw(self, bands: Mapping[str, paths.Band], title: str) -> Any:
         time, by = self._window.time, self._window.by
@@ -134,7 +138,7 @@ def _fit(formula: str, source: Source, window: Window, weights: str | None, freq
     if window.count and windows.spans.has_ties:
         notes.append(
             f"Some rows share a value of {window.time}, and the windows take those in the order given. "
-            "If they are different units of a panel, name the units with by."
+            "If they are different units of a panel, name the units with by=."
         )
     facts = {"Window": str(window) + (f", within {', '.join(window.by)}" if window.by else "")}
     facts |= {"Rows": f"{census.used:,}", **common_facts("iid", weights, frequency)}
