@@ -150,3 +150,9 @@ def test_a_design_matrix_with_its_own_intercept():
     X, y, _ = data()
     frame = pd.DataFrame({"Intercept": 1.0, "a": X[:, 0]})
     assert_same(*(model(fit_intercept=False).fit(frame, y) for model in (OLS, LinearRegression)))
+
+
+def test_no_intercept_is_one_zero_for_any_targets():
+    X, y = np.random.default_rng(0).normal(size=(2, 20, 2))
+    ours, theirs = (model(fit_intercept=False).fit(X, y).intercept_ for model in (OLS, LinearRegression))
+    assert (np.shape(ours), ours) == (np.shape(theirs), theirs)

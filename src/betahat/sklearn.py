@@ -118,7 +118,7 @@ class OLS(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc
         else:
             solved = _shortest(fits[0]._solution, coefficients)
         which = 0 if y.ndim == 1 else slice(None)
-        self.intercept_, self.coef_ = solved[0, which], solved[1:, which].T
+        self.intercept_, self.coef_ = solved[0, which] if self.fit_intercept else 0.0, solved[1:, which].T
         self.fit_: Fit | Sequence[Fit] = fits[0] if y.ndim == 1 else fits
         return self
 

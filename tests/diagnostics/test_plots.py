@@ -12,7 +12,7 @@ from scipy import stats
 
 import betahat as bh
 from betahat.absorb import leverage
-from betahat.report.plots import figures, marks
+from betahat.report.plots import figures, marks, model_plots
 
 pytestmark = pytest.mark.filterwarnings("error")
 HOSTILE = r"_<script>$\nope{$ & \$"
@@ -209,3 +209,16 @@ def test_a_failed_report_leaves_the_old_file(sample, tmp_path):
     with pytest.raises(bh.BetahatError, match="changed"):
         fit.report(path)
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_large_factor_leaves_room_for_later_coefficients(sample, monkeypatch):
+    frame = sample().assign(many=np.arange(60) % 50)
+    monkeypatch.setattr(model_plots, "MOST_TERMS", 3)
+    (axes,) = bh.ols("y ~ C(many) + x + x:z", frame).plot("coefficients").axes
+    assert [tick.get_text() for tick in axes.get_yticklabels()] == ["C(many)[T.1]", "x", "x:z"]
+    assert axes.get_title(loc="left") == "3 of the 51 coefficients"
+
+
+def test_rows_of_leverage_one_are_counted(sample):
+    (axes,) = bh.ols("y ~ x + lone", sample().assign(lone=np.arange(60) == 0)).plot("leverage").axes
+    assert axes.get_xlabel() == "Leverage (1 row at 1 not shown)"

@@ -184,7 +184,7 @@ def _without_order(solution: Solution) -> str:
     if solution.instruments is not None:
         return _INSTRUMENTS
     if _levels(solution.system) > SERIAL_LEVELS:
-        return f"Fixed effects correlate the residuals, which it allows for up to {SERIAL_LEVELS} absorbed levels."
+        return f"Fixed effects correlate the residuals, and the test corrects for at most {SERIAL_LEVELS} levels."
     return ""
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -21,8 +23,8 @@ MOST_TERMS = 60
 
 def coefficients(rows: Sequence[Coefficient], level: float, vcov: str, shown: bool = True) -> Figure:
     """Draw each estimate with its confidence interval, from the top down."""
-    title = "Coefficients" if len(rows) <= MOST_TERMS else f"The first {MOST_TERMS} of {len(rows):,} coefficients"
-    rows = rows[:MOST_TERMS]
+    title = "Coefficients" if len(rows) <= MOST_TERMS else f"{MOST_TERMS} of the {len(rows):,} coefficients"
+    rows = _few(rows)
     figure, (axes,) = new_figure(size=(6.4, 1.3 + 0.24 * max(3, len(rows))), shown=shown)
     caption(axes, title, f"Estimate, with its {100 * level:g}% confidence interval ({vcov})")
     if not rows:
@@ -37,6 +39,13 @@ def coefficients(rows: Sequence[Coefficient], level: float, vcov: str, shown: bo
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
     return figure
+
+
+def _few(rows: Sequence[Coefficient]) -> list[Coefficient]:
+    """Cut the terms with most columns first, so that a large factor does not crowd out those after it."""
+    terms = [re.sub(r"\[.*?\]", "", row.term) for row in rows]
+    columns = Counter(terms)
+    return [rows[k] for k in sorted(sorted(range(len(rows)), key=lambda k: columns[terms[k]])[:MOST_TERMS])]
 
 
 @dataclass(frozen=True, eq=False)

@@ -104,6 +104,8 @@ def against_leverage(axes: Axes, rows: Residuals) -> None:
         return say(axes, "There are too many absorbed levels for leverage.")
     if not _has_spread(axes, rows):
         return None
+    if pinned := np.count_nonzero((rows.leverage == 1) & np.isnan(rows.standardised)):
+        axes.set_xlabel(f"Leverage ({pinned:,} {'row' if pinned == 1 else 'rows'} at 1 not shown)")
     axes.axhline(0, color=MUTED, linewidth=0.8)
     scatter(axes, rows.leverage, rows.standardised)
     axes.update_datalim([(0, 0)])
