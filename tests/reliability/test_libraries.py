@@ -215,3 +215,17 @@ def test_kernels_do_not_run_uncompiled(monkeypatch):
     monkeypatch.setattr("numba.config.DISABLE_JIT", True)
     with pytest.raises(bh.BetahatError, match="NUMBA_DISABLE_JIT"):
         jit.kernel()(lambda: 0)()
+
+
+def test_a_query_whose_columns_share_a_name_loses_neither():
+    query = duckdb.from_df(FRAME).project("y, x, year as x")
+
+    assert_same(bh.ols("y ~ .", query), bh.ols("y ~ x + x_1", FRAME.assign(x_1=FRAME.year)))
+
+
+def test_a_column_assigned_to_a_dask_frame_after_the_fit_can_be_clustered_by():
+    frame = dd.from_pandas(FRAME, npartitions=2)
+    fit = bh.ols("y ~ x", frame)
+    frame["later"] = frame.firm
+
+    assert_same(fit.with_vcov(cluster="later"), bh.ols("y ~ x", FRAME, cluster="firm"))

@@ -1,10 +1,14 @@
 """A small streamed source is read once for all the passes of a call, and a large one is not held."""
 
+import gc
+from decimal import Decimal
+
 import numpy as np
 import polars as pl
 import pytest
 
 import betahat as bh
+from betahat.sources.base import Batch
 from betahat.sources.files.batches import Batches
 
 
@@ -54,6 +58,43 @@ def test_a_later_call_reads_the_file_again(frame, tmp_path):
     frame.write_csv(tmp_path / "data.csv")
     fit = bh.ols("y ~ x", tmp_path / "data.csv", cluster="g")
     frame.with_columns(pl.col("y") + 1).write_csv(tmp_path / "data.csv")
+
+    with pytest.raises(bh.BetahatError, match="have changed"):
+        fit.with_vcov("HC1")
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_kept_batches_go_with_the_call_without_the_garbage_collector(frame, tmp_path, lazy):
+    def alive():
+        return sum(type(each) is Batch for each in gc.get_objects())
+
+    frame.write_csv(tmp_path / "data.csv")
+    data = frame.lazy() if lazy else tmp_path / "data.csv"
+    bh.ols("y ~ x", data, cluster="g")  # compiling leaves cycles of its own
+    gc.collect()
+    gc.disable()
+    try:
+        before, fit = alive(), bh.ols("y ~ x", data, cluster="g")
+        assert (alive(), fit.nobs) == (before, 9000)
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("formula", ["y ~ long", "y ~ long * x"])
+@pytest.mark.parametrize("unit", [1, Decimal("0.001")])
+def test_one_long_number_does_not_make_other_batches_look_like_changed_data(frame, monkeypatch, formula, unit):
+    frame = frame.with_columns(long=pl.Series([(2**60 + 1) * unit, *(k * unit for k in range(8998)), None]))
+    whole = bh.ols(formula, frame, vcov="HC1")
+    fit = bh.ols(formula, frame.lazy())
+    monkeypatch.setattr("betahat.sources.queries.batch_rows", lambda _: 1000)  # as more columns or threads would
+
+    assert dict(fit.with_vcov("HC1").se) == pytest.approx(dict(whole.se), rel=1e-9, nan_ok=True)
+
+
+def test_a_change_in_the_last_digit_of_a_long_number_is_noticed(frame):
+    data = {"y": frame["y"].to_numpy(), "long": 2**60 + np.arange(9000)}
+    fit = bh.ols("y ~ long", data)
+    data["long"][5] += 1
 
     with pytest.raises(bh.BetahatError, match="have changed"):
         fit.with_vcov("HC1")

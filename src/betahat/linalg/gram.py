@@ -15,7 +15,7 @@ from betahat.linalg.columns import BLOCK, Column, addresses, aligned, read, weig
 from betahat.linalg.compensated import add, biased_multiply_add, two_sum
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.jit import kernel, reordered, subroutine
-from betahat.linalg.scan import Survey, flag, mix, stir
+from betahat.linalg.scan import Survey, flag, mix, stir, stir_low
 from betahat.linalg.vectors import (
     LANES,
     TILE_COLUMNS,
@@ -124,7 +124,7 @@ def _load(where: Indices, start: int, count: int, blocks: Matrix, work: Matrix, 
         work[_RIGHT_NORMS, j] = 1.5 * square_root(squares)
         if where[j, 1]:
             read(where[j, 1], 0.0, start, count, blocks[_LOW * padded + j])
-            stir(where[j, 1], start, hashes)
+            stir_low(where[j, 1], start, hashes)
             work[_HAS_LOW, j - j % TILE_COLUMNS] = 1.0
         everything += squares
     if where[size, 0]:

@@ -88,6 +88,14 @@ def stir(at: int, start: int, hashes: Hashes) -> bool:
 
 
 @subroutine
+def stir_low(at: int, start: int, hashes: Hashes) -> None:
+    """As `stir`, for low parts. A zero or a gap changes nothing, since in another batch the row may have none."""
+    values, bits = pointer_to(at + 8 * start, np.float64), pointer_to(at + 8 * start, np.uint64)
+    for r in range(len(hashes) if at else 0):
+        hashes[r] = mix(hashes[r], bits[r]) if abs(values[r]) > 0 else hashes[r]
+
+
+@subroutine
 def flag(where: Indices, start: int, flags: Flags, gaps: Indices, suspects: Indices) -> int:
     """Flag the rows from `start` that are not finite, count their NaNs, and list them. Return how many there are."""
     for r in range(len(flags)):
@@ -126,7 +134,7 @@ def _scan(
         finite = True
         for j in range(len(where)):
             finite &= stir(where[j, 0], start, hashes)
-            stir(where[j, 1], start, hashes)
+            stir_low(where[j, 1], start, hashes)
         if not finite:
             flag(where, start, flags, gaps, suspects)
         for j in range(len(coded)):

@@ -9,13 +9,13 @@ KEPT_VALUES = 1 << 24
 """The size up to which the batches of a first pass serve the later ones: 128 MB."""
 
 Load = Callable[[], Batch]
+Share = Callable[[int], float | None]
 
 
 class Keeper:
-    """`share` says how much of a pass a number of rows is, if it can: a large source is then let go at once."""
+    """It must not refer to its reader: in a cycle, the batches would outlive the call until Python collected it."""
 
-    def __init__(self, share: Callable[[int], float | None]) -> None:
-        self.share = share
+    def __init__(self) -> None:
         self.forget()
 
     def forget(self) -> None:
@@ -23,23 +23,26 @@ class Keeper:
         self._count: int | None = None  # the batches in a whole pass
         self._rows = 0
 
-    def parts(self, fresh: Iterable[Load]) -> Iterator[Load]:
-        """Yield the kept batches if they are a whole pass, or else fresh ones."""
+    def parts(self, fresh: Iterable[Load], share: Share) -> Iterator[Load]:
+        """Yield the kept batches if they are a whole pass, or else fresh ones.
+
+        `share` says how much of a pass a number of rows is, if it can: a large source is then let go at once.
+        """
         if self._kept is not None and len(self._kept) == self._count:
             yield from (partial(self._kept.__getitem__, place) for place in range(len(self._kept)))
             return
         kept = self._kept = None if self._kept is None else {}
-        self._rows, place = 0, -1
+        self._count, self._rows, place = None, 0, -1
         for place, load in enumerate(fresh):
-            yield load if kept is None else partial(self._keep, kept, place, load)
+            yield load if kept is None else partial(self._keep, kept, place, load, share)
         self._count = place + 1
 
-    def _keep(self, kept: dict[int, Batch], place: int, load: Load) -> Batch:
+    def _keep(self, kept: dict[int, Batch], place: int, load: Load, share: Share) -> Batch:
         batch = load()
         if kept is self._kept:
             kept[place] = batch
             self._rows += batch.rows
-            if self._rows * (len(batch.numbers) + len(batch.labels)) > KEPT_VALUES * (self.share(self._rows) or 1):
+            if self._rows * (len(batch.numbers) + len(batch.labels)) > KEPT_VALUES * (share(self._rows) or 1):
                 self._kept = None
                 kept.clear()
         return batch

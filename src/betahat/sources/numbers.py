@@ -74,8 +74,8 @@ def to_numbers(name: str, series: pl.Series, expected: Kind, room: Vector | None
             f"Column {name!r} holds {kind} values here, but {expected} values in the model's other rows. "
             "Give it the same type throughout."
         )
-    if isinstance(dtype, pl.Decimal) and isinstance(digits := _whole(series.to_physical()), DoubleDouble):
-        return digits / 10.0 ** (dtype.scale // 2) / 10.0 ** (dtype.scale - dtype.scale // 2)  # each power is exact
+    if isinstance(dtype, pl.Decimal):
+        return _decimals(series, dtype.scale, room)
     if dtype.is_numeric() and not dtype.is_integer():
         return _with_nans(series.cast(pl.Float64), room)
     values = _whole(series if dtype.is_integer() else series.to_physical())
@@ -98,6 +98,16 @@ def _with_nans(series: pl.Series, room: Vector | None = None) -> Vector:
     absent = ~np.frombuffer(validity, np.uint8)[first : first + (skipped + len(array) + 7) // 8]
     room[np.flatnonzero(np.unpackbits(absent, bitorder="little")[skipped:][: len(array)].view(np.bool_))] = np.nan
     return room
+
+
+def _decimals(series: pl.Series, scale: int, room: Vector | None) -> Column:
+    """Round those whose digits float64 can hold, even beside longer ones: no value may depend on its batch."""
+    short, digits = _with_nans(series.cast(pl.Float64), room), _whole(series.to_physical())
+    if not isinstance(digits, DoubleDouble):
+        return short
+    exact = digits / 10.0 ** (scale // 2) / 10.0 ** (scale - scale // 2)  # each power is exact
+    is_long = np.abs(digits.high) >= 2.0**53
+    return DoubleDouble(np.where(is_long, exact.high, short), np.where(is_long, exact.low, 0.0))
 
 
 def _whole(series: pl.Series) -> Column:

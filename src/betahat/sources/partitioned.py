@@ -35,6 +35,8 @@ class DaskFrame(Source):
         return list(self._columns)
 
     def _keys(self, names: Sequence[str]) -> list[Any]:
+        if not self._columns.keys() >= set(names):
+            del self._columns  # one may have been assigned since
         if absent := [name for name in names if name not in self._columns]:
             raise self.unknown(absent[0])
         return [self._columns[name][0] for name in names]

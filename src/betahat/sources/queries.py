@@ -42,7 +42,7 @@ class _Stream(Reader):
     def __init__(self, query: Query, request: Request) -> None:
         self.query, self.request = query, request
         self.names = list(query.kinds((*dict(request.numbers), *request.labels))) or query.names[:1]
-        self._keeper = Keeper(self.share)  # also because a sum by group may differ each time it is taken
+        self._keeper = Keeper()  # also because a sum by group may differ each time it is taken
 
     def map(self, function: Callable[[Batch], Result]) -> Iterator[Result]:
         with closing(self.parts()) as parts:  # a failed pass must not leave the query running
@@ -50,7 +50,7 @@ class _Stream(Reader):
 
     def parts(self) -> Generator[Callable[[], Batch]]:
         with closing(self._fresh()) as fresh:
-            yield from self._keeper.parts(fresh)
+            yield from self._keeper.parts(fresh, self.share)
 
     def _fresh(self) -> Generator[Callable[[], Batch]]:
         frame = None
@@ -97,6 +97,8 @@ class Relation(Query):
 
     def __init__(self, relation: Any) -> None:
         with self._turn, _running():
+            if len(set(relation.columns)) < len(relation.columns):  # a join's second x becomes x_1, as in a subquery
+                relation = relation.project("*")
             self.relation, self.types = relation, relation.types
 
     @cached_property

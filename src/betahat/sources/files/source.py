@@ -81,13 +81,13 @@ def _refuse_shared(table: Table, names: Sequence[str]) -> None:
 class FileReader(Reader):
     def __init__(self, catalogue: Catalogue, request: Request) -> None:
         self.catalogue, self.request, self._done = catalogue, request, 0.0
-        self._keeper = Keeper(self.share)
+        self._keeper = Keeper()
 
     def batches(self, table: Table) -> Batches:
         return Batches(table, self.request, dict(self.catalogue.verdicts), self.catalogue.gaps)
 
     def parts(self) -> Iterator[Callable[[], Batch]]:
-        return self._keeper.parts(self._fresh())
+        return self._keeper.parts(self._fresh(), self.share)
 
     def _fresh(self) -> Iterator[Callable[[], Batch]]:
         total, passed = sum(file.size for file in self.catalogue.files), 0
