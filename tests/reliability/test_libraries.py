@@ -229,3 +229,18 @@ def test_a_column_assigned_to_a_dask_frame_after_the_fit_can_be_clustered_by():
     frame["later"] = frame.firm
 
     assert_same(fit.with_vcov(cluster="later"), bh.ols("y ~ x", FRAME, cluster="firm"))
+
+
+@pytest.mark.parametrize("form", [lambda table: table.to_batches()[0], pa.Table.to_reader])
+def test_a_record_batch_or_a_stream_is_typed_as_its_table_is(form):
+    stamps = pd.date_range("2020-01-01T00:00+05:30", periods=60)
+    frame = FRAME.assign(year=pd.Categorical(FRAME.year, [3, 1, 0, 2, 4]), time=stamps)
+
+    assert_same(bh.ols("y ~ year + time", form(pa.Table.from_pandas(frame))), bh.ols("y ~ year + time", frame))
+
+
+def test_an_interval_is_refused_without_a_panic(capfd):
+    with pytest.raises(bh.BetahatError, match="Cannot read the column 'wait'"):
+        bh.ols("y ~ wait", duckdb.from_df(FRAME).project("y, to_days(firm::integer) as wait"))
+
+    assert not capfd.readouterr().err

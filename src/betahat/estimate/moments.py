@@ -91,7 +91,7 @@ def summarise(design: Design, batch: Batch) -> Moments:
     summed = batch.rows - np.count_nonzero(survey.flags) if survey else -1
     rows = design.rows(batch, known=survey)
     weights, has_levels = rows.weights, specification.blocks or absorbed
-    dense = dense if rows.size == summed else None
+    dense = dense if rows.size == summed else None  # the sample lies among the rows summed, so equal counts suffice
     products = design.products(rows) if dense is None or has_levels else []
     if dense is None:
         dense = cross_products([products[k] for k in specification.dense.products], rows.size, weights)

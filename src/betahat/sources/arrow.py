@@ -55,13 +55,19 @@ def _converted(table: Any) -> pl.DataFrame:
     import pyarrow as pa
 
     for place, field in enumerate(table.schema):
+        if pa.types.is_interval(field.type):  # polars would print a panic
+            raise _unreadable([field])
         if (getattr(field.type, "tz", None) or "").startswith(("+", "-")):  # polars knows only named zones
             table = table.set_column(place, field.name, table.column(place).cast(pa.timestamp(field.type.unit, "UTC")))
     try:
         return cast(pl.DataFrame, pl.from_arrow(table, rechunk=False))
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        columns = " or ".join(f"{field.name!r}, of the Arrow type {field.type}" for field in table.schema)
-        raise DataError(f"Cannot read the column {columns}. Cast it to floats or to text.") from error
+        raise _unreadable(table.schema) from error
+
+
+def _unreadable(fields: Iterable[Any]) -> DataError:
+    columns = " or ".join(f"{field.name!r}, of the Arrow type {field.type}" for field in fields)
+    return DataError(f"Cannot read the column {columns}. Cast it to floats or to text.")
 
 
 def _factor(values: pl.Series, dictionaries: list[Any], is_firm: bool) -> pl.Series:

@@ -45,8 +45,10 @@ def source_of(data: Any) -> Source:
     except nw.exceptions.DuplicateError as error:
         raise shared_names(error) from None
     if hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
-        with suppress(pl.exceptions.SchemaError):  # one column, not a table
-            return PolarsFrame(pl.DataFrame(data))
+        import pyarrow as pa
+
+        with suppress(pa.ArrowInvalid):  # one column, not a table
+            return ArrowTable(pa.table(data))
     raise DataError(
         f"Cannot read data from a {type(data).__name__}. Pass a pandas, polars, Arrow, DuckDB or Dask table, "
         "a dict of columns, or a path; for a matrix and a vector, use ols_arrays."
