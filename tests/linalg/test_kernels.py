@@ -194,3 +194,21 @@ def test_cholesky_of_many_columns_is_shared_among_threads():
     assert np.flatnonzero(~factorised.kept).tolist() == [150]
     root = factorised.combinations[factorised.kept]
     assert np.abs((root @ products @ root.T - np.eye(209)).high).max() < 1e-26
+
+
+@pytest.mark.parametrize(
+    "column", [np.ones(8)[::2], np.ones(4, np.float32), np.ones(4, int), np.ones(3), np.ones((4, 1))]
+)
+def test_a_kernel_is_never_given_the_address_of_an_unfit_column(column):
+    cross_products([np.ones(4)], 4)
+
+    with pytest.raises(TypeError):
+        cross_products([column], 4)
+
+
+def test_arithmetic_on_arrays_long_enough_for_threads():
+    x = np.random.default_rng(0).normal(size=(100_001, 3))
+
+    for by in (3.0, x[:, :1], x[::-1]):
+        quotient = DoubleDouble.of(x) / by
+        assert np.abs((quotient * by - x).high / x).max() < 1e-30

@@ -22,7 +22,9 @@ def grow(system: System, reader: Reader) -> System:
     if design.specification.means_unknown:
         raise NeedsOldRows("the covariance table came without its means")
     if transforms := design.specification.transforms:
-        raise NeedsOldRows(f"{spell(transforms[0])} must see all the rows together, to learn from them or check its bounds")
+        raise NeedsOldRows(
+            f"{spell(transforms[0])} must see all the rows together, to learn from them or check its bounds"
+        )
     new = reader.reduce(partial(summarise, replace(design, effects=None)))
     if earlier := design.singletons:
         first = len(design.specification.blocks)

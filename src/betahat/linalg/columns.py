@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from betahat.linalg.arrays import Indices, Matrix, Vector
+from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
 from betahat.linalg.compensated import product
 from betahat.linalg.doubledouble import DoubleDouble, elementwise
 from betahat.linalg.jit import kernel, subroutine
@@ -16,6 +16,8 @@ Column: TypeAlias = Vector | DoubleDouble
 
 BLOCK = 576
 """Rows that a kernel handles at a time: a multiple of every tile's lanes, and not of a page."""
+
+_WRONG_LENGTH = 1
 
 
 def times(a: Column | None, b: Column | None) -> Column | None:
@@ -31,28 +33,30 @@ def addresses(columns: Sequence[Column | None], rows: int) -> Indices:
     found: list[int] = []
     for column in columns:
         if isinstance(column, DoubleDouble):
-            found += address(column.high, rows), address(column.low, rows)
+            found += _address(column.high, rows), _address(column.low, rows)
         else:
-            found += 0 if column is None else address(column, rows), 0
+            found += 0 if column is None else _address(column, rows), 0
+    if _WRONG_LENGTH in found:
+        raise TypeError(f"a kernel needs {rows} values in each column")
     return np.array(found, dtype=np.int64).reshape(-1, 2)
 
 
-def address(array: np.ndarray, rows: int, code: str = "d") -> int:
-    if array.shape != (rows,) or array.dtype.char != code or (array.strides[0] != array.itemsize and rows > 1):
-        raise TypeError(f"a kernel needs {rows} contiguous {np.dtype(code)} values, not {array!r}")
-    return _address(array) if code == "d" and rows > 1 else array.ctypes.data
+def address(codes: Codes, rows: int) -> int:
+    if codes.shape != (rows,) or codes.dtype != np.int32 or not codes.flags.c_contiguous:
+        raise TypeError(f"a kernel needs {rows} contiguous codes, not {codes!r}")
+    return codes.ctypes.data
 
 
 @kernel(instant=True)
-def _address(array: Vector) -> int:
-    """Several times quicker than asking from Python."""
-    return array.ctypes.data
+def _address(array: Vector, rows: int) -> int:
+    """Several times quicker than asking from Python. The signature refuses other types and layouts."""
+    return int(np.int64(array.ctypes.data)) if len(array) == rows else _WRONG_LENGTH
 
 
 def aligned(rows: int, columns: int) -> Matrix:
     """Return zeros that start on a cache line, so that no vector load straddles two."""
     spare = np.zeros(rows * columns + 7)
-    start = -_address(spare) % 64 // 8
+    start = -_address(spare, len(spare)) % 64 // 8
     return spare[start : start + rows * columns].reshape(rows, columns)
 
 

@@ -9,8 +9,11 @@ import numpy as np
 from betahat.linalg import compensated
 from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.jit import kernel, subroutine
+from betahat.linalg.threads import in_parallel
 
 Operand: TypeAlias = "DoubleDouble | Vector | float"
+
+_SHARE = 1 << 17  # elements worth a thread
 
 
 @dataclass(slots=True, eq=False)
@@ -127,7 +130,15 @@ def elementwise(operator: str, left: Operand, right: Operand) -> DoubleDouble:
     shape = np.broadcast(*parts).shape
     a, a_low, b, b_low = ((p if p.size == 1 or p.shape == shape else np.broadcast_to(p, shape)).ravel() for p in parts)
     result = DoubleDouble(np.empty(shape), np.empty(shape))
-    _elementwise("+-*/".index(operator), a, a_low, b, b_low, result.high.reshape(-1), result.low.reshape(-1))
+    arrays, code = (a, a_low, b, b_low, result.high.reshape(-1), result.low.reshape(-1)), "+-*/".index(operator)
+
+    def share(start: int) -> None:
+        _elementwise(code, *(each if len(each) == 1 else each[start : start + _SHARE] for each in arrays))
+
+    if result.high.size <= _SHARE:
+        _elementwise(code, *arrays)
+    else:
+        list(in_parallel(share, range(0, result.high.size, _SHARE)))
     return result
 
 

@@ -85,7 +85,7 @@ def _cross_products(
         if not _load(where, start, count, blocks, work, hashes[start : start + count]) and len(hashes):
             _leave_out(where, start, blocks, work, flags[start : start + count], gaps)
         _weigh(where, count, blocks, work)
-        turn, pace = 0, max(1, height // (2 * TILE_ROWS * TILE_COLUMNS))
+        fetched, wait, pace = 0, 0, height // (2 * TILE_ROWS * TILE_COLUMNS)
         for first in range(0, size, _PANEL):
             last = min(first + _PANEL, size)
             for i in range(0, last, TILE_ROWS):
@@ -93,9 +93,10 @@ def _cross_products(
                 far = last if i < height else min(last, i + TILE_ROWS)
                 for j in range(near, far, TILE_COLUMNS):
                     # Every few tiles, one fetches a column of the next block, so that memory and arithmetic overlap.
-                    ahead, turn = int(np.int64(blocks.ctypes.data)) + 8 * i * BLOCK, turn + 1  # in the cache already
-                    if turn % pace == 0 and turn // pace <= size and where[turn // pace - 1, 0]:
-                        ahead = where[turn // pace - 1, 0] + 8 * (start + BLOCK)
+                    ahead, wait = int(np.int64(blocks.ctypes.data)) + 8 * i * BLOCK, wait + 1  # in the cache already
+                    if wait >= pace and fetched < size:
+                        ahead = where[fetched, 0] + 8 * (start + BLOCK) if where[fetched, 0] else ahead
+                        fetched, wait = fetched + 1, 0
                     _tile(blocks, work, padded, weighted, i, j, count, ahead)
                 for row in range(i, min(i + TILE_ROWS, size)):
                     for column in range(max(row, near), far):

@@ -22,7 +22,8 @@ from betahat.errors import OptionError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+# No kernel allocates, so none needs `_nrt`, which counts the references to every array that is passed.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 _SCALARS = {bool: numba.boolean, int: numba.int64, float: numba.float64}
 _compiling = threading.Lock()
 

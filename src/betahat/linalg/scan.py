@@ -59,7 +59,7 @@ def scan(
     rows: int, columns: Sequence[Column], labels: Sequence[tuple[Codes, Indices]] = (), known: Survey | None = None
 ) -> Scan:
     """Look at numbers, unless they are `known` already, and at labels, given as codes and a hash for each level."""
-    coded = np.array([(address(codes, rows, "i"), hashes.ctypes.data) for codes, hashes in labels]) if labels else _NONE
+    coded = np.array([(address(codes, rows), hashes.ctypes.data) for codes, hashes in labels]) if labels else _NONE
     if known is None:
         where, hashes, flags = addresses(columns, rows), np.empty(_STRETCH, np.uint64), np.zeros(rows, np.uint8)
         gaps = np.zeros(len(columns) + len(labels), dtype=np.int64)

@@ -24,7 +24,7 @@ def term_table(terms: tuple[str, ...], names: Sequence[str], numbers: Matrix, pa
     """As `table`, for the terms and a row of numbers for each name. The plain way takes as long as a small fit."""
     if pandas:
         return table({"term": list(terms), **dict(zip(names, numbers, strict=True))}, pandas)
-    together, count = pl.Series(numbers.ravel()), len(terms)
+    together, count = pl.Series("", numbers.ravel().tolist(), pl.Float64), len(terms)
     return _terms(terms).hstack([together.slice(k * count, count).alias(name) for k, name in enumerate(names)])
 
 

@@ -22,6 +22,8 @@ Stored: TypeAlias = pl.Series | Vector
 BATCH_VALUES = 1 << 20
 """Values in a batch that must be converted: few enough to stay in the last cache until they are used."""
 
+_FLOAT64 = np.dtype(np.float64)
+
 
 class InMemory(Source):
     @abstractmethod
@@ -42,12 +44,10 @@ class InMemory(Source):
 
     def numbers(self, request: Request) -> Callable[[slice], dict[str, Column]]:
         """Return a function from a range of rows to the requested numbers in it."""
-        columns = [(name, _view(self.column(name), kind), kind) for name, kind in request.numbers]
-        views = _Views()
-        for name, column, _ in columns:
-            if type(column) is not np.ndarray or column.strides != (8,) or column.dtype.char != "d":
-                return partial(_converted, columns)
-            views[name] = column
+        views = _Views({name: _view(self.column(name), kind) for name, kind in request.numbers})
+        for column in views.values():
+            if type(column) is not np.ndarray or column.strides != (8,) or column.dtype != _FLOAT64:
+                return partial(_converted, [(name, views[name], kind) for name, kind in request.numbers])
         return views
 
 

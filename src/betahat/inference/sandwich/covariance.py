@@ -1,7 +1,7 @@
 """The covariance of the coefficients, held where it is well-conditioned: in the coordinates θ."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from betahat.inference.sandwich.adjusted import adjusted
 from betahat.inference.sandwich.bartlett import driscoll_kraay, newey_west
 from betahat.inference.sandwich.clustered import clustered
 from betahat.inference.sandwich.heteroskedastic import heteroskedastic
-from betahat.inference.sandwich.options import VcovOptions
+from betahat.inference.sandwich.options import CLASSICAL, VcovOptions
 from betahat.inference.sandwich.satterthwaite import Satterthwaite
 from betahat.inference.sandwich.scores import Meat
 from betahat.linalg.arrays import Mask, Matrix, Vector
@@ -35,7 +35,7 @@ class Covariance:
     """Σ d d' over the directions whose variance the residuals cannot show."""
     notes: tuple[str, ...] = ()
     satterthwaite: Satterthwaite | None = None
-    options: VcovOptions = field(default_factory=VcovOptions)
+    options: VcovOptions = CLASSICAL
     stages: tuple["Covariance", ...] = ()
     """With instruments, the same kind of covariance for each first stage."""
 

@@ -32,7 +32,7 @@ class VcovOptions:
     ) -> "VcovOptions":
         """Read the public options, refusing any that the kind would not use."""
         if vcov is None and cluster is None and lags is None and time is None and panel is None:
-            return _CLASSICAL
+            return CLASSICAL
         clusters = _cluster_names(cluster)
         kind = ("CR1" if clusters else "iid") if vcov is None else _kind(vcov)
         for name, value in {"cluster": clusters or None, "lags": lags, "time": time, "panel": panel}.items():
@@ -81,7 +81,7 @@ class VcovOptions:
             raise OptionError(f"The covariance's options name the column {twice!r} twice. Give it once.")
 
 
-_CLASSICAL = VcovOptions()
+CLASSICAL = VcovOptions()
 
 
 def _kind(vcov: object) -> str:
