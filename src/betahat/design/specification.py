@@ -194,7 +194,7 @@ def specify(
     if not isinstance(text, str):
         raise FormulaError(f"The first argument is a formula, such as 'y ~ x', not a {type(text).__name__}.")
     others = tuple(name for name in source.names if name != weights and name not in keys) if "." in text else ()
-    kinds = tuple(map(source.kind, _columns(text, others, weights, keys)))
+    kinds = tuple(source.kinds(_columns(text, others, weights, keys)).values())
     return _specify(text, others, weights, frequency, keys, kinds)
 
 

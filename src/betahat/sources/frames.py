@@ -1,6 +1,6 @@
 """Each kind of table in memory, as columns by name."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from typing import Any
 
@@ -30,6 +30,12 @@ class PolarsFrame(InMemory):
 
     def kind(self, name: str) -> Kind:
         return kind_of(name, self.column(name).dtype)
+
+    def kinds(self, names: Iterable[str]) -> Mapping[str, Kind]:
+        if self.frame.width > 32:
+            return super().kinds(names)
+        dtypes = dict(zip(self.frame.columns, self.frame.dtypes, strict=True))  # quicker than fetching a few columns
+        return {name: kind_of(name, dtypes[name]) if name in dtypes else self.kind(name) for name in names}
 
     def column(self, name: str) -> pl.Series:
         try:

@@ -105,7 +105,10 @@ class _Slices(Reader):
             yield partial(self._batch, slice(k * self.rows // count, (k + 1) * self.rows // count))
 
     def reduce(self, function: Callable[[Batch], Result]) -> Result:
-        return function(self._batch(slice(0, self.rows))) if self.rows <= 8 * BLOCK else super().reduce(function)
+        if self.rows > 8 * BLOCK:
+            return super().reduce(function)
+        views = self.numbers if isinstance(self.numbers, _Views) else None
+        return function(Batch(self.rows, views, self.labels) if views else self._batch(slice(0, self.rows)))
 
     def share(self, rows: int) -> float:
         return rows / max(1, self.rows)
