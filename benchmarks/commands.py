@@ -36,7 +36,7 @@ COMMANDS = {
         "RollingOLS(d.y, d.filter(like='x').assign(one=1), 100).fit(params_only=True).params.to_csv('out.csv')",
     ),
     "table": (
-        ["table", "y ~ x0", _F, "--data", "data.csv"],
+        ["table", "y ~ x0", _F, "data.csv"],
         _STATSMODELS + "from statsmodels.iolib.summary2 import summary_col; "
         "print(summary_col([smf.ols(each, d).fit() for each in ('y ~ x0', F)]))",
     ),
