@@ -99,11 +99,11 @@ class PandasFrame(NamedColumns):
         return len(self.columns)
 
 
-class ArrowTable(InMemory):
-    def __init__(self, table: Any) -> None:
-        self.table, self._places = table, {name: place for place, name in enumerate(table.column_names)}
-        if len(self._places) < table.num_columns:
-            raise shared_names(max(table.column_names, key=table.column_names.count))
+class _ByPlace(InMemory):
+    """A table whose columns are taken by position."""
+
+    def __init__(self, table: Any, names: Iterable[Any]) -> None:
+        self.table, self._places = table, {str(name): place for place, name in enumerate(names)}
 
     @property
     def names(self) -> Sequence[str]:
@@ -111,6 +111,18 @@ class ArrowTable(InMemory):
 
     def __len__(self) -> int:
         return len(self.table)
+
+    def _place(self, name: str) -> int:
+        if name not in self._places:
+            raise self.unknown(name)
+        return self._places[name]
+
+
+class ArrowTable(_ByPlace):
+    def __init__(self, table: Any) -> None:
+        super().__init__(table, table.column_names)
+        if len(self._places) < table.num_columns:
+            raise shared_names(max(table.column_names, key=table.column_names.count))
 
     def kind(self, name: str) -> Kind:
         return kind_of(name, dtype_of(self.table.schema, self._place(name)))
@@ -125,24 +137,12 @@ class ArrowTable(InMemory):
     def _converted(self, names: Sequence[str]) -> pl.DataFrame:
         return from_arrow(self.table.select([self._place(name) for name in names]))
 
-    def _place(self, name: str) -> int:
-        if name not in self._places:
-            raise self.unknown(name)
-        return self._places[name]
 
-
-class OtherFrame(InMemory):
+class OtherFrame(_ByPlace):
     """Any other eager frame that narwhals knows. Each column goes through Arrow alone, so unused ones never matter."""
 
     def __init__(self, frame: Any) -> None:
-        self.frame, self._places = frame, {str(name): place for place, name in enumerate(frame.columns)}
-
-    @property
-    def names(self) -> Sequence[str]:
-        return list(self._places)
-
-    def __len__(self) -> int:
-        return len(self.frame)
+        super().__init__(frame, frame.columns)
 
     def kind(self, name: str) -> Kind:
         return kind_of(name, self._first(0, name).dtype)
@@ -151,9 +151,7 @@ class OtherFrame(InMemory):
         return self._first(len(self), name)
 
     def _first(self, rows: int, name: str) -> pl.Series:
-        if name not in self._places:
-            raise self.unknown(name)
-        return from_arrow(self.frame[:rows, [self._places[name]]].to_arrow()).to_series()
+        return from_arrow(self.table[:rows, [self._place(name)]].to_arrow()).to_series()
 
 
 def shared_names(detail: object) -> DataError:
