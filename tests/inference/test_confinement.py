@@ -90,3 +90,17 @@ def test_an_ordinary_fit_needs_no_search_or_only_a_sample(daily, monkeypatch):
     assert np.isfinite(bh.ols("y ~ x + z | firm + day", daily, cluster="state").vcov).all() and not calls
     few = daily.assign(state=daily.state % 4)
     assert np.isfinite(bh.ols("y ~ x + z | firm + day", few, cluster="state").vcov).all() and calls == [True]
+
+
+def test_a_treated_cluster_with_nearly_all_of_its_level_has_no_leverage_but_is_found():
+    rng = np.random.default_rng(0)
+    cluster = np.concatenate([np.zeros(60_000, int), np.arange(1, 301), np.repeat(np.arange(1, 301), 100)])
+    level = np.where(np.arange(len(cluster)) < 60_300, 0, cluster)  # each other cluster has one row in level 0
+    x, y = rng.normal(size=(2, len(cluster)))
+    x[cluster == 0] *= 0.01  # or x would give it leverage
+    data = {"y": y, "x": x, "treated": (cluster == 0) * 1.0, "level": level, "cluster": cluster}
+
+    fit = bh.ols("y ~ x + treated | level", data, cluster="cluster")
+
+    assert np.isnan(fit.se["treated"])
+    assert fit.se["x"] == pytest.approx(bh.ols("y ~ x + treated + C(level)", data, cluster="cluster").se["x"], rel=1e-9)

@@ -23,21 +23,21 @@ from betahat.linalg.cholesky import cholesky
 from betahat.sources.labels import Levels
 
 _NEGLIGIBLE = 1e-12
-_SLIGHT = 0.01  # a leverage that is left to a cluster even with 99% of its levels' weight
 
 
 def confined(solution: Solution, passes: Passes, name: str, groups: Groups, nested: Sequence[Nesting]) -> Matrix | None:
     """Return Σ d d' over the directions d of θ that one cluster alone identifies, or None if there are none.
 
     Such a cluster has a leverage Σ w |q|² of 1, which nearly always spares the search. Fixed effects that are
-    not nested hand part of that to other clusters: as much as its share of their levels' weight.
+    not nested hand part of that to other clusters: as much as its share of their levels' weight. So
+    if one cluster may dominate a level, leverage clears none.
     """
     if all(each.holds for each in nested):
         if groups.leverage.max() < 0.999:
             return None
         directions = _confined_columns(coordinates(solution), passes, name, groups.levels)
     else:
-        least = 1 - LION if all(each.holds or each.is_spread for each in nested) else _SLIGHT
+        least = 1 - LION if all(each.holds or each.is_spread for each in nested) else -np.inf
         suspects = np.flatnonzero((groups.leverage > least) | (groups.weight > LION * groups.weight.sum()))
         directions = _by_leaving_out(Remainders(solution, passes, name), groups.levels, suspects)
     return directions.T @ directions if np.square(directions).sum() > _NEGLIGIBLE else None
