@@ -19,7 +19,7 @@ lint: .venv/.has-dev
 
 # The kernels with every index checked, as two other x86 processors would run them. The first needs only AVX2:
 # betahat sees AVX-512 among the features and lays out wide registers, while LLVM obeys the later flag and splits them.
-KERNEL_TESTS ?= tests/linalg tests/core/test_accuracy.py tests/absorb tests/many tests/inference/test_covariances.py
+KERNEL_TESTS ?= tests/linalg tests/estimate/test_accuracy.py tests/absorb tests/models/many tests/inference/sandwich/test_covariances.py
 CHECKED := NUMBA_BOUNDSCHECK=1 NUMBA_CPU_NAME=x86-64
 check-kernels: .venv/.has-test
 	$(CHECKED) NUMBA_CPU_FEATURES=+avx2,+fma,+avx512f,-avx512f $(BIN)/python -m pytest -q $(KERNEL_TESTS)

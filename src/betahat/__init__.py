@@ -12,16 +12,16 @@ from betahat.errors import BetahatWarning as BetahatWarning
 
 if TYPE_CHECKING:
     from betahat.example import example_path as example_path
-    from betahat.models.anova import anova as anova
     from betahat.models.fit import Fit as Fit
+    from betahat.models.fit import load as load
     from betahat.models.from_covariance import from_covariance as from_covariance
     from betahat.models.many.fits import Fits as Fits
     from betahat.models.many.groups import ols_by as ols_by
     from betahat.models.many.outcomes import ols_many as ols_many
     from betahat.models.many.windows import rolling as rolling
+    from betahat.models.nested_anova import anova as anova
     from betahat.models.ols import ols as ols
     from betahat.models.ols import ols_arrays as ols_arrays
-    from betahat.models.saving import load as load
     from betahat.models.table import Table as Table
     from betahat.models.table import table as table
     from betahat.sources.files.options import File as File
@@ -34,10 +34,10 @@ _HOMES = {
     "Fit": "models.fit",
     "Fits": "models.many.fits",
     "Table": "models.table",
-    "anova": "models.anova",
+    "anova": "models.nested_anova",
     "example_path": "example",
     "from_covariance": "models.from_covariance",
-    "load": "models.saving",
+    "load": "models.fit",
     "ols": "models.ols",
     "ols_arrays": "models.ols",
     "ols_by": "models.many.groups",

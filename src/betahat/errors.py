@@ -1,13 +1,21 @@
 """Every refusal and warning that betahat raises."""
 
+import sys
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 
+from betahat.messages import Message
 from betahat.terminal import visible_lines
 
 
 class _Harmless(Exception):
-    """A message may quote names and values from a file, and ends on a terminal."""
+    """A message may quote names and values from a file, and ends on a terminal. It may come in parts."""
+
+    def __init__(self, *parts: str) -> None:
+        self.message = Message(*parts)
+        super().__init__(self.message)
 
     def __str__(self) -> str:
         return visible_lines(super().__str__())
@@ -48,3 +56,15 @@ def suggest(name: str, known: Iterable[str]) -> str:
         return f"Did you mean {folded[close[0]]!r}?"
     shown = ", ".join(map(repr, list(folded.values())[:12]))
     return f"Choose from {shown}{', ...' if len(folded) > 12 else '.'}" if folded else "There are none."
+
+
+def warn(message: str) -> None:
+    warnings.warn(BetahatWarning(message), stacklevel=_caller_level())
+
+
+def _caller_level() -> int:
+    """Return the stack level of the first frame outside the package."""
+    frame, level, package = sys._getframe(1), 1, str(Path(__file__).parent)
+    while frame.f_back and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    return level

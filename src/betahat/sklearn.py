@@ -11,6 +11,7 @@ from betahat.estimate.passes import is_trusted
 from betahat.estimate.solution import Solution
 from betahat.extras import require
 from betahat.linalg.arrays import Matrix, Vector
+from betahat.linalg.doubledouble import DoubleDouble
 from betahat.models.fit import Fit
 from betahat.models.matrices import join
 from betahat.models.ols import ols
@@ -53,7 +54,7 @@ class OLS(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc
         X, y, weights = (None if each is None else each.copy(order="K") for each in (X, y, weights))
         fits = self._fits(X, y, weights)
         rounds = y.dtype.kind in "iu" and max(-int(y.min()), int(y.max())) > 2**53  # as floats, which pinv takes
-        if rounds or not is_trusted(fits[0]._solution):
+        if rounds or not is_trusted(fits[0]._regression.solution):
             return self._keep(fits, y)
         return self._keep(fits, y, fits[0].pinv @ (y if weights is None or weights.all() else y[weights > 0]))
 
@@ -64,7 +65,7 @@ class OLS(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc
         first = not hasattr(self, "fit_")
         X, y, weights = self._checked(X, y, sample_weight, reset=first)
         fits = self._fits(X, y, weights) if first else self._grown(X, y, weights)
-        return self._keep([replace(fit, _source=None) for fit in fits], y)
+        return self._keep([Fit(replace(fit._regression, source=None)) for fit in fits], y)
 
     def predict(self, X: Any) -> Any:
         check_is_fitted(self, "fit_")
@@ -102,21 +103,21 @@ class OLS(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc
 
     def _grown(self, X: Any, y: Any, weights: Vector | None) -> list[Fit]:
         fits = [self.fit_] if isinstance(self.fit_, Fit) else self.fit_
-        if fits[0]._solution.system.layout.specification.weights:
+        if fits[0]._regression.solution.system.layout.specification.weights:
             weights = np.ones(len(X)) if weights is None else weights
         elif weights is not None:
             raise OptionError("The earlier rows had no sample_weight. To mix, give the first call sample_weight=1.")
         rows = self._rows(X, y, weights)
         if (targets := rows.targets.shape[1]) != len(fits):
             raise DataError(f"y has {targets} targets, but the earlier rows had {len(fits)}. Give the same ones.")
-        return [replace(fit, _source=None).update(rows.table(k)[0]) for k, fit in enumerate(fits)]
+        return [Fit(replace(fit._regression, source=None)).update(rows.table(k)[0]) for k, fit in enumerate(fits)]
 
     def _keep(self, fits: Sequence[Fit], y: Any, coefficients: Matrix | None = None) -> Self:
         """Set the attributes from the fits, or from the first and a column of its terms' coefficients for each."""
         if coefficients is None:
-            solved = np.hstack([_shortest(fit._solution, np.asarray(fit.coef)[:, None]) for fit in fits])
+            solved = np.hstack([_shortest(fit._regression.solution, np.asarray(fit.coef)[:, None]) for fit in fits])
         else:
-            solved = _shortest(fits[0]._solution, coefficients)
+            solved = _shortest(fits[0]._regression.solution, coefficients)
         which = 0 if y.ndim == 1 else slice(None)
         self.intercept_, self.coef_ = solved[0, which] if self.fit_intercept else 0.0, solved[1:, which].T
         self.fit_: Fit | Sequence[Fit] = fits[0] if y.ndim == 1 else fits
@@ -178,7 +179,8 @@ def _shortest(solution: Solution, kept: Matrix) -> Matrix:
     coefficients[solution.kept] = kept
     if len(identities := solution.identities.high):
         real = np.abs(identities) * system.lengths > np.linalg.norm(identities * system.noise, axis=1, keepdims=True)
-        null = np.ldexp(identities * real, -system.exponents)[:, columns]
-        null[:, 0] -= null @ system.origins[columns]
+        null = system.scaling.coefficients(
+            DoubleDouble.of(identities * real).T[columns], np.arange(columns.stop)
+        ).high.T
         coefficients -= null.T @ np.linalg.lstsq(null[:, 1:].T, coefficients[1:])[0]
     return coefficients

@@ -1,7 +1,6 @@
-"""Showing users' text on a terminal: harmless, and of known width."""
+"""Showing users' text on a terminal, harmlessly."""
 
 import re
-import unicodedata
 
 # Controls, lone surrogates, line separators, and the marks that reverse the text after them.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
@@ -14,14 +13,3 @@ def visible(text: str) -> str:
 
 def visible_lines(text: str) -> str:
     return "\n".join(map(visible, text.split("\n")))
-
-
-def width(text: str) -> int:
-    """Return the number of terminal cells that the text takes."""
-    return len(text) if text.isascii() else sum(map(_cells, text))
-
-
-def _cells(character: str) -> int:
-    if unicodedata.category(character) in ("Mn", "Me", "Cf"):
-        return 0
-    return 2 if unicodedata.east_asian_width(character) in "WF" else 1

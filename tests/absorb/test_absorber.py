@@ -9,7 +9,7 @@ from betahat.absorb import LEVERAGE_LIMIT, Absorber, kept_cells, rank, solver
 from betahat.errors import ConvergenceError, LimitError
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.gram import cross_products
-from betahat.linalg.groups import group_sums
+from betahat.linalg.group_sums import group_sums
 
 
 def numbered(*labels):

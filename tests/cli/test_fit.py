@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import betahat as bh
-from betahat.cli.options import Reading
+from betahat.cli.shared_options import FileOptions
 
 FORMULA = "body_mass_g ~ flipper_length_mm + species"
 
@@ -108,7 +108,7 @@ def test_a_saved_model_shows_and_tabulates_as_the_fit_did(betahat):
 
 
 def test_every_reading_option_is_a_flag():
-    assert [each.name for each in fields(bh.File)] == ["paths", *(each.name for each in fields(Reading))]
+    assert [each.name for each in fields(bh.File)] == ["paths", *(each.name for each in fields(FileOptions))]
 
 
 def test_a_scheduler_gives_the_same_output(betahat):

@@ -5,13 +5,13 @@ import pytest
 from exact import fractions, inverse
 
 from betahat.linalg.cholesky import cholesky
-from betahat.linalg.coding import number
 from betahat.linalg.columns import BLOCK
 from betahat.linalg.combine import Lookup, combine, combine_roughly
 from betahat.linalg.doubledouble import DoubleDouble, elementwise
 from betahat.linalg.gram import cross_products
-from betahat.linalg.groups import group_sums
-from betahat.linalg.scan import INFINITE, MISSING, Survey, scan
+from betahat.linalg.group_sums import group_sums
+from betahat.linalg.numbering import number
+from betahat.linalg.scan import INFINITE, MISSING, RowScan, scan
 
 BITS = 2.0**-96
 
@@ -162,7 +162,7 @@ def test_surveying_cross_products_leave_out_the_rows_that_a_scan_flags(rows, wei
         column[rng.integers(1, rows, size=1 + rows // 100)] = value
     y[np.isnan(x)] = 1e100  # a row that is left out must not set the size of the accumulators
     columns, weights = [x, y, DoubleDouble(z, z * 1e-17)], [w] * weighted
-    survey, expected = Survey.blank(rows, 3 + weighted), scan(rows, columns + weights)
+    survey, expected = RowScan.blank(rows, 3 + weighted), scan(rows, columns + weights)
 
     found = cross_products([None, *columns], rows, *weights, survey=survey)
 

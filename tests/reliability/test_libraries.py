@@ -83,7 +83,7 @@ def test_a_small_query_runs_once_for_all_the_passes_of_a_fit():
 
 
 def test_passes_that_see_different_rows_are_refused(monkeypatch):
-    monkeypatch.setattr("betahat.sources.keeping.KEPT_VALUES", 0)
+    monkeypatch.setattr("betahat.sources.batch_cache.KEPT_VALUES", 0)
     rng = np.random.default_rng(0)
     sample = dd.from_pandas(FRAME, 1).map_partitions(lambda part: part.sample(50, random_state=rng), meta=FRAME[:0])
     for data in (unsteady(), sample, duckdb.sql("select range as y, random() as x from range(9)")):

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from rich.cells import cell_len
 
 import betahat as bh
-from betahat.report import numbers
-from betahat.terminal import width
+from betahat.report import rounding
 
 
 def table_of(fit):
@@ -44,7 +44,7 @@ def test_any_magnitude_keeps_its_digits_and_the_page(scales):
 
 def test_decimal_points_line_up_beside_wide_characters():
     fit = bh.ols("y ~ .", noisy(["身長の測定値", "e\u0301", "x"], [0.01, 1, 10]))
-    assert len({width(line[: line.index(".")]) for line in table_of(fit)}) == 1
+    assert len({cell_len(line[: line.index(".")]) for line in table_of(fit)}) == 1
 
 
 def test_names_stay_text():
@@ -67,22 +67,22 @@ def test_the_notebook_shows_the_same_numbers():
 @settings(derandomize=True, database=None)
 @given(st.floats(-1e308, 1e308))
 def test_four_digits_are_right_at_any_magnitude(value):
-    assert math.isclose(float(numbers.significant(value)), value, rel_tol=5.01e-4)
-    assert len(numbers.significant(value)) <= 11
+    assert math.isclose(float(rounding.significant(value)), value, rel_tol=5.01e-4)
+    assert len(rounding.significant(value)) <= 11
 
 
 @pytest.mark.parametrize(
     ("got", "wanted"),
     [
-        (numbers.significant(9.99996), "10.00"),
-        (numbers.significant(1234567.8), "1234568"),
-        (numbers.significant(math.nan), "NA"),
-        (numbers.beside_error(1000.00123, 0.0002), "1000.00123"),
-        (numbers.beside_error(2.0, 1e-16), "2.000"),
-        (numbers.decimals(-1e-17, 4), "0.0000"),
-        (numbers.p_value(0.0), "<1e-300"),
-        (numbers.p_value(3.14e-250), "3.1e-250"),
-        (numbers.p_value(math.nan), "NA"),
+        (rounding.significant(9.99996), "10.00"),
+        (rounding.significant(1234567.8), "1234568"),
+        (rounding.significant(math.nan), "NA"),
+        (rounding.beside_error(1000.00123, 0.0002), "1000.00123"),
+        (rounding.beside_error(2.0, 1e-16), "2.000"),
+        (rounding.decimals(-1e-17, 4), "0.0000"),
+        (rounding.p_value(0.0), "<1e-300"),
+        (rounding.p_value(3.14e-250), "3.1e-250"),
+        (rounding.p_value(math.nan), "NA"),
     ],
 )
 def test_spellings(got, wanted):

@@ -152,7 +152,7 @@ def test_many_rows_need_no_matrix_of_columns():
 @pytest.mark.parametrize("formula", ["y ~ x | firm + worker", "y ~ 1 | firm + worker"])
 def test_the_dense_hat_matrix_is_the_same_past_the_limit_on_leverage(data, formula, monkeypatch):
     factorised = bh.ols(formula, data, weights="w").residual_maker.toarray()
-    monkeypatch.setattr("betahat.absorb.leverage.LEVERAGE_LIMIT", 1)
+    monkeypatch.setattr("betahat.absorb.dense_factor.LEVERAGE_LIMIT", 1)
     close(bh.ols(formula, data, weights="w").residual_maker.toarray(), factorised)
 
 

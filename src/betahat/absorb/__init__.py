@@ -5,7 +5,7 @@ the same levels merged into one, and has a code for each factor.
 """
 
 from betahat.absorb.absorber import Absorber
-from betahat.absorb.leverage import LEVERAGE_LIMIT, Coordinates
+from betahat.absorb.dense_factor import LEVERAGE_LIMIT, Coordinates
 from betahat.absorb.singletons import kept_cells
 
 __all__ = ["LEVERAGE_LIMIT", "Absorber", "Coordinates", "kept_cells"]

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from betahat.absorb.cells import PANEL, Cells
+from betahat.absorb.dense_factor import Coordinates, Root
 from betahat.absorb.graph import components, determines, separations, tally
-from betahat.absorb.leverage import Coordinates, Root
 from betahat.absorb.rank import redundant_levels
-from betahat.absorb.solver import Solution, Solver
+from betahat.absorb.reduced_system import PANEL, ReducedSystem
+from betahat.absorb.solver import ReducedSolution, Solver
 from betahat.linalg.arrays import Codes, Mask, Matrix, Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble, rounded
 from betahat.linalg.gram import cross_products
-from betahat.linalg.groups import group_sums
+from betahat.linalg.group_sums import group_sums
 from betahat.linalg.threads import in_parallel
 
 
@@ -152,9 +152,9 @@ class Absorber:
         return list(in_parallel(total, range(len(self.sizes))))
 
     @cached_property
-    def _cells(self) -> Cells:
+    def _cells(self) -> ReducedSystem:
         codes, sizes = [self.codes[f] for f in self._spanning], [self.sizes[f] for f in self._spanning]
-        return Cells.sort(codes, sizes, self.weights, self._totals[self._spanning[0]])
+        return ReducedSystem.sort(codes, sizes, self.weights, self._totals[self._spanning[0]])
 
     @cached_property
     def _redundant(self) -> tuple[list[Mask], bool]:
@@ -179,7 +179,7 @@ class Absorber:
 
     def _solve(
         self, columns: Matrix, sums: Sequence[DoubleDouble], squares: Vector, within: DoubleDouble
-    ) -> tuple[dict[int, DoubleDouble], Solution]:
+    ) -> tuple[dict[int, DoubleDouble], ReducedSolution]:
         """Return the effects of all columns but the first, by factor and as the solver gives them."""
         width, offsets = len(squares), self._cells.offsets
 
@@ -188,7 +188,7 @@ class Absorber:
 
         others = DoubleDouble.concatenate([sums[f] for f in self._spanning[1:]]).each(padded)
         found = self._solver.solve(columns, others, padded(squares), within.each(padded))
-        found = Solution(found.groups[:, :width], found.others[:, :width], found.right[:, :width])
+        found = ReducedSolution(found.groups[:, :width], found.others[:, :width], found.right[:, :width])
         effects = [found.groups, *(found.others[start:stop] for start, stop in pairwise(offsets))]
         return dict(zip(self._spanning, effects, strict=True)), found
 

@@ -6,8 +6,8 @@ from itertools import combinations, pairwise
 
 import numpy as np
 
-from betahat.absorb.cells import Cells
 from betahat.absorb.laplacian import eliminate
+from betahat.absorb.reduced_system import ReducedSystem
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.columns import aligned
 from betahat.linalg.jit import kernel
@@ -32,7 +32,7 @@ def _divide_centred(residual: Matrix, totals: Vector, total: float, out: Matrix)
         store(out, 4 * k, fma(load_quad(residual, 4 * k, 0), 1.0 / totals[k], excess))
 
 
-def blocks(cells: Cells, totals: Vector, plain: Callable[[Cells, int], bool]) -> Preconditioner:
+def blocks(cells: ReducedSystem, totals: Vector, plain: Callable[[ReducedSystem, int], bool]) -> Preconditioner:
     """Invert each factor's own block, which is a Laplacian; or if the factor is `plain`, divide by its weights."""
     spans = [slice(*span) for span in pairwise(cells.offsets)]
 
@@ -48,15 +48,15 @@ def blocks(cells: Cells, totals: Vector, plain: Callable[[Cells, int], bool]) ->
     )
 
 
-def always(cells: Cells, factor: int) -> bool:
+def always(cells: ReducedSystem, factor: int) -> bool:
     return True
 
 
-def never(cells: Cells, factor: int) -> bool:
+def never(cells: ReducedSystem, factor: int) -> bool:
     return False
 
 
-def is_well_mixed(cells: Cells, factor: int) -> bool:
+def is_well_mixed(cells: ReducedSystem, factor: int) -> bool:
     """Say whether groups meet so many of a factor's levels that those can fall into only a few clusters.
 
     Each cluster adds about one step, and a few steps cost less than factorising.
@@ -70,7 +70,7 @@ def is_well_mixed(cells: Cells, factor: int) -> bool:
     return cells.offsets[factor + 1] - cells.offsets[factor] <= 24 + 8 * met
 
 
-def pairs(cells: Cells, totals: Vector) -> Preconditioner:
+def pairs(cells: ReducedSystem, totals: Vector) -> Preconditioner:
     """Add to `blocks` the inverse for each two factors alone, which is a Laplacian once one's sign is changed."""
     own, starts = blocks(cells, totals, never), np.arange(0, 2 * cells.levels.shape[1] + 1, 2)
     weights, parts = np.repeat(2 * cells.cell_weights(), 2), []

@@ -9,8 +9,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from betahat.absorb.cells import Cells
 from betahat.absorb.graph import components, find, join, peel, roots, tally
+from betahat.absorb.reduced_system import ReducedSystem
 from betahat.linalg.arrays import Codes, Indices, Mask
 from betahat.linalg.jit import kernel, subroutine
 
@@ -19,7 +19,7 @@ _FEW = 32  # unknowns that are quicker to eliminate than to merge first
 _WORK = 10**9  # operations that an exact rank may cost
 
 
-def redundant_levels(cells: Cells) -> tuple[Mask, bool]:
+def redundant_levels(cells: ReducedSystem) -> tuple[Mask, bool]:
     """Return levels of the reduced system that it can do without, and whether they are all such.
 
     The equations of a spanning forest settle the factor with most levels, up to one value for each
@@ -48,7 +48,7 @@ def redundant_levels(cells: Cells) -> tuple[Mask, bool]:
     return free, True
 
 
-def _equal_levels(cells: Cells) -> Codes:
+def _equal_levels(cells: ReducedSystem) -> Codes:
     """Return for each level the first of those that a simple argument shows to share its value."""
     parents = np.arange(cells.size, dtype=np.int32)
     for _ in range(3):
@@ -77,7 +77,7 @@ def _merge(starts: Indices, levels: Codes, parents: Codes, most: int) -> int:
     return count
 
 
-def _forest(cells: Cells, levels: Codes, count: int) -> tuple[Codes, Indices]:
+def _forest(cells: ReducedSystem, levels: Codes, count: int) -> tuple[Codes, Indices]:
     """Span one factor's `count` levels with gaps. Return leaves, and the cells that hold them, outermost first."""
     before, firsts = np.roll(levels, 1), cells.starts[:-1]
     before[firsts] = levels[firsts]
@@ -169,7 +169,7 @@ def _eliminate(
         free[unknowns[_narrow(basis, unknowns, equation, products)]] = False
 
 
-def _redundant_by_pairs(cells: Cells) -> Mask:
+def _redundant_by_pairs(cells: ReducedSystem) -> Mask:
     """Return the levels that a factor's components with two earlier factors, those that give most, make redundant.
 
     Each component is a null vector, and each level links two of them. As many are independent as a spanning

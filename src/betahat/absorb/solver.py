@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from betahat.absorb.cells import PANEL, Cells
+from betahat.absorb.dense_factor import LEVERAGE_LIMIT, Root
 from betahat.absorb.iteration import conjugate_gradients, dots
-from betahat.absorb.leverage import LEVERAGE_LIMIT, Root
 from betahat.absorb.preconditioners import Preconditioner, always, blocks, is_well_mixed, never, pairs
+from betahat.absorb.reduced_system import PANEL, ReducedSystem
 from betahat.errors import ConvergenceError
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
@@ -33,7 +33,7 @@ _FAILURE = (
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Solution:
+class ReducedSolution:
     groups: DoubleDouble
     others: DoubleDouble
     """The effects x of the other factors."""
@@ -44,7 +44,7 @@ class Solution:
 class Solver:
     """Starts with the cheapest preconditioner, and builds a stronger one only when that stalls."""
 
-    def __init__(self, cells: Cells, totals: Vector, root: Callable[[], Root]) -> None:
+    def __init__(self, cells: ReducedSystem, totals: Vector, root: Callable[[], Root]) -> None:
         self._cells, self._lock = cells, threading.Lock()
         self._built: dict[int, Preconditioner] = {}
         # An error across a very light link leaves a residual smaller by as much, so aim lower if the sums allow.
@@ -62,14 +62,14 @@ class Solver:
                 self._built[rung] = self._ladder[rung]()
             return self._built[rung]
 
-    def solve(self, sums: Matrix, others: DoubleDouble, squares: Vector, within: DoubleDouble) -> Solution:
-        """Return the effects of some columns, from their sums by group (see `Cells.explain`) and by other level.
+    def solve(self, sums: Matrix, others: DoubleDouble, squares: Vector, within: DoubleDouble) -> ReducedSolution:
+        """Return the effects of some columns, from their sums by group (see `explain`) and by other level.
 
         `squares` are the columns' sums of squares, and `within` those about the groups' means. The first
         column is passed over, and the rest fill whole panels.
         """
         shape = sums.shape[2], len(squares)
-        found = Solution(*map(DoubleDouble.zeros, (shape, others.shape, others.shape)))
+        found = ReducedSolution(*map(DoubleDouble.zeros, (shape, others.shape, others.shape)))
 
         def solve(start: int) -> None:
             panel = slice(start, start + PANEL)

@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 
 from betahat import __version__
-from betahat.cli.fit import fit, show
-from betahat.cli.options import with_groups
-from betahat.cli.predict import predict
-from betahat.cli.table import table
+from betahat.cli.fit_command import fit, show
+from betahat.cli.predict_command import predict
+from betahat.cli.shared_options import with_groups
+from betahat.cli.table_command import table
 
 app = typer.Typer(
     add_completion=False,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 import betahat as bh
-from betahat.cli.options import Group, columns, flag
+from betahat.cli.shared_options import Group, columns, flag
 from betahat.errors import OptionError
 
 

@@ -29,9 +29,9 @@ class Predictions:
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         self.rows = self.gaps = 0
-        solution, kept = self.fit._solution, _Kept(self.source, self.keep) if self.keep else None
+        solution, kept = self.fit._regression.solution, _Kept(self.source, self.keep) if self.keep else None
         if self.interval:
-            batches = self.fit._intervals(self.source, self.interval, self.level)
+            batches = self.fit._regression.intervals(self.source, self.interval, self.level)
         else:
             batches = on_new_rows(solution, self.source, Fitted.of(solution))
         for values in batches:

@@ -85,8 +85,8 @@ def learn(design: Design, reader: Reader) -> Design:
     states: dict[Call, State] = {}
     waiting = list(transforms)
     while ready := [call for call in waiting if not set(stateful_calls(call.argument)) & set(waiting)]:
-        census, *seen = reader.reduce(partial(_observe, replace(design, states=dict(states)), ready))
-        census.require_rows(design.specification.weights)
+        sample, *seen = reader.reduce(partial(_observe, replace(design, states=dict(states)), ready))
+        sample.require_rows(design.specification.weights)
         for call, summary in zip(ready, seen, strict=True):
             states[call] = _conclude(call, states.get(call), summary)
             if call.function != "poly" or len(states[call]) == 3:
@@ -97,7 +97,7 @@ def learn(design: Design, reader: Reader) -> Design:
 def _observe(design: Design, calls: Sequence[Call], batch: Batch) -> Sums:
     rows = design.rows(batch, calls)
     counts = rows.weights if design.specification.frequency else None
-    seen: list[Any] = [rows.census]
+    seen: list[Any] = [rows.sample]
     for call in calls:
         x, options = rows.numbers[spell(call)][0], options_of(call)
         if call in design.states:  # poly's second pass, in which x is standardised

@@ -2,21 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
 from betahat.design.evaluation import Evaluator, stateful_calls
-from betahat.design.sample import Census, Named, blame, check_weights, refuse_infinities
+from betahat.design.sample import Named, SampleCounts, blame, check_weights, refuse_infinities
+from betahat.design.scaling import Scaling
 from betahat.design.specification import Specification
 from betahat.design.transforms import State, expand
 from betahat.formula import Call, spell
-from betahat.lazy import cached_property
 from betahat.linalg.arrays import Flags, Indices, Vector
 from betahat.linalg.columns import Column, times
-from betahat.linalg.doubledouble import DoubleDouble, elementwise, rounded
-from betahat.linalg.scan import INFINITE, MISSING, Scan, Survey, scan
+from betahat.linalg.doubledouble import DoubleDouble, rounded
+from betahat.linalg.scan import INFINITE, MISSING, RowScan, Scan, scan
 from betahat.sources.base import Batch
 from betahat.sources.labels import Labels, Levels, combine
 
@@ -26,7 +26,7 @@ class Rows:
     """The used rows of one batch. `index` gives their places in it, and is None if all are used."""
 
     batch: Batch
-    census: Census
+    sample: SampleCounts
     index: Indices | None
     size: int
     evaluated: Mapping[str, Sequence[Column]]
@@ -79,10 +79,7 @@ def _compacted(numbers: Mapping[str, Sequence[Column]], index: Indices) -> dict[
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """A specification with what has been learned of the data.
-
-    The kernels work on each product as (x - origin) · 2^-exponent. Nearly always both are zero.
-    """
+    """A specification with what has been learned of the data."""
 
     specification: Specification
     states: Mapping[Call, State] = field(default_factory=dict)
@@ -90,10 +87,10 @@ class Design:
     """Each fixed effect's levels, less the singletons. Rows in other levels are not used."""
     singletons: Sequence[Levels] = ()
     """The levels that singletons took with them."""
-    origins: Mapping[int, float] = field(default_factory=dict)
-    exponents: Mapping[int, int] = field(default_factory=dict)
+    scaling: Scaling = field(default_factory=Scaling)
+    """Of the specification's products."""
 
-    def rows(self, batch: Batch, learning: Sequence[Call] = (), known: Survey | None = None) -> Rows:
+    def rows(self, batch: Batch, learning: Sequence[Call] = (), known: RowScan | None = None) -> Rows:
         """Evaluate the factors and take the sample.
 
         While transforms are `learning`, their arguments stand in for the factors that wait for them.
@@ -114,15 +111,15 @@ class Design:
         undefined = _flags_of(terms, batch.rows)
         weights = rounded(batch.numbers[specification.weights]) if specification.weights else None
         if seen.flags is None and undefined is None and weights is None and not specification.formula.fixed_effects:
-            return Rows(batch, Census(seen.fingerprint), None, batch.rows, numbers, factors, (), None)
+            return Rows(batch, SampleCounts(seen.fingerprint), None, batch.rows, numbers, factors, (), None)
 
         named: Named = [*zip([*dict(request.numbers), *request.labels], [*columns, *labels], strict=True)]
         index, missing, zero_weight, gaps = self._sample(seen, undefined, weights, named, terms)
         index, effects, singletons = self._absorbed(batch, index)
-        census = Census(seen.fingerprint, missing, zero_weight, singletons, gaps)
+        sample = SampleCounts(seen.fingerprint, missing, zero_weight, singletons, gaps)
         factors = {name: _take(values, index) for name, values in factors.items()}
         weights = None if weights is None else _take(weights, index)
-        return Rows(batch, census, index, census.used, numbers, factors, effects, weights)
+        return Rows(batch, sample, index, sample.used, numbers, factors, effects, weights)
 
     def _derive(
         self, batch: Batch, learning: Sequence[Call], numbers: dict[str, Sequence[Column]], factors: dict[str, Labels]
@@ -191,9 +188,5 @@ class Design:
                     value = None
                     break
                 value = times(value, rows.numbers[name][which])
-            found.append(value)
-        for place in {*self.origins, *self.exponents}:
-            if (value := found[place]) is not None:
-                moved = elementwise("-", value, self.origins[place]) if place in self.origins else value
-                found[place] = DoubleDouble.of(moved).scaled(-self.exponents.get(place, 0))
+            found.append(value if value is None or not self.scaling else self.scaling.working(len(found), value))
         return found

@@ -19,7 +19,7 @@ class NoRowsLeft(DataError):
 
 
 @dataclass(frozen=True, slots=True)
-class Census:
+class SampleCounts:
     """Rows read and rows dropped. A row with several gaps counts once in `missing`, and in each of `gaps`."""
 
     fingerprint: Fingerprint = field(default_factory=Fingerprint)
@@ -36,8 +36,8 @@ class Census:
     def used(self) -> int:
         return self.rows - self.missing - self.zero_weight - self.singletons
 
-    def __add__(self, later: "Census") -> "Census":
-        return Census(
+    def __add__(self, later: "SampleCounts") -> "SampleCounts":
+        return SampleCounts(
             self.fingerprint + later.fingerprint,
             self.missing + later.missing,
             self.zero_weight + later.zero_weight,

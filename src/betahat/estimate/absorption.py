@@ -8,6 +8,7 @@ import numpy as np
 
 from betahat.design.layout import Layout
 from betahat.design.rows import Design
+from betahat.estimate.absorbed import Absorbed
 from betahat.estimate.assembly import effect_sums
 from betahat.estimate.cells import codes_among
 from betahat.estimate.moments import Moments
@@ -61,9 +62,11 @@ def system_of(design: Design, layout: Layout, moments: Moments, products: Double
         from betahat.absorb import Absorber
 
         constant = Absorber([np.zeros(1, dtype=np.int32)], [1], products.high[0, :1])
-        return System(design, layout, moments, products, constant.project(products, [products[:1]])[0], constant)
+        return System(
+            design, layout, moments, products, constant.project(products, [products[:1]])[0], Absorbed(constant)
+        )
     if design.effects is None:
         return System(design, layout, moments, products, products)
     sums, absorber = effect_sums(layout, moments, design.effects), absorber_of(moments, design.effects)
     within, effects = absorber.project(products, sums)
-    return System(design, layout, moments, products, within, absorber, effects)
+    return System(design, layout, moments, products, within, Absorbed(absorber, design.effects, effects))

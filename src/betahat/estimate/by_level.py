@@ -25,9 +25,9 @@ class ByLevel:
 
         It takes a table for every two factors, and at the end a time that grows with the cube of the columns.
         """
-        system, levels = solution.system, list(map(len, solution.system.effects))
+        system, levels = solution.system, list(map(len, solution.system.absorbed.shares))
         factors = sum(len(block.products) for block in system.layout.specification.blocks) + len(levels)
-        least, most = 25 + 3 * len(system.layout.dense) + 4 * factors**2, system.moments.census.used / 8
+        least, most = 25 + 3 * len(system.layout.dense) + 4 * factors**2, system.moments.sample.used / 8
         pays = least < width and len(system.raw) + sum(levels) < min(most, 3 * width)
         return ByLevel(system.layout, levels) if pays and is_trusted(solution) else None
 
@@ -38,5 +38,5 @@ class ByLevel:
 
 def into_coordinates(solution: Solution) -> DoubleDouble:
     """Return the matrix whose row j weighs the columns of `ByLevel` into qⱼ."""
-    shares = (-solution.basis @ each.T for each in solution.system.effects)
+    shares = (-solution.basis @ each.T for each in solution.system.absorbed.shares)
     return DoubleDouble.concatenate([solution.basis, *shares], axis=1)

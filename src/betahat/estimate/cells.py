@@ -11,7 +11,7 @@ from betahat.design.specification import Specification
 from betahat.linalg.arrays import Codes, Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
-from betahat.linalg.groups import group_sums
+from betahat.linalg.group_sums import group_sums
 from betahat.sources.labels import Combinations, Labels, Levels, combine, stacked
 
 _LOOSE = 1 << 22  # cells that may pile up before repeats are merged

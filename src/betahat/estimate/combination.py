@@ -70,7 +70,9 @@ class Combination:
             for slot, product in enumerate(block.products)
         ]
         shares = -(weights if within is None else within).T
-        effects = [each @ shares if precise else DoubleDouble.of(each.high @ shares.high) for each in system.effects]
+        effects = [
+            each @ shares if precise else DoubleDouble.of(each.high @ shares.high) for each in system.absorbed.shares
+        ]
         used = np.flatnonzero(weights.high[:, layout.dense].any(axis=0)).tolist() or [0]
         products = [specification.dense.products[k] for k in used]
         return Combination(

@@ -19,7 +19,7 @@ from betahat.design.specification import Specification
 from betahat.errors import DataError
 from betahat.estimate.absorption import system_of, without_singletons
 from betahat.estimate.assembly import assemble
-from betahat.estimate.moments import Moments, check_text, summarise
+from betahat.estimate.moments import Moments, check_text, moments_of
 from betahat.estimate.system import EXACT_KINDS, System
 from betahat.linalg.arrays import Vector
 from betahat.linalg.cholesky import ROUNDING
@@ -58,8 +58,8 @@ def layout_of(moments: Moments) -> Layout:
 
 
 def _take(design: Design, reader: Reader) -> Moments:
-    moments = reader.reduce(partial(summarise, design))
-    moments.census.require_rows(design.specification.weights)
+    moments = reader.reduce(partial(moments_of, design))
+    moments.sample.require_rows(design.specification.weights)
     return moments
 
 
@@ -93,23 +93,27 @@ def rescaled(design: Design, layout: Layout, products: DoubleDouble, reader: Rea
     if len(overflowed := np.flatnonzero(~np.isfinite(sizes[layout.products]))):
         raise infinite(layout.names[overflowed[0]])
     exponents = {k: int(exponent) for k, exponent in enumerate(np.frexp(sizes)[1]) if abs(exponent) > 32}
-    return replace(design, exponents=exponents) if exponents.keys() & suspects.tolist() else None
+    return (
+        replace(design, scaling=replace(design.scaling, exponents=exponents))
+        if exponents.keys() & suspects.tolist()
+        else None
+    )
 
 
 def _shifted(design: Design, layout: Layout, products: DoubleDouble, reader: Reader) -> Design | None:
     """Move to its mean the origin of each column that varies by less than about 1e-7 of its size."""
     specification, sums, squares = design.specification, products.high[0].tolist(), products.high.diagonal().tolist()
-    drowned = [j for j, total in enumerate(sums) if total * total > squares[j] * sums[0] * (1 - 1e-14)]
-    if len(drowned) < 2 or not specification.has_constant:
+    offset_dominated = [j for j, total in enumerate(sums) if total * total > squares[j] * sums[0] * (1 - 1e-14)]
+    if len(offset_dominated) < 2 or not specification.has_constant:
         return None
     origins = {}
     in_blocks = {product for block in specification.blocks for product in block.products}
-    for j in drowned:
+    for j in offset_dominated:
         if (product := int(layout.products[j])) and product not in in_blocks:
             mean = products[0, j] / products[0, 0]
             spread = (products[j, j] - mean * products[0, j]).high
             exact = layout.precision[j] in EXACT_KINDS and abs(mean.high) > 2**20
             # A regressor that varies by less than its rounding is dropped wherever its origin is.
             if exact or j in layout.roles["responses"] or spread > ROUNDING**2 * squares[j]:
-                origins[product] = float(np.ldexp(mean.high, design.exponents.get(product, 0)))
-    return replace(design, origins=origins) if origins else None
+                origins[product] = float(np.ldexp(mean.high, design.scaling.exponent(product)))
+    return replace(design, scaling=replace(design.scaling, origins=origins)) if origins else None

@@ -6,7 +6,7 @@ from functools import partial
 from betahat.estimate.absorption import system_of, without_singletons
 from betahat.estimate.assembly import assemble
 from betahat.estimate.gathering import layout_of, rescaled
-from betahat.estimate.moments import summarise
+from betahat.estimate.moments import moments_of
 from betahat.estimate.system import System
 from betahat.formula import spell
 from betahat.sources.base import Reader
@@ -25,7 +25,7 @@ def grow(system: System, reader: Reader) -> System:
         raise NeedsOldRows(
             f"{spell(transforms[0])} must see all the rows together, to learn from them or check its bounds"
         )
-    new = reader.reduce(partial(summarise, replace(design, effects=None)))
+    new = reader.reduce(partial(moments_of, replace(design, effects=None)))
     if earlier := design.singletons:
         first = len(design.specification.blocks)
         if any(table.among(gone).high[:, 0].any() for table, gone in zip(new.tables[first:], earlier, strict=False)):
@@ -33,7 +33,7 @@ def grow(system: System, reader: Reader) -> System:
         # Every old row that was kept has others beside it, so only new ones can be singletons.
         design, singletons = without_singletons(design, old + new)
         if singletons:
-            new = reader.reduce(partial(summarise, design))
+            new = reader.reduce(partial(moments_of, design))
         design = replace(design, singletons=[a.union(b)[0] for a, b in zip(earlier, design.singletons, strict=True)])
     moments = old + new
     layout = layout_of(moments)

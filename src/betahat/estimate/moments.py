@@ -12,7 +12,7 @@ import numpy as np
 
 from betahat.design.layout import check_width
 from betahat.design.rows import Design, Rows
-from betahat.design.sample import Census
+from betahat.design.sample import SampleCounts
 from betahat.design.specification import MAX_COLUMNS, Specification
 from betahat.design.text import bare_text, refuse_numbers_as_text
 from betahat.errors import LimitError
@@ -21,11 +21,11 @@ from betahat.linalg.arrays import Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.gram import cross_products
-from betahat.linalg.groups import crossed_sums
-from betahat.linalg.scan import Survey
+from betahat.linalg.group_sums import crossed_sums
+from betahat.linalg.scan import RowScan
 from betahat.sources.base import Batch, Sums
 from betahat.sources.labels import Labels, Levels, combine
-from betahat.sources.tables import LevelSums
+from betahat.sources.level_sums import LevelSums
 
 MAX_LEVEL_SUMS = 250_000_000
 """Absorbed levels times columns. Each takes about 100 bytes while the effects are solved."""
@@ -57,7 +57,7 @@ class Moments:
     """All that least squares needs from the rows seen. Those of two sets of rows add."""
 
     specification: Specification
-    census: Census
+    sample: SampleCounts
     dense: DoubleDouble
     log_weights: float = 0.0
     counts: tuple[LevelSums, ...] = ()
@@ -73,7 +73,7 @@ class Moments:
         check_level_sums([table.levels for table in effects], len(self.specification.dense.products))
         return Moments(
             self.specification,
-            self.census + later.census,
+            self.sample + later.sample,
             self.dense + later.dense,
             self.log_weights + later.log_weights,
             counts,
@@ -82,12 +82,12 @@ class Moments:
         )
 
 
-def summarise(design: Design, batch: Batch) -> Moments:
+def moments_of(design: Design, batch: Batch) -> Moments:
     """Return one batch's moments."""
     specification = design.specification
     if absorbed := specification.formula.fixed_effects:
         check_level_sums([batch.labels[names[0]].levels for names in absorbed], len(specification.dense.products))
-    dense, survey = _hopefully(design, batch)
+    dense, survey = _sum_while_scanning(design, batch)
     summed = batch.rows - np.count_nonzero(survey.flags) if survey else -1
     rows = design.rows(batch, known=survey)
     weights, has_levels = rows.weights, specification.blocks or absorbed
@@ -97,7 +97,7 @@ def summarise(design: Design, batch: Batch) -> Moments:
         dense = cross_products([products[k] for k in specification.dense.products], rows.size, weights)
     log_weights = 0.0 if weights is None or specification.frequency else float(np.log(weights).sum())
     if not has_levels:
-        return Moments(specification, rows.census, dense, log_weights)
+        return Moments(specification, rows.sample, dense, log_weights)
 
     factors = {name: rows.factors[name].used() for name in specification.categorical}
     counts = tuple(_count(labels, rows, specification.frequency) for labels in factors.values())
@@ -106,20 +106,20 @@ def summarise(design: Design, batch: Batch) -> Moments:
     groupings += rows.effects
     tables = tuple(_tabulate(each, groupings, products, weights) for each in crossings(specification))
     cells = Cells.of(rows, specification)
-    return Moments(specification, rows.census, dense, log_weights, counts, tables, cells)
+    return Moments(specification, rows.sample, dense, log_weights, counts, tables, cells)
 
 
-def _hopefully(design: Design, batch: Batch) -> tuple[DoubleDouble | None, Survey | None]:
+def _sum_while_scanning(design: Design, batch: Batch) -> tuple[DoubleDouble | None, RowScan | None]:
     """Sum plain columns over their complete rows, hoping that those are the sample: then memory is read only once."""
     specification = design.specification
-    if not specification.reads_plainly or design.origins or design.exponents or design.effects:
+    if not specification.reads_plainly or design.scaling or design.effects:
         return None, None
     request = specification.request
     columns = [batch.numbers[name] for name, _ in request.numbers]
     weights = columns.pop() if specification.weights else None
     if isinstance(weights, DoubleDouble):  # weights count as rounded, but are hashed in full
         return None, None
-    survey = Survey.blank(batch.rows, len(request.numbers) + len(request.labels))
+    survey = RowScan.blank(batch.rows, len(request.numbers) + len(request.labels))
     return cross_products([None, *columns], batch.rows, weights, survey), survey
 
 

@@ -68,7 +68,7 @@ class Passes:
         return np.concatenate(self.collect(partial(by_row, function, width, used_only)), axis=1)
 
     def _check(self, fingerprint: Fingerprint, ordered: bool) -> None:
-        check_unchanged(self.system.moments.census.fingerprint, fingerprint, ordered)
+        check_unchanged(self.system.moments.sample.fingerprint, fingerprint, ordered)
 
 
 def check_unchanged(fitted: Fingerprint, fingerprint: Fingerprint, ordered: bool) -> None:
@@ -98,7 +98,7 @@ def _apply(design: Design, layout: Layout, function: Callable[[Chunk], Any], bat
         chunk = Chunk.of(design, layout, batch)
     except (DataError, LimitError) as error:  # these rows raised nothing when they were fitted
         raise changed() from error
-    return Sums((chunk.rows.census.fingerprint, function(chunk)))
+    return Sums((chunk.rows.sample.fingerprint, function(chunk)))
 
 
 def is_trusted(solution: Solution) -> bool:

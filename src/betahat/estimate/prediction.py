@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,15 +9,13 @@ from betahat.design.layout import Layout
 from betahat.design.rows import Design
 from betahat.design.specification import Specification
 from betahat.errors import DataError
+from betahat.estimate.absorbed import Absorbed
 from betahat.estimate.combination import Combination
 from betahat.estimate.passes import by_row
 from betahat.estimate.scoring import Chunk, Fitted
 from betahat.estimate.solution import Solution
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.sources.base import Batch, Source, retrying
-
-if TYPE_CHECKING:
-    from betahat.absorb import Absorber
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +25,7 @@ class _Predictor:
     function: Callable[[Chunk], Matrix]
     identities: Combination | None
     tolerances: Vector
-    absorber: "Absorber | None"
+    absorbed: Absorbed
 
     def __call__(self, batch: Batch) -> Matrix:
         return by_row(self._identified, len(self.layout.names), False, Chunk.of(self.design, self.layout, batch))
@@ -38,9 +35,7 @@ class _Predictor:
         if self.identities:
             # A row that breaks a collinearity of the fit would need the coefficient that was dropped.
             values[:, (np.abs(self.identities(chunk.points)) > self.tolerances[:, None]).any(axis=0)] = np.nan
-        if self.absorber:
-            values[:, ~self.absorber.identified(chunk.points.effects)] = np.nan
-        return values
+        return np.where(self.absorbed.identified(chunk.points.effects), values, np.nan)
 
 
 def for_prediction(solution: Solution) -> Specification:
@@ -70,7 +65,7 @@ def on_new_rows(solution: Solution, source: Source, function: Callable[[Chunk], 
         layout,
         function,
         Combination.of(system, solution.identities) if len(solution.identities) else None,
-        10 * noise * np.sqrt(system.moments.census.used / system.total_weight),
-        system.absorber if len(system.effects) > 1 else None,
+        10 * noise * np.sqrt(system.moments.sample.used / system.total_weight),
+        system.absorbed,
     )
     return retrying(lambda: source.open(specification.request).map(predictor))

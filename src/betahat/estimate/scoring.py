@@ -34,8 +34,8 @@ def predictions(solution: Solution) -> Combination:
     within = -solution.residual[None].scaled(solution.response_exponent)
     weights = within.each(lambda part: part.copy())
     weights[0, response] = 0.0
-    if system.design.origins:
-        weights[0, 0] = weights[0, 0] + system.origins[response]
+    if system.scaling:
+        weights[0, 0] = weights[0, 0] + system.scaling.origin(response)
     return Combination.of(system, weights, within=within)
 
 

@@ -7,12 +7,12 @@ the weights. In them the response is Qθ + e, the coefficients are `root @ θ`, 
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from betahat.estimate.system import System
-from betahat.lazy import cached_property
 from betahat.linalg.arrays import Indices, Vector
 from betahat.linalg.cholesky import Cholesky, cholesky
 from betahat.linalg.doubledouble import DoubleDouble
@@ -67,7 +67,7 @@ class Solution:
     @property
     def rank(self) -> int:
         """The number of parameters, absorbed ones included."""
-        return len(self.kept) + (self.system.absorber.rank if self.system.absorber else 0)
+        return len(self.kept) + self.system.absorbed.rank
 
     @cached_property
     def df_resid(self) -> int:
@@ -75,41 +75,34 @@ class Solution:
 
     @property
     def response_exponent(self) -> int:
-        return int(self.system.exponents[self.roles.response]) if self.system.design.exponents else 0
+        return int(self.system.scaling.exponent(self.roles.response))
 
     @cached_property
     def coefficients(self) -> DoubleDouble:
         working = self.residual.each(lambda part: 0.0 - part.take(self.kept))  # negation would give -0.0
-        if not self.system.design.origins and not self.system.design.exponents:
+        if not self.system.scaling:
             return working
-        coefficients = self._in_data_units(working[:, None], self.response_exponent)[:, 0]
+        coefficients = self.system.scaling.coefficients(working[:, None], self.kept, self.response_exponent)[:, 0]
         if self.has_intercept:
-            coefficients[0] = coefficients[0] + self.system.origins[self.roles.response]
+            coefficients[0] = coefficients[0] + self.system.scaling.origin(self.roles.response)
         return coefficients
 
     @cached_property
     def root(self) -> DoubleDouble:
         """R⁻¹, upper triangular: `root @ root.T` is (X'WX)⁻¹, and row j is coefficient j's direction in θ."""
-        design = self.system.design
-        return self._in_data_units(self.inverse.T, 0) if design.origins or design.exponents else self.inverse.T
+        return self.system.scaling.coefficients(self.inverse.T, self.kept)
 
     @cached_property
     def coordinates(self) -> Vector:
         """θ: the response's length along each qⱼ. Their squares are the sequential sums of squares."""
         coordinates = np.ldexp(self.projections.high, self.response_exponent)
-        if self.has_intercept and self.system.design.origins:
-            coordinates[0] += self.system.origins[self.roles.response] * math.sqrt(self.system.total_weight)
+        if self.has_intercept and self.system.scaling:
+            coordinates[0] += self.system.scaling.origin(self.roles.response) * math.sqrt(self.system.total_weight)
         return coordinates
 
     @property
     def has_intercept(self) -> bool:
         return len(self.kept) > 0 and self.kept[0] == 0
-
-    def _in_data_units(self, rows: DoubleDouble, exponent: int) -> DoubleDouble:
-        rows = rows.scaled(exponent - self.system.exponents[self.kept, None])
-        if self.has_intercept:
-            rows[0] = rows[0] - self.system.origins[self.kept] @ rows
-        return rows
 
     @cached_property
     def cancellation(self) -> float:
@@ -180,7 +173,7 @@ def least_squares(system: System, roles: Roles) -> Solution:
         residual=combinations[count],
         residual_squares=factorised.factor.high.item(count, count),
         identities=combinations[dropped],
-        spans_constant=bool(intercept or system.absorber or factorised.explained[-1]),
+        spans_constant=bool(intercept or system.absorbed or factorised.explained[-1]),
     )
 
 

@@ -10,11 +10,11 @@ import numpy as np
 from betahat.design.layout import Layout
 from betahat.estimate.combination import Points
 from betahat.linalg.arrays import Codes, Indices, Vector
-from betahat.linalg.coding import number
 from betahat.linalg.columns import Column, times
 from betahat.linalg.doubledouble import DoubleDouble, elementwise
 from betahat.linalg.gram import cross_products
-from betahat.linalg.groups import crossed_sums
+from betahat.linalg.group_sums import crossed_sums
+from betahat.linalg.numbering import number
 
 _TOGETHER = 96  # dense columns crossed with others in one call, whose result grows with their square
 

@@ -39,7 +39,11 @@ def within_r_squared(solution: Solution) -> float:
     """Return the share explained of what the fixed effects leave of the response."""
     system, response = solution.system, solution.roles.response
     total = system.within.high[response, response]
-    return _sequential_share(solution, total, 0) if system.effects and total > system.noise[response] ** 2 else math.nan
+    return (
+        _sequential_share(solution, total, 0)
+        if system.absorbed.shares and total > system.noise[response] ** 2
+        else math.nan
+    )
 
 
 def adjusted_r_squared(solution: Solution) -> float:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, cast
 
+from rich.cells import cell_len
+
 from betahat.errors import LimitError
 from betahat.formula.limits import MAX_CHARACTERS, MAX_NESTING
-from betahat.terminal import width
 
 if TYPE_CHECKING:
     from lark import Lark, Token
@@ -99,7 +100,7 @@ class Fault(Exception):
         start, end = max(0, self.place - 50), self.place + 30
         before = ("..." if start else "") + _visible(text[start : self.place])
         after = _visible(text[self.place : end]) + ("..." if end < len(text) else "")
-        return f"{_visible(self.message)}\n    {before}{after}\n    {' ' * width(before)}^"
+        return f"{_visible(self.message)}\n    {before}{after}\n    {' ' * cell_len(before)}^"
 
 
 def _visible(text: str) -> str:

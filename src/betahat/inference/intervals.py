@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from betahat.errors import OptionError
+from betahat.estimate.absorbed import Absorbed
 from betahat.estimate.combination import Combination
 from betahat.estimate.prediction import on_new_rows
 from betahat.estimate.scoring import Chunk, Fitted, coordinates
@@ -17,9 +17,6 @@ from betahat.inference.student import critical_value
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.sources.base import Source
 
-if TYPE_CHECKING:
-    from betahat.absorb import Absorber
-
 COLUMNS = ("fit", "std_error", "low", "high")
 
 
@@ -28,15 +25,15 @@ class _Bands:
     fitted: Fitted
     directions: Combination
     covariance: Covariance
-    absorber: "Absorber | None"
+    absorbed: Absorbed
     is_prediction: bool
     level: float
 
     def __call__(self, chunk: Chunk) -> Matrix:
         (fit,), directions, sigma = self.fitted(chunk), self.directions(chunk.points).T, self.covariance.scale
         errors = self.covariance.errors(directions)
-        if self.absorber or self.is_prediction:
-            effects = self.absorber.leverage(chunk.points.effects) if self.absorber else 0.0
+        if self.absorbed or self.is_prediction:
+            effects = self.absorbed.leverage(chunk.points.effects)
             errors = np.hypot(errors, sigma * np.sqrt(effects + self.is_prediction))
         margins = critical_value(self.covariance.degrees_of_freedom(directions), self.level) * errors
         return np.array([fit, errors, fit - margins, fit + margins])
@@ -48,13 +45,13 @@ def intervals(solution: Solution, covariance: Covariance, source: Source, kind: 
         raise OptionError(f"kind must be 'prediction' (a new observation) or 'confidence' (the mean), not {kind!r}.")
     critical_value(1.0, level)
     system = solution.system
-    if system.absorber and covariance.kind != "iid":
+    if system.absorbed and covariance.kind != "iid":
         raise OptionError(
             f"The {covariance.kind} covariance covers the coefficients but not the absorbed effects, which an interval "
             "needs too. Use with_vcov('iid') first, or write the effects as factors before the |."
         )
     own = Leverage.of(_on_regressors(solution))
-    bands = _Bands(Fitted.of(solution), own.coordinates, covariance, own.absorber, kind == "prediction", level)
+    bands = _Bands(Fitted.of(solution), own.coordinates, covariance, own.absorbed, kind == "prediction", level)
     return on_new_rows(solution, source, bands)
 
 

@@ -1,17 +1,14 @@
 """Each row's leverage in the full model: its share among the regressors, and among the fixed effects."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from betahat.estimate.absorbed import Absorbed
 from betahat.estimate.combination import Combination
 from betahat.estimate.scoring import Chunk, coordinates
 from betahat.estimate.solution import Solution
 from betahat.linalg.arrays import Matrix, Vector
-
-if TYPE_CHECKING:
-    from betahat.absorb import Absorber
 
 NEARLY_ONE = 1e-11
 """A leverage within this of 1 is 1: the row's residual is then rounding, and says nothing of its error."""
@@ -22,23 +19,21 @@ class Leverage:
     """h = w (|q|² + d'(D'WD)⁻d). Under frequency weights it is that of one repeat of the row, without the w."""
 
     coordinates: Combination
-    absorber: "Absorber | None"
+    absorbed: Absorbed
     frequency: bool
 
     @staticmethod
     def of(solution: Solution) -> "Leverage":
         """Past the limit on absorbed levels this refuses at once, before any pass."""
         system = solution.system
-        if absorber := system.absorber:
-            absorber.leverage([codes[:1] for codes in absorber.codes])  # factorise once, not on every thread
-        return Leverage(coordinates(solution), absorber, system.design.specification.frequency)
+        system.absorbed.factorise()
+        return Leverage(coordinates(solution), system.absorbed, system.design.specification.frequency)
 
     def __call__(self, chunk: Chunk, q: Matrix | None = None) -> Vector:
         """Return the leverage of each of a chunk's rows. Give their coordinates q if they are at hand."""
         q = self.coordinates(chunk.points) if q is None else q
         found: Vector = np.einsum("ji,ji->i", q, q)
-        if self.absorber:
-            found += self.absorber.leverage(chunk.points.effects)
+        found += self.absorbed.leverage(chunk.points.effects)
         if chunk.weights is not None and not self.frequency:
             found *= chunk.weights
         found[found > 1 - NEARLY_ONE] = 1.0

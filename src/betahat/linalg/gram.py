@@ -15,7 +15,7 @@ from betahat.linalg.columns import BLOCK, Column, addresses, aligned, read, weig
 from betahat.linalg.compensated import add, biased_multiply_add, two_sum
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.jit import kernel, reordered, subroutine
-from betahat.linalg.scan import Survey, flag, mix, stir, stir_low
+from betahat.linalg.scan import RowScan, flag, mix, stir, stir_low
 from betahat.linalg.vectors import (
     LANES,
     TILE_COLUMNS,
@@ -38,14 +38,14 @@ _HIGH, _LOW, _WEIGHTED, _WEIGHTED_LOW = range(4)
 # The rows of `work`, after one strip of tiles' sums and one of their low parts.
 _RIGHT_NORMS, _LEFT_NORMS, _HAS_LOW = range(2 * TILE_ROWS, 2 * TILE_ROWS + 3)
 _PANEL = 48  # columns whose blocks stay in the second-level cache while all earlier ones pass by
-_NO_SURVEY = Survey.blank(0, 0)
+_NO_SURVEY = RowScan.blank(0, 0)
 
 
 def cross_products(
     columns: Sequence[Column | None],
     rows: int,
     weights: Column | None = None,
-    survey: Survey = _NO_SURVEY,
+    survey: RowScan = _NO_SURVEY,
     corner: tuple[int, int] | None = None,
 ) -> DoubleDouble:
     """Return the symmetric matrix of Σ w a b over the rows, for every two columns a and b.

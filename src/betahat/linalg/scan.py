@@ -33,7 +33,7 @@ class Fingerprint:
         return Fingerprint(self.rows + later.rows, (self.content + later.content) % _MODULUS, order % _MODULUS)
 
 
-class Survey(NamedTuple):
+class RowScan(NamedTuple):
     """What has been seen of a batch's numbers: each row's hash and flag, and the NaNs in each column."""
 
     hashes: Hashes
@@ -41,8 +41,8 @@ class Survey(NamedTuple):
     gaps: Indices
 
     @staticmethod
-    def blank(rows: int, columns: int) -> "Survey":
-        return Survey(
+    def blank(rows: int, columns: int) -> "RowScan":
+        return RowScan(
             np.empty(rows, dtype=np.uint64), np.zeros(rows, dtype=np.uint8), np.zeros(columns, dtype=np.int64)
         )
 
@@ -56,7 +56,7 @@ class Scan(NamedTuple):
 
 
 def scan(
-    rows: int, columns: Sequence[Column], labels: Sequence[tuple[Codes, Indices]] = (), known: Survey | None = None
+    rows: int, columns: Sequence[Column], labels: Sequence[tuple[Codes, Indices]] = (), known: RowScan | None = None
 ) -> Scan:
     """Look at numbers, unless they are `known` already, and at labels, given as codes and a hash for each level."""
     coded = np.array([(address(codes, rows), hashes.ctypes.data) for codes, hashes in labels]) if labels else _NONE

@@ -22,10 +22,13 @@ class FixedEffects(Mapping[str, Any]):
 
     def __init__(self, solution: Solution, pandas: bool) -> None:
         system, names = solution.system, solution.system.layout.specification.formula.fixed_effects
-        if not names or not system.absorber:
+        if not names or not system.absorbed:
             raise OptionError("The model has no fixed effects. Name them after a | in the formula, as in y ~ x | g.")
-        effects, components = system.absorber.normalise(_effects(solution)), _by_size(system.absorber.components)
-        parts = zip(names, system.design.effects or (), effects, components, strict=True)
+        effects, components = (
+            system.absorbed.absorber.normalise(_effects(solution)),
+            _by_size(system.absorbed.absorber.components),
+        )
+        parts = zip(names, system.absorbed.levels, effects, components, strict=True)
         self._columns = {"^".join(part[0]): _columns(*part) for part in parts}
         self._pandas = pandas
         self.normalisation = _normalisation(list(self._columns), solution)
@@ -52,10 +55,12 @@ class FixedEffects(Mapping[str, Any]):
 
 def _effects(solution: Solution) -> list[Vector]:
     """Return one solution a of y = Xb + Da + e."""
-    system = solution.system
-    effects = [(shares @ solution.residual).scaled(solution.response_exponent) for shares in system.effects]
+    system, columns = solution.system, range(len(solution.residual))
+    effects = [(shares @ solution.residual).scaled(solution.response_exponent) for shares in system.absorbed.shares]
     # The columns' origins were taken out of every row, and come back as a constant.
-    effects[0] = effects[0] + system.origins @ solution.residual.scaled(solution.response_exponent - system.exponents)
+    effects[0] = effects[0] + system.scaling.origin(columns) @ solution.residual.scaled(
+        solution.response_exponent - system.scaling.exponent(columns)
+    )
     return [each.high for each in effects]
 
 

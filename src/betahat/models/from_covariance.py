@@ -7,7 +7,8 @@ import numpy as np
 
 from betahat.design.layout import lay_out
 from betahat.design.rows import Design
-from betahat.design.sample import Census
+from betahat.design.sample import SampleCounts
+from betahat.design.scaling import Scaling
 from betahat.design.specification import Specification, specify
 from betahat.errors import FormulaError, OptionError
 from betahat.estimate.absorption import system_of
@@ -17,9 +18,10 @@ from betahat.estimate.two_stage import solve
 from betahat.inference.sandwich.covariance import classical
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.scan import Fingerprint
+from betahat.models.covariance_table import CovarianceTable
 from betahat.models.fit import Fit
-from betahat.models.ols import warn_of_dropped
-from betahat.models.published import Table
+from betahat.models.notes import warn_of_dropped
+from betahat.models.regression import Regression
 from betahat.sources.frames import NamedColumns
 
 _NO_MEANS = "No means were given, so the model's intercept is counted but not known, and it cannot predict."
@@ -37,15 +39,15 @@ def from_covariance(formula: str, cov: Any, means: Any = None, n: int | None = N
     """
     if not isinstance(n, int | float | np.number) or not 2 <= n < 2**53 or n != int(n):
         raise OptionError(f"n is the number of rows behind the table, a whole number from 2 up, not {n!r}.")
-    table = Table.read(cov, means)
+    table = CovarianceTable.read(cov, means)
     fit = fit_table(formula, table, int(n), pandas=hasattr(cov, "iloc"))
-    if fit._solution.rank > n:
+    if fit._regression.solution.rank > n:
         raise OptionError(f"These covariances cannot come from {n} rows: the model has more parameters. Check n.")
-    warn_of_dropped(fit)
+    warn_of_dropped(fit._regression.solution)
     return fit
 
 
-def fit_table(formula: str, table: Table, n: int, pandas: bool = False) -> Fit:
+def fit_table(formula: str, table: CovarianceTable, n: int, pandas: bool = False) -> Fit:
     specification = specify(formula, NamedColumns({name: np.empty(0) for name in table.names}))
     if table.means is None:
         if not specification.intercept:
@@ -53,7 +55,7 @@ def fit_table(formula: str, table: Table, n: int, pandas: bool = False) -> Fit:
         specification = replace(specification, means_unknown=True)
     solution = solve(_system(specification, table.checked(_variables(specification)), n))
     notes = ("Fitted from a covariance table.", *([_NO_MEANS] if table.means is None else []))
-    return Fit(solution, classical(solution), None, pandas, notes)
+    return Fit(Regression(solution, classical(solution), None, pandas, notes))
 
 
 def _variables(specification: Specification) -> list[str]:
@@ -71,7 +73,7 @@ def _variables(specification: Specification) -> list[str]:
     return [specification.plain[term.name] for term in terms]
 
 
-def _system(specification: Specification, table: Table, n: int) -> System:
+def _system(specification: Specification, table: CovarianceTable, n: int) -> System:
     size = len(table.names)
     # Rebuilding the table from its factor makes exact any collinearity that its rounding has blurred.
     factorised = table.factorised(size)
@@ -89,7 +91,9 @@ def _system(specification: Specification, table: Table, n: int) -> System:
     places = layout.products[1:].tolist()
     design = Design(
         specification,
-        origins={place: mean for place, mean in zip(places, means.tolist(), strict=True) if mean},
-        exponents={place: exponent for place, exponent in zip(places, exponents.tolist(), strict=True) if exponent},
+        scaling=Scaling(
+            {place: mean for place, mean in zip(places, means.tolist(), strict=True) if mean},
+            {place: exponent for place, exponent in zip(places, exponents.tolist(), strict=True) if exponent},
+        ),
     )
-    return system_of(design, layout, Moments(specification, Census(Fingerprint(n)), products), products)
+    return system_of(design, layout, Moments(specification, SampleCounts(Fingerprint(n)), products), products)

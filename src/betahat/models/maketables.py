@@ -1,14 +1,12 @@
 """The attributes through which the maketables package reads a fit."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 from betahat.extras import require
-from betahat.models.summarise import summarise
+from betahat.models.description import summarise
+from betahat.models.methods.view import View
 from betahat.report.summary import Coefficient, Summary
-
-if TYPE_CHECKING:
-    from betahat.models.fit import Fit
 
 _COLUMNS = {
     "estimate": "b",
@@ -28,10 +26,10 @@ _STATISTICS = {
 }
 
 
-class Tabulated:
+class Tabulated(View):
     @cached_property
     def _summary(self) -> Summary:
-        return summarise(cast("Fit", self))
+        return summarise(self._regression)
 
     @property
     def __maketables_coef_table__(self) -> Any:

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from betahat.design.sample import Census
+from betahat.design.sample import SampleCounts
 from betahat.design.text import lookalikes
+from betahat.errors import warn
 from betahat.estimate.solution import Solution
 from betahat.estimate.system import System
 from betahat.formula import Name, spell
@@ -16,7 +17,7 @@ _MOST = 10  # columns that get a note of their own
 
 
 def notes_on(solution: Solution) -> Iterator[str]:
-    yield from dropped_rows(solution.system.moments.census)
+    yield from dropped_rows(solution.system.moments.sample)
     yield from collinearity(solution)
     yield from _near_identities(solution)
     yield from _levels(solution)
@@ -32,13 +33,13 @@ def _count(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def dropped_rows(census: Census) -> Iterator[str]:
-    if census.missing:
-        yield f"Dropped {census.missing:,} of {census.rows:,} rows for missing values ({census.describe_gaps()})."
-    if census.zero_weight:
-        yield f"Dropped {_count(census.zero_weight, 'row')} with zero weight."
-    if census.singletons:
-        yield f"Dropped {_count(census.singletons, 'singleton row')}, alone in a level of a fixed effect."
+def dropped_rows(sample: SampleCounts) -> Iterator[str]:
+    if sample.missing:
+        yield f"Dropped {sample.missing:,} of {sample.rows:,} rows for missing values ({sample.describe_gaps()})."
+    if sample.zero_weight:
+        yield f"Dropped {_count(sample.zero_weight, 'row')} with zero weight."
+    if sample.singletons:
+        yield f"Dropped {_count(sample.singletons, 'singleton row')}, alone in a level of a fixed effect."
 
 
 def collinearity(solution: Solution) -> Iterator[str]:
@@ -46,9 +47,9 @@ def collinearity(solution: Solution) -> Iterator[str]:
     system = solution.system
     for column, identity in zip(solution.dropped[:_MOST], solution.identities.high, strict=False):
         name, others = system.layout.names[column], _partners(solution, column, identity, 1e-7)
-        if not system.lengths[column] and not system.origins[column]:
+        if not system.lengths[column] and not system.scaling.origin(column):
             cause = "it is zero in every row used"
-        elif system.effects:
+        elif system.absorbed.levels:
             cause = "the fixed effects" + (f" and {_listed(solution, others)}" if len(others) else "") + " explain it"
         elif others.tolist() in ([], [0]):
             cause = "it is constant, like the intercept"
@@ -62,9 +63,12 @@ def collinearity(solution: Solution) -> Iterator[str]:
 @np.errstate(over="ignore")
 def _centring(system: System, column: int, partners: Indices) -> str:
     """Suggest center() for a variable whose size may be all that makes a column a multiple of simpler ones."""
-    lengths = np.hypot(np.ldexp(system.lengths, system.exponents), system.origins * system.lengths[0])
+    columns = range(len(system.lengths))
+    lengths = np.hypot(
+        system.scaling.lengths(system.lengths, columns), system.scaling.origin(columns) * system.lengths[0]
+    )
     cosine = system.raw.high[0, column] / system.lengths[0] / (system.lengths[column] or 1.0)
-    is_flat = system.origins[column] or abs(cosine) > 0.99
+    is_flat = system.scaling.origin(column) or abs(cosine) > 0.99
     own, simplest = system.layout.variables(column), min(partners.tolist() or [0], key=lengths.__getitem__)
     if is_flat and system.layout.variables(simplest) == own:  # a power, whose curve is lost
         simplest = 0
@@ -125,9 +129,12 @@ def _levels(solution: Solution) -> Iterator[str]:
         if len(levels) == 1:
             yield f"{name} has only one level in the rows used, so it has no contrasts."
         yield from lookalikes(name, levels)
-    for names, known in zip(
-        system.layout.specification.formula.fixed_effects, system.design.effects or (), strict=True
-    ):
+    for names, known in zip(system.layout.specification.formula.fixed_effects, system.absorbed.levels, strict=True):
         yield from lookalikes("^".join(names), known)
-    if system.absorber and not system.absorber.rank_is_exact:
+    if not system.absorbed.rank_is_exact:
         yield "Some fixed effects may be redundant but are counted, so the degrees of freedom are conservative."
+
+
+def warn_of_dropped(solution: Solution) -> None:
+    if len(solution.identities):
+        warn(" ".join(collinearity(solution)))

@@ -1,21 +1,19 @@
 """Fitting one regression."""
 
-import sys
-import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from betahat.design.specification import specify
-from betahat.errors import BetahatWarning, FormulaError, OptionError
+from betahat.errors import FormulaError, OptionError
 from betahat.estimate.gathering import gather
 from betahat.estimate.passes import Passes, refine
 from betahat.estimate.two_stage import solve
 from betahat.inference.sandwich.covariance import covariance
-from betahat.inference.sandwich.options import VcovOptions
+from betahat.inference.sandwich.estimators import VcovOptions
 from betahat.models.fit import Fit
 from betahat.models.matrices import join, option_names, option_vectors
-from betahat.models.notes import collinearity
+from betahat.models.notes import warn_of_dropped
+from betahat.models.regression import Regression
 from betahat.sources.base import Source, retrying
 from betahat.sources.dispatch import source_of
 
@@ -51,7 +49,7 @@ def ols(
     frequency = is_frequency(weights, weight_kind)
     options = VcovOptions.of(vcov, cluster, lags, time, panel)
     fit = retrying(lambda: _fit(formula, source, weights, frequency, options))
-    warn_of_dropped(fit)
+    warn_of_dropped(fit._regression.solution)
     return fit
 
 
@@ -67,7 +65,7 @@ def _fit(formula: str, source: Source, weights: str | None, frequency: bool, opt
     reader = source.open(specification.request)
     passes = Passes(gather(specification, reader), reader)
     solution = refine(solve(passes.system), passes)
-    return Fit(solution, covariance(options, solution, passes), source, source.is_pandas, source.notes)
+    return Fit(Regression(solution, covariance(options, solution, passes), source, source.is_pandas, source.notes))
 
 
 def ols_arrays(X: Any, y: Any, *, intercept: bool = True, **options: Any) -> Fit:
@@ -90,20 +88,3 @@ def is_frequency(weights: object, weight_kind: str) -> bool:
     if weight_kind == "frequency" and weights is None:
         raise OptionError("weight_kind='frequency' needs weights: name the column of counts.")
     return weight_kind == "frequency"
-
-
-def warn_of_dropped(fit: Fit) -> None:
-    if len(fit._solution.identities):
-        warn(" ".join(collinearity(fit._solution)))
-
-
-def warn(message: str) -> None:
-    warnings.warn(message, BetahatWarning, stacklevel=_caller_level())
-
-
-def _caller_level() -> int:
-    """Return the stack level of the first frame outside the package."""
-    frame, level, package = sys._getframe(1), 1, str(Path(__file__).parents[1])
-    while frame.f_back and frame.f_code.co_filename.startswith(package):
-        frame, level = frame.f_back, level + 1
-    return level

@@ -7,37 +7,36 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from betahat.errors import OptionError
-from betahat.inference.geometry.partial import Partialled, place_of
+from betahat.inference.geometry.frisch_waugh import Partialled, place_of
 from betahat.linalg.arrays import Matrix
 from betahat.models.output import table, vector
+from betahat.models.regression import Regression
 from betahat.report.listing import listing
-from betahat.report.plots.lessons import added_variable
+from betahat.report.plots.theory_plots import added_variable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from betahat.models.fit import Fit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Partial:
     """One term and the response, each residualised on all other terms. Only the residuals read the data again."""
 
-    _fit: "Fit"
+    _fit: Regression
     _parts: Partialled
 
     @staticmethod
-    def of(fit: "Fit", term: str) -> "Partial":
-        if fit._solution.instruments is not None:
+    def of(fit: Regression, term: str) -> "Partial":
+        if fit.solution.instruments is not None:
             raise OptionError(
                 "A two-stage coefficient is not the slope of the response on its term given the others, so it has "
                 "no partial regression. Take that of a first stage, or of the regression on the instruments."
             )
-        return Partial(fit, Partialled(fit._solution, place_of(fit._solution, term)))
+        return Partial(fit, Partialled(fit.solution, place_of(fit.solution, term)))
 
     @property
     def term(self) -> str:
-        return self._fit._solution.names[self._parts.place]
+        return self._fit.solution.names[self._parts.place]
 
     @property
     def coef(self) -> float:
@@ -47,7 +46,7 @@ class Partial:
     @property
     def se(self) -> float:
         """Its standard error under the fit's covariance, with the degrees of freedom of the full model."""
-        return self._fit.se[self.term]
+        return float(self._fit.errors[self._parts.place])
 
     @property
     def partial_r2(self) -> float:
@@ -62,17 +61,17 @@ class Partial:
     @cached_property
     def _residuals(self) -> Matrix:
         both = self._parts.residuals()
-        return self._fit._passes("A partial residual").per_row(lambda chunk: both(chunk.points))
+        return self._fit.passes("A partial residual").per_row(lambda chunk: both(chunk.points))
 
     @property
     def x_resid(self) -> Any:
         """What the other terms leave of this one, for each input row; NaN where the row was not used."""
-        return vector(self._residuals[0].copy(), self.term, self._fit._index)
+        return vector(self._residuals[0].copy(), self.term, self._fit.index)
 
     @property
     def y_resid(self) -> Any:
         """What the other terms leave of the response, likewise."""
-        return vector(self._residuals[1].copy(), self._fit.response, self._fit._index)
+        return vector(self._residuals[1].copy(), self._fit.response, self._fit.index)
 
     def _explanation(self) -> dict[str, Any]:
         parts = self._parts.contributions()
@@ -85,7 +84,7 @@ class Partial:
     @property
     def explained_by(self) -> Any:
         """`term, contribution, share`: `marginal - coef` split among the other terms, whatever their order."""
-        return table(self._explanation(), self._fit._pandas)
+        return table(self._explanation(), self._fit.pandas)
 
     def plot(self) -> "Figure":
         """Return the added-variable plot."""
@@ -100,7 +99,7 @@ class Partial:
         text = listing(
             f"Partial regression of {self._fit.response} on {self.term}",
             slopes,
-            f"Standard error {self.se:.6g} ({self._fit.vcov_kind}), partial R-squared {self.partial_r2:.4f}.",
+            f"Standard error {self.se:.6g} ({self._fit.covariance.kind}), partial R-squared {self.partial_r2:.4f}.",
             "" if self._parts.centred else "The marginal slope is through the origin.",
         )
         if not len((explanation := self._explanation())["term"]):

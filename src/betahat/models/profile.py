@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -15,14 +15,12 @@ from betahat.inference.diagnostics.influence import Residuals
 from betahat.inference.intervals import margins_of_change
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.doubledouble import rounded
-from betahat.models.examination import row_names
+from betahat.models.diagnostics import row_names
+from betahat.models.regression import Regression
 from betahat.report.plots.model_plots import Line
 from betahat.sources.base import Request
 from betahat.sources.dispatch import source_of
 from betahat.sources.labels import combine
-
-if TYPE_CHECKING:
-    from betahat.models.fit import Fit
 
 _POINTS = 200
 _MICROSECONDS = {"date": 86_400e6, "datetime": 1e6}
@@ -53,15 +51,15 @@ def numeric_inputs(request: Request) -> list[str]:
     return [name for name, _ in request.numbers if name not in request.labels]
 
 
-def profile(fit: "Fit", x: str | None, at: Mapping[str, Any], level: float) -> Line:
+def profile(fit: Regression, x: str | None, at: Mapping[str, Any], level: float) -> Line:
     """Hold other numbers at their means, and labels at their commonest combination, unless `at` gives values."""
-    request, residuals = for_prediction(fit._solution).request, Residuals.of(fit._solution)
+    request, residuals = for_prediction(fit.solution).request, Residuals.of(fit.solution)
     x, kinds = _variable(request, x, at), dict(request.numbers)
-    values, sums, cells = zip(*fit._passes("The plot").collect(_Reading(x, request, residuals)), strict=True)
+    values, sums, cells = zip(*fit.passes("The plot").collect(_Reading(x, request, residuals)), strict=True)
     everything = np.concatenate(values, axis=1)
     used = np.flatnonzero(~np.isnan(everything[1]))
     places, raw, weighted = everything[:, used]
-    means = np.sum(sums, axis=0) / fit._solution.system.total_weight
+    means = np.sum(sums, axis=0) / fit.solution.system.total_weight
     held = {name: _column(np.array([mean]), kinds[name]) for name, mean in zip(kinds, means, strict=True)}
     held |= _commonest(request, cells) | {name: pl.Series([value]) for name, value in at.items()}
     centre = means[list(kinds).index(x)]
@@ -91,25 +89,26 @@ def profile(fit: "Fit", x: str | None, at: Mapping[str, Any], level: float) -> L
         level=level,
         weighted=residuals.precision,
         x=places * unit,
-        y=fit.predict(along(places)) + raw,
-        surprise=np.abs(weighted) * bool(fit._solution.residual_length),
+        y=fit.predict(source_of(along(places))) + raw,
+        surprise=np.abs(weighted) * bool(fit.solution.residual_length),
         name=row_names(fit, used),
     )
 
 
-def _bands(fit: "Fit", rows: pl.DataFrame, level: float) -> tuple[Vector, Matrix, Matrix | None]:
+def _bands(fit: Regression, rows: pl.DataFrame, level: float) -> tuple[Vector, Matrix, Matrix | None]:
     """Return the line and its two bands at all rows but the first.
 
     Where the absorbed effects' own errors are unknown there is one band, for the change from that first row.
     """
-    line = fit.predict(rows[1:])
-    if not fit._solution.system.absorber or fit.vcov_kind == "iid":
+    line = fit.predict(source_of(rows[1:]))
+    if not fit.solution.system.absorbed or fit.covariance.kind == "iid":
         with suppress(LimitError):
             mean, new = (
-                fit.predict_interval(rows[1:], kind=kind, level=level) for kind in ("confidence", "prediction")
+                np.hstack(list(fit.intervals(source_of(rows[1:]), kind, level)))
+                for kind in ("confidence", "prediction")
             )
-            return line, np.array([mean["low"], mean["high"]]), np.array([new["low"], new["high"]])
-    margins = margins_of_change(fit._solution, fit._covariance, source_of(rows), level)
+            return line, mean[2:], new[2:]
+    margins = margins_of_change(fit.solution, fit.covariance, source_of(rows), level)
     return line, np.array([line - margins, line + margins]), None
 
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from betahat.errors import DataError, OptionError
 from betahat.estimate.solution import Solution
-from betahat.inference.geometry.ridge import Ridge
+from betahat.inference.geometry.shrinkage import Ridge
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.models.output import ByTerm, table
 from betahat.report.listing import listing
-from betahat.report.plots.lessons import ridge_path
+from betahat.report.plots.theory_plots import ridge_path
 from betahat.sources.floats import floats
 
 if TYPE_CHECKING:
@@ -100,13 +100,13 @@ class RidgePath:
 
     def __repr__(self) -> str:
         solution = self._ridge.solution
-        free = "The fixed effects are" if solution.system.effects else "The intercept is"
+        free = "The fixed effects are" if solution.system.absorbed.shares else "The intercept is"
         return listing(
             f"Ridge path of {solution.system.layout.specification.formula.text}",
             self._statistics(),
             "" if np.isnan(self.gcv).all() else f"GCV is least at alpha = {self.best_alpha:.6g}.",
             f"The penalty is on the slopes of the columns {'standardised' if self._ridge.standardize else 'as given'}.",
-            f"{free} not penalised." if solution.has_intercept or solution.system.absorber else "",
+            f"{free} not penalised." if solution.has_intercept or solution.system.absorbed else "",
             "Columns that the fit dropped as collinear are left out." if len(solution.dropped) else "",
         )
 

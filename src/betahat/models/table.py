@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from betahat.errors import OptionError, suggest
 from betahat.files import path_of, replacing
+from betahat.models.description import summarise
 from betahat.models.fit import Fit
 from betahat.models.many.outcomes import OutcomeFits
-from betahat.models.summarise import summarise
 from betahat.report.comparison import BELOW, Choices, Comparison, compare
 from betahat.report.summary import LABELS
 from betahat.report.table_formats import FORMATS
@@ -101,7 +101,9 @@ def table(
         below and _one_of("choice for below", below, BELOW),
         details,
     )
-    return Table(compare([summarise(model) for model in models], titles, caption, _texts(notes or ()), choices))
+    return Table(
+        compare([summarise(model._regression) for model in models], titles, caption, _texts(notes or ()), choices)
+    )
 
 
 def _texts(given: Iterable[object]) -> list[str]:

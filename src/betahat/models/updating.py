@@ -10,25 +10,25 @@ from betahat.estimate.passes import Passes, refine
 from betahat.estimate.system import System
 from betahat.estimate.two_stage import solve_for
 from betahat.inference.sandwich.covariance import covariance
-from betahat.models.fit import Fit
-from betahat.models.ols import warn_of_dropped
+from betahat.models.notes import warn_of_dropped
+from betahat.models.regression import Regression
 from betahat.sources.base import Source, retrying
+from betahat.sources.concatenated import Stacked
 from betahat.sources.dispatch import source_of
-from betahat.sources.stacked import Stacked
 
 
-def update(fit: Fit, more: Any) -> Fit:
+def update(fit: Regression, more: Any) -> Regression:
     source = source_of(more)
     updated = retrying(lambda: _update(fit, source))
     if updated.dropped != fit.dropped:
-        warn_of_dropped(updated)
+        warn_of_dropped(updated.solution)
     return updated
 
 
-def _update(fit: Fit, more: Source) -> Fit:
-    options, specification = fit._covariance.options, fit._solution.system.design.specification
+def _update(fit: Regression, more: Source) -> Regression:
+    options, specification = fit.covariance.options, fit.solution.system.design.specification
     more.kinds([*specification.kinds, *options.columns])
-    both = None if fit._source is None else Stacked(fit._source, more)
+    both = None if fit.source is None else Stacked(fit.source, more)
     if both is None and options.kind != "iid":
         raise _gone(f"its {options.kind} errors rest on every row's residual", "call with_vcov('iid') first")
     system = _system(fit, more, both)
@@ -37,20 +37,20 @@ def _update(fit: Fit, more: Source) -> Fit:
     if both is not None:
         passes = Passes.over(system, both, "update", options.columns)
         solution = refine(solution, passes)
-    notes = tuple(dict.fromkeys(fit._source_notes + more.notes))
+    notes = tuple(dict.fromkeys(fit.source_notes + more.notes))
     found = covariance(options, solution, passes)
-    return replace(fit, _solution=solution, _covariance=found, _source=both, _source_notes=notes)
+    return replace(fit, solution=solution, covariance=found, source=both, source_notes=notes)
 
 
-def _system(fit: Fit, more: Source, both: Source | None) -> System:
-    old = fit._solution.system
+def _system(fit: Regression, more: Source, both: Source | None) -> System:
+    old = fit.solution.system
     specification = old.design.specification
     try:
         return grow(old, more.open(specification.request))
     except NeedsOldRows as reason:
         if both is None:
             raise _gone(str(reason), "use a model without that") from None
-    fit._passes("update").reduce(lambda chunk: 0)  # refuses if the old rows have changed
+    fit.passes("update").reduce(lambda chunk: 0)  # refuses if the old rows have changed
     return gather(specification, both.open(specification.request))
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from betahat.report import numbers
+from betahat.report import rounding
 from betahat.report.summary import LABELS, Coefficient, Summary, spell
-from betahat.report.terms import chosen, labelled
+from betahat.report.term_selection import chosen, labelled
 
 BELOW = {"std_error": "Standard errors", "statistic": "t statistics", "p_value": "p-values"}
 
@@ -92,7 +92,7 @@ def _coefficients(models: Sequence[Summary], choices: Choices) -> Iterator[Row]:
 
 def _places(row: Coefficient) -> int | None:
     """Return the decimal places that show three digits of the standard error, if they are few enough to read."""
-    if 0 < row.std_error < math.inf and (places := 2 - numbers.exponent(row.std_error, 3)) <= 7:
+    if 0 < row.std_error < math.inf and (places := 2 - rounding.exponent(row.std_error, 3)) <= 7:
         return max(0, places)
     return None
 
@@ -103,10 +103,10 @@ def _cells(row: Coefficient, most: int, choices: Choices) -> tuple[Cell, Cell]:
     if places is None and (needed := _places(row)) is not None:
         places = min(needed + 1, most)
     estimate, error = (
-        numbers.significant(value) if places is None else numbers.decimals(value, places)
+        rounding.significant(value) if places is None else rounding.decimals(value, places)
         for value in (row.estimate, row.std_error)
     )
-    others = {"statistic": numbers.statistic(row.statistic), "p_value": numbers.p_value(row.p_value)}
+    others = {"statistic": rounding.statistic(row.statistic), "p_value": rounding.p_value(row.p_value)}
     stars = "*" * sum(row.p_value < level for level in choices.stars)
     return Number(estimate, stars), Number(others.get(choices.below or "", error))
 

@@ -3,21 +3,23 @@
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
-from betahat.terminal import visible, width
+from rich.cells import cell_len
+
+from betahat.terminal import visible
 
 PAGE_WIDTH = 80
 
 
 def pad(text: str, size: int, side: str) -> str:
     """Align text in `size` cells: to the left ("<"), the centre ("^") or the right (">")."""
-    spare = size - width(text)
+    spare = size - cell_len(text)
     before = {"<": 0, "^": spare // 2, ">": spare}[side]
     return " " * before + text + " " * (spare - before)
 
 
 def padded(column: Iterable[str], side: str) -> list[str]:
     cells = [visible(cell) for cell in column]
-    size = max(map(width, cells), default=0)
+    size = max(map(cell_len, cells), default=0)
     return [pad(cell, size, side) for cell in cells]
 
 
@@ -33,8 +35,8 @@ def paragraph(text: str, lead: str = "", size: int = PAGE_WIDTH) -> list[str]:
     first, *words = visible(text).split(" ")
     lines = [lead + first]
     for word in words:
-        if width(lines[-1]) + 1 + width(word) <= size:
+        if cell_len(lines[-1]) + 1 + cell_len(word) <= size:
             lines[-1] += " " + word
         else:
-            lines.append(" " * width(lead) + word)
+            lines.append(" " * cell_len(lead) + word)
     return lines

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from betahat.report.grid import paragraph, side_by_side
-from betahat.report.numbers import align_points, significant
+from betahat.report.rounding import align_points, significant
 
 _MOST = 24  # rows shown; of more, the first and last few
 

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from rich.cells import cell_len
 
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.report.grid import PAGE_WIDTH, paragraph, side_by_side
-from betahat.report.numbers import MISSING, align_points, count, decimals, significant
-from betahat.terminal import width
+from betahat.report.rounding import MISSING, align_points, count, decimals, significant
 
 MOST_LISTED = 12
 _QUANTILES = {"Lowest": 0.0, "25%": 0.25, "Median": 0.5, "75%": 0.75, "Highest": 1.0}
@@ -30,7 +30,7 @@ def in_full(
         cells = [cell for b, se in pairs for cell in (significant(b), "" if np.isnan(b) else f"({significant(se)})")]
         columns.append([label, *align_points([*cells, count(nobs[k]), decimals(r2[k], 4)])])
     header, *rows = side_by_side(columns, "<>")
-    rule = "-" * max(map(width, [header, *rows]))
+    rule = "-" * max(map(cell_len, [header, *rows]))
     if len(rule) > PAGE_WIDTH:
         return []
     return [header, rule, *rows[:-2], rule, *rows[-2:], "Standard errors are in parentheses."]
@@ -44,4 +44,4 @@ def spread(terms: Sequence[str], coefficients: Matrix, noun: str) -> list[str]:
     for k, heading in enumerate(_QUANTILES):
         columns.append([heading, *align_points([MISSING if row is None else significant(row[k]) for row in quantiles])])
     header, *rows = side_by_side(columns, "<>")
-    return [f"Estimates across the {noun}", header, "-" * width(header), *rows, "-" * width(header)]
+    return [f"Estimates across the {noun}", header, "-" * cell_len(header), *rows, "-" * cell_len(header)]

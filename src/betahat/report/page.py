@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from betahat.inference.diagnostics.finding import Finding
-from betahat.report import numbers, readings, summary_html
+from betahat.report import readings, rounding, summary_html
 from betahat.report.markup import html_text
 from betahat.report.plots import model_plots
 from betahat.report.plots.figures import new_figure
 from betahat.report.plots.marks import extremes
-from betahat.report.plots.residual_plots import PANELS, Residuals
+from betahat.report.plots.residual_plots import PANELS, PlottedRows
 from betahat.report.summary import Coefficient, Summary
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Contents:
     inflation: Mapping[str, Any]
     condition_number: float
     line: model_plots.Line | None
-    residuals: Residuals | None
+    residuals: PlottedRows | None
     findings: Mapping[str, Finding]
 
 
@@ -74,7 +74,7 @@ def _estimates(contents: Contents) -> Iterator[str]:
         yield f'<h2>Estimates</h2>\n<div class="figures">{"".join(figures)}</div>'
 
 
-def _residuals(rows: Residuals, summary: Summary) -> Iterator[str]:
+def _residuals(rows: PlottedRows, summary: Summary) -> Iterator[str]:
     yield "<h2>Residuals</h2>"
     yield _paragraph(readings.of_residuals(rows.weighted, bool(summary.endogenous)))
     yield '<div class="figures">'
@@ -91,9 +91,9 @@ def _tests(contents: Contents, reword: Callable[[str], str]) -> Iterator[str]:
     yield '<dl class="tests">'
     for test, finding in contents.findings.items():
         spelled = (
-            ("statistic", finding.statistic, numbers.statistic),
-            ("df", finding.df, numbers.count),
-            ("p", finding.p_value, numbers.p_value),
+            ("statistic", finding.statistic, rounding.statistic),
+            ("df", finding.df, rounding.count),
+            ("p", finding.p_value, rounding.p_value),
         )
         figures = ", ".join(f"{name}\u00a0{spell(value)}" for name, value, spell in spelled if not math.isnan(value))
         state = "untested" if finding.why_missing else "flagged" if finding.p_value < readings.LEVEL else "quiet"
@@ -102,7 +102,7 @@ def _tests(contents: Contents, reword: Callable[[str], str]) -> Iterator[str]:
     yield "</dl>"
 
 
-def _rows(rows: Residuals) -> Iterator[str]:
+def _rows(rows: PlottedRows) -> Iterator[str]:
     if rows.distance is None or rows.leverage is None or np.isnan(rows.distance).all():
         return
     yield "<h2>Influential rows</h2>"
@@ -111,7 +111,7 @@ def _rows(rows: Residuals) -> Iterator[str]:
         yield _paragraph(readings.ONE_REPEAT)
     columns = {"Cook's distance": rows.distance, "Leverage": rows.leverage, "Std. residual": rows.standardised}
     far = extremes(rows.distance, 5)
-    cells = ([rows.name(k), *(numbers.significant(each[k], 3) for each in columns.values())] for k in far)
+    cells = ([rows.name(k), *(rounding.significant(each[k], 3) for each in columns.values())] for k in far)
     yield _table(["Row", *columns], cells)
 
 
@@ -122,7 +122,7 @@ def _overlap(contents: Contents) -> Iterator[str]:
     widening = vif ** (0.5 / df)
     yield "<h2>Overlap among the terms</h2>"
     yield _paragraph(readings.of_inflation(terms, widening, contents.condition_number))
-    cells = zip(terms, map(numbers.statistic, vif), map(str, df), map(numbers.statistic, widening), strict=True)
+    cells = zip(terms, map(rounding.statistic, vif), map(str, df), map(rounding.statistic, widening), strict=True)
     yield _table(["Term", "VIF", "Columns", "Widens errors by"], cells)
 
 

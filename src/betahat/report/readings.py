@@ -7,7 +7,7 @@ import numpy as np
 
 from betahat.inference.diagnostics.finding import Finding
 from betahat.linalg.arrays import Vector
-from betahat.report import numbers
+from betahat.report import rounding
 from betahat.report.summary import Coefficient
 
 LEVEL = 0.05
@@ -129,7 +129,7 @@ def of_residuals(weighted: bool, instrumented: bool) -> str:
 def of_inflation(terms: Sequence[str], widening: Vector, condition_number: float) -> str:
     """`widening` is each term's VIF to the power 1 / (2 df)."""
     worst = int(np.argmax(widening))
-    factor = numbers.statistic(widening[worst])
+    factor = rounding.statistic(widening[worst])
     reading = (
         f"Overlap costs little precision: it widens no term's classical standard errors by more than about {factor} "
         "times."
@@ -137,7 +137,7 @@ def of_inflation(terms: Sequence[str], widening: Vector, condition_number: float
         else f"The other terms explain much of {terms[worst]}: its classical standard error is about {factor} times "
         "what it would be if they explained none. That biases nothing, and the reported errors already include it."
     )
-    condition = numbers.significant(condition_number, 3)
+    condition = rounding.significant(condition_number, 3)
     return f"{reading} With each column scaled to length 1, the condition number is {condition}."
 
 
@@ -146,7 +146,7 @@ def of_influence(distances: Vector, leverage: Vector) -> str:
     pinning = (
         f" {_rows(pinned)} leverage 1: the fit passes through such a row whatever its response, so it has no distance."
     ) * bool(pinned)
-    largest = numbers.significant(np.nanmax(distances), 2)
+    largest = rounding.significant(np.nanmax(distances), 2)
     if not (count := int(np.count_nonzero(distances > 0.5))):
         return (
             f"No single row moves the fit as a whole by much: the largest Cook's distance is {largest}. One "

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from betahat.report import numbers
+from betahat.report import rounding
 
 
 class Coefficient(NamedTuple):
@@ -62,20 +62,20 @@ class Summary:
             yield "Instruments", ", ".join(self.instruments)
         if self.first_stage_f:
             strengths = self.first_stage_f.items()
-            yield "First-stage F", ", ".join(f"{numbers.statistic(f)} ({name})" for name, f in strengths)
+            yield "First-stage F", ", ".join(f"{rounding.statistic(f)} ({name})" for name, f in strengths)
         yield "Std. errors", self.vcov_description
 
     def columns(self, bound_digits: int = 4) -> dict[str, list[str]]:
         """Return the coefficients' numbers, spelled, under their headings."""
         rows, tail = self.coefficients, 50 * (1 - self.level)
         columns = {
-            "Estimate": [numbers.beside_error(row.estimate, row.std_error) for row in rows],
-            "Std. error": [numbers.significant(row.std_error) for row in rows],
-            "t": [numbers.statistic(row.statistic) for row in rows],
-            "df": [numbers.decimals(row.df, 1) for row in rows],
-            "p-value": [numbers.p_value(row.p_value) for row in rows],
-            f"{tail:g}%": [numbers.beside_error(row.conf_low, row.std_error, bound_digits) for row in rows],
-            f"{100 - tail:g}%": [numbers.beside_error(row.conf_high, row.std_error, bound_digits) for row in rows],
+            "Estimate": [rounding.beside_error(row.estimate, row.std_error) for row in rows],
+            "Std. error": [rounding.significant(row.std_error) for row in rows],
+            "t": [rounding.statistic(row.statistic) for row in rows],
+            "df": [rounding.decimals(row.df, 1) for row in rows],
+            "p-value": [rounding.p_value(row.p_value) for row in rows],
+            f"{tail:g}%": [rounding.beside_error(row.conf_low, row.std_error, bound_digits) for row in rows],
+            f"{100 - tail:g}%": [rounding.beside_error(row.conf_high, row.std_error, bound_digits) for row in rows],
         }
         if self.vcov != "CR2":  # only there does each coefficient have its own
             del columns["df"]
@@ -90,10 +90,10 @@ class Summary:
     def f_test(self) -> str | None:
         if math.isnan(f := self.statistics.get("f", math.nan)):
             return None
-        df = ", ".join(numbers.count(self.statistics[key]).replace(",", "") for key in ("f_df1", "f_df2"))
-        p = numbers.p_value(self.statistics["f_p_value"])
+        df = ", ".join(rounding.count(self.statistics[key]).replace(",", "") for key in ("f_df1", "f_df2"))
+        p = rounding.p_value(self.statistics["f_p_value"])
         relation = f"< {p[1:]}" if p.startswith("<") else f"= {p}"
-        return f"Test that all slopes are zero: F({df}) = {numbers.statistic(f)}, p {relation}"
+        return f"Test that all slopes are zero: F({df}) = {rounding.statistic(f)}, p {relation}"
 
 
 LABELS = {
@@ -115,13 +115,13 @@ def spell(key: str, value: float, digits: int = 4) -> str:
     """Spell one of the model's statistics in the manner that suits it."""
     match key:
         case "nobs" | "df_resid":
-            return numbers.count(value)
+            return rounding.count(value)
         case "r2" | "adj_r2" | "within_r2":
-            return numbers.decimals(value, digits)
+            return rounding.decimals(value, digits)
         case "loglik" | "aic" | "bic":
-            return numbers.decimals(value, 1)
+            return rounding.decimals(value, 1)
         case "f_p_value":
-            return numbers.p_value(value)
+            return rounding.p_value(value)
         case "sigma":
-            return numbers.significant(value, max(digits, 1))
-    return numbers.statistic(value)
+            return rounding.significant(value, max(digits, 1))
+    return rounding.statistic(value)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from betahat.report.markup import html_text
-from betahat.report.numbers import align_points
+from betahat.report.rounding import align_points
 from betahat.report.summary import Summary
 
 # Notebooks style tables in their own ways, and MathJax would typeset what lies between two dollar signs.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from betahat.report import numbers
+from betahat.report import rounding
 from betahat.report.grid import paragraph, side_by_side
 from betahat.report.readings import WORDINGS, of_all_tests
 
@@ -14,9 +14,9 @@ def tests_as_text(tests: Sequence[Mapping[str, Any]], nobs: int) -> str:
     names = [WORDINGS[test["test"]].name for test in tests]
     columns = [
         ["Diagnostics", *names],
-        ["Statistic", *numbers.align_points([numbers.significant(test["statistic"]) for test in tests])],
-        ["df", *("" if math.isnan(test["df"]) else numbers.count(test["df"]) for test in tests)],
-        ["p-value", *(numbers.p_value(test["p_value"]) for test in tests)],
+        ["Statistic", *rounding.align_points([rounding.significant(test["statistic"]) for test in tests])],
+        ["df", *("" if math.isnan(test["df"]) else rounding.count(test["df"]) for test in tests)],
+        ["p-value", *(rounding.p_value(test["p_value"]) for test in tests)],
     ]
     header, *rows = side_by_side(columns, "<>")
     readings = [f"{name}: {test['reading']}" for name, test in zip(names, tests, strict=True)]

@@ -1,9 +1,10 @@
 """The summary for a terminal."""
 
+from rich.cells import cell_len
+
 from betahat.report.grid import PAGE_WIDTH, paragraph, side_by_side
-from betahat.report.numbers import align_points
+from betahat.report.rounding import align_points
 from betahat.report.summary import Summary
-from betahat.terminal import width
 
 # To fit the page the interval first loses a digit, and then the decimal points go out of line.
 _LAYOUTS = ((4, True), (3, True), (4, False), (3, False))
@@ -22,10 +23,10 @@ def _coefficients(summary: Summary) -> list[str]:
     if not summary.coefficients:
         return ["The model has no coefficients."]
     layouts = [_table(summary, *layout) for layout in _LAYOUTS]
-    narrowest = min(width(lines[0]) for lines in layouts)
+    narrowest = min(cell_len(lines[0]) for lines in layouts)
     room = PAGE_WIDTH if narrowest <= PAGE_WIDTH else narrowest + 12  # long names have overrun the page already
-    header, *rows = next(lines for lines in layouts if width(lines[0]) <= room)
-    rule = "-" * width(header)
+    header, *rows = next(lines for lines in layouts if cell_len(lines[0]) <= room)
+    rule = "-" * cell_len(header)
     return [header, rule, *rows, rule]
 
 

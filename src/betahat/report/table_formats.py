@@ -5,11 +5,13 @@ import io
 import re
 from collections.abc import Callable, Iterator
 
+from rich.cells import cell_len
+
 from betahat.report.comparison import Cell, Comparison, Number, Row
 from betahat.report.grid import padded, paragraph, side_by_side
 from betahat.report.markup import html_text, latex_text, markdown_text, spreadsheet_text
-from betahat.report.numbers import align_points
-from betahat.terminal import visible, width
+from betahat.report.rounding import align_points
+from betahat.terminal import visible
 
 
 def _plain(row: Row, cell: Cell) -> str:
@@ -35,7 +37,7 @@ def as_text(table: Comparison) -> str:
             [*heading, *(next(aligned) if _has_point(row, k) else _plain(row, row.cells[k]) for row in rows)]
         )
     grid = side_by_side(columns, "<^", gap=3)
-    rule, remaining = "-" * max(map(width, grid)), iter(grid)
+    rule, remaining = "-" * max(map(cell_len, grid)), iter(grid)
     lines = [*(paragraph(table.caption) if table.caption else ()), rule]
     for size in (2, *map(len, table.blocks)):
         lines += [*(next(remaining) for _ in range(size)), rule]
@@ -52,7 +54,7 @@ def as_markdown(table: Comparison) -> str:
     grid = [["", *map(markdown_text, headings)], *(_cells(row, markdown_text) for row in _rows(table))]
     columns = [padded(column, "^" if k else "<") for k, column in enumerate(zip(*grid, strict=True))]
     header, *body = (f"| {' | '.join(row)} |" for row in zip(*columns, strict=True))
-    rule = "".join(f"|:{'-' * width(column[0])}{':' if k else '-'}" for k, column in enumerate(columns)) + "|"
+    rule = "".join(f"|:{'-' * cell_len(column[0])}{':' if k else '-'}" for k, column in enumerate(columns)) + "|"
     above, below = ([*map(_markdown_paragraph, texts)] for texts in (filter(None, [table.caption]), table.notes))
     return "\n\n".join([*above, "\n".join([header, rule, *body]), *below]) + "\n"
 

@@ -7,15 +7,15 @@ comparisons do not, and are preferred here.
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
-from betahat.lazy import cached_property
 from betahat.linalg.arrays import Codes, Indices
-from betahat.linalg.coding import examples, number, translated
+from betahat.linalg.numbering import examples, number, translated
 from betahat.linalg.threads import in_parallel
 from betahat.sources.spelling import all_numbers, comparable
 

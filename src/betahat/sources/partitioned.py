@@ -15,7 +15,7 @@ from betahat.errors import DataError
 from betahat.sources.base import Batch, Misfit, Reader, Request, Result, Retyped, Source
 from betahat.sources.frames import NamedColumns, PandasFrame
 from betahat.sources.numbers import LABEL_KINDS, Kind, common_kind
-from betahat.sources.steady import Steady
+from betahat.sources.repeatable import Steady
 from betahat.sources.tasks import Job, listed, tree
 
 

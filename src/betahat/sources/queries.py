@@ -13,9 +13,9 @@ import polars as pl
 from betahat.errors import DataError
 from betahat.sources.arrow import batch_rows, dtype_of, from_arrow, regrouped
 from betahat.sources.base import Batch, Reader, Request, Result, Source
-from betahat.sources.keeping import Keeper
+from betahat.sources.batch_cache import Keeper
 from betahat.sources.numbers import Kind, kind_of
-from betahat.sources.steady import Steady
+from betahat.sources.repeatable import Steady
 
 # Those of DuckDB that need no query to tell.
 _USUAL_TYPES = {"DOUBLE": pl.Float64(), "BIGINT": pl.Int64(), "INTEGER": pl.Int32(), "VARCHAR": pl.String()}

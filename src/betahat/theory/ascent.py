@@ -18,7 +18,7 @@ from betahat.models.fit import Fit
 from betahat.models.ols import ols
 from betahat.models.output import ByTerm, apart_from, table
 from betahat.report.listing import listing
-from betahat.report.plots.lessons import climb
+from betahat.report.plots.theory_plots import climb
 from betahat.theory.likelihood import Likelihood, Surface
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ class Maximum:
 
     @property
     def _variances(self) -> Vector:
-        return np.ldexp(self._squares / self._fit.nobs, 2 * self._fit._solution.response_exponent)
+        return np.ldexp(self._squares / self._fit.nobs, 2 * self._fit._regression.solution.response_exponent)
 
     @property
     def variance(self) -> float:
@@ -101,7 +101,7 @@ class Maximum:
 
     @property
     def loglik(self) -> float:
-        return Surface(self._fit._solution).loglik(self._squares[-1])
+        return Surface(self._fit._regression.solution).loglik(self._squares[-1])
 
     @property
     def likelihood(self) -> Likelihood:
@@ -110,14 +110,14 @@ class Maximum:
     @property
     def path(self) -> Any:
         """A row for the start and for each step: `step, loglik, variance`, then a column for each term."""
-        logliks = list(map(Surface(self._fit._solution).loglik, self._squares))
+        logliks = list(map(Surface(self._fit._regression.solution).loglik, self._squares))
         own = {"step": np.arange(len(logliks)), "loglik": logliks, "variance": self._variances}
         terms = dict(zip(self._fit.coef, self._coefficients.T.copy(), strict=True))
-        return table(apart_from(own, terms) | terms, self._fit._pandas)
+        return table(apart_from(own, terms) | terms, self._fit._regression.pandas)
 
     def plot(self) -> "Figure":
         """Return the log-likelihood's and the coefficients' distances from the maximum, by step."""
-        solution = self._fit._solution
+        solution = self._fit._regression.solution
         errors = solution.sigma * np.hypot.reduce(solution.root.high, axis=1)
         shortfalls = solution.nobs / 2 * np.log(self._squares / self._squares[-1])
         return climb(solution.names, (self._coefficients - self._coefficients[-1]) / errors, shortfalls)
@@ -160,7 +160,7 @@ def mle(
     if not isinstance(tolerance, int | float | np.number) or not 0 < tolerance < math.inf:
         raise OptionError(f"tolerance must be a positive number, not {tolerance!r}.")
     fit = ols(formula, data, weights=weights, weight_kind=weight_kind)
-    surface, solution = Likelihood(fit)._surface, fit._solution
+    surface, solution = Likelihood(fit)._surface, fit._regression.solution
     if not solution.residual_length or solution.residual_squares <= (1e-15 * solution.cancellation) ** 2:
         raise DataError("The fit is perfect, so the likelihood rises without end as the variance falls. Use ols.")
     point = surface.point(np.zeros(len(solution.kept)) if start is None else start)

@@ -12,10 +12,10 @@ from betahat.estimate.system import System
 from betahat.formula import Name, spell
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
+from betahat.models.covariance_table import CovarianceTable, by_name, is_labelled, labels_of
 from betahat.models.fit import Fit
 from betahat.models.from_covariance import fit_table
 from betahat.models.output import ByTerm
-from betahat.models.published import Table, by_name, is_labelled, labels_of
 from betahat.report.listing import listing
 from betahat.sources.base import Source, retrying
 from betahat.sources.dispatch import source_of
@@ -36,13 +36,13 @@ class Gaussian:
     def __init__(self, mean: Any, cov: Any, names: Sequence[str] | None = None) -> None:
         if names is None and not is_labelled(cov):
             names = labels_of(mean) or [f"x{k}" for k in range(floats(mean, "The mean").size)]
-        table = Table.read(cov, [np.nan] if mean is None else mean, names)
+        table = CovarianceTable.read(cov, [np.nan] if mean is None else mean, names)
         self._table = table.checked(table.names)
 
     @staticmethod
     def _derived(names: Sequence[str], mean: Vector, cov: Matrix) -> "Gaussian":
         derived = object.__new__(Gaussian)
-        derived._table = Table(tuple(names), cov, mean)
+        derived._table = CovarianceTable(tuple(names), cov, mean)
         return derived
 
     @staticmethod
@@ -55,12 +55,13 @@ class Gaussian:
         names, system = retrying(lambda: _gather(source, columns))
         if system.nobs < 2:
             raise DataError("Covariances need at least two complete rows, and there is one.")
-        raw, exponents = system.raw, system.exponents[1:]
+        raw, variables = system.raw, range(1, len(system.raw))
         means = raw[0, 1:] / raw[0, 0]
         cov = ((raw[1:, 1:] - means[:, None] * raw[0, 1:]) / (system.nobs - 1.0)).high
         varies = cov.diagonal() * system.nobs > (1e-2 * system.noise[1:]) ** 2
+        exponents = system.scaling.exponent(variables)
         cov = np.ldexp(cov * np.outer(varies, varies), exponents + exponents[:, None])
-        return Gaussian((means.scaled(exponents) + system.origins[1:]).high, cov, names)
+        return Gaussian(system.scaling.values(means, variables).high, cov, names)
 
     @property
     def names(self) -> tuple[str, ...]:

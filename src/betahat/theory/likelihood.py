@@ -42,8 +42,12 @@ class Surface:
         solution, system = self.solution, self.solution.system
         values = DoubleDouble.of(coefficients(given, solution.names))
         if solution.has_intercept:
-            values[0] = values[0] + values @ system.origins[solution.kept] - system.origins[solution.roles.response]
-        return values.scaled(system.exponents[solution.kept] - solution.response_exponent)
+            values[0] = (
+                values[0]
+                + values @ system.scaling.origin(solution.kept)
+                - system.scaling.origin(solution.roles.response)
+            )
+        return values.scaled(system.scaling.exponent(solution.kept) - solution.response_exponent)
 
     def coefficients(self, point: DoubleDouble) -> Vector:
         """Return a point in the data's units."""
@@ -55,9 +59,9 @@ class Surface:
     def columns(self) -> DoubleDouble:
         """Row j weighs the kept working columns into column j of the data."""
         kept, system = self.solution.kept, self.solution.system
-        weights = np.diag(np.ldexp(1.0, system.exponents[kept]))
+        weights = np.diag(np.ldexp(1.0, system.scaling.exponent(kept)))
         if self.solution.has_intercept:
-            weights[:, 0] += system.origins[kept]
+            weights[:, 0] += system.scaling.origin(kept)
         return DoubleDouble.of(weights)
 
     def loglik(self, squares: float, variance: float | None = None) -> float:
@@ -82,9 +86,9 @@ class Likelihood:
     def __init__(self, fit: Fit) -> None:
         if not isinstance(fit, Fit):
             raise OptionError(f"Likelihood takes a fit, as bh.ols returns it, not a {type(fit).__name__}.")
-        if fit._solution.instruments is not None:
+        if fit._regression.solution.instruments is not None:
             raise OptionError("Two-stage least squares does not maximise this likelihood. Leave out the instruments.")
-        self._surface, self._formula = Surface(fit._solution), fit.formula
+        self._surface, self._formula = Surface(fit._regression.solution), fit.formula
         self.parameters = (*fit.coef, "variance")
 
     def loglik(self, coef: Any, variance: float) -> float:

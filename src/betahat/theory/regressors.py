@@ -10,8 +10,8 @@ import numpy as np
 from betahat.errors import BetahatWarning, DataError
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.columns import transposed
+from betahat.models.covariance_table import by_name, labels_of
 from betahat.models.ols import ols_arrays
-from betahat.models.published import by_name, labels_of
 from betahat.sources.floats import floats
 
 

@@ -10,9 +10,9 @@ from betahat.errors import DataError, OptionError, suggest
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.models.output import table
 from betahat.report.listing import listing
-from betahat.report.plots.lessons import sampling
+from betahat.report.plots.theory_plots import sampling
 from betahat.theory.regressors import Regressors, finite
-from betahat.theory.tally import Tally
+from betahat.theory.running_sums import RunningSums
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,7 +35,7 @@ class Simulation:
     replications: int
     draws: Mapping[str, Matrix]
     """Each estimator's first `KEPT_DRAWS` estimates, a row for each replication."""
-    _tallies: Mapping[str, Tally]
+    _tallies: Mapping[str, RunningSums]
     _pandas: bool
 
     def tidy(self) -> Any:
@@ -103,14 +103,14 @@ def simulate(
         leverage = np.einsum("ij,ji->i", regressors.matrix, regressors.pinv).clip(0)
         deviations = deviations * np.sqrt(leverage / leverage.mean())
     functions = {name: _function(name, each, regressors) for name, each in _named(estimators).items()}
-    tallies: dict[str, Tally] = {}
+    tallies: dict[str, RunningSums] = {}
     draws = {name: np.empty((min(replications, KEPT_DRAWS), len(truth))) for name in functions}
     for start, samples in _samples(regressors.matrix @ truth, deviations, sampler, replications, seed):
         for name, function in functions.items():
             estimates = function(samples)
             draws[name][start : start + samples.shape[1]] = estimates.T[: max(0, KEPT_DRAWS - start)]
             misses = estimates - truth[:, None]
-            tallies[name] = tallies[name].extended(misses) if start else Tally.of(misses)
+            tallies[name] = tallies[name].extended(misses) if start else RunningSums.of(misses)
     return Simulation(regressors.names, truth, deviations, int(replications), draws, tallies, regressors.pandas)
 
 

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from betahat.design.layout import Layout, reference
+from betahat.lanes.elimination import ESTIMATES, NOBS, R_SQUARED, RANK, RESIDUAL_LENGTH, SPANS_CONSTANT
 from betahat.linalg.arrays import Indices, Mask, Matrix, Vector
-from betahat.stacked.elimination import ESTIMATES, NOBS, R_SQUARED, RANK, RESIDUAL_LENGTH, SPANS_CONSTANT
 
 _LARGE = 1e4  # the size from which a dropped column may have been drowned by an offset
 
@@ -60,7 +60,7 @@ def resting_on(layout: Layout, factor: str) -> Mask:
 
 @dataclass(frozen=True, eq=False)
 class Estimates:
-    """`table` has the rows that `stacked.elimination` names."""
+    """`table` has the rows that `lanes.elimination` names."""
 
     terms: tuple[str, ...]
     table: Matrix

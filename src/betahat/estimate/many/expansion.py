@@ -16,15 +16,15 @@ from betahat.estimate.many.estimates import references
 from betahat.estimate.moments import check_text
 from betahat.estimate.system import EXACT_KINDS, ROUNDING_FLOAT32
 from betahat.formula import Call
+from betahat.lanes.elimination import Columns
+from betahat.lanes.sums import row_starts
 from betahat.linalg.arrays import Indices, Mask, Matrix, Vector
 from betahat.linalg.cholesky import ROUNDING
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble, rounded
 from betahat.sources.base import Batch, Reader, Sums
 from betahat.sources.labels import Values
-from betahat.sources.tables import LevelSums
-from betahat.stacked.elimination import Columns
-from betahat.stacked.sums import row_starts
+from betahat.sources.level_sums import LevelSums
 
 MAX_TERMS = 200
 """Coefficients in each regression. The work on a row, or a group, grows with their square."""
@@ -61,8 +61,8 @@ def factor_levels(specification: Specification, rows_of: Any, reader: Reader) ->
     """Return each categorical factor's used levels. `rows_of` gives a batch's used rows."""
     if not specification.categorical:
         return {}
-    census, counts = reader.reduce(partial(_count_levels, specification, rows_of))
-    census.require_rows(specification.weights)
+    sample, counts = reader.reduce(partial(_count_levels, specification, rows_of))
+    sample.require_rows(specification.weights)
     check_text(specification, counts)
     return dict(zip(specification.categorical, cast(list[Values], [each.levels for each in counts]), strict=True))
 
@@ -76,7 +76,7 @@ def _count_levels(specification: Specification, rows_of: Any, batch: Batch) -> S
         if len(each.levels) > MAX_TERMS + 1:
             check_text(specification, counts)
             raise _too_many(f"{name!r} has more than {MAX_TERMS:,} levels")
-    return Sums((rows.census, Sums(counts)))
+    return Sums((rows.sample, Sums(counts)))
 
 
 def _too_many(cause: str) -> LimitError:

@@ -13,11 +13,11 @@ from betahat.errors import DataError
 from betahat.estimate.many.expansion import identified
 from betahat.estimate.many.group_systems import Groups, GroupSystems
 from betahat.estimate.passes import changed, check_unchanged
+from betahat.lanes.elimination import ESTIMATES, NOBS, RANK, RESIDUAL_LENGTH
+from betahat.lanes.residuals import influence_squares, residualise
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.base import Batch, Reader, Source, Sums
-from betahat.stacked.elimination import ESTIMATES, NOBS, RANK, RESIDUAL_LENGTH
-from betahat.stacked.scores import influence_squares, residualise
 
 _POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 _RESTS_ON = 1e-12  # the share of its variance from rows of leverage one at which a coefficient has no robust error
@@ -30,7 +30,7 @@ def robust_errors(found: GroupSystems, table: Matrix, kind: str, nearly_one: flo
     roots[:, :, :terms] /= np.where(lengths > 0, lengths, 1.0)[:, None]  # so that no square leaves the range
     function = partial(_influences, found.groups, found.squares, roots, _POWERS[kind], nearly_one)
     fingerprint, sums = reader.reduce(partial(_again, found.groups, function))
-    check_unchanged(found.census.fingerprint, fingerprint, ordered=False)
+    check_unchanged(found.sample.fingerprint, fingerprint, ordered=False)
     df = np.where(table[NOBS] > table[RANK], table[NOBS] - table[RANK], np.nan)
     factor = (table[NOBS] if kind == "HC1" else df) / df * (table[RESIDUAL_LENGTH] > 0)
     errors: Matrix = (lengths * np.sqrt(sums[:, 0] * factor[:, None])).T
@@ -69,7 +69,7 @@ def _influences(groups: Groups, squares: DoubleDouble, roots: Matrix, power: int
 def _again(groups: Groups, function: Callable[[Rows], Any], batch: Batch) -> Sums:
     try:
         rows = groups.rows(batch)
-        return Sums((rows.census.fingerprint, function(rows)))
+        return Sums((rows.sample.fingerprint, function(rows)))
     except DataError as error:  # these rows raised nothing when they were fitted
         raise changed() from error
 
@@ -113,7 +113,7 @@ def per_row(found: GroupSystems, source: Source, fitted: bool) -> Vector:
     reader = source.open(found.groups.expansion.design.specification.request)
     function = partial(_again, found.groups, _Residuals(found.groups, found.squares, fitted))
     fingerprints, values = zip(*reader.map(function), strict=True)
-    check_unchanged(found.census.fingerprint, reduce(add, fingerprints), ordered=True)
+    check_unchanged(found.sample.fingerprint, reduce(add, fingerprints), ordered=True)
     return np.concatenate(values)
 
 

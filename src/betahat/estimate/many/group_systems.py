@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.design.rows import Rows
-from betahat.design.sample import Census
+from betahat.design.sample import SampleCounts
 from betahat.design.specification import Specification
 from betahat.errors import LimitError
 from betahat.estimate.many.estimates import references
@@ -21,15 +21,15 @@ from betahat.estimate.many.expansion import (
     magnitudes,
 )
 from betahat.estimate.many.grouping import GroupStates, groups_of, learn_by_group, used_codes
+from betahat.lanes.elimination import Systems, eliminate
+from betahat.lanes.residuals import residualise
+from betahat.lanes.sums import group_products, row_starts
 from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.base import Batch, Reader, Sums
 from betahat.sources.labels import Levels
-from betahat.sources.tables import LevelSums
-from betahat.stacked.elimination import Systems, eliminate
-from betahat.stacked.scores import residualise
-from betahat.stacked.sums import group_products, row_starts
+from betahat.sources.level_sums import LevelSums
 
 MAX_SUMS = 200_000_000
 """Groups times the cross-products of each. One takes 16 bytes, and three times that while batches are merged."""
@@ -145,7 +145,7 @@ def _summarise(expansion: Expansion, states: GroupStates, batch: Batch) -> Sums:
         tallies[:, _LOG_WEIGHTS] = np.bincount(codes, np.log(rows.weights), count)
     for k, inside in enumerate(at_references.values()):
         tallies[:, _REFERENCES + k] = np.bincount(codes[inside], minlength=count)
-    return Sums((rows.census, _Pile((LevelSums(labels.levels, sums),))))
+    return Sums((rows.sample, _Pile((LevelSums(labels.levels, sums),))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,7 +153,7 @@ class GroupSystems:
     """Every group's normal equations, in the order of `groups.levels`."""
 
     groups: Groups
-    census: Census
+    sample: SampleCounts
     sums: DoubleDouble
     refined: Indices
     """The groups whose residuals were summed again from their rows."""
@@ -163,10 +163,10 @@ class GroupSystems:
     def of(specification: Specification, reader: Reader) -> "GroupSystems":
         design, states = learn_by_group(specification, reader)
         expansion = Expansion.of(design, factor_levels(specification, partial(states.rows, design), reader))
-        census, pile = reader.reduce(partial(_summarise, expansion, states))
-        census.require_rows(specification.weights)
+        sample, pile = reader.reduce(partial(_summarise, expansion, states))
+        sample.require_rows(specification.weights)
         total = reduce(add, reversed(pile.tables))
-        found = GroupSystems(Groups(expansion, states, total.levels), census, total.sums, np.zeros(0, dtype=np.int64))
+        found = GroupSystems(Groups(expansion, states, total.levels), sample, total.sums, np.zeros(0, dtype=np.int64))
         check_total_weights(specification.weights, found.total_weight[found.rows > 0])
         return found
 

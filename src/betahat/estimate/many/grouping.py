@@ -16,16 +16,16 @@ from betahat.design.transforms import State, options_of, powers
 from betahat.errors import FormulaError
 from betahat.estimate.many.expansion import is_fixed
 from betahat.formula import Call, spell
+from betahat.lanes.elimination import Columns, Systems, eliminate
+from betahat.lanes.sums import group_products
 from betahat.linalg.arrays import Codes, Indices
 from betahat.linalg.cholesky import ROUNDING
 from betahat.linalg.doubledouble import DoubleDouble
-from betahat.linalg.groups import group_sums
+from betahat.linalg.group_sums import group_sums
 from betahat.sources.base import Batch, Reader, Sums
 from betahat.sources.labels import Combinations, Labels, Levels, Values, combine, gathered
+from betahat.sources.level_sums import LevelSums
 from betahat.sources.numbers import Kind
-from betahat.sources.tables import LevelSums
-from betahat.stacked.elimination import Columns, Systems, eliminate
-from betahat.stacked.sums import group_products
 
 
 def groups_of(batch: Batch, keys: Sequence[str]) -> Labels:
@@ -122,8 +122,8 @@ class _Learner:
     ready: Sequence[Call]
 
     def learn(self, reader: Reader) -> tuple[Levels, State]:
-        census, first = reader.reduce(partial(self._observe, None, (), _first_moments))
-        census.require_rows(self.design.specification.weights)
+        sample, first = reader.reduce(partial(self._observe, None, (), _first_moments))
+        sample.require_rows(self.design.specification.weights)
         levels, count = first.levels, first.sums.high[:, 0]
         mean = first.sums[:, 1] / np.maximum(count, 1.0)
         if self.call.function == "center":
@@ -150,7 +150,7 @@ class _Learner:
         sums = summary(
             codes, len(levels), x.each(np.ascontiguousarray), rows.weights if specification.frequency else None
         )
-        return Sums((rows.census, LevelSums(levels, sums)))
+        return Sums((rows.sample, LevelSums(levels, sums)))
 
 
 def _first_moments(codes: Codes, groups: int, x: DoubleDouble, counts: Any) -> DoubleDouble:

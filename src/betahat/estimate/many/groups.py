@@ -15,13 +15,13 @@ from betahat.design.specification import Specification
 from betahat.estimate.many.estimates import blank
 from betahat.estimate.many.expansion import exponents_for
 from betahat.estimate.many.group_systems import GroupSystems
+from betahat.lanes.elimination import eliminate, solve
+from betahat.lanes.sums import row_starts
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.cholesky import ROUNDING
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.threads import in_parallel
 from betahat.sources.base import Reader
-from betahat.stacked.elimination import eliminate, solve
-from betahat.stacked.sums import row_starts
 
 _TRUSTED = 1e16  # the amplification, of squares, up to which sums of 100 bits leave fourteen digits
 _TOGETHER = 1 << 13  # groups that one thread solves at a time
@@ -74,8 +74,8 @@ def _shifted(found: GroupSystems, reader: Reader) -> GroupSystems:
     if not columns.intercept:
         return found
     means = found.sums.high.take(starts[numeric], axis=1) / np.where(found.rows > 1, np.sqrt(weight), np.inf)[:, None]
-    drowned = means * means > found.diagonal(numeric) * (1 - 1e-14)
-    for j, which in zip(numeric, drowned.T, strict=True) if drowned.any() else ():
+    offset_dominated = means * means > found.diagonal(numeric) * (1 - 1e-14)
+    for j, which in zip(numeric, offset_dominated.T, strict=True) if offset_dominated.any() else ():
         places = np.flatnonzero(which)
         totals, squares = found.sums[places, starts[j]], found.sums[places, starts[j] + j]
         mean = totals / found.sums[places, 0]

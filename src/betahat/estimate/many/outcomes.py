@@ -22,11 +22,11 @@ from betahat.estimate.solution import Roles, Solution, factorise, widened
 from betahat.estimate.system import System
 from betahat.estimate.two_stage import solve
 from betahat.formula import Factor
+from betahat.lanes.elimination import ESTIMATES
 from betahat.linalg.arrays import Vector
 from betahat.linalg.doubledouble import rounded
 from betahat.sources.base import Batch, Reader
 from betahat.sources.labels import Values
-from betahat.stacked.elimination import ESTIMATES
 
 TOGETHER = 32
 """Outcomes that share a pass, unless the terms are more."""

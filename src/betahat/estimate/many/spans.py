@@ -10,11 +10,11 @@ import polars as pl
 
 from betahat.errors import DataError, OptionError
 from betahat.estimate.many.grouping import groups_of, key_column, ranks
+from betahat.lanes.sums import sort_places
 from betahat.linalg.arrays import Codes, Indices, Mask
 from betahat.sources.base import Batch
 from betahat.sources.labels import Labels
 from betahat.sources.numbers import LABEL_KINDS, Kind
-from betahat.stacked.sums import sort_places
 
 _DURATION = re.compile(r"(\d{1,15}(ns|us|ms|s|mo|m|h|d|w|q|y))+|\d{1,15}i")
 

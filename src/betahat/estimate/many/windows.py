@@ -27,16 +27,16 @@ from betahat.estimate.many.expansion import (
 )
 from betahat.estimate.many.spans import Spans, Window, spans_of
 from betahat.formula import spell
+from betahat.lanes.elimination import Systems, eliminate, solve
+from betahat.lanes.residuals import residualise
+from betahat.lanes.sliding import window_maxima, window_products
+from betahat.lanes.sums import Packed
 from betahat.linalg.arrays import Indices, Mask, Matrix, Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.threads import in_parallel, thread_count
 from betahat.sources.labels import Values
 from betahat.sources.views import Held
-from betahat.stacked.elimination import Systems, eliminate, solve
-from betahat.stacked.scores import residualise
-from betahat.stacked.sums import Packed
-from betahat.stacked.windows import window_maxima, window_products
 
 MAX_RESULTS = 400_000_000
 """Rows times columns of the design. Each takes about 45 bytes."""
@@ -87,7 +87,7 @@ class Windows:
     def of(specification: Specification, window: Window, held: Held) -> "Windows":
         design = learn(Design(specification), held)
         rows = design.rows(held.batch)
-        rows.census.require_rows(specification.weights)
+        rows.sample.require_rows(specification.weights)
         levels = factor_levels(specification, lambda _: rows, held)
         expansion = Expansion.of(design, levels)
         check_results(held.batch.rows, len(expansion.order))

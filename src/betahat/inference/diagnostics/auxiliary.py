@@ -6,11 +6,11 @@ An auxiliary regression absorbs the same fixed effects as the model. Its columns
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import special
 
+from betahat.estimate.absorbed import Absorbed
 from betahat.estimate.combination import Combination
 from betahat.estimate.passes import is_trusted
 from betahat.estimate.scoring import Chunk, predictions
@@ -21,11 +21,8 @@ from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.cholesky import Cholesky, cholesky
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.gram import cross_products
-from betahat.linalg.groups import GroupSums
+from betahat.linalg.group_sums import GroupSums
 from betahat.sources.base import Sums
-
-if TYPE_CHECKING:
-    from betahat.absorb import Absorber
 
 WHITE_LIMIT = 25
 """The most regressors for White's test, whose time grows with their fourth power."""
@@ -33,7 +30,7 @@ MAX_LEVEL_SUMS = 20_000_000
 """The most absorbed levels times columns for White's test."""
 
 
-class Tally:
+class AuxiliarySums:
     """One batch's cross-products of some columns, and their sums in each absorbed level."""
 
     def __init__(self, size: int, levels: Sequence[int]) -> None:
@@ -51,13 +48,13 @@ class Tally:
 
 
 def tally_sparse(chunk: Chunk, columns: Sparse, levels: Sequence[int], weights: Vector | None) -> Sums:
-    """Return the total of a `Tally`, for columns whose dummies are not written out."""
+    """Return the total of a `AuxiliarySums`, for columns whose dummies are not written out."""
     effects = map(Sparse.dummies, chunk.points.effects, levels)
     return Sums(each.cross(columns, weights) for each in (columns, *effects))
 
 
 @dataclass(frozen=True, eq=False)
-class Regressors:
+class AuxiliaryRegressors:
     """The exogenous columns but the intercept, recombined to be uncorrelated and of variance 1.
 
     The tests depend only on their span, and in this form their products lose no digits.
@@ -72,10 +69,10 @@ class Regressors:
     """Whether the cross-products of the layout's columns would serve as well."""
 
     @staticmethod
-    def of(solution: Solution) -> "Regressors":
+    def of(solution: Solution) -> "AuxiliaryRegressors":
         system = solution.system
         columns = solution.kept if solution.instruments is None else solution.instruments
-        if not system.absorber and not (solution.has_intercept and solution.instruments is None):
+        if not system.absorbed and not (solution.has_intercept and solution.instruments is None):
             solution = least_squares(system, Roles(np.union1d([0], columns), solution.roles.response))
         elif solution.instruments is not None:
             solution = least_squares(system, Roles(columns, solution.roles.response))
@@ -83,10 +80,12 @@ class Regressors:
         weights = basis * math.sqrt(system.total_weight)
         weights[:, 0] = weights[:, 0] - weights @ system.raw[0] / system.raw[0, 0]
         # The fixed effects stay in, because it is the products of the columns as they stand that are wanted.
-        combination = Combination.of(replace(system, effects=()), weights, precise=solution.amplification > 100)
+        combination = Combination.of(
+            replace(system, absorbed=Absorbed()), weights, precise=solution.amplification > 100
+        )
         rounding = float((np.abs(basis.high) @ system.noise).max(initial=0.0))
         columns = solution.kept[int(solution.has_intercept) :]
-        return Regressors(combination, columns, min(max(rounding, 1e-11), 1e-6), is_trusted(solution))
+        return AuxiliaryRegressors(combination, columns, min(max(rounding, 1e-11), 1e-6), is_trusted(solution))
 
     @property
     def count(self) -> int:
@@ -121,19 +120,19 @@ class Auxiliary:
     """The parameters that the fixed effects take, or 0."""
 
     @staticmethod
-    def of(total: Sums, absorber: "Absorber | None", rounding: float, floor: float, own: Vector) -> "Auxiliary":
+    def of(total: Sums, absorbed: Absorbed, rounding: float, floor: float, own: Vector) -> "Auxiliary":
         """A column's noise is `rounding` of its length, or of `floor` times the constant's if that is more.
 
-        Regressors that are as they stand in the model have their `own` shares of their lengths instead.
+        AuxiliaryRegressors that are as they stand in the model have their `own` shares of their lengths instead.
         """
         products, *sums = total
         lengths = np.sqrt(products.high.diagonal())
         noise = rounding * np.maximum(lengths, floor * lengths[0])
         noise[1 : 1 + len(own)] = own * lengths[1 : 1 + len(own)]
-        if absorber is None:
+        if not absorbed:
             return Auxiliary(products, noise, 0)
         sums = [each.each(np.ascontiguousarray) for each in sums]
-        return Auxiliary(absorber.project(products, sums)[0], noise, absorber.rank)
+        return Auxiliary(absorbed.project(products, sums), noise, absorbed.rank)
 
     def regress(self, columns: range) -> Cholesky:
         """Regress the last column on some others."""
@@ -175,7 +174,7 @@ class Powers:
         mean = system.raw[0, response] / system.raw[0, 0]
         variance = float((system.raw[response, response] / system.raw[0, 0] - mean * mean).high)
         spread = math.sqrt(max(variance, solution.residual_squares / system.total_weight))
-        centre = system.origins[response] + math.ldexp(float(mean.high), exponent)
+        centre = float(system.scaling.values(mean, response).high)
         return Powers(predictions(solution), centre, math.ldexp(spread, exponent), solution.spans_constant)
 
     def __call__(self, chunk: Chunk) -> list[Vector]:

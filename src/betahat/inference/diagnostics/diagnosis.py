@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from betahat.design.layout import Layout
 from betahat.errors import LimitError
+from betahat.estimate.absorbed import Absorbed
 from betahat.estimate.combination import Combination
 from betahat.estimate.passes import Passes, is_trusted
 from betahat.estimate.scoring import Chunk, coordinates
@@ -18,7 +19,7 @@ from betahat.estimate.solution import Solution
 from betahat.estimate.sparse import Sparse
 from betahat.estimate.system import System
 from betahat.inference.diagnostics import auxiliary, serial
-from betahat.inference.diagnostics.auxiliary import Auxiliary, Powers, Regressors, Tally
+from betahat.inference.diagnostics.auxiliary import Auxiliary, AuxiliaryRegressors, AuxiliarySums, Powers
 from betahat.inference.diagnostics.finding import Finding, chi_squared, missing
 from betahat.inference.diagnostics.influence import Residuals, repeats
 from betahat.inference.diagnostics.neighbours import Neighbours
@@ -26,9 +27,6 @@ from betahat.inference.leverage import NEARLY_ONE, Leverage
 from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.base import Sums
-
-if TYPE_CHECKING:
-    from betahat.absorb import Absorber
 
 TESTS = ("breusch_pagan", "white", "breusch_godfrey", "durbin_watson", "reset", "jarque_bera")
 
@@ -45,11 +43,11 @@ class _Survey:
     """Sums over a batch: the two auxiliary regressions, the run of residuals and their first four powers."""
 
     residuals: Residuals
-    regressors: Regressors
+    regressors: AuxiliaryRegressors
     powers: Powers
     coordinates: Combination
     neighbours: Neighbours
-    absorber: "Absorber | None"
+    absorbed: Absorbed
     levelled: bool
     """Whether the fixed effects' leverage is known."""
     white: bool
@@ -57,9 +55,9 @@ class _Survey:
     """If given, its columns are summed as they stand, factors by level, and not recombined row by row."""
 
     def __call__(self, chunk: Chunk) -> Sums:
-        levels = self.absorber.sizes if self.absorber else []
+        levels = self.absorbed.sizes
         sums = self._as_they_stand(self.layout, chunk, levels) if self.layout else self._recombined(chunk, levels)
-        return Sums((*sums, chunk.rows.census.fingerprint))
+        return Sums((*sums, chunk.rows.sample.fingerprint))
 
     def _as_they_stand(self, layout: Layout, chunk: Chunk, levels: Sequence[int]) -> Sums:
         columns, (sums, *targets) = Sparse.of(layout, chunk.points), self._of_residuals(chunk)
@@ -69,7 +67,7 @@ class _Survey:
     def _recombined(self, chunk: Chunk, levels: Sequence[int]) -> Sums:
         count = self.regressors.count
         width = count + 2 + self.white * count * (count + 1) // 2
-        variance, shape = Tally(width, levels), Tally(len(self.coordinates.dense) + 4, levels)
+        variance, shape = AuxiliarySums(width, levels), AuxiliarySums(len(self.coordinates.dense) + 4, levels)
 
         def of(piece: Chunk) -> Sums:
             z, q = self.regressors(piece), self.coordinates(piece.points)
@@ -93,10 +91,10 @@ class _Survey:
 
     def _equalised(self, chunk: Chunk, scaled: Vector) -> tuple[Vector, Any]:
         """Undo the shrinking of residuals in small absorbed levels, and say which rows are left any freedom."""
-        if not self.absorber or not self.levelled:
+        if not self.absorbed or not self.levelled:
             return scaled, 1.0
         weights = chunk.weights if self.residuals.precision and chunk.weights is not None else 1.0
-        rest = 1 - weights * self.absorber.leverage(chunk.points.effects)
+        rest = 1 - weights * self.absorbed.leverage(chunk.points.effects)
         free = rest > NEARLY_ONE
         return np.where(free, scaled / np.sqrt(np.maximum(rest, NEARLY_ONE)), 1.0), free
 
@@ -107,16 +105,16 @@ class _Survey:
             chosen = np.concatenate([[0], columns, np.arange(len(system.raw), len(total[0]))])
             total = Sums((total[0][np.ix_(chosen, chosen)], *(each[:, chosen] for each in total[1:])))
             own = system.noise[columns] / system.lengths[columns]
-        absorber = _unweighted(system, total[1:]) if counted and self.residuals.precision else system.absorber
+        absorbed = _unweighted(system, total[1:]) if counted and self.residuals.precision else system.absorbed
         # A product of two columns can be nothing but rounding, so its own length is no measure of that.
-        return Auxiliary.of(total, absorber, self.regressors.rounding, 1.0 if counted else 1e-30, own)
+        return Auxiliary.of(total, absorbed, self.regressors.rounding, 1.0 if counted else 1e-30, own)
 
 
 def diagnose(solution: Solution, passes: Passes) -> dict[str, Finding]:
     """Return the finding of each of `TESTS`."""
     if not solution.residual_length or solution.is_perfect:
         return dict.fromkeys(TESTS, missing("The fit is perfect, so there are no residuals to test."))
-    system, regressors = solution.system, Regressors.of(solution)
+    system, regressors = solution.system, AuxiliaryRegressors.of(solution)
     no_leverage, no_order = _without_leverage(solution), _without_order(solution)
     no_white = no_leverage or auxiliary.past_whites_limit(regressors.count, _levels(system))
     wide = regressors.count > auxiliary.WHITE_LIMIT
@@ -126,7 +124,7 @@ def diagnose(solution: Solution, passes: Passes) -> dict[str, Finding]:
         Powers.of(solution),
         coordinates(solution),
         Neighbours.of(solution, testable=not no_order),
-        system.absorber,
+        system.absorbed,
         levelled=not no_leverage,
         white=not no_white,
         layout=system.layout if wide and regressors.trusted and is_trusted(solution) else None,
@@ -144,7 +142,7 @@ def diagnose(solution: Solution, passes: Passes) -> dict[str, Finding]:
         powers = survey.auxiliary(system, shape, solution.kept, counted=False)
         found["reset"] = auxiliary.added_powers(powers, solution.df_resid)
     run = survey.neighbours.run(runs, solution)
-    same_order = fingerprint.order == system.moments.census.fingerprint.order
+    same_order = fingerprint.order == system.moments.sample.fingerprint.order
     found["breusch_godfrey"], found["durbin_watson"] = _serial(solution, run, no_order, same_order)
     return found
 
@@ -160,21 +158,21 @@ def jarque_bera(sums: Vector) -> Finding:
     return chi_squared(float(sums[0] * (skewness**2 / 6 + (kurtosis - 3) ** 2 / 24)), 2)
 
 
-def _serial(solution: Solution, run: serial.Run, no_order: str, same_order: bool) -> tuple[Finding, Finding]:
-    nobs, df, absorber = solution.nobs, solution.df_resid, solution.system.absorber
+def _serial(solution: Solution, run: serial.NeighbourSums, no_order: str, same_order: bool) -> tuple[Finding, Finding]:
+    nobs, df, absorbed = solution.nobs, solution.df_resid, solution.system.absorbed
     if not same_order:
         return (missing("The rows no longer come in the order of the fit."),) * 2
     if no_order:
         statistic = math.nan if solution.system.design.specification.frequency else serial.statistic_of(run, df)
         return missing(no_order), Finding(statistic, why_missing=no_order)
-    if absorber and absorber.rank**2 > nobs:  # the bias of the lag's t statistic is about rank / √n
+    if absorbed and absorbed.rank**2 > nobs:  # the bias of the lag's t statistic is about rank / √n
         cause = "Absorbing this many levels correlates neighbouring residuals, whatever the errors do."
         return missing(cause), serial.durbin_watson(run, nobs, df)
     return serial.breusch_godfrey(run, nobs, df), serial.durbin_watson(run, nobs, df)
 
 
 def _levels(system: System) -> int:
-    return sum(system.absorber.sizes) if system.absorber else 0
+    return sum(system.absorbed.sizes)
 
 
 def _without_order(solution: Solution) -> str:
@@ -196,10 +194,10 @@ def _without_leverage(solution: Solution) -> str:
     return ""
 
 
-def _unweighted(system: System, sums: tuple[DoubleDouble, ...]) -> "Absorber | None":
+def _unweighted(system: System, sums: tuple[DoubleDouble, ...]) -> Absorbed:
     """Return the same fixed effects with every row counted once, given the levels' sums, which start with counts."""
-    if not (absorber := system.absorber):
-        return None
+    if not system.absorbed:
+        return system.absorbed
     cells = system.moments.cells if len(sums) > 1 else None
     counts = sums[0].high[:, 0] if cells is None else cells.joined().counts
-    return type(absorber)(absorber.codes, absorber.sizes, None if counts is None else np.array(counts, dtype=float))
+    return system.absorbed.reweighted(None if counts is None else np.array(counts, dtype=float))

@@ -20,7 +20,7 @@ def variance_inflation(solution: Solution) -> dict[str, Any]:
     C is the regressors' cross-products: about their means if the columns span a constant, and otherwise about zero.
     """
     system = solution.system
-    if solution.spans_constant and not (solution.has_intercept or system.absorber) and solution.instruments is None:
+    if solution.spans_constant and not (solution.has_intercept or system.absorbed) and solution.instruments is None:
         solution = least_squares(system, Roles(np.append(0, solution.kept), solution.roles.response))
     first = int(solution.has_intercept)
     factor, inverse = _factor(solution)[first:], solution.inverse[first:]
@@ -40,12 +40,12 @@ def condition_number(solution: Solution) -> float:
     """Return the ratio of the largest singular value to the smallest, with every column scaled to length 1."""
     if not len(solution.kept):
         return math.nan
-    factor, exponents = _factor(solution).high, solution.system.exponents[solution.kept]
+    factor, scaling = _factor(solution).high, solution.system.scaling
     if solution.has_intercept:
-        factor[0] += np.ldexp(solution.system.origins[solution.kept], -exponents) * factor[0, 0]
+        factor[0] += scaling.offset(solution.kept) * factor[0, 0]
     lengths = np.hypot.reduce(factor, axis=0, initial=0.0)
     # The smallest singular value would drown in rounding; the inverse's largest does not.
-    inverse = np.ldexp(solution.root.high, exponents[:, None]) * lengths[:, None]
+    inverse = scaling.lengths(solution.root.high.T, solution.kept).T * lengths[:, None]
     return float(np.linalg.norm(factor / lengths, 2) * np.linalg.norm(inverse, 2))
 
 

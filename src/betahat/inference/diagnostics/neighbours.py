@@ -1,26 +1,23 @@
-"""The sums over neighbouring rows that the tests of serial correlation need: a `Run` of V = [Q u]."""
+"""The sums over neighbouring rows that the tests of serial correlation need: a `NeighbourSums` of V = [Q u]."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from betahat.estimate.absorbed import Absorbed
 from betahat.estimate.by_level import ByLevel, into_coordinates
 from betahat.estimate.combination import Combination
 from betahat.estimate.scoring import Chunk, coordinates
 from betahat.estimate.solution import Solution
 from betahat.estimate.sparse import Sparse
 from betahat.inference.diagnostics.influence import Residuals
-from betahat.inference.diagnostics.serial import EXACT_ROWS, Run
+from betahat.inference.diagnostics.serial import EXACT_ROWS, NeighbourSums
 from betahat.linalg.arrays import Codes, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.base import Sums
-
-if TYPE_CHECKING:
-    from betahat.absorb import Absorber
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +27,7 @@ class Neighbours:
     residuals: Residuals
     coordinates: Combination | None
     """None if only u is wanted."""
-    absorber: "Absorber | None"
+    absorbed: Absorbed
     edge: int
     by_level: ByLevel | None
     """None if Q is written out."""
@@ -39,22 +36,24 @@ class Neighbours:
     def of(solution: Solution, testable: bool) -> "Neighbours":
         edge, system = EXACT_ROWS if solution.nobs <= EXACT_ROWS else 2, solution.system
         if not testable:
-            return Neighbours(Residuals.of(solution), None, None, edge, None)
-        width = len(solution.kept) + sum(map(len, system.effects))
+            return Neighbours(Residuals.of(solution), None, Absorbed(), edge, None)
+        width = len(solution.kept) + sum(map(len, system.absorbed.shares))
         by_level = ByLevel.of(solution, width // 2) if edge == 2 else None  # differences double the tables' parts
-        return Neighbours(Residuals.of(solution), coordinates(solution), system.absorber, edge, by_level)
+        return Neighbours(Residuals.of(solution), coordinates(solution), system.absorbed, edge, by_level)
 
     def __call__(self, chunk: Chunk, u: Vector, q: Matrix | None = None) -> Sums:
         """Give the chunk's coordinates q if they are at hand."""
         if self.by_level:
             head, tail = (self._values(chunk, u, rows) for rows in (range(chunk.size)[:2], range(chunk.size)[-2:]))
-            ends = Run(np.zeros((len(head) + 1,) * 2), head, tail, self.edge)  # they give the sums across chunks
+            ends = NeighbourSums(
+                np.zeros((len(head) + 1,) * 2), head, tail, self.edge
+            )  # they give the sums across chunks
             return Sums((ends, *_sums(self.by_level(chunk), chunk.weights, u)))
         pieces = chunk.split(len(self.coordinates.dense)) if self.coordinates and q is None else [chunk]
         spans = (range(each.span.start - chunk.span.start, each.span.stop - chunk.span.start) for each in pieces)
-        return Sums([reduce(add, (Run.of(self._values(chunk, u, rows, q), self.edge) for rows in spans))])
+        return Sums([reduce(add, (NeighbourSums.of(self._values(chunk, u, rows, q), self.edge) for rows in spans))])
 
-    def run(self, total: Sums, solution: Solution) -> Run:
+    def run(self, total: Sums, solution: Solution) -> NeighbourSums:
         """Return the run of all rows, from the sum of this over their chunks."""
         run, *by_level = total
         if not by_level:
@@ -70,15 +69,15 @@ class Neighbours:
         """Return V' for some of a chunk's rows."""
         piece = replace(chunk, span=slice(chunk.span.start + rows.start, chunk.span.start + rows.stop))
         parts = [self.coordinates(piece.points) if q is None else q] if self.coordinates else []
-        if self.absorber:
-            parts += _among_effects(self.absorber, piece.points.effects)
+        if self.absorbed:
+            parts += _among_effects(self.absorbed, piece.points.effects)
         return np.vstack([*(self.residuals.weighted(piece, part) for part in parts), u[rows.start : rows.stop]])
 
     def _weights(self, solution: Solution) -> DoubleDouble:
         """Return the matrix that turns the columns of `by_level`, and then u, into V."""
         weights = into_coordinates(solution)
-        if self.absorber:
-            own = np.pad(_by_dummy(self.absorber), [(0, 0), (len(solution.system.raw), 0)])
+        if self.absorbed:
+            own = np.pad(_by_dummy(self.absorbed), [(0, 0), (len(solution.system.raw), 0)])
             weights = DoubleDouble.concatenate([weights, DoubleDouble.of(own)])
         weights = weights.each(lambda part: np.pad(part, (0, 1)))
         weights[-1, -1] = 1.0
@@ -93,17 +92,17 @@ def _sums(columns: Sparse, weights: Vector | None, u: Vector) -> Sums:
     return Sums((steps.cross(steps), steps[:-1].cross(steps[1:]), lagged, np.einsum("i,i", u[:-1], u[:-1])))
 
 
-def _among_effects(absorber: "Absorber", codes: Sequence[Codes]) -> list[Matrix]:
+def _among_effects(absorbed: Absorbed, codes: Sequence[Codes]) -> list[Matrix]:
     """Return the rows' coordinates in the space of the fixed effects."""
-    found = absorber.coordinates(codes)
-    return [(np.arange(max(absorber.sizes))[:, None] == found.columns) * found.values, found.dense.T]
+    found = absorbed.coordinates(codes)
+    return [(np.arange(max(absorbed.sizes))[:, None] == found.columns) * found.values, found.dense.T]
 
 
-def _by_dummy(absorber: "Absorber") -> Matrix:
+def _by_dummy(absorbed: Absorbed) -> Matrix:
     """Return each level's share of those coordinates. They are linear, so one factor at a time leaves its level 0."""
     shares = []
-    for k, size in enumerate(absorber.sizes):
-        codes = [np.arange(size, dtype=np.int32) * np.int32(k == other) for other in range(len(absorber.sizes))]
-        found = np.vstack(_among_effects(absorber, codes))
+    for k, size in enumerate(absorbed.sizes):
+        codes = [np.arange(size, dtype=np.int32) * np.int32(k == other) for other in range(len(absorbed.sizes))]
+        found = np.vstack(_among_effects(absorbed, codes))
         shares.append(found - found[:, :1] if k else found)
     return np.hstack(shares)

@@ -3,17 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from betahat.estimate.absorbed import Absorbed
 from betahat.estimate.assembly import effect_sums
 from betahat.estimate.combination import Combination, Points
 from betahat.estimate.solution import Solution
 from betahat.linalg.doubledouble import DoubleDouble
-
-if TYPE_CHECKING:
-    from betahat.absorb import Absorber
 
 _ROUNDING = 1e-26  # of the cross-products, and of the fixed effects' part in them
 
@@ -27,7 +24,7 @@ class ShareLeft:
     combination: Combination
     """The same sums, with any fixed effects left in."""
     raw: DoubleDouble
-    absorber: "Absorber | None"
+    absorbed: Absorbed
     sums: Sequence[DoubleDouble]
     squares: DoubleDouble
     """RSS / σ²."""
@@ -42,9 +39,9 @@ class ShareLeft:
         cancelled = float(np.abs(unit.high) @ system.lengths) ** 2 / max(1, solution.df_resid)
         return ShareLeft(
             weights,
-            Combination.of(replace(system, effects=()), weights),
+            Combination.of(replace(system, absorbed=Absorbed()), weights),
             system.raw,
-            system.absorber,
+            system.absorbed,
             effect_sums(system.layout, system.moments, effects) if effects else (),
             unit @ system.within @ unit,
             _ROUNDING * (cancelled + solution.amplification**2),
@@ -52,14 +49,14 @@ class ShareLeft:
 
     def __call__(self, row: Points, weight: float) -> float:
         values, room = self.combination.exactly(row)[:, 0], 1 / DoubleDouble.of(weight)
-        if self.absorber:
-            values, room = self._absorbed(self.absorber, row, values, room)
+        if self.absorbed:
+            values, room = self._absorbed(self.absorbed, row, values, room)
         q, e = values[1:-1], values[-1]
         share = float((1 - e * e / (room - q @ q) / self.squares).high)
         return share if share > self.resolution else math.nan
 
     def _absorbed(
-        self, absorber: "Absorber", row: Points, values: DoubleDouble, room: DoubleDouble
+        self, absorbed: Absorbed, row: Points, values: DoubleDouble, room: DoubleDouble
     ) -> tuple[DoubleDouble, DoubleDouble]:
         """Absorb a dummy for the row beside q and e. In their cross-products the effects' errors are squared."""
         products = DoubleDouble.zeros((len(values) + 1, len(values) + 1))
@@ -70,5 +67,5 @@ class ShareLeft:
             DoubleDouble.concatenate([each @ self.weights.T, DoubleDouble.of(np.eye(len(each), 1, -code))], axis=1)
             for each, (code,) in zip(self.sums, row.effects, strict=True)
         ]
-        within = absorber.project(products, sums)[0]
+        within = absorbed.project(products, sums)
         return within[-1, :-1], within[-1, -1]

@@ -17,7 +17,7 @@ EXACT_ROWS = 1_000
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Run:
+class NeighbourSums:
     """Sums over neighbouring rows of V = [Q u], and the rows at both ends, by which two runs join.
 
     With l the lagged u, `sums` is [V'AV, V'l] above a row that starts with l'l and Σ Δqₜ·Δqₜ₊₁.
@@ -30,15 +30,15 @@ class Run:
     """How many rows to keep at each end: two, or all."""
 
     @staticmethod
-    def of(values: Matrix, edge: int) -> "Run":
+    def of(values: Matrix, edge: int) -> "NeighbourSums":
         """`values` is V': a column for each row of the data."""
-        return Run(_neighbourly(values), values[:, :edge].copy(), values[:, -edge:].copy(), edge)
+        return NeighbourSums(_neighbourly(values), values[:, :edge].copy(), values[:, -edge:].copy(), edge)
 
-    def __add__(self, later: "Run") -> "Run":
+    def __add__(self, later: "NeighbourSums") -> "NeighbourSums":
         before, after = self.tail[:, -2:], later.head[:, :2]
         across = _neighbourly(np.hstack([before, after])) - _neighbourly(before) - _neighbourly(after)
         head, tail = np.hstack([self.head, later.head]), np.hstack([self.tail, later.tail])
-        return Run(self.sums + later.sums + across, head[:, : self.edge], tail[:, -self.edge :], self.edge)
+        return NeighbourSums(self.sums + later.sums + across, head[:, : self.edge], tail[:, -self.edge :], self.edge)
 
 
 def _neighbourly(values: Matrix) -> Matrix:
@@ -51,7 +51,7 @@ def _neighbourly(values: Matrix) -> Matrix:
     return sums
 
 
-def breusch_godfrey(run: Run, nobs: int, df: int) -> Finding:
+def breusch_godfrey(run: NeighbourSums, nobs: int, df: int) -> Finding:
     """Return n R² of u on the regressors and its own lag, the first lag being 0. u'u is `df`."""
     along, covariance, squares = run.sums[:-2, -1], run.sums[-2, -1], run.sums[-1, 0]
     if df < 2 or (own := squares - along @ along) <= 1e-12 * df:
@@ -59,11 +59,11 @@ def breusch_godfrey(run: Run, nobs: int, df: int) -> Finding:
     return chi_squared(float(nobs * covariance**2 / own / df), 1)
 
 
-def statistic_of(run: Run, df: int) -> float:
+def statistic_of(run: NeighbourSums, df: int) -> float:
     return float(run.sums[-2, -2] / df)
 
 
-def durbin_watson(run: Run, nobs: int, df: int) -> Finding:
+def durbin_watson(run: NeighbourSums, nobs: int, df: int) -> Finding:
     """Return d = u'Au / u'u, and the chance of one as low from independent normal errors."""
     statistic = statistic_of(run, df)
     if df < 2:

@@ -9,7 +9,7 @@ from scipy.sparse.linalg import LinearOperator
 from betahat.errors import DataError, LimitError, OptionError
 from betahat.estimate.passes import Passes
 from betahat.estimate.solution import Solution
-from betahat.inference.geometry.partial import place_of
+from betahat.inference.geometry.frisch_waugh import place_of
 from betahat.inference.geometry.projections import Position, Projector
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.sources.floats import floats
@@ -36,7 +36,7 @@ class Operator(_Base):
 
     def __init__(self, solution: Solution, passes: Callable[[str], Passes], transposed: bool = False) -> None:
         self._solution, self._passes, self._transposed = solution, passes, transposed
-        self._rows = solution.system.moments.census.used
+        self._rows = solution.system.moments.sample.used
         shape = (self._rows, self._height()) if transposed else (self._height(), self._rows)
         super().__init__(np.dtype(np.float64), shape)  # type: ignore[call-arg]
 
@@ -68,7 +68,7 @@ class Operator(_Base):
         values = floats(given.toarray() if hasattr(given, "toarray") else given, "What an operator multiplies")
         if values.shape[:1] != (self.shape[1],):
             hint = f"Give it {self.shape[1]:,} rows."
-            if values.shape[:1] == (self._solution.system.moments.census.rows,):
+            if values.shape[:1] == (self._solution.system.moments.sample.rows,):
                 hint = "It covers only the rows used in the fit. Select them with ~np.isnan(fit.fitted)."
             raise DataError(f"{self.name} has shape {self.shape}, and cannot multiply shape {values.shape}. {hint}")
         return values
@@ -182,7 +182,7 @@ class Hat(Operator):
 
     def trace(self) -> float:
         """Return the sum of the diagonal. That of P is the rank, which needs no pass if it is known exactly."""
-        if (absorber := self._solution.system.absorber) and not absorber.rank_is_exact:
+        if not self._solution.system.absorbed.rank_is_exact:
             return float(self.diagonal().sum())
         return float(self._rows - self._solution.rank if self._complement else self._solution.rank)
 

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from betahat.estimate.absorbed import Absorbed
 from betahat.estimate.combination import Combination
 from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk
@@ -21,7 +22,7 @@ from betahat.inference.leverage import Leverage
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.columns import transposed
 from betahat.linalg.doubledouble import DoubleDouble
-from betahat.linalg.groups import GroupSums
+from betahat.linalg.group_sums import GroupSums
 from betahat.linalg.threads import in_parallel
 from betahat.sources.base import Sums
 
@@ -45,32 +46,32 @@ class Projector:
     def measure(self, vectors: Matrix, weighted: bool, effects: bool) -> Position:
         """Return Q'v and, if `effects`, (D'WD)⁻D'v, with Wv in place of v if `weighted`."""
         system = self.solution.system
-        absorber = system.absorber if effects else None
+        absorbed = system.absorbed if effects else Absorbed()
 
         def sums(chunk: Chunk, rows: slice) -> Sums:
             products, squares = DoubleDouble.zeros((len(system.raw), len(vectors))), np.zeros(len(vectors))
-            levels = [GroupSums(len(shares), len(vectors)) for shares in system.effects]
+            levels = [GroupSums(len(shares), len(vectors)) for shares in system.absorbed.shares]
             for piece in chunk.split(len(vectors)):
                 own, weights = _contiguous(vectors[:, rows][:, piece.span]), piece.weights if weighted else None
                 products += Sparse.of(system.layout, piece.points).cross(Sparse.dense(list(own), piece.size), weights)
                 for table, codes in zip(levels, piece.points.effects, strict=True):
                     table.add(codes, list(own), weights)
-                if absorber:
+                if absorbed:
                     scale = 1.0 if piece.weights is None else piece.weights if weighted else 1 / piece.weights
                     squares += (own * own * scale).sum(axis=1)
             return Sums((products, squares, *(table.total() for table in levels)))
 
         products, squares, *levels = reduce(add, self._placed(sums))
-        for shares, level_sums in zip(system.effects, levels, strict=True):
+        for shares, level_sums in zip(system.absorbed.shares, levels, strict=True):
             products = products - shares.T @ level_sums
-        return Position(self.solution.basis @ products, absorber.solve(levels, np.sqrt(squares)) if absorber else ())
+        return Position(self.solution.basis @ products, absorbed.solve(levels, np.sqrt(squares)))
 
     def evaluate(self, position: Position, weighted: bool, taken_from: Matrix | None = None) -> Matrix:
         """Return Qθ + Da, times W if `weighted`; or what is left when that is taken from some vectors."""
         combination = Combination.of(self.solution.system, position.coordinates.T @ self.solution.basis)
         if position.effects:
             combination = replace(combination, effects=Sums(combination.effects) + position.effects)
-        found = np.empty((position.coordinates.shape[1], self.solution.system.moments.census.used))
+        found = np.empty((position.coordinates.shape[1], self.solution.system.moments.sample.used))
 
         def fill(chunk: Chunk, rows: slice) -> None:
             for piece in chunk.split(len(found)):
@@ -92,10 +93,10 @@ class Projector:
     def matrix(self) -> Matrix:
         """Return P as UU'W. The columns of U, which are Q and the effects' own, are orthonormal, so nothing cancels."""
         axes, system = DoubleDouble.of(np.eye(len(self.solution.kept))), self.solution.system
-        u = self.evaluate(Position(axes), weighted=False) if len(axes) else np.empty((0, system.moments.census.used))
+        u = self.evaluate(Position(axes), weighted=False) if len(axes) else np.empty((0, system.moments.sample.used))
         codes, weights = zip(*self.passes.collect(lambda chunk: (chunk.points.effects, chunk.weights)), strict=True)
-        if system.absorber:
-            effects = system.absorber.coordinates([np.concatenate(each) for each in zip(*codes, strict=True)])
+        if system.absorbed:
+            effects = system.absorbed.coordinates([np.concatenate(each) for each in zip(*codes, strict=True)])
             u = np.vstack([u, effects.compact().T])
         found: Matrix = u.T @ u
         if weights[0] is not None:
@@ -109,7 +110,7 @@ class Projector:
             stop = 0
             for chunk in self.passes.stream(lambda chunk: chunk):
                 start, stop = stop, stop + chunk.size
-                if stop <= self.solution.system.moments.census.used:  # or the pass will end by refusing the data
+                if stop <= self.solution.system.moments.sample.used:  # or the pass will end by refusing the data
                     yield chunk, slice(start, stop)
 
         return in_parallel(lambda placed: function(*placed), chunks())

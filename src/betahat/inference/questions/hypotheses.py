@@ -10,8 +10,8 @@ from betahat.errors import DataError, FormulaError, LimitError
 from betahat.estimate.solution import Solution
 from betahat.formula import Binary, Call, Expression, Name, Unary, columns_of
 from betahat.inference.questions.derivatives import Derivative
+from betahat.inference.questions.hypothesis_text import HypothesisText
 from betahat.inference.questions.wald import WaldTest, orthonormal, wald
-from betahat.inference.questions.wording import Wording
 from betahat.inference.sandwich.covariance import Covariance
 from betahat.inference.student import tidy_columns
 from betahat.linalg.arrays import Matrix
@@ -27,7 +27,7 @@ _BLOCK = 256
 @np.errstate(all="ignore")
 def linear_test(solution: Solution, covariance: Covariance, hypothesis: str | Sequence[str]) -> WaldTest:
     groups = _groups(solution)
-    wording = Wording.of(_joined(hypothesis), _names(solution, groups))
+    wording = HypothesisText.of(_joined(hypothesis), _names(solution, groups))
     parts: list[DoubleDouble] = []
     count = 0
     for rows in _restrictions(solution, wording, groups):
@@ -54,7 +54,7 @@ def estimate_columns(
     texts = list(expressions) if isinstance(expressions, list | tuple) and expressions else [expressions]
     found = []
     for text in texts:
-        wording = Wording.of(text, _names(solution, _groups(solution)))
+        wording = HypothesisText.of(text, _names(solution, _groups(solution)))
         if "=" in wording.symbolic or "," in wording.symbolic:
             raise FormulaError(
                 "estimate takes an expression such as 'a / b', or a list of them. For equations, use test."
@@ -97,7 +97,7 @@ def _names(solution: Solution, groups: dict[str, list[int]]) -> list[str]:
     return list(dict.fromkeys([*solution.names, *dropped, *groups]))
 
 
-def _restrictions(solution: Solution, wording: Wording, groups: dict[str, list[int]]) -> Iterator[DoubleDouble]:
+def _restrictions(solution: Solution, wording: HypothesisText, groups: dict[str, list[int]]) -> Iterator[DoubleDouble]:
     """Yield rows [R c] that say R b + c = 0."""
     size = len(solution.kept)
     for sides in wording.statements():
@@ -130,7 +130,7 @@ def _degree(expression: Expression) -> int:
     return 0
 
 
-def _linearised(expression: Expression, at: DoubleDouble, solution: Solution, wording: Wording) -> DoubleDouble:
+def _linearised(expression: Expression, at: DoubleDouble, solution: Solution, wording: HypothesisText) -> DoubleDouble:
     """Return one row: an expression's gradient in the coefficients, and its value."""
     symbols = columns_of(expression)
     places = [int(symbol[1:]) for symbol in symbols]

@@ -13,7 +13,7 @@ from betahat.estimate.two_stage import first_stages
 from betahat.inference.diagnostics.finding import Finding, chi_squared, missing
 from betahat.inference.questions.wald import WaldTest, trailing
 from betahat.inference.sandwich.covariance import Covariance, covariance
-from betahat.inference.sandwich.options import VcovOptions
+from betahat.inference.sandwich.estimators import VcovOptions
 from betahat.linalg.arrays import Indices, Vector
 from betahat.linalg.cholesky import Cholesky, cholesky
 from betahat.linalg.doubledouble import DoubleDouble

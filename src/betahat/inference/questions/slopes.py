@@ -27,7 +27,7 @@ from betahat.inference.sandwich.covariance import Covariance
 from betahat.linalg.arrays import Codes
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
-from betahat.linalg.groups import group_sums
+from betahat.linalg.group_sums import group_sums
 from betahat.sources.base import Sums
 
 _ONE = DoubleDouble.of(1.0)
@@ -66,7 +66,7 @@ def standardized_columns(solution: Solution, covariance: Covariance, level: floa
     columns, raw = np.append(solution.kept[first:], solution.roles.response), system.raw
     spreads = np.sqrt(np.maximum((raw[columns, columns] - raw[0, columns] * (raw[0, columns] / raw[0, 0])).high, 0.0))
     response = spreads[-1] if spreads[-1] > 1e-15 * system.lengths[columns[-1]] else np.nan
-    ratios = np.ldexp(spreads[:-1] / response, system.exponents[columns[:-1]] - solution.response_exponent)
+    ratios = np.ldexp(spreads[:-1] / response, system.scaling.exponent(columns[:-1]) - solution.response_exponent)
     estimates, directions = solution.coefficients.high[first:] * ratios, solution.root.high[first:] * ratios[:, None]
     return combination_columns(list(solution.names[first:]), estimates, directions, covariance, level)
 
@@ -116,7 +116,7 @@ def _row_names(layout: Layout, variable: _Variable) -> list[str]:
 def _estimable(solution: Solution, gradients: DoubleDouble) -> Any:
     """Say which gradients respect every collinearity, and so do not depend on which column was dropped."""
     system, identities = solution.system, solution.identities
-    working = gradients.scaled(-system.exponents)[:, solution.roles.regressors]
+    working = gradients[:, solution.roles.regressors].scaled(-system.scaling.exponent(solution.roles.regressors))
     weights, lengths = identities[:, solution.roles.regressors], system.lengths[solution.roles.regressors]
     # An identity's weight on a column is uncertain by its own rounding over that column's length.
     noise = np.linalg.norm(identities.high * system.noise, axis=1)

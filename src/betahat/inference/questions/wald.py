@@ -40,7 +40,7 @@ def wald(covariance: Covariance, units: Matrix, gaps: Vector, hypothesis: str = 
 
     if not count or math.isnan(covariance.scale):
         return missing("There is nothing to test." if not count else "The fit has no residual degrees of freedom.")
-    if covariance.is_blind(units).any():
+    if covariance.is_unidentified(units).any():
         return missing("The test rests on a single row or cluster, whose error the residuals cannot show.")
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         gaps = gaps / covariance.scale
@@ -83,7 +83,7 @@ def trailing(solution: Solution, covariance: Covariance, first: int, hypothesis:
 
 def all_slopes(solution: Solution, covariance: Covariance) -> WaldTest:
     """Test that the regressors add nothing to the constant or the fixed effects, if there are any."""
-    if solution.has_intercept or solution.system.absorber or not solution.spans_constant:
+    if solution.has_intercept or solution.system.absorbed or not solution.spans_constant:
         return trailing(solution, covariance, int(solution.has_intercept), "all slopes")
     constant = solution.basis @ solution.system.raw[:, 0]
     centred = solution.projections - constant * ((constant @ solution.projections) / (constant @ constant))

@@ -11,10 +11,10 @@ from betahat.errors import DataError
 from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
-from betahat.inference.sandwich.confinement import confined, unseen_clusters
+from betahat.inference.sandwich.cluster_scores import ClusterScores, ScoreRuns
 from betahat.inference.sandwich.nesting import Nesting, nestings
 from betahat.inference.sandwich.scores import Meat, Scores, complete_labels, gram, ratio, square_root
-from betahat.inference.sandwich.tally import Groups, Tally
+from betahat.inference.sandwich.single_cluster import confined, unseen_clusters
 from betahat.linalg.arrays import Matrix
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.base import Sums
@@ -26,7 +26,7 @@ _ROUNDING = 1e-14  # of an eigenvalue, as a share of the largest
 Nestings = Sequence[Sequence[Nesting]]
 
 
-def cluster_sums(solution: Solution, passes: Passes, names: Sequence[str]) -> tuple[Groups, Nestings]:
+def cluster_sums(solution: Solution, passes: Passes, names: Sequence[str]) -> tuple[ClusterScores, Nestings]:
     """Return the scores' sums by the columns together, and for each column the nesting of each fixed effect."""
     effects = solution.system.layout.specification.formula.fixed_effects
     scores = Scores.of(solution, summed_in_levels=all(set(names) <= set(parts) for parts in effects))
@@ -36,7 +36,7 @@ def cluster_sums(solution: Solution, passes: Passes, names: Sequence[str]) -> tu
 
 def _cluster_sums(scores: Scores, effects: Sequence[Sequence[str]], names: Sequence[str], chunk: Chunk) -> Sums:
     clusters = {name: complete_labels(chunk, name) for name in names}
-    return Sums((Tally.of(scores, chunk, combine(list(clusters.values()))), nestings(effects, chunk, clusters)))
+    return Sums((ScoreRuns.of(scores, chunk, combine(list(clusters.values()))), nestings(effects, chunk, clusters)))
 
 
 def describe_clusters(kind: str, counts: dict[str, int]) -> str:
@@ -81,13 +81,13 @@ def clustered(names: Sequence[str], solution: Solution, passes: Passes) -> Meat:
 
 def _parameters(solution: Solution, nested: Nestings) -> int:
     """Count the parameters, without the fixed effects that are nested in clusters."""
-    if (absorber := solution.system.absorber) is None:
+    if not (absorbed := solution.system.absorbed):
         return solution.rank
-    free = sum(size - 1 for f, size in enumerate(absorber.sizes) if not any(column[f].holds for column in nested))
+    free = sum(size - 1 for f, size in enumerate(absorbed.sizes) if not any(column[f].holds for column in nested))
     return min(solution.rank, len(solution.kept) + 1 + free)
 
 
-def _inclusion_exclusion(cells: Groups, ways: int) -> Matrix:
+def _inclusion_exclusion(cells: ClusterScores, ways: int) -> Matrix:
     """Return Σ s s' over the pairs of rows that share a cluster in any column, counting each pair once."""
     total = DoubleDouble.of(0.0)
     for size in range(1, ways + 1):

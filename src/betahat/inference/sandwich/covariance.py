@@ -8,11 +8,11 @@ import numpy as np
 from betahat.estimate.passes import Passes
 from betahat.estimate.solution import Solution
 from betahat.estimate.two_stage import first_stages
-from betahat.inference.sandwich.adjusted import adjusted
-from betahat.inference.sandwich.bartlett import driscoll_kraay, newey_west
 from betahat.inference.sandwich.clustered import clustered
+from betahat.inference.sandwich.cr2_cr3 import adjusted
+from betahat.inference.sandwich.estimators import CLASSICAL, VcovOptions
+from betahat.inference.sandwich.hac import driscoll_kraay, newey_west
 from betahat.inference.sandwich.heteroskedastic import heteroskedastic
-from betahat.inference.sandwich.options import CLASSICAL, VcovOptions
 from betahat.inference.sandwich.satterthwaite import Satterthwaite
 from betahat.inference.sandwich.scores import Meat
 from betahat.linalg.arrays import Mask, Matrix, Vector
@@ -44,7 +44,7 @@ class Covariance:
         units, lengths = unit_rows(directions)
         if self.root is not None:
             lengths = lengths * np.linalg.norm(units @ self.root.T, axis=1)
-            lengths[self.is_blind(units)] = np.nan
+            lengths[self.is_unidentified(units)] = np.nan
         return self.scale * lengths
 
     def degrees_of_freedom(self, directions: Matrix) -> Vector | float:
@@ -52,18 +52,18 @@ class Covariance:
             return self.df
         units, lengths = unit_rows(directions)
         degrees = np.where(lengths > 0, self.satterthwaite.single(units), self.df)
-        return np.where(self.is_blind(units), np.nan, degrees)
+        return np.where(self.is_unidentified(units), np.nan, degrees)
 
     @np.errstate(over="ignore", invalid="ignore")  # a variance can be past the floats where its error is not
     def matrix(self, directions: Matrix) -> Matrix:
         scaled = self.scale * directions
         if self.root is not None:
             scaled = scaled @ self.root.T
-        found, missing = scaled @ scaled.T, self.is_blind(unit_rows(directions)[0]) | math.isnan(self.scale)
+        found, missing = scaled @ scaled.T, self.is_unidentified(unit_rows(directions)[0]) | math.isnan(self.scale)
         found[missing] = found[:, missing] = np.nan
         return found
 
-    def is_blind(self, units: Matrix) -> Mask:
+    def is_unidentified(self, units: Matrix) -> Mask:
         """Say for each direction of length one whether it rests on what the residuals cannot show."""
         if self.blind is None:
             return np.zeros(len(units), dtype=np.bool_)

@@ -35,7 +35,7 @@ class RowScores:
     @staticmethod
     def of(solution: Solution, power: float = 0.0) -> "RowScores":
         system = solution.system
-        leverage = Leverage.of(solution) if power or len(system.effects) < 2 else None
+        leverage = Leverage.of(solution) if power or len(system.absorbed.shares) < 2 else None
         return RowScores(Scores.of(solution), leverage, system.design.specification.frequency, power)
 
     def __call__(self, chunk: Chunk) -> tuple[Matrix, Vector, Sums]:

@@ -10,7 +10,7 @@ from betahat.linalg.arrays import Vector
 from betahat.sources.base import Sums
 from betahat.sources.labels import Labels, Levels
 
-LION = 0.75
+DOMINANT_SHARE = 0.75
 """The share of a level's weight from which one cluster dominates it."""
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # its multiples are spread evenly
@@ -49,7 +49,7 @@ class Nesting:
         if self.sides is None:
             return False
         both = self.sides.reshape(-1, 2)
-        return bool((both.max(axis=1) < LION * both.sum(axis=1)).all())
+        return bool((both.max(axis=1) < DOMINANT_SHARE * both.sum(axis=1)).all())
 
     def __add__(self, later: "Nesting") -> "Nesting":
         if self.sides is not None and later.sides is not None and self.label_type == later.label_type:

@@ -94,7 +94,7 @@ def complete_labels(chunk: Chunk, name: str) -> Labels:
 
 
 def check_held(solution: Solution, kind: str, instead: str) -> None:
-    rows, columns = solution.system.moments.census.used, len(solution.kept) + 2
+    rows, columns = solution.system.moments.sample.used, len(solution.kept) + 2
     if rows * columns > MAX_HELD:
         raise LimitError(
             f"{kind} holds {columns:,} numbers for each of the {rows:,} rows, which is past the limit of "

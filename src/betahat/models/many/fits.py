@@ -8,17 +8,16 @@ from typing import Any, ClassVar
 import numpy as np
 import polars as pl
 
-from betahat.errors import LimitError, OptionError, suggest
+from betahat.errors import LimitError, OptionError, suggest, warn
 from betahat.estimate.many.estimates import Estimates
 from betahat.estimate.passes import changed
 from betahat.inference.student import critical_value, tidy_columns
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.models.fit import Fit
 from betahat.models.notes import centring
-from betahat.models.ols import warn
 from betahat.models.output import apart_from, table
 from betahat.report import overview
-from betahat.report.plots import paths
+from betahat.report.plots import coefficient_paths
 from betahat.sources.base import Source
 from betahat.sources.frames import PandasFrame
 from betahat.sources.views import Absent
@@ -89,15 +88,17 @@ class Fits:
         chosen = self.terms if terms is None else [terms] if isinstance(terms, str) else list(terms)
         if unknown := [term for term in chosen if term not in self.terms]:
             raise OptionError(f"There is no term {unknown[0]!r}. {suggest(str(unknown[0]), self.terms)}")
-        if not 0 < len(chosen) <= paths.MOST_PANELS:
-            raise LimitError(f"A plot shows 1 to {paths.MOST_PANELS} terms, not {len(chosen):,}. Choose with terms=.")
+        if not 0 < len(chosen) <= coefficient_paths.MOST_PANELS:
+            raise LimitError(
+                f"A plot shows 1 to {coefficient_paths.MOST_PANELS} terms, not {len(chosen):,}. Choose with terms=."
+            )
         bands = {}
         for term in chosen:
             k = self.terms.index(term)
             degrees, places = np.unique(self._df[k], return_inverse=True)
             estimate = self._estimates.coefficients[k]
             margin = critical_value(degrees, level)[places] * self._estimates.errors[k]
-            bands[term] = paths.Band(estimate, estimate - margin, estimate + margin)
+            bands[term] = coefficient_paths.Band(estimate, estimate - margin, estimate + margin)
         return self._draw(bands, f"{self.formula}, with {100 * level:g}% confidence intervals")
 
     def __repr__(self) -> str:
@@ -140,8 +141,10 @@ class Fits:
         """A name for each regression, if they have names."""
         return names_of(list(self._keys.values()))
 
-    def _draw(self, bands: Mapping[str, paths.Band], title: str) -> Any:
-        return paths.plot_intervals(bands, self._labels if len(self) < 1000 else None, f"{self._noun}s", title)
+    def _draw(self, bands: Mapping[str, coefficient_paths.Band], title: str) -> Any:
+        return coefficient_paths.plot_intervals(
+            bands, self._labels if len(self) < 1000 else None, f"{self._noun}s", title
+        )
 
     def _by_term(self, values: Matrix) -> Any:
         return self._table(self._keys, dict(zip(self.terms, values, strict=True)))

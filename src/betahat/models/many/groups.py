@@ -17,7 +17,7 @@ from betahat.estimate.many.group_systems import GroupSystems
 from betahat.estimate.many.grouping import in_order, key_column, parts_of
 from betahat.estimate.many.groups import fit_groups
 from betahat.inference.leverage import NEARLY_ONE
-from betahat.inference.sandwich.options import VcovOptions
+from betahat.inference.sandwich.estimators import VcovOptions
 from betahat.linalg.arrays import Indices
 from betahat.models.fit import Fit
 from betahat.models.many.fits import Fits, common_facts, key_names
@@ -116,7 +116,7 @@ def _fit(formula: str, source: Source, by: tuple[str, ...], frequency: bool, opt
     check_parts(specification, "ols_by")
     reader = source.open(specification.request)
     found, table = fit_groups(specification, reader)
-    expansion, levels, notes = found.groups.expansion, found.groups.levels, [*source.notes, *dropped_rows(found.census)]
+    expansion, levels, notes = found.groups.expansion, found.groups.levels, [*source.notes, *dropped_rows(found.sample)]
     if kind != "iid":
         errors = table[len(table) - len(expansion.regressors) :]
         robust = group_rows.robust_errors(found, table, kind, NEARLY_ONE, reader)
@@ -136,6 +136,6 @@ def _fit(formula: str, source: Source, by: tuple[str, ...], frequency: bool, opt
     parts = dict(zip(by, parts_of(levels), strict=True))
     keys = {name: key_column(part[order], specification.kinds[name]) for name, part in parts.items()}
     notes += [note for name, part in parts.items() for note in lookalikes(name, part.levels)]
-    facts = {"Groups": f"{len(order):,}, by {', '.join(by)}", "Rows": f"{found.census.used:,}"}
+    facts = {"Groups": f"{len(order):,}, by {', '.join(by)}", "Rows": f"{found.sample.used:,}"}
     facts |= common_facts(kind, options["weights"], frequency)
     return GroupFits(formula, kind, estimates, keys, source, facts, tuple(notes), found, order, options)

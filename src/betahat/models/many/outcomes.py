@@ -16,7 +16,7 @@ from betahat.estimate.many.outcomes import TOGETHER, Outcome, alike_in_gaps, for
 from betahat.estimate.passes import Passes, refine
 from betahat.formula import Factor, spell
 from betahat.inference.sandwich.covariance import covariance
-from betahat.inference.sandwich.options import VcovOptions
+from betahat.inference.sandwich.estimators import VcovOptions
 from betahat.models.fit import Fit
 from betahat.models.many.fits import Fits, common_facts
 from betahat.models.notes import dropped_rows
@@ -110,9 +110,9 @@ def _fit(specification: Specification, source: Source, errors: VcovOptions, opti
 
 def _fit_together(specification: Specification, reader: Reader, errors: VcovOptions) -> Iterator[tuple[Outcome, Any]]:
     passes = Passes(gather(specification, reader), reader)
-    census = passes.system.moments.census
+    sample = passes.system.moments.sample
     # The outcomes' own gaps are alike, and are counted without their names so that their notes agree.
-    dropped = [re.sub(r" \(.*\)\.$", ".", note) for note in dropped_rows(census)]
+    dropped = [re.sub(r" \(.*\)\.$", ".", note) for note in dropped_rows(sample)]
     for rough in solve_each(passes.system):
         solution = refine(rough, passes)
         found, root = covariance(errors, solution, passes), solution.root.high

@@ -22,7 +22,7 @@ from betahat.models.many.fits import Fits, common_facts, key_names, names_of
 from betahat.models.notes import dropped_rows
 from betahat.models.ols import is_frequency
 from betahat.models.output import apart_from
-from betahat.report.plots import paths
+from betahat.report.plots import coefficient_paths
 from betahat.sources.base import Source, retrying
 from betahat.sources.dispatch import source_of
 from betahat.sources.views import Held
@@ -44,7 +44,7 @@ class WindowFits(Fits):
         A row needs no response to get a prediction. Reads the data again.
         """
         windows = _windows(self._specification, self._window, self._source)
-        check_unchanged(self._fingerprint, windows.rows.census.fingerprint, ordered=True)
+        check_unchanged(self._fingerprint, windows.rows.sample.fingerprint, ordered=True)
         return self._table({}, dict(zip(("prediction", "residual"), windows.forecasts(), strict=True)), self._index)
 
     @property
@@ -70,7 +70,7 @@ class WindowFits(Fits):
     def _recentring(self, names: Sequence[str]) -> str:
         return f"subtract a fixed origin, as in I({spell(Name(names[0]))} - origin)"
 
-    def _draw(self, bands: Mapping[str, paths.Band], title: str) -> Any:
+    def _draw(self, bands: Mapping[str, coefficient_paths.Band], title: str) -> Any:
         time, by = self._window.time, self._window.by
         along = pl.Series(np.arange(len(self))) if time is None else self._keys[time]
         if getattr(along.dtype, "time_zone", None):
@@ -81,11 +81,13 @@ class WindowFits(Fits):
         }
         frame = pl.DataFrame({**units, "along": along}).with_row_index().drop_nulls()
         rows = frame.sort(*units, "along", "index").group_by(*units, maintain_order=True).agg("index")
-        if len(rows) > paths.MOST_PATHS:
-            raise LimitError(f"A plot shows at most {paths.MOST_PATHS} units, not {len(rows):,}. Fit fewer to plot.")
+        if len(rows) > coefficient_paths.MOST_PATHS:
+            raise LimitError(
+                f"A plot shows at most {coefficient_paths.MOST_PATHS} units, not {len(rows):,}. Fit fewer to plot."
+            )
         named = zip(names_of(rows.select(*units).get_columns()), rows["index"], strict=True)
         each = {name: places.to_numpy() for name, places in named}
-        return paths.plot_paths(bands, along.to_numpy(), each, time or "Last row of the window", title)
+        return coefficient_paths.plot_paths(bands, along.to_numpy(), each, time or "Last row of the window", title)
 
 
 def rolling(
@@ -132,15 +134,15 @@ def _fit(formula: str, source: Source, window: Window, weights: str | None, freq
     if window.time is not None:
         window.check_time(specification.kinds[window.time])
     windows = _windows(specification, window, source)
-    census, labels = windows.rows.census, windows.rows.batch.labels
+    sample, labels = windows.rows.sample, windows.rows.batch.labels
     keys = {name: key_column(labels[name], specification.kinds[name]) for name in window.keys}
-    notes = [*source.notes, *dropped_rows(census)]
+    notes = [*source.notes, *dropped_rows(sample)]
     if window.count and windows.spans.has_ties:
         notes.append(
             f"Some rows share a value of {window.time}, and the windows take those in the order given. "
             "If they are different units of a panel, name the units with by=."
         )
     facts = {"Window": str(window) + (f", within {', '.join(window.by)}" if window.by else "")}
-    facts |= {"Rows": f"{census.used:,}", **common_facts("iid", weights, frequency)}
-    own = specification, window, census.fingerprint
+    facts |= {"Rows": f"{sample.used:,}", **common_facts("iid", weights, frequency)}
+    own = specification, window, sample.fingerprint
     return WindowFits(formula, "iid", windows.estimates(), keys, source, facts, tuple(notes), *own)

@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from betahat.linalg.doubledouble import DoubleDouble
+from betahat.messages import Note
 from betahat.sources.labels import Combinations, Labels, Levels, Values
 
 _ARRAY_TYPES = ("<f8", "<i4", "<i8", "|b1")
@@ -116,6 +117,8 @@ def write_plain(value: Any) -> Any:
     """Write a frozen dataclass of numbers, text, tuples, arrays and others like it."""
     if dataclasses.is_dataclass(value):
         return {field.name: write_plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if isinstance(value, Note):
+        return {"text": str(value), "shell": value.shell, "topic": value.topic, "names": list(value.names)}
     if isinstance(value, np.ndarray):
         return write_array(value)
     if isinstance(value, tuple):
@@ -134,6 +137,11 @@ def read_plain(kind: Any, stored: Any) -> Any:
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         hints = typing.get_type_hints(kind)
         return kind(**{name: read_plain(hints[name], value) for name, value in stored.items()})
+    if kind in (str, Note) and isinstance(stored, dict):
+        text, shell, topic = (read_plain(str, stored[name]) for name in ("text", "shell", "topic"))
+        return Note(text, shell=shell, topic=topic, names=read_plain(tuple[str, ...], stored["names"]))
+    if kind is Note:
+        return Note(read_plain(str, stored))
     if kind is float:
         return float(stored)
     if origin is typing.Literal or kind in (int, str, bool):

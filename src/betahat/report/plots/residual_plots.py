@@ -20,7 +20,7 @@ _QUANTILES = 2_000
 
 
 @dataclass(frozen=True, eq=False)
-class Residuals:
+class PlottedRows:
     """The used rows. `distance` is Cook's; where it does not exist, `standardised` is only divided by σ."""
 
     fitted: Vector
@@ -41,27 +41,27 @@ class Residuals:
         return "Residual / SD" if self.distance is None else "Standardised residual"
 
 
-def against_fitted(axes: Axes, rows: Residuals) -> None:
+def against_fitted(axes: Axes, rows: PlottedRows) -> None:
     caption(axes, "Residuals against fitted", "Fitted value", "Weighted residual" if rows.weighted else "Residual")
     axes.axhline(0, color=MUTED, linewidth=0.8)
     _cloud(axes, rows, rows.residual)
 
 
-def scale_location(axes: Axes, rows: Residuals) -> None:
+def scale_location(axes: Axes, rows: PlottedRows) -> None:
     caption(axes, "Scale-location", "Fitted value", f"√|{rows.scale}|")
     if _has_spread(axes, rows):
         _cloud(axes, rows, np.sqrt(np.abs(rows.standardised)))
         axes.set_ylim(bottom=0)
 
 
-def _cloud(axes: Axes, rows: Residuals, values: Vector) -> None:
+def _cloud(axes: Axes, rows: PlottedRows, values: Vector) -> None:
     scatter(axes, rows.fitted, values)
     axes.plot(*trend(rows.fitted, values, rows.counts), color=ORANGE, linewidth=1.6)
     far = extremes(np.abs(values))
     name_points(axes, rows.fitted[far], values[far], map(rows.name, far))
 
 
-def normal_quantiles(axes: Axes, rows: Residuals) -> None:
+def normal_quantiles(axes: Axes, rows: PlottedRows) -> None:
     caption(axes, "Normal Q-Q", "Normal quantile", rows.scale)
     if not _has_spread(axes, rows):
         return
@@ -98,7 +98,7 @@ def _shown_ranks(total: float) -> Vector:
     return np.unique(np.floor(special.ndtr(np.linspace(edge, -edge, _QUANTILES)) * total))
 
 
-def against_leverage(axes: Axes, rows: Residuals) -> None:
+def against_leverage(axes: Axes, rows: PlottedRows) -> None:
     caption(axes, "Residuals against leverage", "Leverage", rows.scale)
     if rows.leverage is None:
         return say(axes, "There are too many absorbed levels for leverage.")
@@ -133,7 +133,7 @@ def _cooks_contours(axes: Axes, rank: int, largest: float) -> None:
     axes.legend(handles[::-1], labels[::-1], ncols=3, frameon=False, fontsize=8, columnspacing=1, **place)
 
 
-def _has_spread(axes: Axes, rows: Residuals) -> bool:
+def _has_spread(axes: Axes, rows: PlottedRows) -> bool:
     if not (found := bool(np.isfinite(rows.standardised).any())):
         say(axes, "The fit is perfect: there are no residuals.")
     return found

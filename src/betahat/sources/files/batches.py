@@ -11,18 +11,18 @@ import polars as pl
 from betahat.errors import DataError
 from betahat.sources.arrow import batch_rows
 from betahat.sources.base import Batch, Misfit, Request
+from betahat.sources.files.blocks import Direct, FileBlock, FileTable
 from betahat.sources.files.catalogue import is_spelled
-from betahat.sources.files.evidence import Verdict
 from betahat.sources.files.options import option
-from betahat.sources.files.readings import Codes, Number, missing_codes, tidy
-from betahat.sources.files.table import Block, Direct, Table
+from betahat.sources.files.text_types import Codes, NumberText, missing_codes, tidy
+from betahat.sources.files.type_inference import Verdict
 from betahat.sources.labels import encode, unnamed
 from betahat.sources.numbers import to_numbers
 
 
 @dataclass(frozen=True)
 class Batches:
-    table: Table
+    table: FileTable
     request: Request
     verdicts: Mapping[str, Verdict]
     gaps: Mapping[str, str]
@@ -36,7 +36,7 @@ class Batches:
             columns[name]: (verdict.reading.decimal, self.gaps.get(name, ""))
             for name in spelled - set(self.request.labels)
             for verdict in [self.verdicts[name]]
-            if isinstance(verdict.reading, Number)
+            if isinstance(verdict.reading, NumberText)
             and not (verdict.doubt or table.is_key(columns[name]) or table.options.missing_spellings)
         }
         stored = [column for column in columns.values() if not table.is_key(column)]
@@ -44,7 +44,7 @@ class Batches:
             moved(block.done)
             yield partial(self._batch, block, columns, spelled, direct)
 
-    def _batch(self, block: Block, columns: dict[str, str], spelled: set[str], direct: Direct) -> Batch:
+    def _batch(self, block: FileBlock, columns: dict[str, str], spelled: set[str], direct: Direct) -> Batch:
         frame = block.read(direct)
 
         def values(name: str, as_labels: bool) -> tuple[pl.Series, Any | None]:
@@ -55,7 +55,7 @@ class Batches:
             series = unnamed(frame.get_column(column))
             if name not in spelled or series.dtype != pl.String:
                 return _without(series, self.table.options.missing_spellings), None
-            if isinstance(self.verdicts[name].reading, Number) and not as_labels:
+            if isinstance(self.verdicts[name].reading, NumberText) and not as_labels:
                 return self._read(name, series, as_labels, block.where), None
             coded = encode(series)
             distinct = coded.levels.columns()[0].extend_constant(None, 1)  # the place of a gap is -1
@@ -75,7 +75,7 @@ class Batches:
         verdict, shown = self.verdicts[name], self.table.file.shown
         reading = verdict.reading
         text = tidy(text, self.table.options.missing_spellings, keep_na=reading == Codes())
-        if as_labels and (not verdict.clean or (verdict.doubt and isinstance(reading, Number))):
+        if as_labels and (not verdict.clean or (verdict.doubt and isinstance(reading, NumberText))):
             return text
         if verdict.doubt and verdict.clean:
             raise DataError(f"Column {name!r} of {shown} is ambiguous: {verdict.doubt}.")
@@ -85,7 +85,7 @@ class Batches:
         if not verdict.settled:
             raise Misfit(name)
         row = (values.is_null() & text.is_not_null()).arg_true()[0]
-        wanted = "number" if isinstance(reading, Number) else "date"
+        wanted = "number" if isinstance(reading, NumberText) else "date"
         remedy = f"Correct such values, or mark them as missing with {option('missing', text[row])}"
         if any(map(str.isdigit, text[row])):
             remedy = f"Write such values as plain {wanted}s"
@@ -98,7 +98,7 @@ class Batches:
 def _convention(verdict: Verdict) -> str:
     if order := getattr(verdict.reading, "order", None):
         return f" (ISO, or in the order {order})"
-    return " with a decimal comma" if verdict.reading == Number(",") else ""
+    return " with a decimal comma" if verdict.reading == NumberText(",") else ""
 
 
 def _without(series: pl.Series, missing: tuple[str, ...]) -> pl.Series:

@@ -8,13 +8,13 @@ import polars as pl
 
 from betahat.errors import DataError
 from betahat.linalg.threads import in_parallel
+from betahat.sources.files.blocks import FileBlock, FileTable, reading
 from betahat.sources.files.delimited import Delimited
-from betahat.sources.files.evidence import Evidence, Verdict, decisive_marks, gather, judge
 from betahat.sources.files.loaded import Sheet, Statistical
 from betahat.sources.files.options import File
 from betahat.sources.files.paths import Located, format_named
-from betahat.sources.files.readings import MISSING, are_bare_numbers, tidy
-from betahat.sources.files.table import Block, Table, reading
+from betahat.sources.files.text_types import MISSING, are_bare_numbers, tidy
+from betahat.sources.files.type_inference import Evidence, Verdict, decisive_marks, gather, judge
 from betahat.sources.labels import unnamed
 from betahat.sources.numbers import Kind, common_kind, kind_of
 
@@ -23,7 +23,7 @@ _UNREAD = (".zip", ".zst", ".7z", ".tar", ".json", ".jsonl", ".ndjson", ".rds", 
 _SCAN_ROWS = 1 << 18
 
 
-def open_table(file: Located, options: File) -> Table:
+def open_table(file: Located, options: File) -> FileTable:
     """Open a file in the format that its name gives, or else its first bytes."""
     if file.path.suffix.lower() in _UNREAD:
         raise DataError(f"Cannot read {file.shown}: unpack it or convert it to CSV or Parquet, or pass it as a frame.")
@@ -42,7 +42,7 @@ def open_table(file: Located, options: File) -> Table:
     return Delimited(file, options) if name == "csv" else (Sheet if name == "sheet" else Statistical)(file, options)
 
 
-def is_spelled(table: Table, name: str) -> bool:
+def is_spelled(table: FileTable, name: str) -> bool:
     column = table.column(name)
     return table.is_key(column) or table.dtype(column) is None
 
@@ -53,7 +53,7 @@ class Catalogue:
         self.tables = [open_table(file, options) for file in files]
         self.verdicts: dict[str, Verdict] = {}
         self.gaps: dict[str, str] = {}  # each column's usual spelling of missing
-        self._heads: dict[Table, tuple[pl.DataFrame, bool]] = {}
+        self._heads: dict[FileTable, tuple[pl.DataFrame, bool]] = {}
 
     def kind(self, name: str) -> Kind:
         kinds: dict[Kind, str] = {}
@@ -92,23 +92,23 @@ class Catalogue:
             self.verdicts[name] = self._judge(evidence, self._spelling(name)[0], settled=True)
 
     def _counts(self, names: Sequence[str]) -> Iterator[partial[dict[str, Evidence]]]:
-        def count(block: Block, columns: dict[str, str]) -> dict[str, Evidence]:
+        def count(block: FileBlock, columns: dict[str, str]) -> dict[str, Evidence]:
             frame = block.read({})
             return {name: self._gather(frame[column]) for name, column in columns.items()}
 
         for table in self.tables:
             columns = {name: table.column(name) for name in names if is_spelled(table, name)}
             if keys := {name: column for name, column in columns.items() if table.is_key(column)}:
-                yield partial(count, Block(partial(_keys, table), str, 0), keys)
+                yield partial(count, FileBlock(partial(_keys, table), str, 0), keys)
             if stored := {name: column for name, column in columns.items() if name not in keys}:
                 yield from (
                     partial(count, block, stored) for block in table.blocks(list({*stored.values()}), _SCAN_ROWS)
                 )
 
-    def _spelling(self, name: str) -> list[Table]:
+    def _spelling(self, name: str) -> list[FileTable]:
         return [table for table in self.tables if is_spelled(table, name)]
 
-    def _head(self, table: Table) -> tuple[pl.DataFrame, bool]:
+    def _head(self, table: FileTable) -> tuple[pl.DataFrame, bool]:
         if table not in self._heads:
             self._heads[table] = table.head()
         return self._heads[table]
@@ -121,9 +121,9 @@ class Catalogue:
     def _marks(self) -> set[str]:
         return decisive_marks(self._head(self.tables[0])[0])
 
-    def _judge(self, evidence: Evidence, table: Table, settled: bool) -> Verdict:
+    def _judge(self, evidence: Evidence, table: FileTable, settled: bool) -> Verdict:
         return replace(judge(evidence, self.options, table.usual_decimal, lambda: self._marks), settled=settled)
 
 
-def _keys(table: Table, _: object) -> pl.DataFrame:
+def _keys(table: FileTable, _: object) -> pl.DataFrame:
     return pl.DataFrame({key: [value] for key, value in table.file.keys.items()})

@@ -12,14 +12,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from betahat.sources.arrow import dtype_of, from_arrow, regrouped
+from betahat.sources.files.blocks import Direct, FileBlock, FileTable, reading
 from betahat.sources.files.options import File
 from betahat.sources.files.paths import Located
-from betahat.sources.files.table import Block, Direct, Table, reading
 
 _PIECE_ROWS = 1 << 22
 
 
-class Columnar(Table):
+class Columnar(FileTable):
     def __init__(self, file: Located, options: File) -> None:
         super().__init__(file, options)
         with self._reading():
@@ -42,14 +42,14 @@ class Columnar(Table):
     def _empty(self, columns: Sequence[str]) -> Any:
         return pa.Table.from_batches([], pa.schema(map(self.schema.field, columns), self.schema.metadata))
 
-    def _block(self, load: Callable[[], Any], start: int, done: float) -> Block:
+    def _block(self, load: Callable[[], Any], start: int, done: float) -> FileBlock:
         def read(_: Direct) -> pl.DataFrame:
             with self._reading():
                 table = load()
                 table.validate(full=True)  # damage may leave bad text, or offsets that polars would follow
                 return from_arrow(table)
 
-        return Block(read, lambda row: f"row {start + row + 1:,}", done)
+        return FileBlock(read, lambda row: f"row {start + row + 1:,}", done)
 
 
 class Parquet(Columnar):
@@ -63,8 +63,8 @@ class Parquet(Columnar):
             self.file.path, metadata=metadata, buffer_size=buffer, pre_buffer=False, page_checksum_verification=True
         )
 
-    def pieces(self) -> list[Table]:
-        pieces: list[Table] = []
+    def pieces(self) -> list[FileTable]:
+        pieces: list[FileTable] = []
         for groups in self._runs(_PIECE_ROWS):
             pieces.append(piece := copy(self))
             piece.sizes = {k: self.sizes[k] for k in groups}
@@ -83,7 +83,7 @@ class Parquet(Columnar):
         if run:
             yield run
 
-    def blocks(self, columns: Sequence[str], rows: int) -> Iterator[Block]:
+    def blocks(self, columns: Sequence[str], rows: int) -> Iterator[FileBlock]:
         columns, start, total = list(columns or self.header[:1]), 0, sum(self.sizes.values())
         if not total:
             yield self._block(partial(self._empty, columns), 0, 1)
@@ -118,7 +118,7 @@ class Arrow(Columnar):
             file.seek(0)
             yield opener(file, options=pa.ipc.IpcReadOptions(included_fields=places)), file
 
-    def blocks(self, columns: Sequence[str], rows: int) -> Iterator[Block]:
+    def blocks(self, columns: Sequence[str], rows: int) -> Iterator[FileBlock]:
         columns, start, taken = columns or self.header[:1], 0, 0
         with self._reading(), self._open(sorted(map(self.schema.names.index, columns))) as (reader, file):
             count = getattr(reader, "num_record_batches", None)

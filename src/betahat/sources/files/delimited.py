@@ -17,12 +17,12 @@ from typing import IO, Any
 import polars as pl
 
 from betahat.errors import DataError
+from betahat.sources.files.blocks import Direct, FileBlock, FileTable, reading
 from betahat.sources.files.header import TOP_ROWS, filled, find_header, header_advice, margin_notes, refuse_total
 from betahat.sources.files.options import File, option
 from betahat.sources.files.parsing import parse
 from betahat.sources.files.paths import Located
-from betahat.sources.files.records import Layout, Records, split
-from betahat.sources.files.table import Block, Direct, Table, reading
+from betahat.sources.files.records import RecordLayout, Records, split
 
 HEAD_BYTES = 1 << 18
 BLOCK_BYTES = 8 << 20
@@ -30,7 +30,7 @@ _SEPARATORS = "\t;|,"  # by preference, where several fit: a comma may be a deci
 _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh.1AY": bz2.open, b"\xfd7zXZ": lzma.open}
 
 
-class Delimited(Table):
+class Delimited(FileTable):
     def __init__(self, file: Located, options: File) -> None:
         super().__init__(file, options)
         with self._text() as (text, _):
@@ -47,7 +47,7 @@ class Delimited(Table):
         self.header = [name.strip() for name in rows[place]]
         self._places = {name: place for place, name in enumerate(self.header)}
         self._empty: dict[int, int] = {}  # the empty lines of each block of the last whole pass
-        self.layout = Layout(file.shown, separator, len(self.header))
+        self.layout = RecordLayout(file.shown, separator, len(self.header))
         self.title_lines, self.above = lines[place], lines[place + 1]
 
     @staticmethod
@@ -103,10 +103,10 @@ class Delimited(Table):
         columns = [name for name in self.names if not self.is_key(name)]
         return self._read(records, columns, {}, {}), done == 1
 
-    def blocks(self, columns: Sequence[str], rows: int) -> Iterator[Block]:
+    def blocks(self, columns: Sequence[str], rows: int) -> Iterator[FileBlock]:
         empty: dict[int, int] = {}
         for records, done in self._records(min(rows * self.line_bytes, BLOCK_BYTES)):
-            yield Block(partial(self._read, records, columns, empty), partial(self._where, records), done)
+            yield FileBlock(partial(self._read, records, columns, empty), partial(self._where, records), done)
         self._empty = empty
 
     def told(self) -> dict[str, str]:

@@ -6,8 +6,8 @@ from statistics import median_high
 from typing import TypeAlias
 
 from betahat.errors import DataError
+from betahat.sources.files.blocks import folded
 from betahat.sources.files.options import option
-from betahat.sources.files.table import folded
 
 Row: TypeAlias = Sequence[str]
 

@@ -9,14 +9,14 @@ import polars as pl
 
 from betahat.errors import DataError, suggest
 from betahat.extras import require
+from betahat.sources.files.blocks import FileBlock, FileTable, reading
 from betahat.sources.files.header import TOP_ROWS, find_header, header_advice, margin_notes, refuse_total
 from betahat.sources.files.options import File, option
 from betahat.sources.files.paths import Located
-from betahat.sources.files.readings import EXACT_LIMIT, tidy
-from betahat.sources.files.table import Block, Table, reading
+from betahat.sources.files.text_types import EXACT_LIMIT, tidy
 
 
-class Loaded(Table):
+class Loaded(FileTable):
     def __init__(self, file: Located, options: File) -> None:
         super().__init__(file, options)
         self._columns: dict[str, pl.Series] = {}
@@ -35,13 +35,13 @@ class Loaded(Table):
     def dtype(self, column: str) -> pl.DataType | None:
         return self._series(column).dtype
 
-    def blocks(self, columns: Sequence[str], rows: int) -> Iterator[Block]:
+    def blocks(self, columns: Sequence[str], rows: int) -> Iterator[FileBlock]:
         with reading(self.file.shown):
             frame = pl.DataFrame([self._series(column) for column in columns or self.names[:1]])
 
-        def block(start: int) -> Block:
+        def block(start: int) -> FileBlock:
             done = min(1, (start + rows) / max(1, frame.height))
-            return Block(lambda _: frame.slice(start, rows), lambda row: self._where(start + row), done)
+            return FileBlock(lambda _: frame.slice(start, rows), lambda row: self._where(start + row), done)
 
         return map(block, range(0, max(1, frame.height), rows))
 

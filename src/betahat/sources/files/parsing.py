@@ -5,13 +5,13 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
-from betahat.sources.files.readings import EXACT_LIMIT
-from betahat.sources.files.records import Layout, Records
+from betahat.sources.files.records import RecordLayout, Records
+from betahat.sources.files.text_types import EXACT_LIMIT
 
 Numbers: TypeAlias = Mapping[int, tuple[str | None, str]]
 
 
-def parse(layout: Layout, records: Records, places: Sequence[int], numbers: Numbers) -> tuple[pl.DataFrame, int]:
+def parse(layout: RecordLayout, records: Records, places: Sequence[int], numbers: Numbers) -> tuple[pl.DataFrame, int]:
     """Return the columns at those places, named by them, and the number of empty lines passed over."""
     marks = {mark for mark, _ in numbers.values()}
     # Told of a decimal comma, polars takes it in every column, and a point as well.
@@ -33,7 +33,7 @@ def parse(layout: Layout, records: Records, places: Sequence[int], numbers: Numb
     return frame, checked.empty
 
 
-def _quickly(layout: Layout, text: bytes, places: Sequence[int], numbers: Numbers) -> pl.DataFrame | None:
+def _quickly(layout: RecordLayout, text: bytes, places: Sequence[int], numbers: Numbers) -> pl.DataFrame | None:
     """Return nothing if any value needs more thought: one that polars refuses, or an integer that it may round."""
     try:
         frame = _columns(layout, text, places, numbers).rechunk()
@@ -44,7 +44,7 @@ def _quickly(layout: Layout, text: bytes, places: Sequence[int], numbers: Number
     return None if any(abs(end) >= EXACT_LIMIT for end in ends) else frame
 
 
-def _columns(layout: Layout, text: bytes, places: Sequence[int], numbers: Numbers) -> pl.DataFrame:
+def _columns(layout: RecordLayout, text: bytes, places: Sequence[int], numbers: Numbers) -> pl.DataFrame:
     schema: dict[str, Any] = dict.fromkeys(map(str, range(layout.width)), pl.String)
     schema |= {str(place): pl.Float64 if mark else pl.Int64 for place, (mark, _) in numbers.items()}
     rows = pl.LazyFrame(schema=schema)

@@ -34,7 +34,7 @@ class Records:
 
 
 @dataclass(frozen=True)
-class Layout:
+class RecordLayout:
     shown: str
     separator: str
     width: int

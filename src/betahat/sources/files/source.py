@@ -5,13 +5,13 @@ from itertools import islice
 
 from betahat.errors import DataError
 from betahat.sources.base import Batch, Misfit, Reader, Request, Result, Retyped, Source
+from betahat.sources.batch_cache import Keeper
 from betahat.sources.files.batches import Batches
+from betahat.sources.files.blocks import FileTable, reading
 from betahat.sources.files.catalogue import Catalogue, is_spelled
-from betahat.sources.files.evidence import WHOLE
 from betahat.sources.files.options import File
 from betahat.sources.files.paths import Located, Pattern
-from betahat.sources.files.table import Table, reading
-from betahat.sources.keeping import Keeper
+from betahat.sources.files.type_inference import WHOLE
 from betahat.sources.numbers import Kind
 
 _NOTES_SHOWN = 8
@@ -68,7 +68,7 @@ class Files(Source):
         return (*self._left_out, *notes)
 
 
-def _refuse_shared(table: Table, names: Sequence[str]) -> None:
+def _refuse_shared(table: FileTable, names: Sequence[str]) -> None:
     owners: dict[str, str] = {}
     for name in names:
         if (other := owners.setdefault(table.column(name), name)) != name:
@@ -83,7 +83,7 @@ class FileReader(Reader):
         self.catalogue, self.request, self._done = catalogue, request, 0.0
         self._keeper = Keeper()
 
-    def batches(self, table: Table) -> Batches:
+    def batches(self, table: FileTable) -> Batches:
         return Batches(table, self.request, dict(self.catalogue.verdicts), self.catalogue.gaps)
 
     def parts(self) -> Iterator[Callable[[], Batch]]:

@@ -1,0 +1,142 @@
+"""`betahat fit` and `betahat show`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import betahat as bh
+from betahat.cli.flags import with_flags
+from betahat.cli.many import Many
+from betahat.cli.process import say
+from betahat.cli.shared_options import Data, Estimation, FileOptions, Group, Json, Level, Model, argument, flag
+from betahat.errors import OptionError, suggest
+from betahat.extras import require
+
+
+@dataclass(frozen=True)
+class Extras(Group):
+    """What only a single fit can give."""
+
+    json: Json = False
+    diagnose: Annotated[bool, flag("Add tests of the assumptions, each explained.", "--diagnose")] = False
+    report: Annotated[str | None, flag("Write an HTML page with plots and diagnostics.", value="FILE")] = None
+    save: Annotated[str | None, flag("Save the model, for show, predict and table.", value="FILE")] = None
+
+
+def fit(
+    formula: Annotated[str, argument("FORMULA", "y ~ terms | fixed effects | endogenous ~ instruments, in quotes.")],
+    data: Data,
+    *,
+    estimation: Estimation,
+    level: Level = 0.95,
+    extras: Extras,
+    many: Many,
+    output: Annotated[
+        str | None, flag("Write results to a .csv or .parquet file.", "-o", "--output", value="FILE")
+    ] = None,
+    results: Annotated[
+        str | None,
+        flag(
+            "The table to write, or else print as CSV: tidy (the default), glance, augment (one fit), "
+            "coef or se (many fits), forecast (windows).",
+            value="NAME",
+        ),
+    ] = None,
+    reading: FileOptions,
+) -> None:
+    """Fit a regression and print its summary.
+
+    \b
+    betahat fit "log(wage) ~ educ + I(exper ** 2) + region" wages.csv
+    betahat fit "y ~ x | firm + year" "panel/*.parquet" --cluster firm
+    betahat fit "ret ~ market" days.csv --by stock --window 250 -o betas.csv
+    """
+    if "~" not in formula:  # unquoted, its ~ becomes the home folder, which would be searched for data
+        raise OptionError(f'{formula!r} is not a formula. Put it first, in quotes: betahat fit "y ~ x" data.csv')
+    from betahat.cli.guard import check_outputs
+    from betahat.cli.writing import is_parquet, write_frames
+    from betahat.inference.student import critical_value
+
+    output, results = None if output == "-" else output, results or (output and "tidy")
+    critical_value(1.0, level)
+    is_parquet(output)
+    _check(extras, many, results, printed=bool(results and not output))
+    source = reading.source(data)
+    check_outputs({"--output": output, "--report": extras.report, "--save": extras.save}, source)
+
+    options = estimation.keywords(source)
+    fitted: Any = many.fit(formula, source, options) if many.given() else bh.ols(formula, source, **options)
+    text = fitted._as_text(with_flags) if many.given() else _described(fitted, level, extras)
+    frames = [_results(fitted, results, level)] if results else []
+    if extras.report:
+        from betahat.models.plotting import report
+
+        report(fitted._regression, extras.report, with_flags)
+    if extras.save:
+        fitted.save(extras.save)
+    if results:
+        write_frames(frames, output)
+    if output or not results:
+        print(text, flush=True)
+    else:
+        for note in fitted.notes:
+            say(f"note: {note}")
+
+
+def show(model: Model, json: Json = False, level: Level = 0.95) -> None:
+    """Print the summary of a saved model."""
+    from betahat.cli.guard import check_outputs
+
+    check_outputs({}, None, [model])
+    print(_described(bh.load(model), level, Extras(json=json)), flush=True)
+
+
+def _check(extras: Extras, many: Many, results: str | None, printed: bool) -> None:
+    """Refuse before the fit, which may be long, whatever would fail after it."""
+    from betahat.sources.files.paths import format_named
+
+    if many.given() and (single := list(extras.given())):
+        raise OptionError(f"--{single[0]} is for a single fit, not --by, --window or --many. Write results with -o.")
+    if printed and (extras.json or extras.diagnose):
+        raise OptionError("--results prints CSV in place of the summary. To have both, name a file with -o.")
+    if results and results not in many.tables:
+        raise OptionError(f"--results cannot be {results!r} here. {suggest(results, many.tables)}")
+    for name, path in {"--report": extras.report, "--save": extras.save}.items():
+        if path and format_named(Path(path)):  # as when the shell expands --save *.csv
+            raise OptionError(f"{name} {path!r} is named like a data file. Use a name that ends in .html or .json.")
+    if extras.report:
+        require("matplotlib", "plot", "--report")
+
+
+def _described(fitted: "bh.Fit", level: float, extras: Extras) -> str:
+    from betahat.models.description import summarise
+    from betahat.report.summary_json import as_json
+    from betahat.report.summary_text import as_text
+
+    summary = summarise(fitted._regression, level).reworded(with_flags)
+    if not extras.diagnose:
+        return as_json(summary) if extras.json else as_text(summary)
+    from betahat.report.summary_tests import tests_as_text
+
+    tests = [test | {"reading": with_flags(test["reading"])} for test in fitted.diagnose(explain=True).to_dicts()]
+    return (
+        as_json(summary, diagnostics=tests)
+        if extras.json
+        else f"{as_text(summary)}\n\n{tests_as_text(tests, fitted.nobs)}"
+    )
+
+
+def _results(fitted: Any, name: str, level: float) -> Any:
+    import polars as pl
+
+    from betahat.models.output import apart_from
+
+    frame = fitted.tidy(level) if name == "tidy" else getattr(fitted, name)
+    frame = frame() if callable(frame) else frame
+    if name == "augment":
+        return frame.with_row_index("row")
+    if name == "tidy" or not hasattr(fitted, "forecast"):
+        return frame
+    # In a file, a window needs to say where it ends.
+    keys, repeated = fitted._tidy_keys, fitted._keys if name == "glance" else ()
+    return pl.DataFrame(keys | apart_from({each.name: each for each in frame if each.name not in repeated}, keys))

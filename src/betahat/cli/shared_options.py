@@ -1,0 +1,93 @@
+"""The options that several commands share. Each group is one parameter of a command."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, is_dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from betahat.sources.files.source import Files
+
+
+def flag(text: str, *names: str, value: str | None = None) -> Any:
+    return typer.Option(*names, help=text, metavar=value, show_default=False)
+
+
+def argument(name: str, text: str) -> Any:
+    return typer.Argument(metavar=name, help=text, show_default=False)
+
+
+def listed(values: Sequence[str] | None) -> list[str]:
+    """Return the items of an option that may be repeated, or given as a list with commas."""
+    return [item.strip() for value in values or () for item in value.split(",")]
+
+
+def columns(values: Sequence[str] | None, source: "Files") -> list[str]:
+    """As `listed`, but a column's own name may hold a comma."""
+    return [name for value in values or () for name in ([value] if value in source.names else listed([value]))]
+
+
+Data = Annotated[list[str], argument("DATA", "Files, folders or quoted globs; - is standard input.")]
+Model = Annotated[str, argument("MODEL", "A model saved by fit --save.")]
+Json = Annotated[bool, flag("Print JSON in place of the summary.", "--json")]
+Level = Annotated[float, flag("The confidence level; 0.95 by default.", value="SHARE")]
+
+
+@dataclass(frozen=True)
+class Group:
+    def given(self) -> dict[str, Any]:
+        """Return the options that were given, as the keywords of the same names."""
+        return {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
+
+
+@dataclass(frozen=True)
+class Estimation(Group):
+    weights: Annotated[str | None, flag("The column of weights.", value="COLUMN")] = None
+    weight_kind: Annotated[str | None, flag("precision (the default) or frequency.", value="KIND")] = None
+    vcov: Annotated[str | None, flag("iid (the default), robust, HC0-HC3, CR1-CR3, NW or DK.", value="KIND")] = None
+    cluster: Annotated[list[str] | None, flag("Cluster the errors by a column; repeatable.", value="COLUMN")] = None
+    lags: Annotated[int | None, flag("For NW and DK; by default chosen from the periods.", value="N")] = None
+    time: Annotated[str | None, flag("What orders the rows, for NW, DK and windows.", value="COLUMN")] = None
+    panel: Annotated[str | None, flag("What names the units of a panel, for NW.", value="COLUMN")] = None
+
+    def keywords(self, source: "Files") -> dict[str, Any]:
+        return self.given() | ({"cluster": columns(self.cluster, source)} if self.cluster else {})
+
+
+@dataclass(frozen=True)
+class FileOptions(Group):
+    sheet: Annotated[str | None, flag("A workbook's sheet; the first by default.", value="NAME")] = None
+    separator: Annotated[str | None, flag("Between a CSV file's fields, such as ';' or tab.", value="CHAR")] = None
+    decimal: Annotated[str | None, flag("The decimal mark: '.' or ','.", value="CHAR")] = None
+    encoding: Annotated[str | None, flag("Such as cp1252; UTF-8 by default.", value="NAME")] = None
+    date_order: Annotated[str | None, flag("dmy, mdy or ymd, for dates like 01/02/03.", value="ORDER")] = None
+    missing: Annotated[list[str] | None, flag("Another spelling of a gap; repeatable.", value="TEXT")] = None
+    skip_rows: Annotated[int | None, flag("Lines above the header.", value="N")] = None
+    skip_footer: Annotated[int | None, flag("Lines below the data.", value="N")] = None
+    value_labels: Annotated[bool, flag("Whether value labels make factors; they do by default.")] = True
+    scheduler: Annotated[str | None, flag("A Dask scheduler, whose workers read the files.", value="ADDRESS")] = None
+
+    def source(self, paths: Sequence[str]) -> "Files":
+        from betahat.sources.files.options import File
+        from betahat.sources.files.source import Files
+
+        return Files(File(paths, **self.given()))
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer each field of a command's dataclass parameters as an option of its own."""
+    declared = inspect.signature(command).parameters
+    groups = {name: each.annotation for name, each in declared.items() if is_dataclass(each.annotation)}
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}  # type: ignore[arg-type]
+    flat = [each for name in declared for each in members.get(name, {name: declared[name]}).values()]
+
+    def call(**given: Any) -> None:
+        built = {name: group(*map(given.pop, members[name])) for name, group in groups.items()}  # type: ignore[operator]
+        command(**given, **built)
+
+    call.__name__, call.__doc__ = command.__name__, command.__doc__
+    call.__annotations__ = {each.name: each.annotation for each in flat}
+    call.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in flat])  # type: ignore[attr-defined]
+    return call

@@ -1,0 +1,58 @@
+"""What errors and notes say, worded once for Python and once for the shell."""
+
+import shlex
+from collections.abc import Sequence
+from typing import Self
+
+
+class Message(str):
+    """Its parts joined, as a Python user reads them. `shell` is the same for the command line."""
+
+    shell: str
+
+    def __new__(cls, *parts: str, shell: str | None = None) -> Self:
+        message = super().__new__(cls, "".join(parts))
+        message.shell = "".join(map(for_shell, parts)) if shell is None else shell
+        return message
+
+    def __add__(self, later: str) -> "Message":
+        return Message(self, later)
+
+    def __radd__(self, earlier: str) -> "Message":
+        return Message(earlier, self)
+
+
+class Note(Message):
+    """A line under a summary. `topic` says what kind it is, and `names` which coefficients it concerns."""
+
+    topic: str
+    names: tuple[str, ...]
+
+    def __new__(cls, *parts: str, topic: str = "", names: Sequence[str] = (), shell: str | None = None) -> Self:
+        note = super().__new__(cls, *parts, shell=shell)
+        note.topic, note.names = topic, tuple(names)
+        return note
+
+
+def for_shell(text: str) -> str:
+    """Return the command line's wording. Plain text has only one."""
+    return text.shell if isinstance(text, Message) else text
+
+
+def option(name: str, *values: object) -> Message:
+    """Name an option, with any values to choose from: `vcov='NW' or 'DK'`, and `--vcov NW or DK`."""
+    flag = f"--{name.replace('_', '-')}"
+    if not values:
+        return Message(f"{name}=", shell=flag)
+    typed = " or ".join(shlex.quote(str(value)) for value in values)
+    return Message(f"{name}={' or '.join(map(repr, values))}", shell=f"{flag} {typed}")
+
+
+def keyword(name: str) -> Message:
+    """Name an option within a sentence: `min_rows`, and `--min-rows`."""
+    return Message(name, shell=option(name).shell)
+
+
+def joined(messages: Sequence[str], separator: str = " ") -> Message:
+    """As `str.join`, keeping both wordings."""
+    return Message(separator.join(messages), shell=separator.join(map(for_shell, messages)))

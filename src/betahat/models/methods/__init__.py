@@ -1,0 +1,1 @@
+"""The methods of `Fit`, by topic. Each delegates."""

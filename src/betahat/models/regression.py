@@ -1,0 +1,110 @@
+"""All that was estimated for one model. `Fit` is the public view of it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from betahat.estimate import statistics
+from betahat.estimate.passes import Passes
+from betahat.estimate.prediction import on_new_rows
+from betahat.estimate.scoring import Fitted
+from betahat.estimate.solution import Solution
+from betahat.inference import intervals
+from betahat.inference.cautions import inference_notes
+from betahat.inference.questions.instruments import first_stage_tests
+from betahat.inference.questions.wald import WaldTest, all_slopes
+from betahat.inference.sandwich.covariance import Covariance
+from betahat.inference.student import tidy_numbers
+from betahat.linalg.arrays import Matrix, Vector
+from betahat.models.notes import notes_on
+from betahat.models.output import ByTerm
+from betahat.sources.base import Source
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """A solution, its covariance, and where its rows are, if they are still at hand."""
+
+    solution: Solution
+    covariance: Covariance
+    source: Source | None
+    pandas: bool = False
+    """Whether tables are pandas frames."""
+    source_notes: tuple[str, ...] = ()
+
+    def passes(self, purpose: str, labels: Sequence[str] = ()) -> Passes:
+        """Open the rows again, with any further columns of labels. `purpose` starts the refusal if they are gone."""
+        return Passes.over(self.solution.system, self.source, purpose, labels)
+
+    @property
+    def index(self) -> Any:
+        """The pandas index that results by row keep."""
+        return self.source.index if self.source is not None else None
+
+    @property
+    def response(self) -> str:
+        return self.solution.system.layout.names[self.solution.roles.response]
+
+    @property
+    def dropped(self) -> list[str]:
+        return [self.solution.system.layout.names[column] for column in self.solution.dropped]
+
+    @cached_property
+    def coef(self) -> ByTerm:
+        return ByTerm(self.solution.names, self.solution.coefficients.high)
+
+    @cached_property
+    def errors(self) -> Vector:
+        return self.covariance.errors(self.solution.root.high)
+
+    @cached_property
+    def df(self) -> Vector | float:
+        """The degrees of freedom of each coefficient's test."""
+        return self.covariance.degrees_of_freedom(self.solution.root.high)
+
+    def tested(self, level: float = 0.95) -> Matrix:
+        """Return a row for each numeric column of `tidy`."""
+        return tidy_numbers(self.solution.coefficients.high, self.errors, self.df, level)
+
+    @cached_property
+    def overall(self) -> WaldTest:
+        """The test of all slopes."""
+        return all_slopes(self.solution, self.covariance)
+
+    @cached_property
+    def first_stage_f(self) -> ByTerm:
+        tests = first_stage_tests(self.solution, self.covariance)
+        return ByTerm(list(tests), np.array([test.statistic for test in tests.values()]))
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self.source_notes, *notes_on(self.solution), *inference_notes(self.solution, self.covariance)]
+
+    def statistics(self) -> dict[str, float]:
+        """Return the row of `glance`."""
+        solution = self.solution
+        return {
+            "nobs": solution.nobs,
+            "df_resid": solution.df_resid,
+            "sigma": solution.sigma,
+            "r2": statistics.r_squared(solution),
+            "adj_r2": statistics.adjusted_r_squared(solution),
+            "within_r2": statistics.within_r_squared(solution),
+            "f": self.overall.statistic,
+            "f_p_value": self.overall.p_value,
+            "loglik": statistics.log_likelihood(solution),
+            "aic": statistics.information_criterion(solution, 2.0),
+            "bic": statistics.information_criterion(solution, math.log(solution.nobs)),
+        }
+
+    def predict(self, source: Source) -> Vector:
+        """Return a prediction for each new row, NaN where there is none."""
+        return np.concatenate([values[0] for values in on_new_rows(self.solution, source, Fitted.of(self.solution))])
+
+    def intervals(self, source: Source, kind: str, level: float) -> Iterator[Matrix]:
+        """Yield the rows of `intervals.COLUMNS` for one batch of new rows at a time."""
+        return intervals.intervals(self.solution, self.covariance, source, kind, level)

@@ -1,0 +1,88 @@
+"""A saved model's specification, and what its design learned of the data."""
+
+from typing import Any
+
+from betahat.design.rows import Design
+from betahat.design.scaling import Scaling
+from betahat.design.specification import Specification
+from betahat.design.transforms import State, inner_knots, suffixes
+from betahat.formula import Call, parse
+from betahat.models.saving.values import (
+    LevelReader,
+    LevelWriter,
+    check,
+    read_pair,
+    read_plain,
+    write_pair,
+)
+from betahat.sources.numbers import Kind
+
+
+def write_specification(specification: Specification) -> dict[str, Any]:
+    return {
+        "formula": specification.formula.text,
+        "dot": [name for name in specification.dot if name in specification.kinds],
+        "kinds": dict(specification.kinds),
+        "weights": specification.weights,
+        "frequency": specification.frequency,
+        "keys": list(specification.keys),
+        "means_unknown": specification.means_unknown,
+    }
+
+
+def read_specification(stored: Any) -> Specification:
+    dot, keys = (read_plain(tuple[str, ...], stored[name]) for name in ("dot", "keys"))
+    specification = Specification(
+        parse(read_plain(str, stored["formula"]), dot),
+        {name: read_plain(Kind, kind) for name, kind in stored["kinds"].items()},
+        read_plain(str | None, stored["weights"]),
+        read_plain(bool, stored["frequency"]),
+        keys,
+        dot,
+        means_unknown=read_plain(bool, stored.get("means_unknown", False)),
+    )
+    check(specification.kinds.keys() >= {*specification.request.labels}, "a column has no kind")
+    return specification
+
+
+def write_design(design: Design, levels: LevelWriter) -> dict[str, Any]:
+    return {
+        "transforms": [list(map(write_pair, design.states[call])) for call in design.specification.transforms],
+        "effects": list(map(levels.levels, design.effects or ())),
+        "singletons": list(map(levels.levels, design.singletons)),
+        "origins": list(map(list, design.scaling.origins.items())),
+        "exponents": list(map(list, design.scaling.exponents.items())),
+    }
+
+
+def read_design(stored: Any, specification: Specification, levels: LevelReader) -> Design:
+    transforms = zip(specification.transforms, stored["transforms"], strict=True)
+    effects, singletons = ([levels.levels[k] for k in stored[name]] for name in ("effects", "singletons"))
+    check(len(effects) == len(singletons) == len(specification.formula.fixed_effects), "fixed effects are missing")
+    design = Design(
+        specification,
+        {call: _read_state(call, state) for call, state in transforms},
+        effects or None,
+        singletons,
+        Scaling(
+            {int(product): float(origin) for product, origin in stored["origins"]},
+            {int(product): int(exponent) for product, exponent in stored["exponents"]},
+        ),
+    )
+    check(
+        {*design.scaling.origins, *design.scaling.exponents} <= {*range(1, len(specification.products))},
+        "an unknown column",
+    )
+    check(all(abs(exponent) < 1100 for exponent in design.scaling.exponents.values()), "a scale is out of range")
+    return design
+
+
+def _read_state(call: Call, stored: Any) -> State:
+    width = len(suffixes(call))
+    shapes: dict[str, list[tuple[int, ...]]] = {
+        "center": [()],
+        "scale": [(), ()],
+        "poly": [(), (), (width, width + 1)],
+        "bs": [(inner_knots(call) + 2,)],
+    }
+    return tuple(read_pair(each, shape) for each, shape in zip(stored, shapes[call.function], strict=True))

@@ -1,0 +1,183 @@
+"""The ways in which a column of text can be read: as numbers, dates, Booleans or labels."""
+
+import math
+from dataclasses import dataclass
+from string import ascii_lowercase
+from typing import ClassVar
+
+import polars as pl
+
+from betahat.sources.labels import unnamed
+from betahat.sources.numbers import Kind
+
+MISSING = (
+    *("", "NA", "N/A", "n/a", "N/a", "n.a.", "N.A.", "<NA>", "NaN", "nan", "NAN", "NaT", "NULL", "null", "\\N"),
+    *(".", *(f".{letter}" for letter in ascii_lowercase)),
+    *("#N/A", "#DIV/0!", "#VALUE!", "#NULL!", "#NUM!", "#REF!", "#NAME?", "__HIVE_DEFAULT_PARTITION__"),
+)
+EXACT_LIMIT = 2.0**53
+
+
+def tidy(text: pl.Series, missing: tuple[str, ...], keep_na: bool = False) -> pl.Series:
+    """Return text without padding, with accents composed, and with null for each spelling of missing."""
+    text = unnamed(text).str.strip_chars()
+    if text.str.len_bytes().sum() != text.str.len_chars().sum():
+        text = text.str.normalize("NFC")
+    gaps = text.is_in([*(each for each in MISSING if not (keep_na and each == "NA")), *missing])
+    if codes := missing_codes(missing):  # -999 is also spelled -999.00
+        gaps |= text.cast(pl.Float64, strict=False).is_in(codes).fill_null(False)
+    return text.set(gaps, None) if gaps.any() else text
+
+
+def are_bare_numbers(text: pl.Series) -> bool:
+    """Tell, much sooner than `tidy` would, whether text is all numbers as it stands."""
+    numbers = text.cast(pl.Float64, strict=False)
+    return numbers.null_count() == text.null_count() and not math.isnan(numbers.sum())
+
+
+def missing_codes(missing: tuple[str, ...]) -> list[float]:
+    return pl.Series(missing, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls().to_list() if missing else []
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Text as labels. Other readings derive from this one."""
+
+    @property
+    def kind(self) -> Kind:
+        return "text"
+
+    def parse(self, text: pl.Series) -> pl.Series:
+        """Return the values of tidy text, with null for each that does not fit."""
+        return text
+
+    def labels(self, text: pl.Series) -> pl.Series:
+        return self.parse(text)
+
+    def extends(self, other: "Reading") -> bool:
+        """Tell whether whatever the other reads, this one reads alike."""
+        return self == other
+
+
+@dataclass(frozen=True)
+class Codes(Reading):
+    """Two-letter capital codes, among which NA is one: Namibia, or North America."""
+
+    def parse(self, text: pl.Series) -> pl.Series:
+        return _only(text, "^[A-Z]{2}$")
+
+
+@dataclass(frozen=True)
+class Boolean(Reading):
+    @property
+    def kind(self) -> Kind:
+        return "integer"
+
+    def parse(self, text: pl.Series) -> pl.Series:
+        return _only(text, "^(?i:true|false)$").str.len_bytes() == len("true")
+
+
+@dataclass(frozen=True)
+class NumberText(Reading):
+    """Numbers with that decimal mark. With none they are whole, which leaves the mark open."""
+
+    decimal: str | None
+
+    @property
+    def kind(self) -> Kind:
+        return "float" if self.decimal else "integer"
+
+    def extends(self, other: Reading) -> bool:
+        return other in (self, NumberText(None))
+
+    def parse(self, text: pl.Series) -> pl.Series:
+        if self.decimal is None:
+            return text.cast(pl.Int128, strict=False)
+        plain = self._plain(text)
+        values = plain.cast(pl.Float64, strict=False)
+        if (values.abs() >= EXACT_LIMIT).any():
+            whole = plain.str.replace(r"\.0*$", "").cast(pl.Int128, strict=False)
+            return whole if whole.null_count() == values.null_count() else values
+        return values
+
+    def labels(self, text: pl.Series) -> pl.Series:
+        """Return the text itself, so that 007 is not 7, but with a decimal point and no thousands marks."""
+        if self.decimal is None:
+            return text
+        plain = self._plain(text)
+        return plain.zip_with(plain.cast(pl.Float64, strict=False).is_not_null(), text)
+
+    def _plain(self, text: pl.Series) -> pl.Series:
+        if self.decimal == "." and text.cast(pl.Float64, strict=False).null_count() == text.null_count():
+            return text
+        text = text.str.replace("−", "-", literal=True)
+        marks = f"[{',' if self.decimal == '.' else '.'} '’\u00a0\u202f\u2009]"
+        if text.str.contains(marks).any():
+            lakhs = r"(,\d\d)*" if self.decimal == "." else ""
+            grouped = rf"^[+-]?[1-9]\d{{0,2}}{lakhs}({marks}\d{{3}})+([{self.decimal}]\d*)?$"
+            text = _only(text, f"{grouped}|^[^{marks}]*$").str.replace_all(marks, "")
+        return text.str.replace(",", ".", literal=True)
+
+
+@dataclass(frozen=True)
+class Date(Reading):
+    """Dates, or dates with times. `order` is that of 01/02/2025; 2025-02-01 and 1 Feb 2025 need none."""
+
+    order: str | None
+    timed: bool
+
+    # The day, the time, and the zone.
+    SHAPE: ClassVar[str] = (
+        r"^(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}[-/. ]*[A-Za-z]{3,9}[-/., ]*\d{2,4}"
+        r"|[A-Za-z]{3,9}\.? \d{1,2},? \d{4})"
+        r"(?:(?:T|,? +|:)(\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?) ?(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?)?$"
+    )
+
+    @property
+    def kind(self) -> Kind:
+        return "datetime" if self.timed else "date"
+
+    def extends(self, other: Reading) -> bool:
+        return other in (self, Date(None, self.timed))
+
+    def parse(self, text: pl.Series) -> pl.Series:
+        distinct = text.drop_nulls().unique()
+        parts = distinct.str.extract_groups(self.SHAPE).struct.rename_fields(["day", "time", "zone"]).struct.unnest()
+        days = parts["day"].drop_nulls().unique()
+        dates = parts["day"].replace_strict(days, _days(days, self.order), default=None, return_dtype=pl.Date)
+        values = _moments(parts.with_columns(day=dates)) if self.timed else dates.set(parts["time"].is_not_null(), None)
+        return text.replace_strict(distinct, values, default=None, return_dtype=values.dtype).cast(values.dtype)
+
+
+def _days(text: pl.Series, order: str | None) -> pl.Series:
+    layouts = {
+        r"^\d{4}\D\d+\D\d\d?$": "%Y-%m-%d",
+        r"^\d\d?\D*[A-Za-z]\D*\d{4}$": "%d-%B-%Y",
+        r"^\d\d?\D*[A-Za-z]\D*\d\d$": "%d-%B-%y",
+        r"^[A-Za-z]": "%B-%d-%Y",
+    }
+    if short := "-".join(f"%{letter}" for letter in order or ""):
+        layouts[r"^\d\d?/\d\d?/\d\d$|^\d\d\.\d\d\.\d\d$"] = short  # 1.2.10 and 1-2-10 are more often codes
+    if order in ("dmy", "mdy"):
+        layouts[r"^\d\d?\D\d\d?\D\d{4}$"] = short.replace("y", "Y")
+    dashed = text.str.extract_all(r"\d+|[A-Za-z]+").list.join("-")
+    dates = pl.repeat(None, len(text), dtype=pl.Date, eager=True)
+    for shape, layout in layouts.items():
+        if (fits := text.str.contains(shape)).any():
+            dates = dashed.str.to_date(layout, strict=False).zip_with(fits, dates)
+    return dates
+
+
+def _moments(parts: pl.DataFrame) -> pl.Series:
+    """Join days, times and zones into instants in UTC, to the nanosecond if they are spelled so finely."""
+    time = pl.col("time").fill_null("0:00").str.replace(" ", "").str.replace(r"^(\d+:\d\d)([^:]|$)", "${1}:00${2}")
+    clock = pl.coalesce(time.str.to_time(layout, strict=False) for layout in ("%H:%M:%S%.f", "%I:%M:%S%.f%p"))
+    hours, minutes = (pl.col("zone").str.extract(r"(\d\d):?(\d\d)?", k).cast(pl.Int64).fill_null(0) for k in (1, 2))
+    ahead = (60 * hours + minutes) * pl.when(pl.col("zone").str.starts_with("-")).then(-1).otherwise(1)
+    fine = parts["time"].str.contains(r"\.\d{7}").any() and parts["day"].dt.year().is_between(1678, 2261).all()
+    moment = pl.col("day").dt.combine(clock, "ns" if fine else "us")
+    return parts.select(moment - pl.duration(minutes=ahead, time_unit="ns" if fine else "us")).to_series()
+
+
+def _only(text: pl.Series, pattern: str) -> pl.Series:
+    return text.set(~text.str.contains(pattern), None)

@@ -1,0 +1,32 @@
+"""Sums by level that merge across batches, whatever levels each batch happens to hold."""
+
+from dataclasses import dataclass
+
+from betahat.linalg.doubledouble import DoubleDouble
+from betahat.linalg.group_sums import add_rows
+from betahat.sources.labels import Levels
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class LevelSums:
+    """A row of sums for each level."""
+
+    levels: Levels
+    sums: DoubleDouble
+
+    def __add__(self, other: "LevelSums") -> "LevelSums":
+        if other.levels is self.levels:
+            return LevelSums(self.levels, self.sums + other.sums)
+        levels, mine, theirs = self.levels.union(other.levels)
+        total = DoubleDouble.zeros((len(levels), self.sums.shape[1]))
+        add_rows(total, mine, self.sums)
+        add_rows(total, theirs, other.sums)
+        return LevelSums(levels, total)
+
+    def among(self, levels: Levels) -> DoubleDouble:
+        """Return the sums in the order of other levels: zero where a level has none here."""
+        if levels is self.levels:
+            return self.sums
+        total = DoubleDouble.zeros((len(levels), self.sums.shape[1]))
+        add_rows(total, levels.locate(self.levels), self.sums)
+        return total
