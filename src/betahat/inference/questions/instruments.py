@@ -13,7 +13,7 @@ from betahat.estimate.two_stage import first_stages
 from betahat.inference.diagnostics.finding import Finding, chi_squared, missing
 from betahat.inference.questions.wald import WaldTest, trailing
 from betahat.inference.sandwich.covariance import Covariance, covariance
-from betahat.inference.sandwich.estimators import VcovOptions
+from betahat.inference.sandwich.estimators import CLASSICAL, Estimator
 from betahat.linalg.arrays import Indices, Vector
 from betahat.linalg.cholesky import Cholesky, cholesky
 from betahat.linalg.doubledouble import DoubleDouble
@@ -58,16 +58,16 @@ def instrument_findings(
         return found | dict.fromkeys(("wu_hausman", "sargan"), missing("The fit is perfect."))
     controlled, widest = _with_controls(solution, len(fitted.stages)), _on_instruments(solution, solution.instruments)
 
-    def test(extended: Solution, options: VcovOptions, reading: Passes | None = None) -> WaldTest:
-        return trailing(extended, covariance(options, extended, reading), len(solution.kept))
+    def test(extended: Solution, estimator: Estimator, reading: Passes | None = None) -> WaldTest:
+        return trailing(extended, covariance(estimator, extended, reading), len(solution.kept))
 
     exact = missing("There are no more instruments than endogenous variables.")
-    found["wu_hausman"] = _finding(test(controlled, VcovOptions()))
+    found["wu_hausman"] = _finding(test(controlled, CLASSICAL))
     found["sargan"] = _sargan(solution, widest) if surplus else exact
     if fitted.kind != "iid":
-        reading = passes("A robust test of the instruments", fitted.options.columns)
-        found["wu_hausman_robust"] = _finding(test(controlled, fitted.options, reading))
-        found["hansen_j"] = _as_chi_squared(test(widest, fitted.options, reading)) if surplus else exact
+        reading = passes("A robust test of the instruments", fitted.estimator.labels)
+        found["wu_hausman_robust"] = _finding(test(controlled, fitted.estimator, reading))
+        found["hansen_j"] = _as_chi_squared(test(widest, fitted.estimator, reading)) if surplus else exact
     return found
 
 

@@ -1,7 +1,10 @@
 """The covariance of the coefficients, held where it is well-conditioned: in the coordinates θ."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, islice
 
 import numpy as np
 
@@ -10,7 +13,15 @@ from betahat.estimate.solution import Solution
 from betahat.estimate.two_stage import first_stages
 from betahat.inference.sandwich.clustered import clustered
 from betahat.inference.sandwich.cr2_cr3 import adjusted
-from betahat.inference.sandwich.estimators import CLASSICAL, VcovOptions
+from betahat.inference.sandwich.estimators import (
+    CLASSICAL,
+    Classical,
+    Clustered,
+    DriscollKraay,
+    Estimator,
+    Heteroskedastic,
+    NeweyWest,
+)
 from betahat.inference.sandwich.hac import driscoll_kraay, newey_west
 from betahat.inference.sandwich.heteroskedastic import heteroskedastic
 from betahat.inference.sandwich.satterthwaite import Satterthwaite
@@ -25,7 +36,7 @@ _NEGLIGIBLE = 1e-12  # a share of a variance
 class Covariance:
     """Var(θ) = scale² · root' root. Its size does not depend on the number of rows or clusters."""
 
-    kind: str
+    estimator: Estimator
     description: str
     scale: float
     df: float
@@ -35,9 +46,18 @@ class Covariance:
     """Σ d d' over the directions whose variance the residuals cannot show."""
     notes: tuple[str, ...] = ()
     satterthwaite: Satterthwaite | None = None
-    options: VcovOptions = CLASSICAL
     stages: tuple["Covariance", ...] = ()
     """With instruments, the same kind of covariance for each first stage."""
+
+    @property
+    def kind(self) -> str:
+        """The estimator's short name."""
+        return self.estimator.kind
+
+    @property
+    def options(self) -> Estimator:
+        """As `estimator`."""
+        return self.estimator
 
     def errors(self, directions: Matrix) -> Vector:
         """Return the standard error of d·θ for each row d."""
@@ -72,41 +92,45 @@ class Covariance:
 
 def classical(solution: Solution) -> Covariance:
     stages = () if solution.instruments is None else tuple(map(classical, first_stages(solution)))
-    return Covariance("iid", "classical (iid)", solution.sigma, solution.df_resid or math.nan, stages=stages)
+    return Covariance(CLASSICAL, "classical (iid)", solution.sigma, solution.df_resid or math.nan, stages=stages)
 
 
-def covariance(options: VcovOptions, solution: Solution, passes: Passes | None) -> Covariance:
-    """Return the covariance asked for. All but the classical one need passes that read `options.columns`."""
-    if options.kind == "iid":
-        return classical(solution)
+def covariance(estimator: Estimator, solution: Solution, passes: Passes | None) -> Covariance:
+    """As `covariances`, for one solution."""
+    return covariances(estimator, [solution], passes)[0]
+
+
+def covariances(estimator: Estimator, solutions: Sequence[Solution], passes: Passes | None) -> list[Covariance]:
+    """Return the covariance of each solution of one system. All but the classical need passes that read its labels."""
+    if isinstance(estimator, Classical):
+        return list(map(classical, solutions))
     assert passes is not None
-    options.check_model(solution.system.design.specification.frequency, solution.instruments is not None)
-    meat = _meat(options, solution, passes)
+    for solution in solutions:
+        estimator.check_model(solution.system.design.specification.frequency, solution.instruments is not None)
+    stages = [[] if solution.instruments is None else first_stages(solution) for solution in solutions]
+    everything = [*solutions, *chain.from_iterable(stages)]
+    found = list(map(partial(_of_meat, estimator), everything, _meats(estimator, everything, passes)))
+    rest = iter(found[len(solutions) :])
+    return [replace(each, stages=tuple(islice(rest, len(own)))) for each, own in zip(found, stages, strict=False)]
+
+
+def _of_meat(estimator: Estimator, solution: Solution, meat: Meat) -> Covariance:
     df = meat.df if solution.df_resid else math.nan
-    found = Covariance(
-        options.kind,
-        meat.description,
-        solution.sigma,
-        df,
-        meat.root,
-        meat.blind,
-        meat.notes,
-        meat.satterthwaite,
-        options,
+    return Covariance(
+        estimator, meat.description, solution.sigma, df, meat.root, meat.blind, meat.notes, meat.satterthwaite
     )
-    if solution.instruments is None:
-        return found
-    return replace(found, stages=tuple(covariance(options, stage, passes) for stage in first_stages(solution)))
 
 
-def _meat(options: VcovOptions, solution: Solution, passes: Passes) -> Meat:
-    match options.kind:
-        case "CR1":
-            return clustered(options.clusters, solution, passes)
-        case "CR2" | "CR3":
-            return adjusted(options.kind, options.clusters[0], solution, passes)
-        case "NW":
-            return newey_west(options, solution, passes)
-        case "DK":
-            return driscoll_kraay(options, solution, passes)
-    return heteroskedastic(options.kind, solution, passes)
+def _meats(estimator: Estimator, solutions: Sequence[Solution], passes: Passes) -> list[Meat]:
+    match estimator:
+        case Heteroskedastic():
+            return [heteroskedastic(estimator, each, passes) for each in solutions]
+        case Clustered(kind="CR1"):
+            return [clustered(estimator.clusters, each, passes) for each in solutions]
+        case Clustered():
+            return [adjusted(estimator.kind, estimator.clusters[0], each, passes) for each in solutions]
+        case NeweyWest():
+            return [newey_west(estimator, each, passes) for each in solutions]
+        case DriscollKraay():
+            return [driscoll_kraay(estimator, each, passes) for each in solutions]
+    raise TypeError(estimator)

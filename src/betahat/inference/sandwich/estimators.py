@@ -1,104 +1,244 @@
-"""Which covariance is wanted, checked before any data are read."""
+"""Which covariance is wanted: a value for each family, checked before any data are read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from numbers import Integral
+from typing import TYPE_CHECKING, Any
 
 from betahat.errors import LimitError, OptionError
+from betahat.messages import keyword, option
+
+if TYPE_CHECKING:
+    from betahat.sources.base import Source
 
 KINDS = ("iid", "HC0", "HC1", "HC2", "HC3", "CR1", "CR2", "CR3", "NW", "DK")
 MAX_CLUSTER_COLUMNS = 8  # every subset of them is summed
 MAX_LAGS = 1_000_000_000
 
 _SPELLINGS = {kind.casefold(): kind for kind in KINDS} | {"robust": "HC3"}
-_TAKEN_BY = {"cluster": ("CR1", "CR2", "CR3"), "lags": ("NW", "DK"), "time": ("NW", "DK"), "panel": ("NW", "DK")}
+_TAKEN_BY = {"cluster": ("CR1", "CR2", "CR3"), "lags": ("NW", "DK")}
 
 
-@dataclass(frozen=True, slots=True)
-class VcovOptions:
-    kind: str = "iid"
-    clusters: tuple[str, ...] = ()
+@dataclass(frozen=True)
+class Estimator:
+    """A way to estimate the covariance of the coefficients."""
+
+    kind: str = field(init=False, repr=False)
+    """Its short name, such as "HC3"."""
+    textbook: bool = field(default=False, kw_only=True, repr=False)
+    """Whether to give errors even where the residuals cannot show much of the variance."""
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The columns that its passes read as labels. Every used row must have them."""
+        return ()
+
+    @property
+    def numbers(self) -> tuple[str, ...]:
+        """Those of `labels` that must hold numbers."""
+        return ()
+
+    @property
+    def clusters(self) -> tuple[str, ...]:
+        """The name of each way of clustering, such as "firm" or "state^year"."""
+        return ()
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """As `labels`."""
+        return self.labels
+
+    def check_model(self, frequency: bool, instrumented: bool = False) -> None:
+        """Refuse a model for which this covariance has no meaning."""
+        if instrumented and self.kind in ("HC2", "HC3", "CR2", "CR3"):
+            alias = " (which 'robust' stands for)" if self.kind == "HC3" else ""
+            raise OptionError(
+                f"{self.kind}{alias} corrects for leverage, which two-stage least squares does not define. Use ",
+                option("vcov", f"{self.kind[:2]}1"),
+                ".",
+            )
+
+
+@dataclass(frozen=True)
+class Classical(Estimator):
+    """Errors that are independent and have one variance."""
+
+    kind: str = field(default="iid", init=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Heteroskedastic(Estimator):
+    """HC0 to HC3: each residual is divided by (1 - h)^`power`, and the meat multiplied by `factor`."""
+
+    kind: str = field()
+
+    @property
+    def power(self) -> float:
+        """The power of 1 - h that divides a residual."""
+        return {"HC2": 0.5, "HC3": 1.0}.get(self.kind, 0.0)
+
+    def factor(self, nobs: Any, df_resid: Any) -> Any:
+        """Return the small-sample factor, for one fit or arrays of many. Without degrees of freedom any will do."""
+        return nobs / (df_resid + (df_resid == 0)) if self.kind == "HC1" else 1.0
+
+
+@dataclass(frozen=True)
+class Clustered(Estimator):
+    """CR1 to CR3."""
+
+    kind: str = field()
+    ways: tuple[tuple[str, ...], ...]
+    """For each way of clustering, the columns whose combination makes a cluster."""
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for way in self.ways for name in way))
+
+    @property
+    def clusters(self) -> tuple[str, ...]:
+        return tuple(map("^".join, self.ways))
+
+
+@dataclass(frozen=True)
+class Serial(Estimator):
+    """Errors that are correlated over time. With no `lags` they are chosen from the number of periods."""
+
     lags: int | None = None
     time: str | None = None
     panel: str | None = None
 
-    @staticmethod
-    def of(
-        vcov: str | None = None,
-        cluster: str | Sequence[str] | None = None,
-        lags: int | None = None,
-        time: str | None = None,
-        panel: str | None = None,
-    ) -> "VcovOptions":
-        """Read the public options, refusing any that the kind would not use."""
-        if vcov is None and cluster is None and lags is None and time is None and panel is None:
-            return CLASSICAL
-        clusters = _cluster_names(cluster)
-        kind = ("CR1" if clusters else "iid") if vcov is None else _kind(vcov)
-        for name, value in {"cluster": clusters or None, "lags": lags, "time": time, "panel": panel}.items():
-            if value is not None and kind not in _TAKEN_BY[name]:
-                raise OptionError(
-                    f"{name} has no use with vcov={vcov or kind!r}. Leave it out, or choose vcov="
-                    f"{' or '.join(map(repr, _TAKEN_BY[name]))}."
-                )
-        for name, column in {"time": time, "panel": panel}.items():
-            if column is not None and not isinstance(column, str):
-                raise OptionError(f"{name} must be the name of a column. Add its values to the data.")
-        if lags is not None and (isinstance(lags, bool) or not isinstance(lags, Integral) or not 0 <= lags <= MAX_LAGS):
-            raise OptionError(f"lags must be a whole number from 0 to {MAX_LAGS:,}, not {lags!r}.")
-        options = VcovOptions(kind, clusters, None if lags is None else int(lags), time, panel)
-        options._check_complete()
-        return options
-
     @property
-    def columns(self) -> tuple[str, ...]:
-        """The label columns that every used row must have."""
-        return tuple(name for name in (*self.clusters, self.time, self.panel) if name is not None)
+    def labels(self) -> tuple[str, ...]:
+        return tuple(name for name in (self.time, self.panel) if name is not None)
 
-    def check_model(self, frequency: bool, instrumented: bool) -> None:
-        """Refuse a covariance that has no meaning for this kind of model."""
-        if instrumented and self.kind in ("HC2", "HC3", "CR2", "CR3"):
-            alias = " (which 'robust' stands for)" if self.kind == "HC3" else ""
+
+@dataclass(frozen=True)
+class NeweyWest(Serial):
+    """Correlation over time, within each unit of a panel."""
+
+    kind: str = field(default="NW", init=False, repr=False)
+
+    def check_model(self, frequency: bool, instrumented: bool = False) -> None:
+        if frequency:
             raise OptionError(
-                f"{self.kind}{alias} corrects for leverage, which two-stage least squares does not define. "
-                f"Use vcov='{self.kind[:2]}1'."
-            )
-        if frequency and self.kind == "NW":
-            raise OptionError(
-                "Newey-West needs one row for each period, and frequency weights stand for repeated rows. "
-                "Use vcov='DK', which sums the rows of a period, or weight_kind='precision'."
+                "Newey-West needs one row for each period, and frequency weights stand for repeated rows. Use ",
+                option("vcov", "DK"),
+                ", which sums the rows of a period, or ",
+                option("weight_kind", "precision"),
+                ".",
             )
 
-    def _check_complete(self) -> None:
-        if self.kind.startswith("CR") and not self.clusters:
-            raise OptionError(f"vcov={self.kind!r} needs cluster: name the column of groups.")
-        if self.kind in ("CR2", "CR3") and len(self.clusters) > 1:
-            raise OptionError(f"{self.kind} is defined for one cluster column. For several, use vcov='CR1'.")
-        if self.time is None and (self.kind == "DK" or self.panel is not None):
-            raise OptionError(f"vcov={self.kind!r} on a panel needs time: name the column of periods.")
-        if len(set(self.columns)) < len(self.columns):
-            twice = max(self.columns, key=self.columns.count)
-            raise OptionError(f"The covariance's options name the column {twice!r} twice. Give it once.")
+
+@dataclass(frozen=True)
+class DriscollKraay(Serial):
+    """Correlation over time and across all the units of a panel."""
+
+    kind: str = field(default="DK", init=False, repr=False)
 
 
-CLASSICAL = VcovOptions()
+CLASSICAL = Classical()
+
+
+def estimator_of(
+    vcov: str | Estimator | None = None,
+    cluster: str | Sequence[str] | None = None,
+    lags: int | None = None,
+    time: str | None = None,
+    panel: str | None = None,
+    source: "Source | None" = None,
+    textbook: bool = False,
+) -> Estimator:
+    """Read the public options. `time` and `panel` may serve the formula instead, so they alone can go unused."""
+    ways = _ways(cluster, source.names if source else ())
+    kind = vcov.kind if isinstance(vcov, Estimator) else ("CR1" if ways else "iid") if vcov is None else _kind(vcov)
+    for name, value in {"cluster": ways or None, "lags": lags}.items():
+        if value is not None and (kind not in _TAKEN_BY[name] or isinstance(vcov, Estimator)):
+            raise no_use(name, vcov if isinstance(vcov, str) else kind, _TAKEN_BY[name])
+    for name, column in {"time": time, "panel": panel}.items():
+        if column is not None and not isinstance(column, str):
+            raise OptionError(keyword(name), " must be the name of a column. Add its values to the data.")
+    if not isinstance(textbook, bool):
+        raise OptionError(f"textbook must be True or False, not {textbook!r}.")
+    if isinstance(vcov, Estimator):
+        found = vcov
+    elif kind in _TAKEN_BY["cluster"]:
+        found = _clustered(kind, ways)
+    elif kind in _TAKEN_BY["lags"]:
+        found = _serial(kind, lags, time, panel)
+    else:
+        found = CLASSICAL if kind == "iid" else Heteroskedastic(kind)
+    return replace(found, textbook=True) if textbook else found
+
+
+def no_use(name: str, kind: str, takers: Sequence[str] = ("NW", "DK")) -> OptionError:
+    """Return the refusal of an option that the covariance does not take."""
+    parts = " has no use with ", option("vcov", kind), ". Leave it out, or choose ", option("vcov", *takers), "."
+    return OptionError(keyword(name), *parts)
 
 
 def _kind(vcov: object) -> str:
     if isinstance(vcov, str) and vcov.casefold() in _SPELLINGS:
         return _SPELLINGS[vcov.casefold()]
     raise OptionError(
-        f"vcov must be one of {', '.join(map(repr, KINDS))} or 'robust', not {vcov!r}. "
-        "For clustered errors, give cluster='column'."
+        keyword("vcov"),
+        f" must be one of {', '.join(map(repr, KINDS))} or 'robust', not {vcov!r}. For clustered errors, give ",
+        option("cluster", "column"),
+        ".",
     )
 
 
-def _cluster_names(cluster: object) -> tuple[str, ...]:
+def _ways(cluster: object, known: Sequence[str]) -> tuple[tuple[str, ...], ...]:
+    """A column whose own name has a ^ in it wins over the combination."""
     if cluster is None:
         return ()
     names = tuple(cluster) if isinstance(cluster, list | tuple) else (cluster,)
     if not names or not all(isinstance(name, str) for name in names):
-        raise OptionError("cluster must be the name of a column, or a list of names. Add the groups to the data.")
+        raise OptionError(
+            keyword("cluster"), " must be the name of a column, or a list of names. Add the groups to the data."
+        )
     if len(names) > MAX_CLUSTER_COLUMNS:
         raise LimitError(f"Errors can be clustered by at most {MAX_CLUSTER_COLUMNS} columns, not {len(names):,}.")
-    return names
+    return tuple(
+        tuple(dict.fromkeys(map(str.strip, name.split("^")))) if "^" in name and name not in known else (name,)
+        for name in names
+    )
+
+
+def _clustered(kind: str, ways: tuple[tuple[str, ...], ...]) -> Clustered:
+    if not ways:
+        raise OptionError(option("vcov", kind), " needs ", keyword("cluster"), ": name the column of groups.")
+    if kind != "CR1" and len(ways) > 1:
+        raise OptionError(f"{kind} is defined for one cluster column. For several, use ", option("vcov", "CR1"), ".")
+    _refuse_twice(["^".join(sorted(way)) for way in ways])
+    return Clustered(kind, ways)
+
+
+def _serial(kind: str, lags: object, time: str | None, panel: str | None) -> Serial:
+    if lags is not None and (
+        isinstance(lags, bool) or not isinstance(lags, Integral) or not 0 <= int(lags) <= MAX_LAGS
+    ):
+        raise OptionError(keyword("lags"), f" must be a whole number from 0 to {MAX_LAGS:,}, not {lags!r}.")
+    if time is None and (kind == "DK" or panel is not None):
+        raise OptionError(option("vcov", kind), " on a panel needs ", keyword("time"), ": name the column of periods.")
+    found = (NeweyWest if kind == "NW" else DriscollKraay)(None if lags is None else int(lags), time, panel)
+    _refuse_twice(found.labels)
+    return found
+
+
+def _refuse_twice(names: Sequence[str]) -> None:
+    if len(set(names)) < len(names):
+        raise OptionError(
+            f"The covariance's options name the column {max(names, key=names.count)!r} twice. Give it once."
+        )
+
+
+class VcovOptions(Estimator):
+    """The former way to call `estimator_of`."""
+
+    @staticmethod
+    def of(vcov: Any = None, cluster: Any = None, lags: Any = None, time: Any = None, panel: Any = None) -> Any:
+        found = estimator_of(vcov, cluster, lags, time, panel)
+        for name, column in {"time": time, "panel": panel}.items():
+            if column is not None and not isinstance(found, Serial):
+                raise no_use(name, vcov or found.kind)
+        return found

@@ -12,7 +12,7 @@ from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
 from betahat.inference.sandwich.clustered import cluster_sums
-from betahat.inference.sandwich.estimators import VcovOptions
+from betahat.inference.sandwich.estimators import Serial
 from betahat.inference.sandwich.heteroskedastic import RowScores, unseen_rows
 from betahat.inference.sandwich.scores import Meat, check_held, complete_labels, gram, ratio, square_root
 from betahat.inference.sandwich.single_cluster import confined, unseen_clusters
@@ -31,42 +31,42 @@ def automatic_lags(periods: int) -> int:
     return min(periods - 1, int(4 * (periods / 100) ** (2 / 9)))
 
 
-def newey_west(options: VcovOptions, solution: Solution, passes: Passes) -> Meat:
+def newey_west(estimator: Serial, solution: Solution, passes: Passes) -> Meat:
     check_held(solution, "Newey-West", "vcov='DK' or cluster")
-    rows = partial(_rows, RowScores.of(solution), options.columns)
-    pieces, batches, *alone = passes.reduce(rows, ordered=options.time is None)
+    rows = partial(_rows, RowScores.of(solution), estimator.labels)
+    pieces, batches, *alone = passes.reduce(rows, ordered=estimator.time is None)
     scores, (blind, notes) = np.concatenate(pieces, axis=1), unseen_rows(*alone)
     del pieces
     n = periods = scores.shape[1]
     places, units = np.arange(n), np.zeros(n, dtype=np.int64)
     labels = [stacked(each).used() for each in batches]
-    if options.time is not None:
-        ranks, uneven = _ranks(options.time, labels[0].levels)
+    if estimator.time is not None:
+        ranks, uneven = _ranks(estimator.time, labels[0].levels)
         places, periods, notes = ranks[labels[0].codes], len(ranks), notes + uneven
-    if options.panel is not None:
+    if estimator.panel is not None:
         units = labels[1].codes.astype(np.int64)
-    lags = automatic_lags(periods) if options.lags is None else options.lags
+    lags = automatic_lags(periods) if estimator.lags is None else estimator.lags
     places = places + units * (periods + lags)  # units lie too far apart to share a window
     order = np.argsort(places, kind="stable")
-    _refuse_repeats(options, labels, order[1:][np.diff(places[order]) == 0])
+    _refuse_repeats(estimator, labels, order[1:][np.diff(places[order]) == 0])
     meat = _bartlett(scores, order, places[order], lags)
-    description = _describe("Newey-West", options, lags, periods)
-    if options.panel is None:
+    description = _describe("Newey-West", estimator, lags, periods)
+    if estimator.panel is None:
         return Meat(description, solution.df_resid, square_root(meat, ratio(n, solution.df_resid)), blind, notes)
     return Meat(description, periods - 1, square_root(meat, _panel_factor(solution, periods)), blind, notes)
 
 
-def driscoll_kraay(options: VcovOptions, solution: Solution, passes: Passes) -> Meat:
+def driscoll_kraay(estimator: Serial, solution: Solution, passes: Passes) -> Meat:
     """The periods' sums take in every unit, so `panel` only says what the units are."""
-    time = options.columns[0]
+    time = estimator.labels[0]
     groups, nested = cluster_sums(solution, passes, [time])
     ranks, uneven = _ranks(time, groups.levels)
     periods = len(ranks)
-    lags = automatic_lags(periods) if options.lags is None else options.lags
+    lags = automatic_lags(periods) if estimator.lags is None else estimator.lags
     meat = _bartlett(groups.scores, np.argsort(ranks), np.arange(periods), lags)
     blind, notes = unseen_clusters([(time, confined(solution, passes, time, groups, nested[0]))])
     root = square_root(meat, _panel_factor(solution, periods))
-    return Meat(_describe("Driscoll-Kraay", options, lags, periods), periods - 1, root, blind, notes + uneven)
+    return Meat(_describe("Driscoll-Kraay", estimator, lags, periods), periods - 1, root, blind, notes + uneven)
 
 
 def _rows(row_scores: RowScores, names: Sequence[str], chunk: Chunk) -> Sums:
@@ -133,11 +133,11 @@ def _is_accidental(ordered: pl.Series) -> bool:
     return ordered.is_sorted() and not counted
 
 
-def _refuse_repeats(options: VcovOptions, labels: Sequence[Labels], repeats: Indices) -> None:
+def _refuse_repeats(estimator: Serial, labels: Sequence[Labels], repeats: Indices) -> None:
     if len(repeats):
         values = (each.levels.columns()[0][int(each.codes[repeats[0]])] for each in labels)
-        shared = " and ".join(f"{name} = {value}" for name, value in zip(options.columns, values, strict=True))
-        remedy = "Remove the repeats" if options.panel else "For a panel, name the column of units with panel="
+        shared = " and ".join(f"{name} = {value}" for name, value in zip(estimator.labels, values, strict=True))
+        remedy = "Remove the repeats" if estimator.panel else "For a panel, name the column of units with panel="
         raise DataError(f"Newey-West needs one row for each period, but several have {shared}. {remedy}, or use 'DK'.")
 
 
@@ -145,8 +145,8 @@ def _panel_factor(solution: Solution, periods: int) -> float:
     return periods / (periods - 1) * ratio(solution.nobs - 1, solution.df_resid)
 
 
-def _describe(method: str, options: VcovOptions, lags: int, periods: int) -> str:
-    automatic = ", chosen automatically" if options.lags is None else ""
-    order = "in row order" if options.time is None else f"by {options.time} ({periods:,} periods)"
-    within = "" if options.panel is None else f" {'within' if options.kind == 'NW' else 'across'} {options.panel}"
+def _describe(method: str, estimator: Serial, lags: int, periods: int) -> str:
+    automatic = ", chosen automatically" if estimator.lags is None else ""
+    order = "in row order" if estimator.time is None else f"by {estimator.time} ({periods:,} periods)"
+    within = "" if estimator.panel is None else f" {'within' if estimator.kind == 'NW' else 'across'} {estimator.panel}"
     return f"{method} ({lags:,} lag{'s' * (lags != 1)}{automatic}) {order}{within}"

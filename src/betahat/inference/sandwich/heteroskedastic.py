@@ -11,8 +11,9 @@ from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
 from betahat.inference.leverage import Leverage
+from betahat.inference.sandwich.estimators import Heteroskedastic
 from betahat.inference.sandwich.outer import outer_products
-from betahat.inference.sandwich.scores import Meat, Scores, gram, ratio, square_root
+from betahat.inference.sandwich.scores import Meat, Scores, gram, square_root
 from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.base import Sums
@@ -98,8 +99,8 @@ def unseen_rows(count: int, blind: Matrix) -> tuple[Matrix | None, tuple[str, ..
     )
 
 
-def heteroskedastic(kind: str, solution: Solution, passes: Passes) -> Meat:
-    scores = RowScores.of(solution, {"HC2": 0.5, "HC3": 1.0}.get(kind, 0.0))
+def heteroskedastic(estimator: Heteroskedastic, solution: Solution, passes: Passes) -> Meat:
+    scores = RowScores.of(solution, estimator.power)
     if by_level := ByLevel.of(solution, len(solution.kept)):
         residuals, weights = Scores.of(replace(solution, basis=solution.basis[:0])), into_coordinates(solution)
         sums, *alone = passes.reduce(partial(scores.meat_by_level, by_level, residuals))
@@ -109,9 +110,9 @@ def heteroskedastic(kind: str, solution: Solution, passes: Passes) -> Meat:
     values = np.linalg.eigvalsh(meat)
     if len(values) and values[0] < _UNEVEN * values[-1]:
         meat, *alone = passes.reduce(partial(scores.meat, True))
-    factor = ratio(solution.nobs, solution.df_resid) if kind == "HC1" else 1.0
+    factor = estimator.factor(solution.nobs, solution.df_resid)
     return Meat(
-        f"heteroskedasticity-robust ({kind})",
+        f"heteroskedasticity-robust ({estimator.kind})",
         solution.df_resid,
         square_root(DoubleDouble.of(meat), factor),
         *unseen_rows(*alone),
