@@ -13,11 +13,14 @@ from benchmarks import commands, diagnostics, footprint, inference, interfaces, 
 from benchmarks.table import show
 from benchmarks.timing import Settings, cores
 from benchmarks.tools import PEERS
-from benchmarks.workloads import MAIN, VARIANTS, WORKLOADS
+from benchmarks.workloads import EFFECTS, MAIN, SHUFFLED, TEXT, VARIANTS, WORKLOADS
 from betahat.errors import suggest
 
 SETS = {
     "main": [*MAIN],
+    "effects": [*EFFECTS],
+    "effects-shuffled": [*SHUFFLED],
+    "effects-text": [*TEXT],
     "variants": [*VARIANTS],
     "interfaces": [f"inputs-{name}" for name in interfaces.MODELS],
     "commands": ["commands"],
@@ -38,6 +41,7 @@ def arguments() -> argparse.Namespace:
     add("--rows", type=int, nargs="+", default=(), help="the numbers of rows for interfaces and commands")
     add("--peers", default="fastest", help=f"fastest (default), usual, all, or any of {','.join(PEERS)}")
     add("--repeats", type=int, default=5, help="warm runs of each tool; slow ones get fewer (default: 5)")
+    add("--scaling", action="store_true", help="also time betahat on one core (Linux only)")
     add("--markdown", action="store_true", help="print Markdown tables")
     add("--rscript", default=os.environ.get("RSCRIPT"), help="R's Rscript (default: $RSCRIPT, or on PATH)")
     add("--nist", type=Path, metavar="FOLDER", help="count correct digits on the NIST files in this folder")
@@ -54,7 +58,7 @@ def arguments() -> argparse.Namespace:
 
 def describe_machine() -> str:
     found = []
-    for name in ("betahat", "polars", "polars-ds", "pyfixest", "statsmodels"):
+    for name in ("betahat", "polars", "fereg", "polars-ds", "pyfixest", "statsmodels"):
         with suppress(PackageNotFoundError):
             found.append(f"{name} {version(name)}")
     return f"{cores()} cores, {platform.machine()}; Python {platform.python_version()}, {', '.join(found)}\n"
@@ -64,7 +68,7 @@ def main() -> int:
     """Return 1 if a workload had no peer that agreed. A missed target is reported, and is no failure."""
     given = arguments()
     rscript = given.rscript or shutil.which("Rscript")
-    settings = Settings(given.scale, given.peers, given.repeats, rscript, tuple(given.rows))
+    settings = Settings(given.scale, given.peers, given.repeats, rscript, tuple(given.rows), given.scaling)
     chosen = given.jobs or ([] if given.nist else ["main"])
     jobs = dict.fromkeys(job for name in chosen for job in SETS.get(name, [name]))
     print(describe_machine())

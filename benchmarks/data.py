@@ -87,6 +87,49 @@ def sticky_firms(rows: int) -> np.ndarray:
     return rng.permutation(count)[np.column_stack(history).ravel()]
 
 
+def policy(rows: int, width: int) -> pl.DataFrame:
+    """Units seen in 20 years each, sorted by unit and year. They lie in 50 states and 300 industries.
+
+    A state adopts a policy in one of 14 years, its `cohort`, or never, which is cohort 0. `rel` counts the years
+    since then, in 10 bins on either side. `d` is endogenous, with the instrument `z`, and `w` is a weight.
+    """
+    rng = np.random.default_rng(2)
+    units = rows // 20
+    unit, year = np.divmod(np.arange(units * 20), 20)
+    state, industry = rng.integers(50, size=units)[unit], rng.integers(300, size=units)[unit]
+    cohort = np.where(np.arange(50) < 42, 2003 + np.arange(50) % 14, 0)[state]
+    rel = np.where(cohort > 0, np.clip(2000 + year - cohort, -10, 10), -1)
+    z, shock = rng.standard_normal((2, len(unit)))
+    return with_effects(numeric(len(unit), width), unit=unit, year=year).with_columns(
+        pl.col("y") + pl.Series(0.05 * (rel + 1) * (rel >= 0) + 0.3 * z + shock),
+        pl.col("year") + 2000,
+        state=state,
+        industry=industry,
+        cohort=cohort,
+        rel=rel,
+        treated=(rel >= 0).astype(float),
+        d=0.6 * z + shock + rng.standard_normal(len(unit)),
+        z=z,
+        w=rng.uniform(0.5, 2, len(unit)),
+    )
+
+
+def gravity(rows: int, width: int) -> pl.DataFrame:
+    """Trade from country `a` to country `b` in each of 30 years `t`, in that order, with 30% of the rows absent."""
+    countries = round((rows / 0.7 / 30) ** 0.5)
+    a, b, t = np.indices((countries, countries, 30)).reshape(3, -1)
+    kept = (a != b) & (np.random.default_rng(2).random(len(a)) < 0.7)
+    return with_effects(numeric(kept.sum(), width), a=a[kept], b=b[kept], t=t[kept])
+
+
+def market(rows: int, width: int) -> pl.DataFrame:
+    """Sales in random order. Buyers and sellers have Zipf sizes: a few are huge, and many appear once."""
+    rng = np.random.default_rng(2)
+    buyer, seller = (rng.zipf(1.3, rows) % round(rows * share) for share in (0.3, 0.05))
+    day, place = rng.integers(365, size=rows), rng.integers(max(2, rows // 500), size=rows)
+    return with_effects(numeric(rows, width), buyer=buyer, seller=seller, day=day, place=place)
+
+
 def flights(rows: int, width: int) -> pl.DataFrame:
     """New York's flights of 2013: arrival delay on departure delay and time in the air."""
     # The package is read rather than imported, as importing it needs the retired pkg_resources.
@@ -108,7 +151,9 @@ def shuffled(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def text_ids(frame: pl.DataFrame) -> pl.DataFrame:
-    return frame.with_columns(("id-" + pl.col(pl.Int64).cast(pl.String).str.zfill(7)).name.keep())
+    """Turn the integer columns into text, but for those that measure time."""
+    ids = pl.col(pl.Int64).exclude("year", "rel", "cohort")
+    return frame.with_columns(("id-" + ids.cast(pl.String).str.zfill(7)).name.keep())
 
 
 def as_float32(frame: pl.DataFrame) -> pl.DataFrame:

@@ -29,8 +29,8 @@ MODELS = {
     "missing": Workload(0, WIDTH, change=data.with_gaps),
     "factor": Workload(0, WIDTH, make=data.small_factor, factors=("a",)),
     "hc3": Workload(0, WIDTH, hc3=True),
-    "cluster": Workload(0, WIDTH, None, _PANDAS_PEERS, groups_of(40), cluster="g"),
-    "absorbed": Workload(0, WIDTH, None, ("pyfixest",), data.two_way, absorbed=("g", "t"), cluster="g"),
+    "cluster": Workload(0, WIDTH, None, _PANDAS_PEERS, groups_of(40), cluster=("g",)),
+    "absorbed": Workload(0, WIDTH, None, ("pyfixest",), data.two_way, absorbed=("g", "t"), cluster=("g",)),
     "groups": Workload(0, WIDTH, make=groups_of(100), by="g"),
     "rolling": Workload(0, WIDTH, window=100),
 }

@@ -7,11 +7,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from benchmarks.table import Row, duration
-from benchmarks.timing import Settings, measure
+from benchmarks.timing import Settings, measure, one_core
 from benchmarks.tools import PEERS, Answer, supports
 from benchmarks.workloads import WORKLOADS, Workload
 
-HEADER = {"Workload": 21, "Size": 16, "betahat": 9, "Fastest peer": 22, "Ratio": 6, "Target": 11, "Notes": 0}
+HEADER = {"Workload": 23, "Size": 16, "betahat": 9, "Fastest peer": 22, "Ratio": 6, "Target": 11, "Notes": 0}
 
 TOLERANCE = 1e-6
 # With several fixed effects the peers count too many parameters where the levels fall into disconnected
@@ -43,6 +43,10 @@ def race(name: str, settings: Settings) -> Row:
         except Exception as error:  # the other workloads are still worth running
             return Row([name, size, "FAILED", "", "", "", _brief(error)], failed=True)
         results = list(_peers(work, path, answer, settings))
+        if settings.scaling:
+            with one_core():
+                alone, _ = measure("betahat", work, path, settings)
+            results.append(("betahat", f"on one core {duration(alone)}, {alone / seconds:.2f}x as long"))
     cells = [name, size, duration(seconds)]
     counted = sorted((result, peer) for peer, result in results if isinstance(result, float))
     times = [f"{peer} {duration(time)}" for time, peer in counted]

@@ -4,8 +4,9 @@ import os
 import subprocess
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
@@ -28,6 +29,7 @@ class Settings:
     repeats: int = 5
     rscript: str | None = None
     rows: tuple[int, ...] = ()
+    scaling: bool = False  # whether betahat is also timed on one core
 
 
 def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -74,7 +76,7 @@ def run_r(script: str, arguments: list[Any], settings: Settings) -> str:
 
 def _measure_in_r(work: Workload, path: Path, settings: Settings) -> tuple[float, Answer]:
     source = load(work, path) if work.given_as == "csv" else _export(path)
-    vcov = f"~{work.cluster}" if work.cluster else "hc3" if work.hc3 else "iid"
+    vcov = f"~{'+'.join(work.cluster)}" if work.cluster else "hc3" if work.hc3 else "iid"
     model = [work.formula, vcov, work.weights or "none", work.width]
     output = run_r("fixest.R", [source, *model, settings.repeats, SHORTEST, LONGEST, cores()], settings)
     seconds, *values = map(float, output.split())
@@ -93,6 +95,17 @@ def _export(path: Path) -> Path:
         else:
             column.cast(pl.Float64).to_numpy().tofile(folder / f"{column.name}.double")
     return folder
+
+
+@contextmanager
+def one_core() -> Iterator[None]:
+    """Confine the processes that start in the block to one core. Every library sizes its threads by that."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(allowed)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
 
 
 def cores() -> int:

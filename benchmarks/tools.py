@@ -56,8 +56,7 @@ def _by_name(work: Workload, result: tuple[Any, Any]) -> Answer:
 def betahat(work: Workload, data: Any) -> Entry:
     import betahat as bh
 
-    given = {"vcov": "HC3" if work.hc3 else None, "cluster": work.cluster, "weights": work.weights}
-    options = {name: value for name, value in given.items() if value}
+    options = work.options
     if work.by:
         fit = partial(bh.ols_by, work.formula, data, by=work.by)
     elif work.window:
@@ -65,7 +64,7 @@ def betahat(work: Workload, data: Any) -> Entry:
     elif work.given_as == "arrays":
         fit = partial(bh.ols_arrays, *data)
     else:
-        fit = partial(bh.ols, work.formula, data)
+        fit = partial(bh.ols, work.formula.replace("i(rel", "C(rel"), data)
 
     def run() -> Any:
         result = fit(**options)
@@ -122,12 +121,29 @@ def polars_ds(work: Workload, data: Any) -> Entry:
     return run, answer
 
 
+def _vcov(work: Workload) -> str | dict[str, str]:
+    return {"CRV1": "+".join(work.cluster)} if work.cluster else "HC3" if work.hc3 else "iid"
+
+
+def fereg(work: Workload, data: Any) -> Entry:
+    import fereg as fe
+
+    to_polars = INPUTS[work.given_as].to_polars
+    options = {"vcov": _vcov(work), "ssc": fe.ssc(k_adj=not work.hc3), "weights": work.weights}
+
+    def run() -> Any:
+        fit = fe.feols(work.formula, to_polars(data), lean=True, **options)
+        return fit.coef(), fit.se()
+
+    return run, partial(_by_name, work)
+
+
 def pyfixest(work: Workload, data: Any, lsmr: bool = False) -> Entry:
     import pyfixest as pf
 
     frame = _pandas_supplier(work, data)
     options = {
-        "vcov": {"CRV1": work.cluster} if work.cluster else "HC3" if work.hc3 else "iid",
+        "vcov": _vcov(work),
         "ssc": pf.ssc(k_adj=not work.hc3),  # or it multiplies HC3 by n / (n - k)
         "weights": work.weights,
         "demeaner": pf.LsmrDemeaner() if lsmr else None,
@@ -159,7 +175,7 @@ def statsmodels(work: Workload, data: Any, formula: bool = False) -> Entry:
             model = kind(frame["y"].to_numpy(float), np.column_stack([np.ones(len(X)), X]), **given)
         options = {"cov_type": "HC3"} if work.hc3 else {}
         if work.cluster:
-            options = {"cov_type": "cluster", "cov_kwds": {"groups": frame[work.cluster].to_numpy()}}
+            options = {"cov_type": "cluster", "cov_kwds": {"groups": frame[work.cluster[0]].to_numpy()}}
         result = model.fit(**options)
         coef, se = (np.asarray(each)[..., -work.width :] for each in (result.params, result.bse))  # factors come first
         return (coef[work.window - 1 :], se[work.window - 1 :]) if work.window else (coef, se)
@@ -176,6 +192,7 @@ def statsmodels(work: Workload, data: Any, formula: bool = False) -> Entry:
 TOOLS = {
     "betahat": betahat,
     "polars-ds": polars_ds,
+    "fereg": fereg,
     "pyfixest": pyfixest,
     "pyfixest-lsmr": partial(pyfixest, lsmr=True),
     "statsmodels": statsmodels,

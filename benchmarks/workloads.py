@@ -1,8 +1,9 @@
-"""What is raced: the main workloads, each with its target, and variants that have none."""
+"""What is raced: the main workloads and those with fixed effects, each with its target, and variants of them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import polars as pl
 
@@ -23,7 +24,9 @@ class Workload:
     factors: tuple[str, ...] = ()
     absorbed: tuple[str, ...] = ()
     hc3: bool = False
-    cluster: str | None = None
+    instrumented: bool = False  # `d` by `z`
+    event: bool = False  # with a dummy for each value of `rel` but -1
+    cluster: tuple[str, ...] = ()
     weights: str | None = None
     by: str | None = None
     window: int | None = None
@@ -36,7 +39,14 @@ class Workload:
     @property
     def formula(self) -> str:
         effects = f" | {' + '.join(self.absorbed)}" if self.absorbed else ""
-        return f"y ~ {' + '.join([*self.regressors, *self.factors])}{effects}"
+        terms = [*self.regressors, *self.factors, *["i(rel, ref=-1)"] * self.event]
+        return f"y ~ {' + '.join(terms)}{effects}{' | d ~ z' * self.instrumented}"
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What betahat is given beside the formula and the data."""
+        given = {"vcov": "HC3" if self.hc3 else None, "cluster": list(self.cluster), "weights": self.weights}
+        return {name: value for name, value in given.items() if value}
 
     def frame(self, scale: float = 1) -> pl.DataFrame:
         """Generate the data, with `scale` times the rows, but enough of them to fit the model."""
@@ -49,13 +59,12 @@ def groups_of(rows: int) -> data.Maker:
     return partial(data.grouped, rows_per_group=rows)
 
 
-def _panel(rows: int, width: int, target: float, firms: Callable, *contenders: str) -> Workload:
-    make = partial(data.panel, firms=firms)
-    return Workload(rows, width, target, contenders, make, absorbed=("worker", "firm", "year"))
+def _panel(rows: int, width: int, firms: Callable) -> Workload:
+    return Workload(rows, width, 2, _FEREG, partial(data.panel, firms=firms), absorbed=("worker", "firm", "year"))
 
 
 M = 1_000_000
-_FIXESTS = ("fixest", "pyfixest")
+_FEREG = ("fereg",)
 
 MAIN = {
     "small": Workload(200, 4, 1, tidy=True),
@@ -65,11 +74,11 @@ MAIN = {
     "wide": Workload(100_000, 400, 1.5),
     "factors": Workload(M, 5, 20, ("polars-ds", "pyfixest"), data.factors, factors=("a", "b")),
     "hc3": Workload(2 * M, 10, 3, hc3=True),
-    "cluster": Workload(2 * M, 10, 8, _FIXESTS, groups_of(400), cluster="g"),
-    "fe1": Workload(5 * M, 5, 10, _FIXESTS, groups_of(50), absorbed=("g",), cluster="g"),
-    "fe3-random": _panel(2 * M, 5, 3, data.random_firms, *_FIXESTS),
-    "fe3-ring": _panel(M, 2, 5, data.ring_firms, "pyfixest-lsmr"),
-    "fe3-sticky": _panel(M, 2, 5, data.sticky_firms, "pyfixest-lsmr"),
+    "cluster": Workload(2 * M, 10, 4, _FEREG, groups_of(400), cluster=("g",)),
+    "fe1": Workload(5 * M, 5, 4, _FEREG, groups_of(50), absorbed=("g",), cluster=("g",)),
+    "fe3-random": _panel(2 * M, 5, data.random_firms),
+    "fe3-ring": _panel(M, 2, data.ring_firms),
+    "fe3-sticky": _panel(M, 2, data.sticky_firms),
     "groups": Workload(2 * M, 4, 6, make=groups_of(100), by="g"),
     "rolling": Workload(M, 4, 3, window=250),
     "csv": Workload(3 * M, 10, 1, given_as="csv"),
@@ -81,7 +90,25 @@ def _vary(name: str, **changes: object) -> Workload:
     return replace(MAIN[name], target=None, **changes)
 
 
-_ABSORBING = ("fe1", "fe3-random", "fe3-ring", "fe3-sticky")
+_TWFE = Workload(M, 2, 2, _FEREG, data.policy, absorbed=("unit", "year"), cluster=("state",))
+
+EFFECTS = {
+    "twfe": _TWFE,
+    "twoway": replace(_TWFE, cluster=("unit", "year")),
+    "weighted": replace(_TWFE, absorbed=("unit", "industry^year"), weights="w"),
+    "iv": replace(_TWFE, instrumented=True),
+    "event": replace(_TWFE, target=3, event=True),
+    "trends": replace(_TWFE, absorbed=("unit[year]", "year")),
+    "gravity": Workload(472_500, 2, 2, _FEREG, data.gravity, absorbed=("a^t", "b^t", "a^b"), cluster=("a", "b", "t")),
+    "market": Workload(M, 2, 2, _FEREG, data.market, absorbed=("buyer", "seller", "day", "place"), cluster=("buyer",)),
+    **{name: MAIN[name] for name in ("fe3-random", "fe3-ring", "fe3-sticky")},
+    "fe3-cluster": replace(MAIN["fe3-random"], cluster=("firm",)),
+    "sticky-cluster": replace(MAIN["fe3-sticky"], cluster=("firm",)),
+    "sticky-trends": replace(MAIN["fe3-sticky"], target=3, absorbed=("worker[year]", "firm")),
+    **{name: MAIN[name] for name in ("fe1", "cluster")},
+}
+SHUFFLED = {f"{name}-shuffled": replace(work, target=1.5, change=data.shuffled) for name, work in EFFECTS.items()}
+TEXT = {f"{name}-text": replace(work, target=1.5, change=data.text_ids) for name, work in EFFECTS.items()}
 
 VARIANTS = {
     "row-major": _vary("tall", given_as="arrays"),
@@ -95,13 +122,11 @@ VARIANTS = {
     "rows-50000": _vary("tall", rows=50_000),
     "regressors-1": _vary("tall", width=1),
     "regressors-2000": _vary("wide", rows=20_000, width=2_000),
-    **{f"{name}-shuffled": _vary(name, change=data.shuffled) for name in _ABSORBING[1:]},
-    **{f"{name}-text": _vary(name, change=data.text_ids) for name in _ABSORBING},
-    "flights": Workload(336_776, 2, None, _FIXESTS, data.flights, absorbed=("aircraft", "destination", "day")),
+    "flights": Workload(336_776, 2, None, _FEREG, data.flights, absorbed=("aircraft", "destination", "day")),
     "groups-tiny": _vary("groups", rows=4 * M, make=groups_of(8)),
     "groups-huge": _vary("groups", make=groups_of(100_000)),
     "groups-20-regressors": _vary("groups", width=20),
     "rolling-20-regressors": _vary("rolling", rows=200_000, width=20),
 }
 
-WORKLOADS = MAIN | VARIANTS
+WORKLOADS = MAIN | EFFECTS | SHUFFLED | TEXT | VARIANTS
