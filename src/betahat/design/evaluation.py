@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from betahat.design.transforms import LEARNING, State, constant, expand, options_of, power
+from betahat.design.transforms import State, constant, expand, options_of, power
 from betahat.errors import DataError, FormulaError
 from betahat.formula import Binary, Call, Constant, Expression, Name, Unary, spell
-from betahat.linalg.arrays import Vector
+from betahat.formula.functions import LEARNING
+from betahat.linalg.arrays import Mask, Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble, elementwise, rounded
 from betahat.sources.base import Batch
@@ -108,6 +109,18 @@ class Evaluator:
             return encode(series.cast(pl.Int128, strict=False) + pl.Series(value.low).cast(pl.Int128, strict=False))
         return encode(series)
 
+    def holds(self, condition: Expression) -> Mask:
+        """Return where a condition is true. As in SQL, `a | b` is true if one side is, though the other is missing."""
+        if isinstance(condition, Binary) and condition.operator in _LOGIC:
+            return np.asarray(_LOGIC[condition.operator](self.holds(condition.left), self.holds(condition.right)))
+        values = rounded(self.column(condition))
+        if len(others := values[(values != 0) & (values != 1) & ~np.isnan(values)]):
+            raise DataError(
+                f"The condition {spell(condition)} is {others[0]:g} in some row, which is neither true nor false. "
+                f"Compare it with something, as in {spell(Binary('>', condition, Constant(0)))}."
+            )
+        return np.asarray(values == 1)
+
     def _is_whole(self, expression: Expression) -> bool:
         match expression:
             case Name(name):
@@ -162,7 +175,8 @@ class Evaluator:
             else self.labels(each)
             for each in _operands(comparison)
         )
-        return _COMPARISONS[comparison.operator](left.codes, right.among(left.levels)).astype(np.float64)  # type: ignore[no-any-return]
+        same = _COMPARISONS[comparison.operator](left.codes, right.among(left.levels))
+        return np.where((left.codes < 0) | (right.codes < 0), np.nan, same)
 
 
 def _apply(operator: str, left: Column, right: Column) -> Column:

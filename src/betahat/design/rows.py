@@ -1,7 +1,7 @@
 """From a batch to the used rows' numeric products and labels."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -13,7 +13,7 @@ from betahat.design.scaling import Scaling
 from betahat.design.specification import Specification
 from betahat.design.transforms import State, expand
 from betahat.formula import Call, spell
-from betahat.linalg.arrays import Flags, Indices, Vector
+from betahat.linalg.arrays import Flags, Indices, Mask, Vector
 from betahat.linalg.columns import Column, times
 from betahat.linalg.doubledouble import DoubleDouble, rounded
 from betahat.linalg.scan import INFINITE, MISSING, RowScan, Scan, scan
@@ -97,29 +97,34 @@ class Design:
         The requested numbers are not scanned if a kernel has made them `known`.
         """
         specification = self.specification
-        request = specification.request
+        request = specification.required
         numbers: dict[str, Sequence[Column]] = {
             name: (batch.numbers[column],) for name, column in specification.plain.items()
         }
         columns = [batch.numbers[name] for name, _ in request.numbers]
         labels = [batch.labels[name] for name in request.labels]
         coded = [(each.codes, each.levels.hashes) for each in labels]
-        seen = scan(batch.rows, columns, coded, known)
+        chosen = self.chosen(batch)
+        # As one more column, missing where it fails, the condition drops its rows and enters the fingerprint.
+        seen = scan(batch.rows, columns if chosen is None else [*columns, np.where(chosen, 1.0, np.nan)], coded, known)
 
         factors: dict[str, Labels] = {}
         terms = self._derive(batch, learning, numbers, factors) if specification.derived else []
-        undefined = _flags_of(terms, batch.rows)
         weights = rounded(batch.numbers[specification.weights]) if specification.weights else None
-        if seen.flags is None and undefined is None and weights is None and not specification.formula.fixed_effects:
-            return Rows(batch, SampleCounts(seen.fingerprint), None, batch.rows, numbers, factors, (), None)
-
         named: Named = [*zip([*dict(request.numbers), *request.labels], [*columns, *labels], strict=True)]
-        index, missing, zero_weight, gaps = self._sample(seen, undefined, weights, named, terms)
+        index, sample = self._sample(seen, chosen, weights, named, terms)
         index, effects, singletons = self._absorbed(batch, index)
-        sample = SampleCounts(seen.fingerprint, missing, zero_weight, singletons, gaps)
+        sample = replace(sample, singletons=singletons) if singletons else sample
         factors = {name: _take(values, index) for name, values in factors.items()}
         weights = None if weights is None else _take(weights, index)
         return Rows(batch, sample, index, sample.used, numbers, factors, effects, weights)
+
+    def chosen(self, batch: Batch) -> Mask | None:
+        """Return the rows that meet the specification's condition, if it has one."""
+        if (condition := self.specification.condition) is None:
+            return None
+        with np.errstate(all="ignore"):
+            return Evaluator(batch, self.specification.kinds, {}).holds(condition)
 
     def _derive(
         self, batch: Batch, learning: Sequence[Call], numbers: dict[str, Sequence[Column]], factors: dict[str, Labels]
@@ -145,17 +150,22 @@ class Design:
         return terms
 
     def _sample(
-        self, seen: Scan, undefined: Flags | None, weights: Vector | None, columns: Named, terms: Named
-    ) -> tuple[Indices | None, int, int, dict[str, int]]:
-        """Drop rows with gaps, then those of zero weight. Only then is an infinity an error."""
-        gaps = {name: count for (name, _), count in zip(columns, seen.gaps.tolist(), strict=True) if count}
-        flags, used, missing, zero_weight = seen.flags, None, 0, 0
-        if undefined is not None:  # a term is blamed only where its columns are whole
+        self, seen: Scan, chosen: Mask | None, weights: Vector | None, columns: Named, terms: Named
+    ) -> tuple[Indices | None, SampleCounts]:
+        """Drop rows not chosen, those with missing values, then those of zero weight. Only then is infinity refused."""
+        flags, used, excluded, missing, zero_weight = seen.flags, None, 0, 0, 0
+        if chosen is None:
+            gaps = {name: count for (name, _), count in zip(columns, seen.gaps.tolist(), strict=True) if count}
+        else:
+            excluded = len(chosen) - int(np.count_nonzero(chosen))
+            gaps = {} if flags is None else blame(chosen & (flags & MISSING != 0), columns)
+        if (undefined := _flags_of(terms, seen.fingerprint.rows)) is not None:
+            # A term is blamed only where its columns are whole.
             gaps |= blame((undefined if flags is None else undefined & ~flags) & MISSING != 0, terms)
             flags = undefined if flags is None else flags | undefined
         if flags is not None:
             used = flags & MISSING == 0
-            missing = len(used) - int(np.count_nonzero(used))
+            missing = len(used) - int(np.count_nonzero(used)) - excluded
         if weights is not None:
             present = weights if used is None else weights[used]
             check_weights(self.specification.weights or "", present, self.specification.frequency)
@@ -163,11 +173,12 @@ class Design:
                 used = weights != 0 if used is None else used & (weights != 0)
         if flags is not None and used is not None:
             refuse_infinities(used & (flags == INFINITE), columns + terms)
-        return None if used is None else np.flatnonzero(used), missing, zero_weight, gaps
+        sample = SampleCounts(seen.fingerprint, missing, zero_weight, 0, gaps, excluded)
+        return None if used is None else np.flatnonzero(used), sample
 
     def _absorbed(self, batch: Batch, index: Indices | None) -> tuple[Indices | None, list[Labels], int]:
         """Label the rows by each fixed effect, and drop those outside its known levels."""
-        names = self.specification.formula.fixed_effects
+        names = [effect.columns for effect in self.specification.formula.effects]
         effects = [combine([_take(batch.labels[name], index) for name in parts]) for parts in names]
         if self.effects is None:
             return index, effects, 0

@@ -11,6 +11,7 @@ from betahat.linalg.arrays import Mask, Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import rounded
 from betahat.linalg.scan import Fingerprint
+from betahat.messages import Message, joined, keyword, option
 from betahat.sources.labels import Labels
 
 
@@ -27,6 +28,10 @@ class SampleCounts:
     zero_weight: int = 0
     singletons: int = 0
     gaps: Mapping[str, int] = field(default_factory=dict)
+    excluded: int = 0
+    """Rows in which `where` is false or missing. They are in no other count."""
+    lagged: int = 0
+    """Rows that lack nothing but a period that some lag or lead reaches for."""
 
     @property
     def rows(self) -> int:
@@ -34,7 +39,7 @@ class SampleCounts:
 
     @property
     def used(self) -> int:
-        return self.rows - self.missing - self.zero_weight - self.singletons
+        return self.rows - self.excluded - self.lagged - self.missing - self.zero_weight - self.singletons
 
     def __add__(self, later: "SampleCounts") -> "SampleCounts":
         return SampleCounts(
@@ -43,6 +48,8 @@ class SampleCounts:
             self.zero_weight + later.zero_weight,
             self.singletons + later.singletons,
             Counter(self.gaps) + Counter(later.gaps) if later.gaps else self.gaps,
+            self.excluded + later.excluded,
+            self.lagged + later.lagged,
         )
 
     def describe_gaps(self) -> str:
@@ -55,13 +62,18 @@ class SampleCounts:
         if not self.rows:
             raise DataError("The data have no rows. Check the file, or the filter that made the table.")
         causes = [
+            Message(f"{self.excluded:,} do not meet ", keyword("where")) if self.excluded else "",
+            f"{self.lagged:,} lack a period that a lag or lead needs" if self.lagged else "",
             f"{self.missing:,} have missing values ({self.describe_gaps()})" if self.missing else "",
             f"{self.zero_weight:,} have zero weight in {weights!r}" if self.zero_weight else "",
             f"{self.singletons:,} are singletons, alone in a level of a fixed effect" if self.singletons else "",
         ]
         raise NoRowsLeft(
-            f"None of the {self.rows:,} rows is left to fit: {'; '.join(filter(None, causes))}. "
-            "Take the column at fault out of the model, or correct it."
+            f"None of the {self.rows:,} rows is left to fit: ",
+            joined(list(filter(None, causes)), "; "),
+            ". Check the condition."
+            if self.excluded == self.rows
+            else ". Take the column at fault out of the model, or correct it.",
         )
 
 
@@ -97,5 +109,7 @@ def check_weights(name: str, weights: Vector, frequency: bool) -> None:
     if frequency and len(fractions := weights[weights != np.floor(weights)]):
         raise DataError(
             f"Frequency weights count repeated rows, but {name!r} holds {float(fractions[0])!r}. "
-            "Use whole numbers, or weight_kind='precision'."
+            "Use whole numbers, or ",
+            option("weight_kind", "precision"),
+            ".",
         )

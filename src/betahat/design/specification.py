@@ -1,15 +1,29 @@
 """What a model needs from the rows, worked out from its formula and the columns' kinds alone."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, reduce
 from typing import NamedTuple, TypeAlias
 
 from betahat.design.evaluation import columns_read, is_categorical, stateful_calls
 from betahat.design.transforms import options_of, suffixes
-from betahat.errors import FormulaError, LimitError
-from betahat.formula import Binary, Call, Factor, Formula, Name, Piece, Term, parse, pieces
+from betahat.errors import FormulaError, LimitError, OptionError
+from betahat.formula import (
+    Binary,
+    Call,
+    Expression,
+    Factor,
+    Formula,
+    Name,
+    Piece,
+    Term,
+    columns_of,
+    parse,
+    parse_condition,
+    pieces,
+)
+from betahat.messages import keyword
 from betahat.sources.base import Request, Source
 from betahat.sources.numbers import LABEL_KINDS, Kind
 
@@ -42,19 +56,38 @@ class Specification:
     """The factors to evaluate, where not all are needed."""
     means_unknown: bool = False
     """For a covariance table without means: the intercept is then absorbed, like a fixed effect of one level."""
+    where: str | None = None
+    """The condition that a used row must meet."""
+    time: str | None = None
+    panel: str | None = None
+    """Lags are taken by `time` within `panel`. A row needs these only for that, unless they are among the keys."""
+    numbers: tuple[str, ...] = ()
+    """Numeric columns, such as coordinates, that a used row must have."""
 
     def restricted(self, factors: Iterable[str]) -> "Specification":
-        """Return the specification for new rows, which need only some factors and no weights."""
-        return replace(self, weights=None, keys=(), only=frozenset(factors))
+        """Return the specification for new rows, which need only some factors, no weights, and meet no condition."""
+        only = frozenset(factors).union(slope.name for slope in self.formula.slopes)
+        return replace(self, weights=None, keys=(), numbers=(), where=None, only=only)
+
+    @cached_property
+    def condition(self) -> Expression | None:
+        return None if self.where is None else parse_condition(self.where)
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """Every column that the model names."""
+        named = [name for each in (*self.formula.factors, *self.formula.effects) for name in each.columns]
+        named += [*self.keys, *self.numbers, *([self.weights] if self.weights else [])]
+        return tuple(dict.fromkeys([*named, *(columns_of(self.condition) if self.condition else ())]))
 
     @cached_property
     def intercept(self) -> bool:
-        return self.formula.intercept and not self.formula.fixed_effects and not self.means_unknown
+        return self.formula.intercept and not self.formula.absorbs_constant and not self.means_unknown
 
     @cached_property
     def has_constant(self) -> bool:
         """Whether the intercept or the fixed effects take up any constant added to a column."""
-        return self.formula.intercept or bool(self.formula.fixed_effects)
+        return self.formula.intercept or self.formula.absorbs_constant
 
     @cached_property
     def all_factors(self) -> dict[str, Factor]:
@@ -66,7 +99,7 @@ class Specification:
             offsets = (offset.expression for offset in formula.offsets)
             net = reduce(lambda left, right: Binary("-", left, right), offsets, response.expression)
             found[response.name] = Factor(response.name, net)
-        return found | {offset.name: offset for offset in formula.offsets}
+        return found | {each.name: each for each in formula.offsets + formula.slopes}
 
     @cached_property
     def factors(self) -> tuple[Factor, ...]:
@@ -78,6 +111,13 @@ class Specification:
         for response in self.formula.responses:
             if isinstance(call := response.expression, Call) and call.function in ("C", "poly", "bs"):
                 raise FormulaError(f"The response must be one numeric column, which {response.name} is not.")
+        for effect in self.formula.effects:
+            for slope in effect.slopes:
+                if is_categorical(slope.expression, self.kinds):
+                    raise FormulaError(
+                        f"In {effect.name}, {slope.name} holds labels, so it has no slope. "
+                        f"For an effect of each combination, write {effect.grouping}^{'^'.join(slope.columns)}."
+                    )
         factors = (each for each in self.all_factors.values() if each.name not in numeric)
         return tuple(each.name for each in factors if is_categorical(each.expression, self.kinds))
 
@@ -98,13 +138,26 @@ class Specification:
 
     @cached_property
     def request(self) -> Request:
+        """The columns that a pass reads: those `required`, and then the condition's."""
+        if self.condition is None:
+            return self.required
+        extra = self._request_for(list(columns_read(self.condition, self.kinds, False)))
+        numbers = dict(self.required.numbers) | dict(extra.numbers)
+        return Request(tuple(numbers.items()), (self.required | extra).labels)
+
+    @cached_property
+    def required(self) -> Request:
+        """The columns in which a used row has no missing value."""
         reads = [
             read
             for factor in self.factors
             for read in columns_read(factor.expression, self.kinds, factor.name in self.categorical)
         ]
-        reads += [(self.weights, False)] if self.weights else []
-        reads += [(name, True) for names in (*self.formula.fixed_effects, self.keys) for name in names]
+        reads += [(name, False) for name in (*self.numbers, self.weights) if name]
+        reads += [(name, True) for effect in self.formula.effects for name in effect.columns]
+        return self._request_for(reads + [(name, True) for name in self.keys])
+
+    def _request_for(self, reads: Sequence[tuple[str, bool]]) -> Request:
         # Text that is wanted as numbers is refused where it is read, so that the message can show a value.
         kinds: dict[str, Kind] = {name: "float" if kind in LABEL_KINDS else kind for name, kind in self.kinds.items()}
         numbers = {name: kinds[name] for name, as_labels in reads if not as_labels}
@@ -151,11 +204,14 @@ class Specification:
                 blocks.setdefault(self.cell_of(piece), {})[place] = None
                 if len(products) > MAX_COLUMNS + 1 and piece not in self.pieces["responses"]:
                     raise too_many_columns(piece.term.name)
+        for slope in self.formula.slopes:
+            for product in _products_of(slope):
+                products.setdefault(product, len(products))
         return products, tuple(Block(factors, tuple(places)) for factors, places in blocks.items())
 
     @cached_property
     def products(self) -> dict[Product, int]:
-        """Every product that some column uses, numbered; the constant is first."""
+        """Every product that some column or absorbed slope uses, numbered; the constant is first."""
         return self._structure[0]
 
     @cached_property
@@ -168,16 +224,29 @@ class Specification:
         return self._structure[1][1:]
 
     @cached_property
+    def slopes(self) -> tuple[tuple[int, ...], ...]:
+        """For each absorbed effect, the products that have a slope in each of its levels."""
+        return tuple(
+            tuple(self.products[product] for slope in effect.slopes for product in _products_of(slope))
+            for effect in self.formula.effects
+        )
+
+    @cached_property
     def reads_plainly(self) -> bool:
         """Whether, after the constant, the dense columns and the weights are just the numbers requested, in order."""
         products = list(self.products)
         dense = [products[k] for k in self.dense.products[1:]]
         columns = [self.plain.get(product[0][0]) if len(product) == 1 else None for product in dense]
-        return columns + ([self.weights] if self.weights else []) == [name for name, _ in self.request.numbers]
+        columns += [self.weights] if self.weights else []
+        return self.where is None and columns == list(dict(self.request.numbers))
 
     def kind_of(self, product: Product) -> Kind | None:
         """Return the kind of the column that a product is, or None if it is derived."""
         return self.kinds[self.plain[product[0][0]]] if len(product) == 1 and product[0][0] in self.plain else None
+
+
+def _products_of(factor: Factor) -> list[Product]:
+    return [((factor.name, index),) for index in range(len(suffixes(factor.expression)))]
 
 
 def too_many_columns(term: str) -> LimitError:
@@ -188,33 +257,46 @@ def too_many_columns(term: str) -> LimitError:
 
 
 def specify(
-    text: str, source: Source, weights: str | None = None, frequency: bool = False, keys: tuple[str, ...] = ()
+    text: str,
+    source: Source,
+    weights: str | None = None,
+    frequency: bool = False,
+    keys: tuple[str, ...] = (),
+    *,
+    where: str | None = None,
+    time: str | None = None,
+    panel: str | None = None,
+    numbers: tuple[str, ...] = (),
 ) -> Specification:
     """Read a formula against a source's columns. A `.` leaves out the weights and the keys."""
     if not isinstance(text, str):
         raise FormulaError(f"The first argument is a formula, such as 'y ~ x', not a {type(text).__name__}.")
-    others = tuple(name for name in source.names if name != weights and name not in keys) if "." in text else ()
-    kinds = tuple(source.kinds(_columns(text, others, weights, keys)).values())
-    return _specify(text, others, weights, frequency, keys, kinds)
+    if not isinstance(where, str | None):
+        raise OptionError(keyword("where"), f" is a condition in text, such as 'x > 0', not a {type(where).__name__}.")
+    dot = tuple(name for name in source.names if name != weights and name not in keys) if "." in text else ()
+    draft = _draft(text, dot, weights, frequency, keys, where, time, panel, numbers)
+    return _with_kinds(draft, tuple(source.kinds(draft.columns).values()))
 
 
 @lru_cache(maxsize=128)
-def _columns(text: str, others: tuple[str, ...], weights: str | None, keys: tuple[str, ...]) -> tuple[str, ...]:
-    formula = parse(text, others)
-    terms = formula.terms + formula.endogenous + formula.instruments
-    factors = (*formula.responses, *(factor for term in terms for factor in term.factors), *formula.offsets)
-    groups = (*(factor.columns for factor in factors), *formula.fixed_effects, keys, [weights] if weights else [])
-    return tuple(dict.fromkeys(name for group in groups for name in group))
-
-
-@lru_cache(maxsize=128)
-def _specify(
+def _draft(
     text: str,
-    others: tuple[str, ...],
+    dot: tuple[str, ...],
     weights: str | None,
     frequency: bool,
     keys: tuple[str, ...],
-    kinds: tuple[Kind, ...],
+    where: str | None,
+    time: str | None,
+    panel: str | None,
+    numbers: tuple[str, ...],
 ) -> Specification:
-    named = dict(zip(_columns(text, others, weights, keys), kinds, strict=True))
-    return Specification(parse(text, others), named, weights, frequency, keys, others)
+    """Return the specification without its kinds. Like calls share one, and all that it has worked out."""
+    formula = parse(text, dot)
+    return Specification(
+        formula, {}, weights, frequency, keys, dot, where=where, time=time, panel=panel, numbers=numbers
+    )
+
+
+@lru_cache(maxsize=128)
+def _with_kinds(draft: Specification, kinds: tuple[Kind, ...]) -> Specification:
+    return replace(draft, kinds=dict(zip(draft.columns, kinds, strict=True)))

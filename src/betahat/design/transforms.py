@@ -10,8 +10,6 @@ from betahat.linalg.columns import Column
 from betahat.linalg.combine import combine
 from betahat.linalg.doubledouble import DoubleDouble, elementwise
 
-LEARNING = ("center", "scale", "poly", "bs")
-
 State: TypeAlias = tuple[DoubleDouble, ...]
 """The mean and standard deviation, and for poly the weights of their powers; or a spline's knots."""
 

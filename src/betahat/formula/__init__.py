@@ -2,13 +2,15 @@
 
 from betahat.formula.coding import Piece, pieces
 from betahat.formula.expressions import Binary, Call, Constant, Expression, Name, Unary, columns_of, spell
-from betahat.formula.parts import parse
-from betahat.formula.terms import Factor, Formula, Term
+from betahat.formula.parts import parse, parse_condition
+from betahat.formula.stepwise import expand
+from betahat.formula.terms import Effect, Factor, Formula, Term
 
 __all__ = [
     "Binary",
     "Call",
     "Constant",
+    "Effect",
     "Expression",
     "Factor",
     "Formula",
@@ -17,7 +19,9 @@ __all__ = [
     "Term",
     "Unary",
     "columns_of",
+    "expand",
     "parse",
+    "parse_condition",
     "pieces",
     "spell",
 ]

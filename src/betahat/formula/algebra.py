@@ -136,6 +136,8 @@ def _misuse(node: Node) -> str:
         )
     if node.kind == "text":
         return "Quoted text is not a term. A column's name goes in backticks, as in `unit price`."
+    if node.kind == "index":
+        return "Slopes in brackets are absorbed, after the |. For a coefficient per level, write C(id):x."
     if node.is_run_of("|"):
         return "Random effects, (1 | g), are not supported. For fixed effects write y ~ x | g."
     if node.is_run_of("%") and node.children[1].token == "in":

@@ -17,7 +17,7 @@ from betahat.formula.expressions import (
     spell,
     walk,
 )
-from betahat.formula.functions import FUNCTIONS, OUTERMOST, check_options, resolve
+from betahat.formula.functions import FUNCTIONS, LEARNING, OUTERMOST, check_options, resolve
 from betahat.formula.limits import MAX_DEPTH
 from betahat.formula.syntax import Fault, Node
 from betahat.formula.terms import Factor
@@ -58,6 +58,16 @@ def read_offset(node: Node) -> Factor:
     return Factor(call.written, call.argument)
 
 
+def read_condition(node: Node) -> Expression:
+    condition = _bounded(arithmetic(node))
+    if not columns_of(condition):
+        raise Fault(node.place, "The condition reads no column.")
+    for part, _ in walk(condition):
+        if isinstance(part, Call) and part.function in LEARNING:
+            raise Fault(node.place, f"{part.function}() depends on the rows chosen, so it cannot help to choose them.")
+    return condition
+
+
 def number(node: Node) -> int | float:
     """Return a literal's value. A whole number that fits 64 bits is exact."""
     if node.token.isdigit() and len(node.token) <= 20 and int(node.token) < 2**64:
@@ -87,7 +97,7 @@ def arithmetic(node: Node, text_allowed: bool = False) -> Expression:
             raise Fault(node.place, f"{function}() cannot be used inside arithmetic or another function.")
         case "call":
             return _call(node, outermost=False)
-        case "run" if node.token != ":":
+        case "run" if node.token not in (":", "~"):
             return _run(node)
     raise Fault(node.place, f"{node.token!r} has no meaning inside a function. Write arithmetic on columns.")
 
@@ -102,13 +112,17 @@ def _run(node: Node) -> Expression:
     return result
 
 
+def _bounded(expression: Expression) -> Expression:
+    if any(depth > MAX_DEPTH for _, depth in walk(expression)):
+        raise LimitError(f"A term has more than {MAX_DEPTH} operations in a row. Compute it as a column.")
+    return expression
+
+
 def _call(node: Node, outermost: bool = True) -> Call:
     function = resolve(node)
     if not node.children or node.children[0].kind == "keyword":
         raise Fault(node.place, f"{function}() needs a column or an expression first, as in {function}(x).")
-    argument = arithmetic(node.children[0])
-    if any(depth > MAX_DEPTH for _, depth in walk(argument)):
-        raise LimitError(f"A term has more than {MAX_DEPTH} operations in a row. Compute it as a column.")
+    argument = _bounded(arithmetic(node.children[0]))
     if outermost and not columns_of(argument):
         raise Fault(node.place, "This term reads no column. For a constant, use the intercept.")
     options, written = _options(function, node.children[1:])

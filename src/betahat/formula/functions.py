@@ -8,6 +8,7 @@ from betahat.errors import suggest
 from betahat.formula.expressions import Constant
 from betahat.formula.limits import MAX_DEGREE, MAX_SPLINE_COLUMNS
 from betahat.formula.syntax import Fault, Node
+from betahat.messages import Message
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,15 +47,19 @@ FUNCTIONS: dict[str, dict[str, Option]] = {
     },
 }
 OUTERMOST = frozenset({"C", "poly", "bs", "offset"})
+LEARNING = ("center", "scale", "poly", "bs")
+"""The transforms that learn their state from the sample."""
+STEPWISE = ("sw", "sw0", "csw", "csw0")
 _ALIASES = {"factor": "C", "as.factor": "C"} | {f"np.{name}": name for name in _NUMPY}
 
+_MANY = Message("ols_many", shell="--many")
 _UNSUPPORTED = {
     "i": "Write C(g), or C(g):x for a slope per level.",
-    "c": "For several responses write y1 + y2 ~ x with ols_many; for a categorical, a capital C().",
-    "cbind": "For several responses write y1 + y2 ~ x with ols_many.",
+    "c": "For several responses write y1 + y2 ~ x with " + _MANY + "; for a categorical, a capital C().",
+    "cbind": "For several responses write y1 + y2 ~ x with " + _MANY + ".",
     "Q": "Put the name in backticks, as in `unit price`.",
     **dict.fromkeys(("l", "f", "d", "lag"), "Compute the lag, lead or difference as a column first."),
-    **dict.fromkeys(("sw", "sw0", "csw", "csw0", "mvsw"), "Fit each model, and compare them with table()."),
+    "mvsw": "For every subset write sw0(a) + sw0(b) with " + _MANY + ".",
 }
 
 
@@ -62,7 +67,9 @@ def resolve(call: Node) -> str:
     """Return the plain name of the function that is called."""
     name = _ALIASES.get(call.token, call.token)
     if name in _UNSUPPORTED:
-        raise Fault(call.place, f"{name}() is not supported. {_UNSUPPORTED[name]}")
+        raise Fault(call.place, f"{name}() is not supported. " + _UNSUPPORTED[name])
+    if name in STEPWISE:
+        raise Fault(call.place, f"{name}() stands for several models. Fit them with " + _MANY + ".")
     if name not in FUNCTIONS:
         nearest = "Did you mean 'log'?" if name == "ln" else suggest(name.removeprefix("np."), FUNCTIONS)
         raise Fault(call.place, f"There is no function {name}(). {nearest} Compute others as columns first.")

@@ -7,5 +7,7 @@ MAX_TERMS = 10_000
 MAX_FACTORS = 50  # in one interaction
 MAX_STEPS = 1_000_000  # terms handled while expanding one part of a formula
 MAX_CONTRASTS = 16_384  # distinct interactions of categorical factors implied; each takes a column or more
+MAX_MODELS = 100_000  # that one formula stands for
+MAX_MODELS_CHARACTERS = 100_000_000  # in the formulas of those models together
 MAX_DEGREE = 50
 MAX_SPLINE_COLUMNS = 1_000

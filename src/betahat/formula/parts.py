@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import lru_cache
 
 from betahat.errors import FormulaError
 from betahat.formula.algebra import Expansion, Summand, summands
+from betahat.formula.effects import read_effects
 from betahat.formula.expressions import Call, Expression, Name
-from betahat.formula.factors import column, is_factor, is_offset, read_factor, read_offset
+from betahat.formula.factors import column, is_factor, is_offset, read_condition, read_factor, read_offset
 from betahat.formula.syntax import Fault, Node, read
 from betahat.formula.terms import Factor, Formula, Term
 
@@ -33,21 +35,30 @@ def _parse(text: str, columns: tuple[str, ...]) -> Formula:
     return formula
 
 
+@lru_cache(maxsize=256)
+def parse_condition(text: str) -> Expression:
+    """Read a condition on the rows, in the grammar of `I()`."""
+    try:
+        return read_condition(read(text, condition=True))
+    except Fault as fault:
+        raise FormulaError(fault.shown_in(text)) from None
+
+
 def _assemble(text: str, columns: tuple[str, ...]) -> Formula:
-    left, right, absorbed, stages = _split(read(text))
-    responses = _responses(left)
+    left, right, absorbed, stages = split(read(text))
+    responses = responses_of(left)
     intercept, offsets, regressors = _separate(summands(right))
-    effects = _fixed_effects(absorbed) if absorbed else ()
+    effects = read_effects(absorbed) if absorbed else ()
     endogenous, instruments = map(_stage, stages) if stages else ((), ())
-    elsewhere = (*responses, *offsets, *_factors(endogenous + instruments))
-    used = frozenset(name for names in (*effects, *(f.columns for f in elsewhere)) for name in names)
+    others = Formula(text, responses, intercept, (), offsets, effects, endogenous, instruments)
+    used = frozenset(name for each in (*effects, *others.factors) for name in each.columns)
     terms = Expansion(tuple(name for name in columns if name not in used), used).terms(regressors)
     if not (intercept or terms or effects or endogenous):
         raise Fault(right.place, "The formula has nothing to estimate. Add a term, or keep the intercept.")
-    return Formula(text, responses, intercept, terms, offsets, effects, endogenous, instruments)
+    return replace(others, terms=terms)
 
 
-def _split(tree: Node) -> tuple[Node, Node, Node | None, tuple[Node, ...]]:
+def split(tree: Node) -> tuple[Node, Node, Node | None, tuple[Node, ...]]:
     """Return the responses, the terms, the fixed effects, and the two sides of the first stage."""
     match [side.split("|") for side in tree.split("~")]:
         case [[left], [right]]:
@@ -63,7 +74,7 @@ def _split(tree: Node) -> tuple[Node, Node, Node | None, tuple[Node, ...]]:
     raise Fault(tree.children[-1].place, f"Write the formula as {_SHAPE}. Clusters are a separate option.")
 
 
-def _responses(side: Node) -> tuple[Factor, ...]:
+def responses_of(side: Node) -> tuple[Factor, ...]:
     responses = []
     for added, node in summands(side):
         if not (added and is_factor(node)):
@@ -93,27 +104,6 @@ def _stage(side: Node) -> tuple[Term, ...]:
     return terms
 
 
-def _fixed_effects(part: Node) -> tuple[tuple[str, ...], ...]:
-    if (part.kind, part.token) == ("number", "0"):
-        return ()
-    effects: dict[frozenset[str], tuple[str, ...]] = {}
-    for added, node in summands(part):
-        if not added:
-            raise Fault(node.place, "A fixed effect cannot be removed with -. Leave it out.")
-        names = tuple(dict.fromkeys(_combined(node)))
-        effects.setdefault(frozenset(names), names)
-    return tuple(effects.values())
-
-
-def _combined(node: Node) -> list[str]:
-    if node.kind == "power":
-        return [name for child in node.children for name in _combined(child)]
-    match read_factor(node).expression if is_factor(node) else None:
-        case Name(name) | Call("C", Name(name), ()):
-            return [name]
-    raise Fault(node.place, "A fixed effect is a column, or columns combined as a^b. Join several with +.")
-
-
 def _factors(terms: Iterable[Term]) -> list[Factor]:
     return [factor for term in terms for factor in term.factors]
 
@@ -130,8 +120,8 @@ def _check_names(formula: Formula) -> None:
     """Refuse a column whose name could be taken for another term's."""
     terms = dict.fromkeys(formula.terms + formula.endogenous + formula.instruments)
     names = Counter(term.name for term in terms)
-    names["Intercept"] += formula.intercept and not formula.fixed_effects
-    factors = Counter(factor.name for factor in {*formula.responses, *formula.offsets, *_factors(terms)})
+    names["Intercept"] += formula.intercept and not formula.absorbs_constant
+    factors = Counter(factor.name for factor in formula.factors)
     for name, count in (names | factors).items():
         if count > 1:
             raise FormulaError(f"{name!r} is both a column and another term's name. Rename the column.")
@@ -139,7 +129,7 @@ def _check_names(formula: Formula) -> None:
 
 def _check_responses(formula: Formula) -> None:
     right = _factors(formula.terms + formula.endogenous + formula.instruments)
-    right += [column(name) for effect in formula.fixed_effects for name in effect]
+    right += [*formula.slopes, *(column(name) for effect in formula.effects for name in effect.columns)]
     values = set(map(_value, right))
     for response in formula.responses:
         if _value(response) in values:
@@ -151,7 +141,8 @@ def _check_instruments(formula: Formula) -> None:
         return
     endogenous = {frozenset(map(_value, term.factors)): term for term in formula.endogenous}
     exogenous = {frozenset(map(_value, term.factors)) for term in formula.terms}
-    for role, terms in (("regressors", formula.terms), ("instruments", formula.instruments)):
+    slopes = tuple(Term((slope,)) for slope in formula.slopes)
+    for role, terms in (("regressors", formula.terms), ("slopes", slopes), ("instruments", formula.instruments)):
         for term in terms:
             key = frozenset(map(_value, term.factors))
             inputs = [value for f in term.factors for value in (_value(f), *map(Name, f.columns))]

@@ -9,6 +9,7 @@ from rich.cells import cell_len
 
 from betahat.errors import LimitError
 from betahat.formula.limits import MAX_CHARACTERS, MAX_NESTING
+from betahat.messages import Message, for_shell
 
 if TYPE_CHECKING:
     from lark import Lark, Token
@@ -33,6 +34,7 @@ _GRAMMAR = r"""
      | "(" either ")"
      | NAME "(" _arguments? ")" -> call
      | BRACKET _arguments? "]" -> list
+     | atom BRACKET _arguments "]" -> index
 _arguments: argument ("," argument)*
 ?argument: either | NAME "=" either -> keyword
 
@@ -56,7 +58,6 @@ TEXT: /"([^"\\]|\\.)*"|'([^'\\]|\\.)*'/
 # What the writer probably meant, by the text at the place where reading stopped.
 _HINTS = (
     (r"\.\.", "fixest's macros (..x) are not supported. Write the terms out."),
-    (r"\[", "Varying slopes (id[x]) and indexing are not supported. For a slope per level, write C(id):x."),
     (r"[`'\"]", "A quote here is out of place, empty or never closed."),
     (r"[−–—×∼“”‘’]", "Retype this character as its plain keyboard form."),
     (r"\{", "Write arithmetic inside I(), as in I(x + 1)."),
@@ -66,8 +67,17 @@ _HINTS = (
     (r"$", "The formula ends too early: a term or a closing parenthesis is missing."),
     (r"", "Join terms with +, and put a name that has spaces or symbols in backticks, as in `unit price`."),
 )
+_CONDITION_HINTS = (
+    (r"=", "Compare with ==, <=, >= or !=."),
+    (r"and\b|or\b|[&|]", "Join conditions with a single & (and) or | (or)."),
+    (r"is\b", "To keep the rows in which x is not missing, write x == x."),
+    (r"in\b|not\b", "List the alternatives, as in g == 'a' | g == 'b', or g != 'a' & g != 'b'."),
+    (r"[!~]", "There is no negation. Reverse the comparison, or write (condition) == 0."),
+    (r"[`'\"]", "A quote here is out of place, empty or never closed."),
+    (r"", "Write comparisons joined by & and |, with text in quotes and odd names in backticks: `a b` > 0 & g == 'c'."),
+)
 
-Kind = Literal["name", "quoted", "number", "text", "dot", "call", "list", "keyword", "sign", "power", "run"]
+Kind = Literal["name", "quoted", "number", "text", "dot", "call", "list", "index", "keyword", "sign", "power", "run"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +110,8 @@ class Fault(Exception):
         start, end = max(0, self.place - 50), self.place + 30
         before = ("..." if start else "") + _visible(text[start : self.place])
         after = _visible(text[self.place : end]) + ("..." if end < len(text) else "")
-        return f"{_visible(self.message)}\n    {before}{after}\n    {' ' * cell_len(before)}^"
+        message = Message(_visible(self.message), shell=_visible(for_shell(self.message)))
+        return message + f"\n    {before}{after}\n    {' ' * cell_len(before)}^"
 
 
 def _visible(text: str) -> str:
@@ -128,6 +139,9 @@ class _Builder:
     def power(self, parts: list[Any]) -> Node:
         return _node("power", parts[1], parts[::2])
 
+    def index(self, parts: list[Any]) -> Node:
+        return _node("index", parts[1], [parts[0], *parts[2:]])
+
     def run(self, parts: list[Any]) -> Node:
         if len(parts) == 1:
             return cast(Node, parts[0])
@@ -150,8 +164,23 @@ def _parser() -> "Lark":
     return Lark(_GRAMMAR, parser="lalr", lexer="basic", transformer=_Builder())
 
 
-def read(text: str) -> Node:
-    """Return the syntax tree of a formula."""
+def separated(text: str, *operators: str) -> list[str]:
+    """Cut text that `read` accepts at these operators, outside any brackets. It ends at one that it did not open."""
+    parts, start, depth, follows_operand = [], 0, 0, False
+    for token in _parser().lex(text):
+        place = token.start_pos or 0
+        depth += (token in ("(", "[")) - (token in (")", "]"))
+        if depth < 0:
+            return [*parts, text[start:place]]
+        if not depth and follows_operand and token in operators:
+            parts.append(text[start:place])
+            start = place + len(token)
+        follows_operand = token in (")", "]") or token.type in ("NAME", "QUOTED", "NUMBER", "TEXT", "DOT")
+    return [*parts, text[start:]]
+
+
+def read(text: str, condition: bool = False) -> Node:
+    """Return the syntax tree of a formula, or of a condition on the rows."""
     from lark import UnexpectedInput, UnexpectedToken
 
     if len(text) > MAX_CHARACTERS:
@@ -163,5 +192,7 @@ def read(text: str) -> Node:
         place = len(text) if at_end else error.pos_in_stream or 0
     if text[place : place + 1] == "." == text[place - 1 : place]:
         place -= 1
-    hint = next(hint for pattern, hint in _HINTS if re.match(pattern, text[place:]))
-    raise Fault(place, f"Cannot read the formula. {hint}")
+    hint = next(
+        hint for pattern, hint in (_CONDITION_HINTS if condition else _HINTS) if re.match(pattern, text[place:])
+    )
+    raise Fault(place, f"Cannot read the {'condition' if condition else 'formula'}. {hint}")

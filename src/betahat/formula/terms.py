@@ -30,11 +30,31 @@ class Term:
 
 
 @dataclass(frozen=True, slots=True)
+class Effect:
+    """An absorbed effect. Each combination of the `columns`' labels has its own intercept, slopes, or both."""
+
+    columns: tuple[str, ...]
+    slopes: tuple[Factor, ...] = ()
+    intercept: bool = True
+
+    @property
+    def grouping(self) -> str:
+        """The name without the slopes: `a^b`."""
+        return "^".join(self.columns)
+
+    @property
+    def name(self) -> str:
+        """`a^b`, `id[x, z]`, or `id[[x]]`."""
+        slopes = ", ".join(slope.name for slope in self.slopes)
+        return self.grouping + ("" if not slopes else f"[{slopes}]" if self.intercept else f"[[{slopes}]]")
+
+
+@dataclass(frozen=True, slots=True)
 class Formula:
-    """`responses ~ terms | fixed_effects | endogenous ~ instruments`.
+    """`responses ~ terms | effects | endogenous ~ instruments`.
 
     Terms are ordered by their number of factors, then as written, and leave out the intercept. `intercept`
-    is as written, also beside fixed effects. A fixed effect is the columns whose combinations are its levels.
+    is as written, also beside fixed effects. No two effects have the same columns.
     """
 
     text: str
@@ -42,6 +62,28 @@ class Formula:
     intercept: bool
     terms: tuple[Term, ...]
     offsets: tuple[Factor, ...] = ()
-    fixed_effects: tuple[tuple[str, ...], ...] = ()
+    effects: tuple[Effect, ...] = ()
     endogenous: tuple[Term, ...] = ()
     instruments: tuple[Term, ...] = ()
+
+    @property
+    def fixed_effects(self) -> tuple[tuple[str, ...], ...]:
+        """Each effect's label columns."""
+        return tuple(effect.columns for effect in self.effects)
+
+    @property
+    def absorbs_constant(self) -> bool:
+        """Whether some effect has intercepts, which take the place of the model's own."""
+        return any(effect.intercept for effect in self.effects)
+
+    @property
+    def slopes(self) -> tuple[Factor, ...]:
+        """The variables that have absorbed slopes."""
+        return tuple(dict.fromkeys(slope for effect in self.effects for slope in effect.slopes))
+
+    @property
+    def factors(self) -> tuple[Factor, ...]:
+        """Every factor of every part, each once."""
+        terms = self.terms + self.endogenous + self.instruments
+        right = (factor for term in terms for factor in term.factors)
+        return tuple(dict.fromkeys((*self.responses, *right, *self.offsets, *self.slopes)))

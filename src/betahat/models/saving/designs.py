@@ -27,6 +27,10 @@ def write_specification(specification: Specification) -> dict[str, Any]:
         "frequency": specification.frequency,
         "keys": list(specification.keys),
         "means_unknown": specification.means_unknown,
+        "where": specification.where,
+        "time": specification.time,
+        "panel": specification.panel,
+        "numbers": list(specification.numbers),
     }
 
 
@@ -40,6 +44,10 @@ def read_specification(stored: Any) -> Specification:
         keys,
         dot,
         means_unknown=read_plain(bool, stored.get("means_unknown", False)),
+        where=read_plain(str | None, stored.get("where")),
+        time=read_plain(str | None, stored.get("time")),
+        panel=read_plain(str | None, stored.get("panel")),
+        numbers=read_plain(tuple[str, ...], stored.get("numbers", [])),
     )
     check(specification.kinds.keys() >= {*specification.request.labels}, "a column has no kind")
     return specification
@@ -58,7 +66,7 @@ def write_design(design: Design, levels: LevelWriter) -> dict[str, Any]:
 def read_design(stored: Any, specification: Specification, levels: LevelReader) -> Design:
     transforms = zip(specification.transforms, stored["transforms"], strict=True)
     effects, singletons = ([levels.levels[k] for k in stored[name]] for name in ("effects", "singletons"))
-    check(len(effects) == len(singletons) == len(specification.formula.fixed_effects), "fixed effects are missing")
+    check(len(effects) == len(singletons) == len(specification.formula.effects), "fixed effects are missing")
     design = Design(
         specification,
         {call: _read_state(call, state) for call, state in transforms},
