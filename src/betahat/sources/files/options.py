@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias
 
+from betahat import messages
 from betahat.errors import OptionError
+from betahat.messages import Message, keyword
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -23,6 +25,9 @@ class File:
     missing: further spellings of a missing value, such as `"-999"`.
     skip_rows: the number of lines above the header; found from the file by default.
     skip_footer: the number of lines below the data, not counting empty ones.
+    header_rows: the number of rows that the header takes up. The names are in the first, and the others are skipped.
+    row_names: whether each row of a CSV file starts with a name that has no heading; found from the file by default.
+    keep_totals: whether to read a row that looks like a total of others, which is otherwise refused.
     value_labels: whether a Stata, SPSS or SAS variable's value labels make it a factor.
     scheduler: the address of a Dask scheduler, whose workers then read the files.
     """
@@ -37,6 +42,9 @@ class File:
     missing: str | float | Sequence[str | float] = ()
     skip_rows: int | None = None
     skip_footer: int | None = None
+    header_rows: int = 1
+    row_names: bool | None = None
+    keep_totals: bool = False
     value_labels: bool = True
     scheduler: str | None = None
 
@@ -52,20 +60,30 @@ class File:
         self._check("decimal", self.decimal in (None, ".", ","), "'.' or ','")
         self._check("date_order", self.date_order in (None, "dmy", "mdy", "ymd"), "'dmy', 'mdy' or 'ymd'")
         self._check("encoding", self.encoding is None or _is_encoding(self.encoding), "a name such as 'cp1252'")
+        self._check("header_rows", isinstance(self.header_rows, int) and self.header_rows > 0, "1 or more")
+        self._check("row_names", isinstance(self.row_names, bool | None), "True or False")
+        self._check("keep_totals", isinstance(self.keep_totals, bool), "True or False")
         for name in ("skip_rows", "skip_footer"):
             count = getattr(self, name)
             self._check(name, count is None or (isinstance(count, int) and count >= 0), "a number of lines")
 
     def _check(self, name: str, valid: bool, wanted: str) -> None:
         if not valid:
-            raise OptionError(f"{name} is {getattr(self, name)!r}. Give {wanted}.")
+            raise OptionError(keyword(name), f" is {getattr(self, name)!r}. Give {wanted}.")
 
     @property
     def patterns(self) -> tuple[PathLike, ...]:
+        """Each of `paths`."""
         return _several(self.paths)
 
     @property
+    def refuses_totals(self) -> bool:
+        """Whether to look for totals. `skip_footer=0` says that the last row is data."""
+        return not self.keep_totals and self.skip_footer != 0
+
+    @property
     def missing_spellings(self) -> tuple[str, ...]:
+        """Each of `missing`, as text."""
         return tuple(str(each).strip() for each in _several(self.missing))
 
 
@@ -83,3 +101,16 @@ def _is_encoding(name: str) -> bool:
 def option(name: str, value: object) -> str:
     """Spell an option for a message, as Python and as the command line take it."""
     return f"File(..., {name}={value!r}) or --{name.replace('_', '-')} {shlex.quote(str(value))}"
+
+
+def file_option(**given: object) -> Message:
+    """Name options of `File` in a message: `File(..., skip_rows=2)`, and `--skip-rows 2`."""
+    flags = [_flag(name, each) for name, value in given.items() for each in _several(value)]
+    keywords = ", ".join(f"{name}={value!r}" for name, value in given.items())
+    return Message(f"File(..., {keywords})", shell=" ".join(flags))
+
+
+def _flag(name: str, value: object) -> str:
+    if isinstance(value, bool):
+        return keyword(name if value else f"no_{name}").shell
+    return messages.option(name, "tab" if value == "\t" else value).shell
