@@ -127,7 +127,7 @@ class Absorber:
         """Return the given identified rows of a matrix U with UU' = D(D'WD)⁻D'."""
         groups, levels = self._locate(codes)
         dense = self._root.coordinates(groups, levels) if len(levels) else np.zeros((len(groups), 0))
-        return Coordinates(groups, self._totals[self._spanning[0]].high[groups] ** -0.5, dense)
+        return Coordinates(groups, self._totals[self._spanning[0]].high[groups] ** -0.5, dense, max(self.sizes))
 
     @cached_property
     def _spanning(self) -> list[int]:

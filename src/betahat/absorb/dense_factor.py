@@ -41,6 +41,14 @@ class Coordinates:
     columns: Codes
     values: Vector
     dense: Matrix
+    width: int
+    """The number of columns of the sparse part."""
+
+    def written_out(self) -> Matrix:
+        """Return the sparse part as a matrix."""
+        found = np.zeros((len(self.columns), self.width))
+        found[np.arange(len(found)), self.columns] = self.values
+        return found
 
     def compact(self) -> Matrix:
         """Return a matrix with the same inner products among these rows, and no more columns than rows."""

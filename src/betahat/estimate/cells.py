@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat.absorb.dummies import Dummies
 from betahat.design.rows import Rows
 from betahat.design.specification import Specification
 from betahat.linalg.arrays import Codes, Vector
@@ -47,7 +48,7 @@ class Cells:
     """The levels that the rows came with. Only batches of one frame share them, and its rows are in memory anyway."""
 
     @staticmethod
-    def of(rows: Rows, specification: Specification) -> "Cells | None":
+    def of(rows: Rows, specification: Specification, products: Sequence[Column | None] = ()) -> "Cells | None":
         """Return None where the sums by level say it all: for one factor, unless precisions hide its counts."""
         effects, weights, frequency = rows.effects, rows.weights, specification.frequency
         if not effects or (len(effects) == 1 and (weights is None or frequency)):
@@ -88,3 +89,15 @@ class Cells:
 
 def codes_among(run: Run, levels: Sequence[Levels]) -> list[Codes]:
     return [labels.among(known) for labels, known in zip(run.labels, levels, strict=True)]
+
+
+def variables_of(specification: Specification) -> list[tuple[int, ...]]:
+    """Return for each effect the products that its dummies are multiplied by: 0 for its intercepts, then its slopes."""
+    effects = zip(specification.formula.effects, specification.slopes, strict=True)
+    return [(0,) * effect.intercept + slopes for effect, slopes in effects]
+
+
+def dummies_of(specification: Specification, effects: Sequence[Labels], products: Sequence[Column | None]) -> Dummies:
+    """Return the absorbed dummies of some rows, given their labels and the values of all products."""
+    variables = [[products[k] for k in own] for own in variables_of(specification)]
+    return Dummies([each.codes for each in effects], variables)
