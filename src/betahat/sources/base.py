@@ -1,7 +1,5 @@
 """What every kind of data offers a model: column types, and passes over batches of rows."""
 
-import functools
-import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +13,7 @@ from betahat.linalg.threads import in_parallel
 from betahat.sources.labels import Labels, encode
 from betahat.sources.numbers import Kind, to_numbers
 from betahat.sources.progress import with_progress
+from betahat.sources.summation import add_up
 
 Result = TypeVar("Result")
 
@@ -32,7 +31,7 @@ class Request(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Batch:
-    """Consecutive rows of the requested columns, with their gaps."""
+    """Consecutive rows of the requested columns, with their missing values."""
 
     rows: int
     numbers: dict[str, Column]
@@ -61,6 +60,8 @@ class Reader(ABC):
         return self.run(function, self.parts())
 
     def run(self, function: Callable[[Batch], Result], parts: Iterable[Callable[[], Batch]]) -> Iterator[Result]:
+        """As `map`, over some of the parts."""
+
         def counted(load: Callable[[], Batch]) -> tuple[int, Result]:
             batch = load()
             return batch.rows, function(batch)
@@ -73,7 +74,7 @@ class Reader(ABC):
 
     def reduce(self, function: Callable[[Batch], Result]) -> Result:
         """Return the sum of the function of each batch. `+` must be associative, but need not commute."""
-        return functools.reduce(operator.add, self.map(function))
+        return add_up(self.map(function))
 
 
 class Source(ABC):
@@ -83,7 +84,8 @@ class Source(ABC):
 
     @property
     @abstractmethod
-    def names(self) -> Sequence[str]: ...
+    def names(self) -> Sequence[str]:
+        """The columns. The levels of a pandas index can be read too, but are not listed."""
 
     @abstractmethod
     def kind(self, name: str) -> Kind:
@@ -103,10 +105,22 @@ class Source(ABC):
         """The pandas index that per-row results keep, if there is one."""
         return None
 
+    @property
+    def time_index(self) -> str | None:
+        """A name under which an index of dates or periods can be read as a column, if there is one."""
+        return None
+
+    @property
+    def variable_labels(self) -> Mapping[str, str]:
+        """The description of each column that has one, as in Stata, SPSS and SAS files."""
+        return {}
+
     def unknown(self, name: str) -> DataError:
+        """Return the error for a name that is no column."""
         return DataError(f"There is no column {name!r} in the data. {suggest(name, self.names)}")
 
     def kinds(self, names: Iterable[str]) -> Mapping[str, Kind]:
+        """Return the kind of each of some columns."""
         return {name: self.kind(name) for name in names}
 
 

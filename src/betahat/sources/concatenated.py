@@ -1,12 +1,11 @@
 """Several sources, one after another."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import reduce
-from operator import add
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from betahat.sources.base import Batch, Reader, Request, Result, Source
 from betahat.sources.numbers import Kind
+from betahat.sources.summation import add_up
 
 
 class Stacked(Source):
@@ -29,6 +28,14 @@ class Stacked(Source):
         first, *later = indexes = [source.index for source in self.sources]
         return None if any(index is None for index in indexes) else first.append(later)
 
+    @property
+    def time_index(self) -> str | None:
+        return self.sources[0].time_index
+
+    @property
+    def variable_labels(self) -> Mapping[str, str]:
+        return {name: text for source in reversed(self.sources) for name, text in source.variable_labels.items()}
+
 
 class _InTurn(Reader):
     """Opens each source only when its rows are needed, and lets it run a pass in its own way."""
@@ -43,4 +50,4 @@ class _InTurn(Reader):
         return (result for source in self.sources for result in source.open(self.request).map(function))
 
     def reduce(self, function: Callable[[Batch], Result]) -> Result:
-        return reduce(add, (source.open(self.request).reduce(function) for source in self.sources))
+        return add_up(source.open(self.request).reduce(function) for source in self.sources)

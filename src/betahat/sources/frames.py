@@ -13,6 +13,7 @@ from betahat.linalg.columns import Column, transposed
 from betahat.sources.arrow import dtype_of, from_arrow
 from betahat.sources.base import Reader, Request
 from betahat.sources.conversion import to_series
+from betahat.sources.indexes import index_of, levels_by_name, require_same_index, time_name
 from betahat.sources.memory import InMemory, Stored
 from betahat.sources.numbers import Kind, kind_of
 
@@ -30,12 +31,6 @@ class PolarsFrame(InMemory):
 
     def kind(self, name: str) -> Kind:
         return kind_of(name, self.column(name).dtype)
-
-    def kinds(self, names: Iterable[str]) -> Mapping[str, Kind]:
-        if self.frame.width > 32:
-            return super().kinds(names)
-        dtypes = dict(zip(self.frame.columns, self.frame.dtypes, strict=True))  # quicker than fetching a few columns
-        return {name: kind_of(name, dtypes[name]) if name in dtypes else self.kind(name) for name in names}
 
     def column(self, name: str) -> pl.Series:
         try:
@@ -55,13 +50,21 @@ class NamedColumns(InMemory):
     def names(self) -> Sequence[str]:
         return [str(key) for key in self.columns]
 
+    def given(self, name: str) -> Any:
+        """Return a column as the user gave it."""
+        keys = [name] if name in self.columns else [key for key in self.columns if str(key) == name]
+        if not keys:
+            raise self.unknown(name)
+        return self.columns[keys[0]]
+
     def column(self, name: str) -> Stored:
         if name not in self._converted:
-            keys = [name] if name in self.columns else [key for key in self.columns if str(key) == name]
-            if not keys:
-                raise self.unknown(name)
-            self._converted[name] = to_series(name, self.columns[keys[0]])
+            self._converted[name] = to_series(name, self.given(name))
         return self._converted[name]
+
+    def indexes(self, names: Iterable[str]) -> Mapping[str, Any]:
+        """Return the pandas indexes that must be the same for these columns to be paired by position."""
+        return {name: index_of(self.given(name)) for name in names}
 
     def open(self, request: Request) -> Reader:
         # Asking for a kind converts the column. Keep that only until it is read: the data may change.
@@ -77,6 +80,7 @@ class NamedColumns(InMemory):
                 f"The columns differ in length: {short!r} has {lengths[short]:,} values and {long!r} has "
                 f"{lengths[long]:,}. Give every column one value for each row."
             )
+        require_same_index(self.indexes(lengths))
         return super().open(request)
 
     def __len__(self) -> int:
@@ -84,16 +88,29 @@ class NamedColumns(InMemory):
 
 
 class PandasFrame(NamedColumns):
+    """Its columns and the levels of its index. Results keep the index that it had at first."""
+
     is_pandas = True
+
+    def __init__(self, frame: Any) -> None:
+        super().__init__(frame)
+        self._index = frame.index.copy()
 
     @property
     def index(self) -> Any:
-        return self.columns.index
+        return self._index
 
-    def unknown(self, name: str) -> DataError:
-        if name in self.index.names:
-            return DataError(f"{name!r} is in the frame's index, and not a column. Pass data.reset_index().")
-        return super().unknown(name)
+    @property
+    def time_index(self) -> str | None:
+        return time_name(self.columns.index, self.names)
+
+    def given(self, name: str) -> Any:
+        if name not in self.columns and name in (levels := levels_by_name(self.columns.index, self.names)):
+            return self.columns.index.get_level_values(levels[name])
+        return super().given(name)
+
+    def indexes(self, names: Iterable[str]) -> Mapping[str, Any]:
+        return {}
 
     def __len__(self) -> int:
         return len(self.columns)

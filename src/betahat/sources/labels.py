@@ -1,8 +1,4 @@
-"""Columns of labels as integer codes, and matching the labels of one batch to those of another.
-
-Most methods of a polars series run a query, which takes half as long as a whole small fit. Indexing, casts and
-comparisons do not, and are preferred here.
-"""
+"""Columns of labels as integer codes, and matching the labels of one batch to those of another."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -17,7 +13,9 @@ import polars as pl
 from betahat.linalg.arrays import Codes, Indices
 from betahat.linalg.numbering import examples, number, translated
 from betahat.linalg.threads import in_parallel
-from betahat.sources.spelling import all_numbers, comparable
+from betahat.sources.forks import require_polars
+from betahat.sources.spelling import all_numbers, as_text, comparable, infinite_times
+from betahat.sources.value_labels import ValueLabels, decoded, displayed, merged_labels
 
 
 class Levels(ABC):
@@ -36,6 +34,10 @@ class Levels(ABC):
     @abstractmethod
     def columns(self) -> list[pl.Series]:
         """Return the labels: one series, or one for each of the columns combined."""
+
+    @abstractmethod
+    def shown(self) -> list[pl.Series]:
+        """As `columns`, for people to read: a code that has a value label is shown by it."""
 
     @abstractmethod
     def _joined(self, other: Any) -> "Labels":
@@ -117,38 +119,56 @@ def _recoded(codes: Codes, places: Codes) -> Codes:
 class Values(Levels):
     """The levels of one column. `declared` lists text labels in the order that the data give them."""
 
-    def __init__(self, values: pl.Series, declared: pl.Series | None = None) -> None:
-        self.values, self.declared = values, declared
+    def __init__(
+        self, values: pl.Series, declared: pl.Series | None = None, value_labels: ValueLabels | None = None
+    ) -> None:
+        self._values, self.declared, self.value_labels = values, declared, value_labels or {}
+
+    @property
+    def values(self) -> pl.Series:
+        """The labels. All work on them starts here, so this is where a forked process is stopped from hanging."""
+        require_polars()
+        return self._values
 
     def __len__(self) -> int:
-        return len(self.values)
+        return len(self._values)
 
     def _at(self, places: Indices) -> Self:
-        return type(self)(gathered(self.values, places), self.declared)
+        return type(self)(gathered(self.values, places), self.declared, self.value_labels)
 
     def columns(self) -> list[pl.Series]:
         return [self.values]
+
+    def shown(self) -> list[pl.Series]:
+        if self.values.dtype in (pl.Date, pl.Datetime) and infinite_times(self.values).any():
+            return [as_text(self.values)]
+        return [displayed(self.values, self.value_labels) if self.value_labels else self.values]
 
     def order(self) -> Indices:
         """Return the levels' places in declared order, or else sorted, with numbers as numbers."""
         if self.declared is not None:
             return np.argsort(Values(self.declared).locate(self))
-        is_text = self.values.dtype == pl.String
-        if self.values.dtype == pl.Int64 or (is_text and len(self) < 256):
-            order = np.argsort(self.values.to_numpy())
-        else:
-            order = unnamed(self.values).arg_sort().to_numpy().astype(np.int64)
-        if is_text and (numbers := all_numbers(self.values)) is not None:
+        order = unnamed(self.values).arg_sort().to_numpy().astype(np.int64)
+        if self.values.dtype == pl.String and (numbers := all_numbers(self.values)) is not None:
             return order[np.argsort(numbers.to_numpy()[order], kind="stable")]
         return order
 
     def _joined(self, other: "Values") -> Labels:
-        joined = encode(pl.concat(comparable(self.values, other.values), rechunk=True))
-        orders = [each.declared for each in (self, other) if each.declared is not None]
+        value_labels = merged_labels(self.value_labels, other.value_labels)
+        orders = [] if value_labels else [each.declared for each in (self, other) if each.declared is not None]
+        categories = bool(orders) and not (len(orders) == 2 and orders[0].equals(orders[1]))
+        both = comparable(self._beside(other), other._beside(self), categories)
+        joined = encode(pl.concat(both, rechunk=True), value_labels)
         values = joined.levels.columns()[0]
         if not orders or values.dtype != pl.String:
             return joined
         return Labels(joined.codes, Values(values, pl.concat([*orders, values]).unique(maintain_order=True)))
+
+    def _beside(self, other: "Values") -> pl.Series:
+        """Return the labels, as the other's codes if they are its value labels."""
+        if other.value_labels and not self.value_labels and self.values.dtype == pl.String:
+            return decoded(self.values, other.values, other.value_labels)
+        return self.values
 
 
 class Combinations(Levels):
@@ -165,6 +185,9 @@ class Combinations(Levels):
 
     def columns(self) -> list[pl.Series]:
         return [gathered(column, part.codes) for part in self.parts for column in part.levels.columns()]
+
+    def shown(self) -> list[pl.Series]:
+        return [gathered(column, part.codes) for part in self.parts for column in part.levels.shown()]
 
     def _joined(self, other: "Combinations") -> Labels:
         return combine([mine + theirs for mine, theirs in zip(self.parts, other.parts, strict=True)])
@@ -201,8 +224,11 @@ def gathered(series: pl.Series, places: Indices | Codes) -> pl.Series:
     return series[pl.Series(places.view(np.uint32) if places.itemsize == 4 else places.astype(np.uint32))]
 
 
-def encode(series: pl.Series) -> Labels:
+def encode(series: pl.Series, value_labels: ValueLabels | None = None) -> Labels:
     """Give each distinct label a code. Null and NaN are missing; no label passes through a float."""
+    if value_labels:
+        plain = encode(series)
+        return Labels(plain.codes, Values(plain.levels.columns()[0], None, value_labels))
     series, dtype = unnamed(series), series.dtype
     if isinstance(dtype, pl.Enum):
         places = series.to_physical().cast(pl.Int32)
@@ -239,8 +265,7 @@ def encode_in_parts(series: pl.Series, parts: int) -> Labels:
 
 def _keys(series: pl.Series, seed: int) -> tuple[Indices, bool]:
     """Return an integer for each label, and whether different labels are sure to get different ones."""
-    plain = isinstance(series.dtype, pl.String | pl.Int64 | pl.Int32 | pl.Float64 | pl.Boolean)
-    physical = series if plain else series.to_physical()
+    physical = series.to_physical()
     if physical.dtype.is_float():
         return (physical.cast(pl.Float64).to_numpy() + 0.0).view(np.int64), True  # -0.0 becomes 0.0
     if physical.dtype == pl.Boolean or (physical.dtype.is_integer() and "128" not in str(physical.dtype)):

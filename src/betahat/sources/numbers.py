@@ -13,14 +13,28 @@ from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.forks import require_polars
 from betahat.sources.labels import unnamed
-from betahat.sources.spelling import as_numbers
+from betahat.sources.spelling import as_numbers, infinite_times
 
-Kind: TypeAlias = Literal["float", "float32", "integer", "date", "datetime", "text", "category"]
-"""Booleans are integers. A category is text that the data declare to be labels."""
+Kind: TypeAlias = Literal[
+    "float", "float32", "integer", "boolean", "labelled", "duration", "date", "datetime", "text", "category"
+]
+"""Booleans are 0 and 1, and a time of day is a duration. A category is text that the data declare to be labels.
+
+A labelled column holds numeric codes, each of which has a value label: it is a factor alone, and numbers elsewhere.
+"""
 
 LABEL_KINDS = ("text", "category")
+NUMBER_KINDS: tuple[Kind, ...] = ("labelled", "float32", "float", "integer", "boolean")
+"""Kinds that may share a column, each covering those after it."""
+WHOLE_KINDS = ("integer", "boolean", "labelled")
 _PER_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
 _DAY = 86_400.0
+_FAMILIES: tuple[tuple[Kind, ...], ...] = (
+    NUMBER_KINDS,
+    ("duration",),
+    ("datetime", "date"),
+    ("category", "text"),
+)
 
 
 def kind_of(name: str, dtype: pl.DataType) -> Kind:
@@ -34,20 +48,20 @@ def kind_of(name: str, dtype: pl.DataType) -> Kind:
 
 @lru_cache
 def _kind(dtype: type[pl.DataType]) -> Kind | None:
-    if dtype.is_integer() or dtype in (pl.Boolean, pl.Duration, pl.Time):
+    if dtype.is_integer():
         return "integer"
     if dtype.is_float() and dtype is not pl.Float64:
         return "float32"
     kinds: dict[type[pl.DataType], Kind] = {pl.Float64: "float", pl.Decimal: "float", pl.Null: "float"}
-    kinds |= {pl.Date: "date", pl.Datetime: "datetime"}
+    kinds |= {pl.Boolean: "boolean"}
+    kinds |= {pl.Date: "date", pl.Datetime: "datetime", pl.Duration: "duration", pl.Time: "duration"}
     kinds |= {pl.String: "text", pl.Enum: "category", pl.Categorical: "category"}
     return kinds.get(dtype)
 
 
 def common_kind(name: str, places: Mapping[Kind, str]) -> Kind:
     """Return the kind that covers those of a column's parts. `places` says where each kind was found."""
-    families: tuple[tuple[Kind, ...], ...] = ("float32", "float", "integer"), ("datetime", "date"), ("category", "text")
-    for family in families:
+    for family in _FAMILIES:
         if set(places) <= set(family):
             return next((kind for kind in family if kind in places), "float")
     found = " but ".join(f"{kind} values in {place}" for kind, place in places.items())
@@ -57,8 +71,8 @@ def common_kind(name: str, places: Mapping[Kind, str]) -> Kind:
 def to_numbers(name: str, series: pl.Series, expected: Kind, room: Vector | None = None) -> Column:
     """Return a column as numbers, NaN where missing, and exactly even where float64 is too short.
 
-    Dates are days and datetimes seconds since 1970; where the one is `expected`, the other converts.
-    Any copy may go in `room`.
+    Dates are days and datetimes seconds since 1970; where the one is `expected`, the other converts. Durations are
+    seconds. Any copy may go in `room`.
     """
     require_polars()
     series, dtype = unnamed(series), series.dtype
@@ -78,12 +92,18 @@ def to_numbers(name: str, series: pl.Series, expected: Kind, room: Vector | None
         return _decimals(series, dtype.scale, room)
     if dtype.is_numeric() and not dtype.is_integer():
         return _with_nans(series.cast(pl.Float64), room)
-    values = _whole(series if dtype.is_integer() else series.to_physical())
-    per_second = _PER_SECOND[getattr(dtype, "time_unit", "ns")]
+    if not dtype.is_temporal():
+        return _whole(series)
+    ticks = _whole(series.to_physical())
     if kind == "date":
-        return values * _DAY if expected == "datetime" else values
-    if dtype.is_temporal():
-        return DoubleDouble.of(values) / (per_second * (_DAY if expected == "date" else 1.0))
+        values = ticks * _DAY if expected == "datetime" else ticks
+    else:
+        per_second = _PER_SECOND[getattr(dtype, "time_unit", "ns")]
+        values = DoubleDouble.of(ticks) / (per_second * (_DAY if expected == "date" else 1.0))
+    if (endless := infinite_times(series)).any():
+        exact = DoubleDouble.of(values)
+        high = np.where(endless, np.copysign(np.inf, exact.high), exact.high)
+        return DoubleDouble(high, np.where(endless, 0.0, exact.low))
     return values
 
 

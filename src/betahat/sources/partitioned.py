@@ -3,8 +3,6 @@
 A frame's dtypes are only its `meta`, which Dask does not hold the partitions to. So each is checked as it is read.
 """
 
-import functools
-import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -14,8 +12,10 @@ import numpy as np
 from betahat.errors import DataError
 from betahat.sources.base import Batch, Misfit, Reader, Request, Result, Retyped, Source
 from betahat.sources.frames import NamedColumns, PandasFrame
+from betahat.sources.indexes import levels_by_name, time_name
 from betahat.sources.numbers import LABEL_KINDS, Kind, common_kind
 from betahat.sources.repeatable import Steady
+from betahat.sources.summation import add_up
 from betahat.sources.tasks import Job, listed, tree
 
 
@@ -34,19 +34,34 @@ class DaskFrame(Source):
     def names(self) -> Sequence[str]:
         return list(self._columns)
 
-    def _keys(self, names: Sequence[str]) -> list[Any]:
+    @property
+    def time_index(self) -> str | None:
+        return time_name(self.frame._meta.index, self._columns)
+
+    def _select(self, names: Sequence[str]) -> Any:
+        """Return the frame of some columns, which may be levels of its index."""
+        self._require(names)
+        frame = self.frame[[self._columns[name][0] for name in names if name in self._columns]]
+        levels = {name: self._levels[name] for name in names if name not in self._columns}
+        return frame.map_partitions(_with_levels, levels, enforce_metadata=False) if levels else frame
+
+    @property
+    def _levels(self) -> dict[str, int]:
+        return levels_by_name(self.frame._meta.index, self._columns)
+
+    def _require(self, names: Sequence[str]) -> None:
         if not self._columns.keys() >= set(names):
             del self._columns  # one may have been assigned since
-        if absent := [name for name in names if name not in self._columns]:
+        if absent := [name for name in names if name not in self._columns and name not in self._levels]:
             raise self.unknown(absent[0])
-        return [self._columns[name][0] for name in names]
 
     def kind(self, name: str) -> Kind:
         if name not in self.found and name not in self.claimed:
             import pandas as pd
 
-            self._keys([name])
-            if (dtype := self._columns[name][1]) == "object":
+            self._require([name])
+            dtype = self._columns[name][1] if name in self._columns else self._select([name]).dtypes[name]
+            if dtype == "object":
                 self.settle(name)
             else:
                 empty = np.empty(0, dtype) if isinstance(dtype, np.dtype) else pd.array([], dtype)
@@ -55,14 +70,13 @@ class DaskFrame(Source):
 
     def settle(self, name: str) -> None:
         """Find a column's kind from all its values."""
-        kinds = tree(Job(_kinds, name), self.frame[self._keys([name])].to_delayed()).compute()
+        kinds = tree(Job(_kinds, name), self._select([name]).to_delayed()).compute()
         self.found[name] = common_kind(name, dict.fromkeys(kinds, "one partition"))
         self.claimed.pop(name, None)
 
     def open(self, request: Request) -> Reader:
-        keys = self._keys(list(dict.fromkeys((*dict(request.numbers), *request.labels))))
-        frame = self.frame[keys or self._keys(self.names[:1])]
-        unknown = [key for key in keys if str(self._columns[str(key)][1]) == "category" and not frame[key].cat.known]
+        frame = self._select(list(dict.fromkeys((*dict(request.numbers), *request.labels))) or self.names[:1])
+        unknown = [key for key, dtype in frame.dtypes.items() if str(dtype) == "category" and not frame[key].cat.known]
         return Steady(_Partitions(self, frame.to_delayed(), request, unknown))
 
 
@@ -97,16 +111,20 @@ class _Partitions(Reader):
         return result
 
 
+def _with_levels(partition: Any, levels: Mapping[str, int]) -> Any:
+    return partition.assign(**{name: partition.index.get_level_values(k) for name, k in levels.items()})
+
+
 def _kinds(name: str, partition: Any) -> list[Kind]:
     return [PandasFrame(partition).kind(name)] if partition.count().any() else []
 
 
 def _bears_out(source: PandasFrame, name: str, claim: Kind) -> bool:
     """Tell whether a partition's column is as claimed, or differs in a way that changes no model."""
-    if (kind := source.kind(name)) == claim or (kind, claim) == ("integer", "float"):
+    if (kind := source.kind(name)) == claim or (kind in ("integer", "boolean") and claim in ("integer", "float")):
         return True
-    values = next(column for key, column in source.columns.items() if str(key) == name).dropna()
-    return values.empty or ((kind, claim) == ("float", "integer") and not (values % 1).any())  # gaps make floats
+    values = source.given(name).dropna()
+    return values.empty or ((kind, claim) == ("float", "integer") and not (values % 1).any())  # NaN makes floats
 
 
 def _work(
@@ -120,7 +138,7 @@ def _work(
         text = {key: partition[key].cat.rename_categories(str).astype("string") for key in undeclared}
         source = PandasFrame(type(partition)(dict(partition.items()) | text, copy=False))
     parts = source.open(request).parts()
-    return functools.reduce(operator.add, (function(load()) for load in parts))  # Dask has the threads
+    return add_up(function(load()) for load in parts)  # Dask has the threads
 
 
 def _is_undeclared(dtype: Any) -> bool:

@@ -92,6 +92,12 @@ class LazyFrame(Query):
         yield self.frame.select(pl.nth(places)).collect_batches(chunk_size=rows, maintain_order=True)
 
 
+def _batches(relation: Any, rows: int) -> Any:
+    """Return a relation's Arrow reader. DuckDB renamed the method in 1.5, and warns of the old name."""
+    method = getattr(type(relation), "to_arrow_reader", None) or type(relation).fetch_arrow_reader
+    return method(relation, rows)
+
+
 class Relation(Query):
     _turn = threading.RLock()  # a connection runs one query at a time, and a relation does not tell its own
 
@@ -108,7 +114,7 @@ class Relation(Query):
     @cached_property
     def _schema(self) -> Any:
         with self._turn, _running():
-            return self.relation.limit(0).to_arrow_table().schema
+            return _batches(self.relation.limit(0), 1).read_all().schema
 
     def dtype(self, name: str) -> pl.DataType:
         place = self.names.index(name)
@@ -117,5 +123,5 @@ class Relation(Query):
     @contextmanager
     def frames(self, names: Sequence[str], rows: int) -> Iterator[Iterator[pl.DataFrame]]:
         places = ", ".join(f"#{self.names.index(name) + 1}" for name in names)
-        with self._turn, self.relation.project(places).to_arrow_reader(rows) as batches:
+        with self._turn, _batches(self.relation.project(places), rows) as batches:
             yield (from_arrow(table.rename_columns(names), declared=True) for table in regrouped(batches, rows))

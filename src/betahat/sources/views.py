@@ -111,6 +111,14 @@ class Narrowed(Source):
         return self.source.notes
 
     @property
+    def time_index(self) -> str | None:
+        return self.source.time_index
+
+    @property
+    def variable_labels(self) -> Mapping[str, str]:
+        return self.source.variable_labels
+
+    @property
     def index(self) -> Any:
         if self.source.index is None or not self.labels:
             return self.source.index

@@ -15,18 +15,16 @@ import polars as pl
 
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.messages import Note
+from betahat.sources.forks import require_polars
 from betahat.sources.labels import Combinations, Labels, Levels, Values
+from betahat.sources.spelling import as_text
 
 _ARRAY_TYPES = ("<f8", "<i4", "<i8", "|b1")
-_LABEL_TYPES = {
-    name: getattr(pl, name)
-    for names in (
-        ("String", "Boolean", "Float16", "Float32", "Float64", "Decimal", "Date", "Datetime", "Duration", "Time"),
-        (f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64, 128)),
-    )
-    for name in names
-}
-_LABEL_OPTIONS = ("time_unit", "time_zone", "precision", "scale")
+_INTEGERS = [f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64, 128)]
+_LABEL_OPTIONS = {"Datetime": ("time_unit", "time_zone"), "Duration": ("time_unit",), "Decimal": ("precision", "scale")}
+_LABEL_TYPES = {name: getattr(pl, name) for name in ("String", "Boolean", "Float32", "Float64", "Date", "Time")}
+_LABEL_TYPES |= {name: getattr(pl, name) for name in _LABEL_OPTIONS}
+"""The file's own names for types, of which every polars has each. Whole numbers are read at the width they need."""
 
 
 def check(condition: object, what: str) -> None:
@@ -67,6 +65,8 @@ class LevelWriter:
             if isinstance(levels, Values):
                 declared = None if levels.declared is None else levels.declared.to_list()
                 entry = _write_series(levels.values) | {"declared": declared}
+                if labels := levels.value_labels:
+                    entry["value_labels"] = {code: labels[code] for code in as_text(levels.values) if code in labels}
             else:
                 entry = {"parts": [self.labels(part) for part in typing.cast(Combinations, levels).parts]}
             self._places[levels] = len(self.stored)
@@ -81,12 +81,15 @@ class LevelReader:
     def __init__(self, stored: list[Any]) -> None:
         self.levels: list[Levels] = []
         for entry in stored:
+            require_polars()
             if "parts" in entry:
                 self.levels.append(Combinations(self.columns(entry["parts"])))
             else:
                 values, declared = _read_series(entry), entry["declared"]
                 check(values.n_unique() == len(values) and not values.has_nulls(), "levels repeat")
-                self.levels.append(Values(values, None if declared is None else pl.Series(declared, dtype=pl.String)))
+                order = None if declared is None else pl.Series(declared, dtype=pl.String)
+                labels = {code: read_plain(str, text) for code, text in dict(entry.get("value_labels", {})).items()}
+                self.levels.append(Values(values, order, labels))
 
     def columns(self, stored: list[Any]) -> tuple[Labels, ...]:
         """Read columns of labels that must be of one length."""
@@ -98,16 +101,23 @@ class LevelReader:
 
 
 def _write_series(series: pl.Series) -> dict[str, Any]:
+    """Write labels as text, in which long integers and infinities survive any JSON reader. Times are their ticks."""
     dtype = series.dtype
-    options = {name: getattr(dtype, name) for name in _LABEL_OPTIONS if hasattr(dtype, name)}
-    # As text, long integers and infinities survive any JSON reader.
-    values = (series.cast(pl.Int64) if dtype.is_temporal() else series).cast(pl.String).to_list()
-    return {"type": type(dtype).__name__, "options": options, "values": values}
+    if dtype.is_float() and dtype != pl.Float64:
+        series, dtype = series.cast(pl.Float32), pl.Float32()
+    name = type(dtype).__name__
+    options = {option: getattr(dtype, option) for option in _LABEL_OPTIONS.get(name, ())}
+    values = (series.to_physical() if dtype.is_temporal() else series).cast(pl.String).to_list()
+    return {"type": name, "options": options, "values": values}
 
 
 def _read_series(stored: Any) -> pl.Series:
-    dtype = _LABEL_TYPES[stored["type"]](**stored["options"])
-    text = pl.Series(stored["values"], dtype=pl.String)
+    name, text = stored["type"], pl.Series(stored["values"], dtype=pl.String)
+    if name in _INTEGERS:
+        check(text.str.contains(r"^-?\d+$").all(), "a whole number is not one")
+        widths = (text.cast(dtype, strict=False) for dtype in (pl.Int64, pl.Int128))
+        return next((each for each in widths if not each.has_nulls()), text)
+    dtype = _LABEL_TYPES["Float32" if name == "Float16" else name](**stored["options"])
     if dtype == pl.Boolean:
         return text == "true"
     return (text.cast(pl.Int64) if dtype.is_temporal() else text).cast(dtype)
