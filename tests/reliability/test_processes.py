@@ -5,6 +5,7 @@ import platform
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 PRODUCTS = """
@@ -20,9 +21,9 @@ print(vectors.LANES)
 """
 SMALL = """
 import numpy as np
-from betahat.linalg import columns, jit
+from betahat.linalg import columns, kernel_cache
 
-jit._announce = lambda: print("compiled")
+kernel_cache._announce = lambda: print("compiled")
 assert columns.transposed(np.arange(4.0).reshape(2, 2)).tolist() == [[0, 2], [1, 3]]
 """
 FORKED = """
@@ -101,6 +102,36 @@ def test_a_callee_that_is_replaced_after_import_leaves_no_stale_code(tmp_path):
     assert [finish(start(script)) for _ in range(2)] == [["1"], ["22"]]
 
 
+def test_a_damaged_cache_file_is_compiled_again_and_mended(tmp_path):
+    finish(start(SMALL, NUMBA_CACHE_DIR=str(tmp_path)))
+    (file,) = tmp_path.glob("*/*.nbc")
+    whole = file.read_bytes()
+    flipped = bytearray(whole)
+    flipped[np.random.default_rng(0).integers(len(whole))] ^= 4
+    for damaged in (flipped, whole[: len(whole) // 2]):
+        file.write_bytes(damaged)
+        assert finish(start(SMALL, NUMBA_CACHE_DIR=str(tmp_path))) == ["compiled"]
+    assert finish(start(SMALL, NUMBA_CACHE_DIR=str(tmp_path))) == []
+
+
+def test_kernels_run_under_a_numba_whose_cache_has_changed(tmp_path):
+    changed = "from numba.core.caching import CompileResultCacheImpl as C; C.reduce = C.rebuild = None"
+    finish(start(SMALL, NUMBA_CACHE_DIR=str(tmp_path)))
+    assert finish(start(changed + SMALL, NUMBA_CACHE_DIR=str(tmp_path))) == ["compiled"]
+
+
+def test_a_constant_or_a_callee_in_another_module_is_part_of_the_key(tmp_path):
+    head = "from betahat.linalg.jit import kernel, subroutine\n"
+    (tmp_path / "caller.py").write_text(
+        head + "import callee\nfrom constant import A\n@kernel()\ndef outer(): return A + callee.inner()"
+    )
+    script = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import caller; print(caller.outer())"
+    for constant, returned in ((1, 10), (200, 10), (200, 3000)):
+        (tmp_path / "constant.py").write_text(f"A = {constant}")
+        (tmp_path / "callee.py").write_text(head + f"@subroutine\ndef inner(): return {returned}")
+        assert finish(start(script)) == [str(constant + returned)]
+
+
 def test_text_hashes_alike_in_every_process():
     script = "import polars as pl; print(*pl.DataFrame({'g': ['a', 'b' * 99]}).hash_rows(0))"
     assert finish(start(script, PYTHONHASHSEED="1")) == finish(start(script, POLARS_MAX_THREADS="1"))
@@ -108,7 +139,8 @@ def test_text_hashes_alike_in_every_process():
 
 def test_kernels_run_where_no_folder_is_writable(tmp_path):
     (file := tmp_path / "file").touch()  # nobody, not even root, can make a folder under a file
-    process = start(SMALL, NUMBA_CACHE_DIR=str(file / "cache"), NUMBA_CACHE_LOCATOR_CLASSES="UserProvidedCacheLocator")
+    only_there = "from numba.core.caching import CacheImpl; del CacheImpl._locator_classes[1:]"
+    process = start(only_there + SMALL, NUMBA_CACHE_DIR=str(file / "cache"))
     assert finish(process) == []  # with no cache to miss, nothing is announced
 
 

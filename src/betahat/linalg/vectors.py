@@ -2,20 +2,21 @@
 
 LLVM will not vectorise a compensated sum by itself, since that means reordering it. So kernels name
 their registers: a `Registers` value is a few of them, and arithmetic applies to every lane of each.
+They are made with numba's documented interface for extensions.
 """
 
 import inspect
 from typing import Any
 
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils, codegen, config
+from llvmlite import binding, ir
+from numba import config, types
+from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from betahat.linalg.jit import Function
+from betahat.linalg.jit import Function, note_source
 
 _features = config.CPU_FEATURES
-_AVX512 = "+avx512f" in (codegen.get_host_cpu_features() if _features is None else _features)
+_AVX512 = "+avx512f" in (binding.get_host_cpu_features().flatten() if _features is None else _features)
 
 LANES = 8 if _AVX512 else 4
 # A tile of products keeps two registers for each, and must leave room for its operands in the 32 or 16.
@@ -98,6 +99,7 @@ def arithmetic(function: Function) -> Function:
     The function returns one value, or a pair if so annotated. It is expanded in place, in the order
     written and with no fast-math licence, at almost no cost in compile time.
     """
+    note_source(function)
     arity = function.__code__.co_argcount
     paired = getattr(function.__annotations__["return"], "__origin__", None) is tuple
 
