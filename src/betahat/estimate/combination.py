@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from betahat.absorb.dummies import Dummies
 from betahat.design.layout import Layout
 from betahat.design.rows import Design, Rows
+from betahat.estimate.cells import dummies_of
 from betahat.estimate.system import System
 from betahat.linalg.arrays import Codes, Indices, Matrix
 from betahat.linalg.columns import Column
@@ -22,7 +24,7 @@ class Points:
     size: int
     products: Sequence[Column | None]
     cells: Sequence[Codes | None]
-    effects: Sequence[Codes]
+    dummies: Dummies
 
     @staticmethod
     def of(design: Design, layout: Layout, rows: Rows) -> "Points":
@@ -32,14 +34,20 @@ class Points:
             else None
             for block in design.specification.blocks
         ]
-        return Points(rows.size, design.products(rows), cells, [each.codes for each in rows.effects])
+        products = design.products(rows)
+        return Points(rows.size, products, cells, dummies_of(design.specification, rows.effects, products))
+
+    @property
+    def effects(self) -> Sequence[Codes]:
+        """Each effect's level in each row."""
+        return self.dummies.codes
 
     def __getitem__(self, rows: slice | Indices) -> "Points":
         def cut(columns: Sequence[Any]) -> list[Any]:
             return [None if column is None else column[rows] for column in columns]
 
         size = len(range(self.size)[rows] if isinstance(rows, slice) else rows)
-        return Points(size, cut(self.products), cut(self.cells), cut(self.effects))
+        return Points(size, cut(self.products), cut(self.cells), self.dummies[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,4 +101,5 @@ class Combination:
         for block, product, table in self.tables:
             if (cells := points.cells[block]) is not None:
                 yield Lookup(cells, table, points.products[product])
-        yield from map(Lookup, points.effects, self.effects)
+        for (codes, variable), table in zip(points.dummies.sets, self.effects, strict=False):
+            yield Lookup(codes, table, variable)

@@ -16,7 +16,7 @@ from betahat.design.sample import SampleCounts
 from betahat.design.specification import MAX_COLUMNS, Specification
 from betahat.design.text import bare_text, refuse_numbers_as_text
 from betahat.errors import LimitError
-from betahat.estimate.cells import Cells
+from betahat.estimate.cells import Cells, variables_of
 from betahat.linalg.arrays import Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
@@ -44,7 +44,7 @@ class Crossing(NamedTuple):
 
 def crossings(specification: Specification) -> Iterator[Crossing]:
     """Yield each grouping with the dense columns and itself, then each block with every later grouping."""
-    products = [block.products for block in specification.blocks] + [(0,)] * len(specification.formula.fixed_effects)
+    products = [block.products for block in specification.blocks] + variables_of(specification)
     for k, own in enumerate(products):
         yield Crossing((k,), own, tuple(dict.fromkeys(specification.dense.products + own)))
     for k in range(len(specification.blocks)):
@@ -105,7 +105,7 @@ def moments_of(design: Design, batch: Batch) -> Moments:
     groupings = [combine([factors[name] for name in block.factors]) for block in specification.blocks]
     groupings += rows.effects
     tables = tuple(_tabulate(each, groupings, products, weights) for each in crossings(specification))
-    cells = Cells.of(rows, specification)
+    cells = Cells.of(rows, specification, products)
     return Moments(specification, rows.sample, dense, log_weights, counts, tables, cells)
 
 

@@ -48,8 +48,8 @@ class Sparse:
         return Sparse(rows, len(columns), [Part(columns, np.arange(len(columns))[None])])
 
     @staticmethod
-    def dummies(codes: Codes, levels: int) -> "Sparse":
-        return Sparse(len(codes), levels, [Part([None], np.arange(levels)[:, None], codes)])
+    def dummies(codes: Codes, levels: int, variable: Column | None = None) -> "Sparse":
+        return Sparse(len(codes), levels, [Part([variable], np.arange(levels)[:, None], codes)])
 
     def beside(self, other: "Sparse") -> "Sparse":
         moved = [part._replace(grid=np.where(part.grid < 0, -1, part.grid + self.width)) for part in other.parts]
