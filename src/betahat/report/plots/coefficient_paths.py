@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from betahat.extras import require
 from betahat.linalg.arrays import Indices, Vector
-from betahat.report.plots.figures import BLUE, MUTED, PALETTE, caption, label, new_figure
+from betahat.report.plots.figures import BLUE, MUTED, PALETTE, caption, date_axis, label, new_figure, renamer, wrapped
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,65 +28,88 @@ class Band(NamedTuple):
     high: Vector
 
 
-def plot_paths(bands: Mapping[str, Band], along: Any, units: Mapping[str, Indices], x: str, title: str) -> Figure:
+def plot_paths(
+    bands: Mapping[str, Band],
+    along: Any,
+    units: Mapping[str, Indices],
+    x: str,
+    title: str,
+    *,
+    ax: Any = None,
+    labels: Mapping[str, str] | None = None,
+) -> Figure:
     """Draw a panel for each term, with a path through each unit's windows. Only a few paths get bands and colours."""
-    figure, panels = _panels(len(bands), 1 if len(bands) <= 4 else 2, (8.0, 2.3), title)
+    rename = renamer(labels)
+    figure, panels = _panels(len(bands), 1 if len(bands) <= 4 else 2, (8.0, 2.3), title, ax)
     few = len(units) <= len(PALETTE)
     for axes, (term, band) in zip(panels, bands.items(), strict=True):
         for k, (name, rows) in enumerate(units.items()):
             color = PALETTE[k] if few else BLUE
             at, estimate = _thinned(along[rows], band.estimate[rows], np.fmin, np.fmax)
             axes.plot(
-                at, estimate, color=color, linewidth=1.3 if few else 0.7, alpha=1 if few else 0.4, label=label(name)
+                at,
+                estimate,
+                color=color,
+                linewidth=1.3 if few else 0.7,
+                alpha=1 if few else 0.4,
+                label=label(rename(name)),
             )
             if few:
                 at, low = _thinned(along[rows], band.low[rows], np.fmin)
                 high = _thinned(along[rows], band.high[rows], np.fmax)[1]
                 axes.fill_between(at, low, high, color=color, alpha=0.18, linewidth=0)
-        caption(axes, term, x if axes is panels[-1] else "")
-        if axes is not panels[0]:
+        caption(axes, rename(term), rename(x) if axes is panels[-1] else "")
+        if axes is not panels[0] and ax is None:
             axes.sharex(panels[0])
         if along.dtype.kind == "M":
-            dates = require("matplotlib.dates", "plot", "Plotting")
-            axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(axes.xaxis.get_major_locator()))
+            date_axis(axes)
         _frame(axes, band, "y")
-    if few and len(units) > 1:
+    if few and len(units) > 1 and ax is not None:
+        panels[0].legend(frameon=False, fontsize=8)
+    elif few and len(units) > 1:
         figure.legend(
-            *panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=len(units), frameon=False
+            *panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=min(3, len(units)), frameon=False
         )
     return figure
 
 
-def plot_intervals(bands: Mapping[str, Band], names: Sequence[str] | None, noun: str, title: str) -> Figure:
+def plot_intervals(
+    bands: Mapping[str, Band],
+    names: Sequence[str] | None,
+    noun: str,
+    title: str,
+    *,
+    ax: Any = None,
+    labels: Mapping[str, str] | None = None,
+) -> Figure:
     """Draw a panel for each term, with an interval for each regression: by name, or if many in order of size."""
     count = len(next(iter(bands.values())).estimate)
-    named = names is not None and count <= _MOST_NAMED
-    figure, panels = _panels(len(bands), min(len(bands), 3), (3.6, 1.0 + 0.24 * count if named else 3.0), title)
+    rename, named = renamer(labels), names is not None and count <= _MOST_NAMED
+    figure, panels = _panels(len(bands), min(len(bands), 3), (3.6, 1.0 + 0.24 * count if named else 3.0), title, ax)
     for k, (axes, (term, band)) in enumerate(zip(panels, bands.items(), strict=True)):
         if names is not None and named:
             axes.hlines(range(count), band.low, band.high, color=BLUE)
             axes.plot(band.estimate, range(count), "o", color=BLUE, markersize=5)
-            axes.set_yticks(range(count), [label(name, 24) if k % 3 == 0 else "" for name in names])
+            axes.set_yticks(range(count), [label(rename(name), 24) if k % 3 == 0 else "" for name in names])
             axes.set_ylim(count - 0.5, -0.5)
             axes.locator_params("x", nbins=4)
-            caption(axes, term)
+            caption(axes, rename(term))
         else:
             order = np.argsort(band.estimate)[: np.count_nonzero(~np.isnan(band.estimate))]
             ranks = np.unique(np.linspace(0, len(order) - 1, min(len(order), 300)).astype(np.int64))
             axes.vlines(ranks + 1, band.low[order[ranks]], band.high[order[ranks]], color=BLUE, alpha=0.3, linewidth=1)
             axes.plot(ranks + 1, band.estimate[order[ranks]], ".", color=BLUE, markersize=3)
-            caption(axes, term, f"{noun.capitalize()}, in order of the estimate")
+            caption(axes, rename(term), f"{noun.capitalize()}, in order of the estimate")
         _frame(axes, band, "x" if named else "y")
     return figure
 
 
-def _panels(count: int, columns: int, size: tuple[float, float], title: str) -> tuple[Figure, list[Axes]]:
-    rows = -(-count // columns)
-    figure, panels = new_figure(rows, columns, size=(max(6.0, min(13.0, size[0] * columns)), size[1] * rows + 0.7))
-    for spare in panels[count:]:
-        spare.remove()
-    figure.suptitle(label(title, 90), x=0.01, ha="left", fontsize=10, color=MUTED)
-    return figure, panels[:count]
+def _panels(count: int, columns: int, size: tuple[float, float], title: str, ax: Any) -> tuple[Figure, list[Axes]]:
+    rows, width = -(-count // columns), max(6.0, min(13.0, size[0] * columns))
+    figure, panels = new_figure(rows, columns, size=(width, size[1] * rows + 0.7), ax=ax, count=count)
+    if ax is None:
+        figure.suptitle(wrapped(title, 12 * width), x=0.01, ha="left", fontsize=10, color=MUTED)
+    return figure, panels
 
 
 def _thinned(at: Any, values: Vector, *extremes: Any) -> tuple[Any, Vector]:

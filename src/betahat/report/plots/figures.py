@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import textwrap
 import warnings
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from betahat.errors import BetahatWarning
+from betahat.errors import BetahatWarning, OptionError
 from betahat.extras import require
+from betahat.report.term_selection import labelled
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,13 +36,23 @@ _SPARSE = 2  # a cell with no more points than this shows them singly
 
 
 def new_figure(
-    rows: int = 1, columns: int = 1, *, size: tuple[float, float] | None = None, shown: bool = True
+    rows: int = 1,
+    columns: int = 1,
+    *,
+    size: tuple[float, float] | None = None,
+    shown: bool = True,
+    ax: Any = None,
+    count: int | None = None,
 ) -> tuple[Figure, list[Axes]]:
-    """Return a figure and its panels, row by row. `size` is in inches.
+    """Return a figure and its `count` panels, row by row; by default all. `size` is in inches.
 
     A `shown` figure belongs to pyplot, so `plt.show()` opens it and a notebook displays it, once. Any other is only
-    for saving, and leaves pyplot alone.
+    for saving, and leaves pyplot alone. With a user's `ax`, the figure is theirs.
     """
+    count = count or rows * columns
+    if ax is not None:
+        panels = _given(ax, rows, columns, count)
+        return panels[0].figure.figure, panels  # the outermost, from within a subfigure
     size = size or ((6.4, 4.4) if rows == columns == 1 else (4.9 * columns, 3.7 * rows))
     figure: Figure
     if shown:
@@ -47,7 +60,21 @@ def new_figure(
         vars(figure)["_repr_mimebundle_"] = partial(_withdraw, figure)
     else:
         figure = require("matplotlib.figure", "plot", "Plotting").Figure(figsize=size, layout="constrained")
-    return figure, [_styled(figure.add_subplot(rows, columns, place + 1)) for place in range(rows * columns)]
+    return figure, [_styled(figure.add_subplot(rows, columns, place + 1)) for place in range(count)]
+
+
+def _given(ax: Any, rows: int, columns: int, count: int) -> list[Axes]:
+    """Return the user's axes, in their own style. One subplot is divided if there are several panels."""
+    panels = list(np.ravel(np.array(ax, dtype=object)))
+    if not all(isinstance(each, require("matplotlib.axes", "plot", "Plotting").Axes) for each in panels):
+        raise OptionError(f"ax must be matplotlib axes, as from plt.subplots(), not a {type(ax).__name__}.")
+    if len(panels) == 1 < count and (place := panels[0].get_subplotspec()):
+        parts = place.subgridspec(rows, columns, wspace=0.3, hspace=0.45)
+        panels[0].set_subplotspec(parts[0])
+        panels += [panels[0].figure.add_subplot(parts[k]) for k in range(1, count)]
+    if len(panels) != count:
+        raise OptionError(f"ax holds {len(panels)} axes, but this plot has {count}. Give as many, or one subplot.")
+    return panels
 
 
 def _withdraw(figure: Figure, **_: object) -> None:
@@ -68,10 +95,31 @@ def _styled(axes: Axes) -> Axes:
 
 
 def caption(axes: Axes, title: str = "", x: str = "", y: str = "") -> None:
-    """Name a panel and its axes. The texts may hold users' words."""
-    axes.set_title(label(title, 70), loc="left", fontsize=11, fontweight="bold")
-    axes.set_xlabel(label(x, 70), fontsize=10)
-    axes.set_ylabel(label(y, 50), fontsize=10)
+    """Name a panel and its axes, on as many lines as its size calls for. The texts may hold users' words."""
+    width, height = axes.bbox.size / axes.figure.dpi
+    axes.set_title(wrapped(title, 10.5 * width), loc="left", fontsize=11, fontweight="bold", wrap=True)
+    axes.set_xlabel(wrapped(x, 14 * width), fontsize=10, wrap=True)
+    axes.set_ylabel(wrapped(y, 14 * height), fontsize=10)
+
+
+def wrapped(text: str, characters: float) -> str:
+    """As `label`, on up to four lines."""
+    width = max(20, int(characters))
+    return "\n".join(label(line, width) for line in textwrap.wrap(text, width, max_lines=4, placeholder=" …"))
+
+
+def renamer(labels: Mapping[str, str] | None) -> Callable[[str], str]:
+    """Return what gives a column or term the name to show: a user's `labels`, read as a table reads them."""
+    if not isinstance(labels, Mapping | None) or not all(isinstance(each, str) for each in (labels or {}).values()):
+        raise OptionError(f"labels must map names to the text to show, as in {{'x': 'Age'}}, and is {labels!r}.")
+    return partial(labelled, labels=labels or {})
+
+
+def date_axis(axes: Axes) -> None:
+    """Mark the x axis with dates. Its numbers are days since 1970."""
+    dates = require("matplotlib.dates", "plot", "Plotting")
+    axes.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=8))
+    axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
 
 
 def label(text: object, width: int = 40) -> str:

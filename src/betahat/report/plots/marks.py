@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from betahat.linalg.arrays import Indices, Vector
-from betahat.report.plots.figures import INK, MUTED, label
+from betahat.report.plots.figures import INK, MUTED, label, wrapped
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -62,6 +62,14 @@ def say(axes: Axes, text: str) -> None:
     """Put a sentence in the place of a plot that cannot be drawn."""
     axes.set(xticks=[], yticks=[])
     axes.text(0.5, 0.5, text, transform=axes.transAxes, ha="center", va="center", fontsize=9, color=MUTED)
+
+
+def footnote(axes: Axes, text: str) -> None:
+    """Put a sentence in small print under the x axis's name."""
+    if text:
+        lines = wrapped(text, 17 * axes.bbox.width / axes.figure.dpi)
+        place: dict[str, Any] = {"xycoords": axes.xaxis.label, "textcoords": "offset points", "ha": "center"}
+        axes.annotate(lines, (0.5, 0), (0, -5), va="top", fontsize=8, color=MUTED, **place)
 
 
 def trend(x: Vector, y: Vector, counts: Vector | None) -> tuple[Vector, Vector]:

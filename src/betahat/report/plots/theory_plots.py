@@ -3,25 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from betahat.linalg.arrays import Matrix, Vector
-from betahat.report.plots.figures import GRID, INK, MUTED, ORANGE, PALETTE, caption, label, new_figure, scatter
+from betahat.report.plots.figures import GRID, INK, MUTED, ORANGE, PALETTE, caption, label, new_figure, renamer, scatter
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
-def added_variable(x: Vector, y: Vector, term: str, response: str, slope: float, error: float) -> Figure:
-    figure, (axes,) = new_figure()
+def added_variable(
+    x: Vector,
+    y: Vector,
+    term: str,
+    response: str,
+    slope: float,
+    error: float,
+    *,
+    centre: tuple[float, float] | None = None,
+    ax: Any = None,
+    labels: Mapping[str, str] | None = None,
+) -> Figure:
+    """Draw residuals and their slope. With a `centre`, the points are means by bin, moved so that this is their mean."""
+    rename = renamer(labels)
+    figure, (axes,) = new_figure(ax=ax)
+    title, centre = f"Means in {len(x)} bins" if centre else "Added-variable plot", centre or (0.0, 0.0)
     scatter(axes, x, y)
-    ends = np.array([np.nanmin(x), np.nanmax(x)])
-    axes.plot(ends, slope * ends, color=ORANGE, label=f"slope {slope:.4g} (standard error {error:.3g})")
+    ends, text = np.array([np.nanmin(x), np.nanmax(x)]), f"slope {slope:.4g} (standard error {error:.3g})"
+    axes.plot(ends, centre[1] + slope * (ends - centre[0]), color=ORANGE, label=text)
     axes.legend(loc="upper left" if slope > 0 else "upper right", frameon=False, fontsize=9)
-    caption(axes, "Added-variable plot", f"{term}, given the other terms", f"{response}, given the other terms")
+    caption(axes, title, *(f"{rename(name)}, given the other terms" for name in (term, response)))
     return figure
 
 
@@ -35,9 +49,19 @@ def _lines(axes: Axes, x: Vector, names: Sequence[str], values: Matrix) -> None:
         axes.legend(fontsize=8, edgecolor=GRID)
 
 
-def ridge_path(alphas: Vector, names: Sequence[str], effects: Matrix, gcv: Vector, best: float) -> Figure:
+def ridge_path(
+    alphas: Vector,
+    names: Sequence[str],
+    effects: Matrix,
+    gcv: Vector,
+    best: float,
+    *,
+    ax: Any = None,
+    labels: Mapping[str, str] | None = None,
+) -> Figure:
     """`effects` are the coefficients times their columns' standard deviations, a row for each α."""
-    figure, (paths, scores) = new_figure(1, 2)
+    names = list(map(renamer(labels), names))
+    figure, (paths, scores) = new_figure(1, 2, ax=ax)
     order = np.argsort(alphas)
     _lines(paths, alphas[order], names, effects[order])
     scores.plot(alphas[order], gcv[order], marker="." if len(alphas) < 15 else "")
@@ -53,30 +77,48 @@ def ridge_path(alphas: Vector, names: Sequence[str], effects: Matrix, gcv: Vecto
     return figure
 
 
-def sampling(term: str, truth: float, draws: Mapping[str, Vector], squared_bias: Vector, variance: Vector) -> Figure:
+def sampling(
+    term: str,
+    truth: float,
+    draws: Mapping[str, Vector],
+    squared_bias: Vector,
+    variance: Vector,
+    *,
+    ax: Any = None,
+    labels: Mapping[str, str] | None = None,
+) -> Figure:
     """Draw one coefficient's distribution under each estimator, and each estimator's total error."""
-    figure, (shapes, totals) = new_figure(1, 2)
+    rename = renamer(labels)
+    figure, (shapes, totals) = new_figure(1, 2, ax=ax)
     ends = np.quantile(np.array(list(draws.values())), [0.002, 0.998], axis=1)
     for name, values in draws.items():
         span = ends[0].min(), ends[1].max()
-        shapes.hist(values, 50, range=span, density=True, histtype="step", linewidth=1.5, label=label(name, 20))
+        shapes.hist(values, 50, range=span, density=True, histtype="step", linewidth=1.5, label=label(rename(name), 20))
     shapes.axvline(truth, color=INK, linestyle="--", linewidth=1, label="true value")
     shapes.legend(frameon=False, fontsize=8)
     places = np.arange(len(draws))
     totals.barh(places, variance, 0.6, color=MUTED, alpha=0.6, label="variance")
     totals.barh(places, squared_bias, 0.6, left=variance, color=INK, label="squared bias")
-    totals.set_yticks(places, [label(name, 20) for name in draws])
+    totals.set_yticks(places, [label(rename(name), 20) for name in draws])
     totals.set(ylim=(len(draws) - 0.5, -1.0), xlim=(0, 1.05 * (variance + squared_bias).max() or 1))
     totals.grid(False, axis="y")
     totals.legend(frameon=False, fontsize=8, ncols=2, loc="upper left")
-    caption(shapes, "Sampling distribution", f"estimate of {term}", "density")
+    caption(shapes, "Sampling distribution", f"estimate of {rename(term)}", "density")
     caption(totals, "Mean squared error", "summed over the coefficients")
     return figure
 
 
-def climb(names: Sequence[str], distances: Matrix, shortfalls: Vector) -> Figure:
+def climb(
+    names: Sequence[str],
+    distances: Matrix,
+    shortfalls: Vector,
+    *,
+    ax: Any = None,
+    labels: Mapping[str, str] | None = None,
+) -> Figure:
     """Draw, by step, how far the log-likelihood is below its maximum and each coefficient from its estimate."""
-    figure, (height, paths) = new_figure(1, 2)
+    names = list(map(renamer(labels), names))
+    figure, (height, paths) = new_figure(1, 2, ax=ax)
     steps = np.arange(len(shortfalls), dtype=np.float64)
     height.plot(steps, shortfalls, marker="." if len(steps) < 15 else "")
     _lines(paths, steps, names, distances)

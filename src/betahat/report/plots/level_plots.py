@@ -1,0 +1,149 @@
+"""Estimates along the levels of a factor: the event study and the interaction plot."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+from itertools import cycle
+from numbers import Number
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from betahat.extras import require
+from betahat.linalg.arrays import Vector
+from betahat.report.plots.figures import MUTED, PALETTE, caption, date_axis, label, new_figure, renamer
+from betahat.report.plots.marks import footnote
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_MARKERS = "os^Dv"
+_MOST_TICKS = 25
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """Estimates and their intervals at some levels: numbers, dates or labels. A missing bound is NaN."""
+
+    name: str
+    levels: Sequence[Any]
+    estimate: Vector
+    low: Vector
+    high: Vector
+    references: Sequence[Any] = ()
+    """Those of the levels at which the estimate is zero by definition. Their numbers are not read."""
+
+
+@dataclass
+class _Drawn:
+    """What a panel holds so far, so that a later fit can join it."""
+
+    series: list[Series]
+    artists: list[Any]
+
+
+def event_plot(
+    series: Series,
+    x: str,
+    response: str,
+    level: float,
+    *,
+    ax: Any = None,
+    labels: Mapping[str, str] | None = None,
+    shown: bool = True,
+) -> Figure:
+    """Draw a path of effects along event time, named `x`. Paths drawn on one `ax` move aside for one another."""
+    rename = renamer(labels)
+    figure, (axes,) = new_figure(ax=ax, shown=shown)
+    earlier = getattr(axes, "_betahat_drawn", None)
+    drawn = earlier if earlier and earlier.artists[0].axes else _Drawn([], [])  # unless it was cleared since
+    for artist in drawn.artists:
+        artist.remove()
+    drawn.series.append(replace(series, name=rename(series.name)))
+    before = set(axes.get_children())
+    _draw(axes, drawn.series, joined=False, title=None)
+    axes.axhline(0, color=MUTED, linewidth=0.8, zorder=1)
+    drawn.artists = [each for each in (*axes.lines, *axes.collections) if each not in before]
+    vars(axes)["_betahat_drawn"] = drawn
+    caption(axes, f"Effect on {rename(response)}", rename(x), f"Estimate and {100 * level:g}% interval")
+    return figure
+
+
+def interaction_plot(
+    lines: Sequence[Series],
+    x: str,
+    by: str,
+    response: str,
+    level: float,
+    held: str,
+    *,
+    ax: Any = None,
+    labels: Mapping[str, str] | None = None,
+    shown: bool = True,
+) -> Figure:
+    """Draw adjusted means along the levels of `x`, with a line for each level of `by`."""
+    rename = renamer(labels)
+    figure, (axes,) = new_figure(ax=ax, shown=shown)
+    _draw(axes, lines, joined=True, title=by)
+    caption(axes, f"Adjusted means, with {100 * level:g}% intervals", rename(x), rename(response))
+    footnote(axes, held)
+    return figure
+
+
+def _draw(axes: Axes, everything: Sequence[Series], joined: bool, title: str | None) -> None:
+    places, step = _axis(axes, [each for series in everything for each in series.levels])
+    width = step * min(0.15, 0.6 / len(everything)) * (0.5 if joined else 1)
+    lines = require("matplotlib.lines", "plot", "Plotting")
+    handles, any_unknown = [], False
+    for k, (series, color, marker) in enumerate(zip(everything, cycle(PALETTE), cycle(_MARKERS))):
+        shift = width * (k - (len(everything) - 1) / 2)
+        x = np.array([places[each] for each in series.levels]) + shift
+        zero = np.array([each in series.references for each in series.levels])
+        known = np.isfinite(series.low) & ~zero
+        style: dict[str, Any] = {"color": color, "marker": marker, "markersize": 5, "linestyle": ""}
+        if joined:
+            axes.plot(x[np.argsort(x)], series.estimate[np.argsort(x)], color=color, linewidth=1.3)
+        axes.vlines(x[known], series.low[known], series.high[known], color=color, linewidth=1.5)
+        axes.plot(x[known], series.estimate[known], **style)
+        axes.plot(x[zero], np.zeros(zero.sum()), markerfacecolor="white", zorder=3, **style)
+        # A bare point would look exact, so an unknown interval runs through the whole height.
+        if (unknown := ~known & ~zero & np.isfinite(series.estimate)).any():
+            any_unknown = True
+            axes.plot(x[unknown], series.estimate[unknown], "x", color=color, markersize=7)
+            for each in x[unknown]:
+                axes.axvline(each, color=color, linestyle=":", linewidth=1)
+        if len(everything) > 1:
+            handles.append(lines.Line2D([], [], label=label(series.name, 60), **style))
+    if any(series.references for series in everything):
+        handles.append(lines.Line2D([], [], color=MUTED, marker="o", mfc="white", linestyle="", label="reference"))
+    if any_unknown:
+        handles.append(lines.Line2D([], [], color=MUTED, marker="x", linestyle=":", label="no standard error"))
+    if handles:
+        axes.legend(handles=handles, title=label(title) if title else None, frameon=False, fontsize=8, title_fontsize=9)
+
+
+def _axis(axes: Axes, given: Sequence[Any]) -> tuple[dict[Any, float], float]:
+    """Mark the x axis, and return each level's place on it and the least distance between two."""
+    levels = list(dict.fromkeys(given))
+    if all(isinstance(each, date) for each in levels):
+        places = require("matplotlib.dates", "plot", "Plotting").date2num(levels)
+        date_axis(axes)
+    elif all(isinstance(each, Number) and not isinstance(each, bool) for each in levels):
+        places = np.array(levels, dtype=np.float64)
+        if len(levels) <= 12:
+            axes.set_xticks(places, [f"{each:.6g}" for each in places])
+        else:
+            ticker = require("matplotlib.ticker", "plot", "Plotting")
+            axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=not (places % 1).any(), steps=[1, 2, 5, 10]))
+            axes.xaxis.set_major_formatter(ticker.ScalarFormatter(useOffset=False))
+    else:
+        places, every = np.arange(len(levels), dtype=np.float64), -(-len(levels) // _MOST_TICKS)
+        texts = [label(each, 24) for each in levels[::every]]
+        slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if len(texts) * max(map(len, texts)) > 60 else {}
+        axes.set_xticks(places[::every], texts, **slant)
+    step = float(np.diff(np.sort(places)).min()) if len(levels) > 1 else 1.0
+    axes.set_xlim(places.min() - step / 2, places.max() + step / 2)
+    return dict(zip(levels, places, strict=True)), step
