@@ -15,6 +15,7 @@ from betahat.inference.leverage import Leverage
 from betahat.inference.sandwich.covariance import Covariance
 from betahat.inference.student import critical_value
 from betahat.linalg.arrays import Matrix, Vector
+from betahat.messages import Message
 from betahat.sources.base import Source
 
 COLUMNS = ("fit", "std_error", "low", "high")
@@ -48,7 +49,9 @@ def intervals(solution: Solution, covariance: Covariance, source: Source, kind: 
     if system.absorbed and covariance.kind != "iid":
         raise OptionError(
             f"The {covariance.kind} covariance covers the coefficients but not the absorbed effects, which an interval "
-            "needs too. Use with_vcov('iid') first, or write the effects as factors before the |."
+            "needs too. ",
+            Message("Use with_vcov('iid') first", shell="Fit it with --vcov iid"),
+            ", or write the effects as factors before the |.",
         )
     own = Leverage.of(_on_regressors(solution))
     bands = _Bands(Fitted.of(solution), own.coordinates, covariance, own.absorbed, kind == "prediction", level)

@@ -9,13 +9,14 @@ from scipy import special
 from betahat.errors import OptionError
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.jit import kernel
+from betahat.messages import keyword
 
 TIDY = ("estimate", "std_error", "statistic", "df", "p_value", "conf_low", "conf_high")
 
 
 def critical_value(df: Vector | float, level: float) -> Vector:
     if not isinstance(level, float | np.floating) or not 0 < level < 1:
-        raise OptionError(f"level must lie between 0 and 1, such as 0.95, and is {level!r}.")
+        raise OptionError(keyword("level"), f" must lie between 0 and 1, such as 0.95, and is {level!r}.")
     return _quantile(df, level) if isinstance(df, np.ndarray) else _known_quantile(df, level)
 
 

@@ -29,11 +29,12 @@ def findings(fit: Regression, purpose: str) -> dict[str, Finding]:
     return found
 
 
-def test_columns(fit: Regression, explain: bool) -> dict[str, Any]:
+def test_columns(fit: Regression, explain: bool, reword: Callable[[str], str] = str) -> dict[str, Any]:
+    """Return the table of `diagnose`. `reword=for_shell` gives the readings for the command line."""
     found = findings(fit, "diagnose")
     columns = finding_columns(found)
     if explain:
-        columns["reading"] = [readings.of_test(test, finding, fit.covariance.kind) for test, finding in found.items()]
+        columns["reading"] = [reword(readings.of_test(*each, fit.covariance.kind)) for each in found.items()]
     return columns
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from betahat.inference.diagnostics.finding import Finding
 from betahat.linalg.arrays import Vector
+from betahat.messages import Message, option
 from betahat.report import rounding
 from betahat.report.summary import Coefficient
 
@@ -25,10 +26,16 @@ class Wording(NamedTuple):
 
 _HAC = ("NW", "DK")
 _ROBUST = ("HC0", "HC1", "HC2", "HC3", "CR1", "CR2", "CR3", *_HAC)
-_UNEQUAL = "Unequal variance does not bias the estimates, but classical standard errors may be off; vcov='HC3' allows"
-_SERIAL = (
-    "If the rows are in time order, vcov='NW' allows for it, and if they are sorted by group, clustering does. "
-    "A missing trend, curve or group effect gives the same result."
+_UNEQUAL = Message(
+    "Unequal variance does not bias the estimates, but classical standard errors may be off; ",
+    option("vcov", "HC3"),
+    " allows for it.",
+)
+_SERIAL = Message(
+    "If the rows are in time order, ",
+    option("vcov", "NW"),
+    " allows for it, and if they are sorted by group, clustering does. A missing trend, curve or group effect gives "
+    "the same result.",
 )
 _ENDOGENOUS = "least squares would be biased, if the instruments are valid"
 _DISAGREE = "the instruments disagree about the coefficients"
@@ -36,12 +43,12 @@ _EITHER = "One of them may be invalid, or the effect may differ between the rows
 _CLASSICAL = "This form of the test assumes independent errors of equal variance."
 WORDINGS = {
     "breusch_pagan": Wording(
-        "Breusch-Pagan", "the errors' variance rises or falls with the regressors", f"{_UNEQUAL} for it.", _ROBUST
+        "Breusch-Pagan", "the errors' variance rises or falls with the regressors", _UNEQUAL, _ROBUST
     ),
     "white": Wording(
         "White",
         "the errors' variance depends on the regressors, their squares or their products",
-        f"{_UNEQUAL} for it. A missing curve gives the same result.",
+        _UNEQUAL + " A missing curve gives the same result.",
         _ROBUST,
     ),
     "breusch_godfrey": Wording("Breusch-Godfrey", "the errors of consecutive rows are correlated", _SERIAL, _HAC),
@@ -85,12 +92,13 @@ NO_ROWS = (
 def of_test(test: str, finding: Finding, vcov: str) -> str:
     wording = WORDINGS[test]
     if finding.why_missing:
-        return f"Not tested. {finding.why_missing}"
+        return Message("Not tested. ", finding.why_missing)
     if not finding.p_value < LEVEL:
         return f"No clear evidence that {wording.claim}."
     strength = "Strong evidence" if finding.p_value < 0.001 else "Evidence"
     allowed = f"The fit's {vcov} standard errors are meant to allow for this."
-    return f"{strength} that {wording.claim}. {allowed if vcov in wording.allowed_for_by else wording.consequence}"
+    consequence = allowed if vcov in wording.allowed_for_by else wording.consequence
+    return Message(f"{strength} that {wording.claim}. ", consequence)
 
 
 def of_all_tests(nobs: int) -> str:

@@ -17,6 +17,7 @@ from betahat.design.rows import Design, Rows
 from betahat.design.specification import Block, Product
 from betahat.design.transforms import suffixes
 from betahat.errors import OptionError, suggest
+from betahat.estimate.estimability import is_estimable
 from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk, Fitted
 from betahat.estimate.solution import Solution
@@ -55,7 +56,8 @@ def slope_columns(
     means = DoubleDouble.concatenate([DoubleDouble.zeros((0, len(layout.names) + 2)), *sums]) / system.raw[0, 0]
     gradients = means[:, solution.kept]
     estimates, directions = (gradients @ solution.coefficients + means[:, -2]).high, (gradients @ solution.root).high
-    unknown = ~_estimable(solution, means[:, :-2]) | ~np.isfinite(estimates)
+    working = means[:, :-2].scaled(-system.scaling.exponent(range(len(layout.names))))
+    unknown = ~is_estimable(solution, working) | ~np.isfinite(estimates)
     estimates[unknown] = directions[unknown] = np.nan
     return combination_columns(names, estimates, directions, covariance, level)
 
@@ -111,17 +113,6 @@ def _row_names(layout: Layout, variable: _Variable) -> list[str]:
     labels = layout.levels[variable.name].values.to_list()
     del labels[reference(variable.factor, layout.levels[variable.name])]
     return [f"{variable.name}[T.{label}]" for label in labels]
-
-
-def _estimable(solution: Solution, gradients: DoubleDouble) -> Any:
-    """Say which gradients respect every collinearity, and so do not depend on which column was dropped."""
-    system, identities = solution.system, solution.identities
-    working = gradients[:, solution.roles.regressors].scaled(-system.scaling.exponent(solution.roles.regressors))
-    weights, lengths = identities[:, solution.roles.regressors], system.lengths[solution.roles.regressors]
-    # An identity's weight on a column is uncertain by its own rounding over that column's length.
-    noise = np.linalg.norm(identities.high * system.noise, axis=1)
-    slack = np.abs(working.high) @ np.divide(1.0, lengths, out=np.zeros(len(lengths)), where=lengths > 0)
-    return (np.abs((working @ weights.T).high) <= 1e3 * np.outer(slack, noise)).all(axis=1)
 
 
 def _sums(

@@ -1,13 +1,12 @@
 """Checks on a fit: influence, collinearity and its assumptions."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from betahat.inference.diagnostics import inflation, influence
+from betahat.models.diagnostics import test_columns
+from betahat.models.display import whole
 from betahat.models.methods.view import View
-
-if TYPE_CHECKING:
-    pass
 
 
 class CheckMethods(View):
@@ -35,6 +34,4 @@ class CheckMethods(View):
 
     def diagnose(self, explain: bool = False) -> Any:
         """Return six tests of the assumptions. `explain` adds a plain reading of each, or why it is missing."""
-        from betahat.models.diagnostics import test_columns
-
-        return self._table(test_columns(self._regression, explain))
+        return whole(self._table(test_columns(self._regression, explain)))
