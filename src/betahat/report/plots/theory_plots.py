@@ -27,7 +27,7 @@ def added_variable(
     ax: Any = None,
     labels: Mapping[str, str] | None = None,
 ) -> Figure:
-    """Draw residuals and their slope. With a `centre`, the points are means by bin, moved so that this is their mean."""
+    """Draw residuals and their slope. With a `centre`, the points are means by bin, moved to lie around it."""
     rename = renamer(labels)
     figure, (axes,) = new_figure(ax=ax)
     title, centre = f"Means in {len(x)} bins" if centre else "Added-variable plot", centre or (0.0, 0.0)
