@@ -104,7 +104,7 @@ class Design:
         columns = [batch.numbers[name] for name, _ in request.numbers]
         labels = [batch.labels[name] for name in request.labels]
         coded = [(each.codes, each.levels.hashes) for each in labels]
-        chosen = self.chosen(batch)
+        chosen = self.selected(batch)
         # As one more column, missing where it fails, the condition drops its rows and enters the fingerprint.
         seen = scan(batch.rows, columns if chosen is None else [*columns, np.where(chosen, 1.0, np.nan)], coded, known)
 
@@ -119,7 +119,7 @@ class Design:
         weights = None if weights is None else _take(weights, index)
         return Rows(batch, sample, index, sample.used, numbers, factors, effects, weights)
 
-    def chosen(self, batch: Batch) -> Mask | None:
+    def selected(self, batch: Batch) -> Mask | None:
         """Return the rows that meet the specification's condition, if it has one."""
         if (condition := self.specification.condition) is None:
             return None

@@ -59,7 +59,7 @@ class Specification:
     where: str | None = None
     """The condition that a used row must meet."""
     time: str | None = None
-    panel: str | None = None
+    panel: tuple[str, ...] = ()
     """Lags are taken by `time` within `panel`. A row needs these only for that, unless they are among the keys."""
     numbers: tuple[str, ...] = ()
     """Numeric columns, such as coordinates, that a used row must have."""
@@ -68,6 +68,15 @@ class Specification:
         """Return the specification for new rows, which need only some factors, no weights, and meet no condition."""
         only = frozenset(factors).union(slope.name for slope in self.formula.slopes)
         return replace(self, weights=None, keys=(), numbers=(), where=None, only=only)
+
+    def with_formula(self, formula: Formula) -> "Specification":
+        """Return the specification of a formula made from some of this one's parts, with the same options."""
+        draft = replace(self, formula=formula)
+        return replace(draft, kinds={name: self.kinds[name] for name in draft.columns})
+
+    @cached_property
+    def has_lags(self) -> bool:
+        return False
 
     @cached_property
     def condition(self) -> Expression | None:
@@ -265,16 +274,20 @@ def specify(
     *,
     where: str | None = None,
     time: str | None = None,
-    panel: str | None = None,
+    panel: str | tuple[str, ...] | None = None,
     numbers: tuple[str, ...] = (),
+    apart: tuple[str, ...] = (),
 ) -> Specification:
-    """Read a formula against a source's columns. A `.` leaves out the weights and the keys."""
+    """Read a formula against a source's columns. A `.` leaves out the weights, and the columns set `apart`."""
     if not isinstance(text, str):
         raise FormulaError(f"The first argument is a formula, such as 'y ~ x', not a {type(text).__name__}.")
     if not isinstance(where, str | None):
         raise OptionError(keyword("where"), f" is a condition in text, such as 'x > 0', not a {type(where).__name__}.")
-    dot = tuple(name for name in source.names if name != weights and name not in keys) if "." in text else ()
-    draft = _draft(text, dot, weights, frequency, keys, where, time, panel, numbers)
+    apart += (weights,) if weights else ()
+    apart += keys
+    dot = tuple(name for name in source.names if name not in apart) if "." in text else ()
+    panel = (panel,) if isinstance(panel, str) else panel or ()
+    draft = _draft(text, dot, apart, weights, frequency, keys, where, time, panel, numbers)
     return _with_kinds(draft, tuple(source.kinds(draft.columns).values()))
 
 
@@ -282,16 +295,17 @@ def specify(
 def _draft(
     text: str,
     dot: tuple[str, ...],
+    apart: tuple[str, ...],
     weights: str | None,
     frequency: bool,
     keys: tuple[str, ...],
     where: str | None,
     time: str | None,
-    panel: str | None,
+    panel: tuple[str, ...],
     numbers: tuple[str, ...],
 ) -> Specification:
     """Return the specification without its kinds. Like calls share one, and all that it has worked out."""
-    formula = parse(text, dot)
+    formula = parse(text, dot, apart)
     return Specification(
         formula, {}, weights, frequency, keys, dot, where=where, time=time, panel=panel, numbers=numbers
     )

@@ -16,17 +16,20 @@ from betahat.formula.terms import Factor, Formula, Term
 _SHAPE = "y ~ terms | fixed effects | endogenous ~ instruments, where the last two parts are each optional"
 
 
-def parse(text: str, columns: tuple[str, ...] = ()) -> Formula:
-    """Read a formula. `.` stands for those of `columns` that no other part of it uses."""
+def parse(text: str, columns: tuple[str, ...] = (), apart: tuple[str, ...] = ()) -> Formula:
+    """Read a formula. `.` stands for those of `columns` that no other part of it uses.
+
+    `apart` are further columns, which `.` leaves out and `. - g` may therefore remove to no effect.
+    """
     if not isinstance(text, str):
         raise FormulaError(f"A formula is text, such as 'y ~ x', not {type(text).__name__}. It comes first.")
-    return _parse(text, columns if "." in text else ())
+    return _parse(text, columns, apart) if "." in text else _parse(text, (), ())
 
 
 @lru_cache(maxsize=256)
-def _parse(text: str, columns: tuple[str, ...]) -> Formula:
+def _parse(text: str, columns: tuple[str, ...], apart: tuple[str, ...]) -> Formula:
     try:
-        formula = _assemble(text, columns)
+        formula = _assemble(text, columns, apart)
     except Fault as fault:
         raise FormulaError(fault.shown_in(text)) from None
     _check_names(formula)
@@ -44,15 +47,15 @@ def parse_condition(text: str) -> Expression:
         raise FormulaError(fault.shown_in(text)) from None
 
 
-def _assemble(text: str, columns: tuple[str, ...]) -> Formula:
+def _assemble(text: str, columns: tuple[str, ...], apart: tuple[str, ...]) -> Formula:
     left, right, absorbed, stages = split(read(text))
-    responses = responses_of(left)
+    responses = _responses(left)
     intercept, offsets, regressors = _separate(summands(right))
     effects = read_effects(absorbed) if absorbed else ()
     endogenous, instruments = map(_stage, stages) if stages else ((), ())
     others = Formula(text, responses, intercept, (), offsets, effects, endogenous, instruments)
     used = frozenset(name for each in (*effects, *others.factors) for name in each.columns)
-    terms = Expansion(tuple(name for name in columns if name not in used), used).terms(regressors)
+    terms = Expansion(tuple(name for name in columns if name not in used), used.union(apart)).terms(regressors)
     if not (intercept or terms or effects or endogenous):
         raise Fault(right.place, "The formula has nothing to estimate. Add a term, or keep the intercept.")
     return replace(others, terms=terms)
@@ -74,7 +77,7 @@ def split(tree: Node) -> tuple[Node, Node, Node | None, tuple[Node, ...]]:
     raise Fault(tree.children[-1].place, f"Write the formula as {_SHAPE}. Clusters are a separate option.")
 
 
-def responses_of(side: Node) -> tuple[Factor, ...]:
+def _responses(side: Node) -> tuple[Factor, ...]:
     responses = []
     for added, node in summands(side):
         if not (added and is_factor(node)):

@@ -1,4 +1,4 @@
-"""Several models in one formula: many responses, and fixest's `sw`, `sw0`, `csw` and `csw0`.
+"""Several models in one formula: fixest's `sw`, `sw0`, `csw` and `csw0`.
 
 The models are cut from the formula's own text, so each reads as it was written.
 """
@@ -9,12 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from betahat.errors import FormulaError, LimitError
-from betahat.formula.expressions import spell
 from betahat.formula.functions import STEPWISE
-from betahat.formula.limits import MAX_MODELS, MAX_MODELS_CHARACTERS
-from betahat.formula.parts import parse, responses_of, split
+from betahat.formula.limits import MAX_STEPWISE, MAX_STEPWISE_CHARACTERS
+from betahat.formula.parts import split
 from betahat.formula.syntax import Fault, Node, read, separated
-from betahat.formula.terms import Formula
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,36 +33,34 @@ class _Summand:
         return "".join(f" {self.sign} {step}" for step in chosen)
 
 
-def expand(text: str, names: Sequence[str] = ()) -> list[str]:
-    """Return the formula of each model. As in fixest, regressors vary fastest, then responses, then effects.
+def expand(text: str) -> list[str]:
+    """Return the formula of each step. As in fixest, the regressors vary faster than the effects.
 
-    A `.` stands for the same columns in all of them: those of `names` that no model uses in another part.
+    The responses, and any `.`, stay as they are.
     """
+    if not isinstance(text, str) or "sw" not in text:
+        return [text]
     try:
         left, right, absorbed, stages = split(read(text))
-        responses = [spell(response.expression) for response in responses_of(left)]
         for node in (left, *stages):
             _refuse_steps(node)
-        _, *parts = (part for side in separated(text, "~")[:2] for part in separated(side, "|"))
+        responses, middle, *instruments = (side.strip() for side in separated(text, "~"))
+        parts = separated(middle, "|")
+        if len(parts) != 1 + bool(absorbed) + bool(stages):
+            raise Fault(right.place, "Take away the parentheses around the |.")
         regressors = _summands(right, parts[0])
         effects = _summands(absorbed, parts[1]) if absorbed else []
     except Fault as fault:
         raise FormulaError(fault.shown_in(text)) from None
-    count = len(responses) * math.prod(map(len, regressors + effects))
-    if count > MAX_MODELS or count * sum(map(len, parts)) > MAX_MODELS_CHARACTERS:
+    count = math.prod(map(len, regressors + effects))
+    if count > MAX_STEPWISE or count * len(text) > MAX_STEPWISE_CHARACTERS:
         raise LimitError(
-            f"The formula stands for more than {MAX_MODELS:,} models, or for more than {MAX_MODELS_CHARACTERS:,} "
-            "characters of formulas. Use fewer responses or steps."
+            f"The steps make more than {MAX_STEPWISE:,} formulas, or more than {MAX_STEPWISE_CHARACTERS:,} "
+            "characters in all. Use fewer steps."
         )
-    stage = f" | {parts[-1].strip()} ~ {separated(text, '~')[2].strip()}" if stages else ""
-    sums = [each or "1" for each in _sums(regressors)]
-    if _has_dot(right):
-        every = " + ".join(step for each in effects for step in each.steps if step != "0") or "0"
-        sums = [
-            _written_out(parse(f"{' + '.join(responses)} ~ {each} | {every}{stage}", tuple(names))) for each in sums
-        ]
+    stage = f" | {parts[-1].strip()} ~ {instruments[0]}" if stages else ""
     ends = [(f" | {each}" if each else "") + stage for each in _sums(effects)]
-    return [f"{response} ~ {terms}{end}" for end in ends for response in responses for terms in sums]
+    return [f"{responses} ~ {terms or 1}{end}" for end, terms in itertools.product(ends, _sums(regressors))]
 
 
 def _summands(node: Node, text: str) -> list[_Summand]:
@@ -102,13 +98,3 @@ def _refuse_steps(node: Node) -> None:
         )
     for child in node.children:
         _refuse_steps(child)
-
-
-def _has_dot(node: Node) -> bool:
-    return node.kind == "dot" or any(map(_has_dot, node.children))
-
-
-def _written_out(formula: Formula) -> str:
-    terms = [":".join(spell(factor.expression) for factor in term.factors) for term in formula.terms]
-    offsets = [offset.name for offset in formula.offsets]
-    return " + ".join(([] if formula.intercept else ["0"]) + terms + offsets) or "1"

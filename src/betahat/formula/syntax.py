@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 from rich.cells import cell_len
@@ -177,6 +177,17 @@ def separated(text: str, *operators: str) -> list[str]:
             start = place + len(token)
         follows_operand = token in (")", "]") or token.type in ("NAME", "QUOTED", "NUMBER", "TEXT", "DOT")
     return [*parts, text[start:]]
+
+
+@lru_cache(maxsize=16)
+def right_side(text: str) -> str:
+    """Return all that follows the responses, from the ~ on."""
+    return text[len(separated(text, "~")[0]) :]
+
+
+def names_in(text: str) -> tuple[str, ...]:
+    """Return the words of a formula, among which is every column that stands in it as a term."""
+    return tuple(name.strip("`") for name in re.findall(r"`[^`]+`|[^\s~|+*/:^()`-]+", text))
 
 
 def read(text: str, condition: bool = False) -> Node:

@@ -1,8 +1,9 @@
 """What a formula says, once it has been read."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from betahat.formula.expressions import Expression, columns_of
+from betahat.formula.expressions import Expression, columns_of, spell
+from betahat.formula.syntax import right_side
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +66,13 @@ class Formula:
     effects: tuple[Effect, ...] = ()
     endogenous: tuple[Term, ...] = ()
     instruments: tuple[Term, ...] = ()
+
+    def for_response(self, index: int) -> "Formula":
+        """Return the formula of one of the responses. A `.` in its text keeps the terms that it has here."""
+        if len(self.responses) == 1:
+            return self
+        response = self.responses[index]
+        return replace(self, text=f"{spell(response.expression)} {right_side(self.text)}", responses=(response,))
 
     @property
     def fixed_effects(self) -> tuple[tuple[str, ...], ...]:

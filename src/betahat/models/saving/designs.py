@@ -7,6 +7,7 @@ from betahat.design.scaling import Scaling
 from betahat.design.specification import Specification
 from betahat.design.transforms import State, inner_knots, suffixes
 from betahat.formula import Call, parse
+from betahat.formula.syntax import names_in
 from betahat.models.saving.values import (
     LevelReader,
     LevelWriter,
@@ -29,15 +30,16 @@ def write_specification(specification: Specification) -> dict[str, Any]:
         "means_unknown": specification.means_unknown,
         "where": specification.where,
         "time": specification.time,
-        "panel": specification.panel,
+        "panel": list(specification.panel),
         "numbers": list(specification.numbers),
     }
 
 
 def read_specification(stored: Any) -> Specification:
     dot, keys = (read_plain(tuple[str, ...], stored[name]) for name in ("dot", "keys"))
+    text = read_plain(str, stored["formula"])
     specification = Specification(
-        parse(read_plain(str, stored["formula"]), dot),
+        parse(text, dot, names_in(text)),  # the columns that `. - g` removed are not kept
         {name: read_plain(Kind, kind) for name, kind in stored["kinds"].items()},
         read_plain(str | None, stored["weights"]),
         read_plain(bool, stored["frequency"]),
@@ -46,7 +48,7 @@ def read_specification(stored: Any) -> Specification:
         means_unknown=read_plain(bool, stored.get("means_unknown", False)),
         where=read_plain(str | None, stored.get("where")),
         time=read_plain(str | None, stored.get("time")),
-        panel=read_plain(str | None, stored.get("panel")),
+        panel=read_plain(tuple[str, ...], stored.get("panel", [])),
         numbers=read_plain(tuple[str, ...], stored.get("numbers", [])),
     )
     check(specification.kinds.keys() >= {*specification.request.labels}, "a column has no kind")
