@@ -53,7 +53,7 @@ class Dense:
 
     def hc(self, number):
         room = 1 - self.hat.diagonal()
-        factor = [1, self.n / (self.n - self.rank), 1 / room, 1 / room**2][number]
+        factor = self.n / (self.n - self.rank) if number == 1 else room ** -max(0, number - 1)
         return self.sandwich(np.eye(self.n) * factor)
 
     def cr1(self, names, parameters=None):
@@ -78,6 +78,14 @@ class Dense:
         u = self.loadings(name, contrasts)
         products = u.transpose(0, 2, 1) @ u
         return np.einsum("cgg->c", products) ** 2 / np.square(products).sum(axis=(1, 2))
+
+    def wishart(self, name, rows):
+        """The degrees of freedom of a joint test, by matching the total variance of the standardised covariance."""
+        u = self.loadings(name, rows)
+        u = np.einsum("ts,sig->tig", np.linalg.inv(np.linalg.cholesky(np.einsum("sig,tig->st", u, u))), u)
+        products = np.einsum("sig,tih->stgh", u, u, optimize=True)
+        variance = np.einsum("stgh,tsgh", products, products) + np.einsum("ssgh,ttgh", products, products)
+        return len(rows) * (len(rows) + 1) / variance
 
     def bartlett(self, time, lags, unit=None):
         places = np.unique(self.data[time], return_inverse=True)[1]

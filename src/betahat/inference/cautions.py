@@ -11,7 +11,8 @@ from betahat.inference.sandwich.covariance import Covariance
 
 def inference_notes(solution: Solution, covariance: Covariance) -> Iterator[str]:
     yield from covariance.notes
-    if covariance.root is not None and covariance.blind is None and solution.df_resid:
+    explained = any(getattr(note, "topic", "") == "hidden_variance" for note in covariance.notes)
+    if covariance.root is not None and not explained and solution.df_resid:
         overall = all_slopes(solution, covariance)
         if overall.df and overall.note:
             state = "is missing" if math.isnan(overall.p_value) else "allows for the noise in the covariance"

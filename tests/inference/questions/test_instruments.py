@@ -26,9 +26,12 @@ def test_covariances(data, effects):
     assert_allclose(fit.with_vcov(cluster="firm").vcov, dense.cr1(["firm"]), rtol=1e-8)
     factor = 14 / 13 * (dense.n - 1) / (dense.n - dense.rank)
     assert_allclose(fit.with_vcov("DK", time="year", lags=2).vcov, factor * dense.bartlett("year", 2), rtol=1e-8)
-    for options in ({"vcov": "robust"}, {"vcov": "CR2", "cluster": "firm"}):
-        with pytest.raises(bh.BetahatError, match="does not define"):
-            fit.with_vcov(**options)
+    assert_allclose(fit.with_vcov("HC2").vcov, dense.hc(2), rtol=1e-8)
+    assert_allclose(fit.with_vcov("robust").vcov, dense.hc(3), rtol=1e-8)
+    assert_allclose(fit.with_vcov("CR3", cluster="firm").vcov, dense.adjusted("firm", 1.0), rtol=1e-8)
+    cr2 = fit.with_vcov("CR2", cluster="firm")
+    assert_allclose(cr2.vcov, dense.adjusted("firm", 0.5), rtol=1e-8)
+    assert_allclose(cr2.tidy()["df"], dense.satterthwaite("firm", np.eye(dense.k)), rtol=1e-8)
 
 
 @pytest.mark.parametrize("effects", ["", " | firm + year"])

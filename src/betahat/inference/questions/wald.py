@@ -8,6 +8,7 @@ from scipy import special
 
 from betahat.estimate.solution import Solution
 from betahat.inference.sandwich.covariance import Covariance
+from betahat.inference.subspaces import hides_constant, slope_directions
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.cholesky import cholesky
 from betahat.linalg.doubledouble import DoubleDouble
@@ -15,7 +16,7 @@ from betahat.linalg.doubledouble import DoubleDouble
 _SINGULAR = 1e-9  # a standard deviation, as a share of the covariance's largest
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, repr=False)
 class WaldTest:
     """An F test of `df` restrictions. `note` says why its statistic is missing, or how else its p-value was found."""
 
@@ -26,12 +27,12 @@ class WaldTest:
     p_value: float
     note: str = ""
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         result = f"F({self.df}, {round(self.df_denominator, 1):.15g}) = {self.statistic:.6g}, p = {self.p_value:.4g}"
         return f"Wald test of {self.hypothesis}: {result}" + (f"\n{self.note}" if self.note else "")
 
 
-def wald(covariance: Covariance, units: Matrix, gaps: Vector, hypothesis: str = "") -> WaldTest:
+def wald(covariance: Covariance, units: Matrix, distances: Vector, hypothesis: str = "") -> WaldTest:
     """Test that θ, along orthonormal directions, differs from what is supposed by no more than chance."""
     count, df = len(units), float(covariance.df)
 
@@ -40,20 +41,25 @@ def wald(covariance: Covariance, units: Matrix, gaps: Vector, hypothesis: str = 
 
     if not count or math.isnan(covariance.scale):
         return missing("There is nothing to test." if not count else "The fit has no residual degrees of freedom.")
-    if covariance.is_unidentified(units).any():
-        return missing("The test rests on a single row or cluster, whose error the residuals cannot show.")
+    if covariance.is_untestable(units):
+        return missing(
+            "Over a tenth of the variance of something that it tests rests on a single row or cluster, whose error "
+            "the residuals cannot show."
+        )
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        gaps = gaps / covariance.scale
+        distances = distances / covariance.scale
         if covariance.root is not None and covariance.scale:
             _, deviations, axes = np.linalg.svd(covariance.root @ units.T, full_matrices=False)
             rank = np.count_nonzero(deviations > _SINGULAR * np.abs(covariance.root).max(initial=0.0))
             if rank < count:
                 return missing(f"The covariance has rank {rank} along the {count} restrictions, too low to test them.")
-            gaps = axes @ gaps / deviations
-        statistic = float(gaps @ gaps) / count
+            distances = axes @ distances / deviations
+        statistic = float(distances @ distances) / count
     if covariance.satterthwaite is None:
         return WaldTest(hypothesis, statistic, count, df, f_tail(statistic, count, df))
     df = covariance.satterthwaite.joint(units)
+    if math.isnan(df):
+        return WaldTest(hypothesis, statistic, count, df, math.nan, covariance.satterthwaite.why_unknown)
     if (left := df - count + 1) <= 0:
         note = f"{df:.3g} degrees of freedom are too few to give {count} restrictions a p-value."
         return WaldTest(hypothesis, statistic, count, df, math.nan, note)
@@ -62,18 +68,19 @@ def wald(covariance: Covariance, units: Matrix, gaps: Vector, hypothesis: str = 
 
 
 def f_tail(statistic: float, df: float, df_denominator: float) -> float:
+    """Return the chance that an F variable exceeds the statistic."""
     return float(special.fdtrc(df, df_denominator, statistic))
 
 
-def orthonormal(directions: DoubleDouble, gaps: DoubleDouble) -> tuple[Matrix, Vector]:
-    """Return independent directions after Gram-Schmidt, and the same combinations of the gaps along them."""
+def orthonormal(directions: DoubleDouble, distances: DoubleDouble) -> tuple[Matrix, Vector]:
+    """Return independent directions after Gram-Schmidt, and the same combinations of the distances along them."""
     exponents = -np.frexp(np.abs(directions.high).max(axis=1, initial=0.0))[1]
-    directions, gaps = directions.scaled(exponents[:, None]), gaps.scaled(exponents)
+    directions, distances = directions.scaled(exponents[:, None]), distances.scaled(exponents)
     products = directions @ directions.T
     # The rows of R⁻¹ can be as nearly parallel as the columns of X, which is within what the fit kept.
     found = cholesky(products, 1e-16 * np.sqrt(products.high.diagonal()))
     combinations = found.combinations[found.kept]
-    return (combinations @ directions).high, (combinations @ gaps).high
+    return (combinations @ directions).high, (combinations @ distances).high
 
 
 def trailing(solution: Solution, covariance: Covariance, first: int, hypothesis: str = "") -> WaldTest:
@@ -83,9 +90,9 @@ def trailing(solution: Solution, covariance: Covariance, first: int, hypothesis:
 
 def all_slopes(solution: Solution, covariance: Covariance) -> WaldTest:
     """Test that the regressors add nothing to the constant or the fixed effects, if there are any."""
-    if solution.has_intercept or solution.system.absorbed or not solution.spans_constant:
+    if not hides_constant(solution):
         return trailing(solution, covariance, int(solution.has_intercept), "all slopes")
     constant = solution.basis @ solution.system.raw[:, 0]
     centred = solution.projections - constant * ((constant @ solution.projections) / (constant @ constant))
-    units = np.linalg.qr(constant.high[:, None], mode="complete")[0].T[1:]
+    units = slope_directions(solution)
     return wald(covariance, units, np.ldexp(units @ centred.high, solution.response_exponent), "all slopes")

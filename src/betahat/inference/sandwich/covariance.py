@@ -24,12 +24,11 @@ from betahat.inference.sandwich.estimators import (
 )
 from betahat.inference.sandwich.hac import driscoll_kraay, newey_west
 from betahat.inference.sandwich.heteroskedastic import heteroskedastic
+from betahat.inference.sandwich.hidden import is_hidden, shares
 from betahat.inference.sandwich.satterthwaite import Satterthwaite
 from betahat.inference.sandwich.scores import Meat
 from betahat.linalg.arrays import Mask, Matrix, Vector
 from betahat.linalg.lengths import unit_rows
-
-_NEGLIGIBLE = 1e-12  # a share of a variance
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +41,8 @@ class Covariance:
     df: float
     root: Matrix | None = None
     """None for the identity, which is the classical case."""
-    blind: Matrix | None = None
-    """Σ d d' over the directions whose variance the residuals cannot show."""
+    hidden: Matrix | None = None
+    """B, such that the residuals cannot show the share u'Bu of the classical variance along a unit direction u."""
     notes: tuple[str, ...] = ()
     satterthwaite: Satterthwaite | None = None
     stages: tuple["Covariance", ...] = ()
@@ -64,33 +63,42 @@ class Covariance:
         units, lengths = unit_rows(directions)
         if self.root is not None:
             lengths = lengths * np.linalg.norm(units @ self.root.T, axis=1)
-            lengths[self.is_unidentified(units)] = np.nan
+            lengths[self.is_missing(units)] = np.nan
         return self.scale * lengths
 
     def degrees_of_freedom(self, directions: Matrix) -> Vector | float:
+        """Return those of the t test of d·θ: for each row d, or one number for all."""
         if self.satterthwaite is None or math.isnan(self.df):
             return self.df
         units, lengths = unit_rows(directions)
         degrees = np.where(lengths > 0, self.satterthwaite.single(units), self.df)
-        return np.where(self.is_unidentified(units), np.nan, degrees)
+        return np.where(self.is_missing(units), np.nan, degrees)
 
     @np.errstate(over="ignore", invalid="ignore")  # a variance can be past the floats where its error is not
     def matrix(self, directions: Matrix) -> Matrix:
+        """Return the covariance of d·θ between the rows d."""
         scaled = self.scale * directions
         if self.root is not None:
             scaled = scaled @ self.root.T
-        found, missing = scaled @ scaled.T, self.is_unidentified(unit_rows(directions)[0]) | math.isnan(self.scale)
+        found, missing = scaled @ scaled.T, self.is_missing(unit_rows(directions)[0]) | math.isnan(self.scale)
         found[missing] = found[:, missing] = np.nan
         return found
 
-    def is_unidentified(self, units: Matrix) -> Mask:
-        """Say for each direction of length one whether it rests on what the residuals cannot show."""
-        if self.blind is None:
+    def is_missing(self, units: Matrix) -> Mask:
+        """Say for each direction of length one whether so much of its variance is hidden that it has no error."""
+        if self.hidden is None or self.estimator.textbook:
             return np.zeros(len(units), dtype=np.bool_)
-        return ((units @ self.blind) * units).sum(axis=1) > _NEGLIGIBLE  # type: ignore[no-any-return]
+        return np.asarray(is_hidden(shares(self.hidden, units)))
+
+    def is_untestable(self, units: Matrix) -> bool:
+        """Whether any combination of some orthonormal directions has no error, so that they have no joint test."""
+        if self.hidden is None or self.estimator.textbook:
+            return False
+        return bool(is_hidden(np.linalg.eigvalsh(units @ self.hidden @ units.T)).any())
 
 
 def classical(solution: Solution) -> Covariance:
+    """Return the covariance σ² I."""
     stages = () if solution.instruments is None else tuple(map(classical, first_stages(solution)))
     return Covariance(CLASSICAL, "classical (iid)", solution.sigma, solution.df_resid or math.nan, stages=stages)
 
@@ -124,11 +132,11 @@ def _of_meat(estimator: Estimator, solution: Solution, meat: Meat) -> Covariance
 def _meats(estimator: Estimator, solutions: Sequence[Solution], passes: Passes) -> list[Meat]:
     match estimator:
         case Heteroskedastic():
-            return [heteroskedastic(estimator, each, passes) for each in solutions]
+            return heteroskedastic(estimator, solutions, passes)
         case Clustered(kind="CR1"):
             return [clustered(estimator.clusters, each, passes) for each in solutions]
         case Clustered():
-            return [adjusted(estimator.kind, estimator.clusters[0], each, passes) for each in solutions]
+            return [adjusted(estimator, each, passes) for each in solutions]
         case NeweyWest():
             return [newey_west(estimator, each, passes) for each in solutions]
         case DriscollKraay():

@@ -18,15 +18,18 @@ from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
 from betahat.inference.sandwich.clustered import alike_clusters, describe_clusters
+from betahat.inference.sandwich.estimators import Clustered
+from betahat.inference.sandwich.hidden import hidden_in_clusters
 from betahat.inference.sandwich.nesting import Nesting
-from betahat.inference.sandwich.satterthwaite import MAX_EXACT, Satterthwaite
+from betahat.inference.sandwich.satterthwaite import satterthwaite
 from betahat.inference.sandwich.scores import Meat, Scores, check_held, complete_labels, gram, square_root
-from betahat.inference.sandwich.single_cluster import unseen_clusters
+from betahat.inference.subspaces import instrument_directions, slope_directions
 from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
 from betahat.linalg.lengths import unit_rows
 from betahat.linalg.threads import in_parallel
+from betahat.messages import option
 from betahat.sources.base import Sums
-from betahat.sources.labels import Labels, stacked
+from betahat.sources.labels import Labels, combine, stacked
 
 MAX_WIDTH = 2_000
 """Coefficients plus absorbed levels, not counting the largest factor's if it is nested in the clusters."""
@@ -50,64 +53,67 @@ class _Basis:
     absorbed: Absorbed
     nested: bool
 
-    def __call__(self, places: Indices) -> Matrix:
-        found = self.rows.take(places, axis=0)
+    def __call__(self, indices: Indices) -> Matrix:
+        found = self.rows.take(indices, axis=0)
         if not self.absorbed:
             return found
-        effects = self._effects(self.absorbed, places)
-        effects = effects if self.roots is None else effects * self.roots[places, None]
+        effects = self._effects(self.absorbed, indices)
+        effects = effects if self.roots is None else effects * self.roots[indices, None]
         return np.hstack([found[:, :-1], effects, found[:, -1:]])
 
-    def _effects(self, absorbed: Absorbed, places: Indices) -> Matrix:
+    def _effects(self, absorbed: Absorbed, indices: Indices) -> Matrix:
         """If the largest factor is nested in the clusters it is left out: it then drops out of every formula."""
-        found = absorbed.coordinates([codes[places] for codes in self.effects])
+        found = absorbed.coordinates([codes[indices] for codes in self.effects])
         if self.nested:
             return found.dense
-        dummies = np.zeros((len(places), max(absorbed.sizes)))
-        dummies[np.arange(len(places)), found.columns] = found.values
+        dummies = np.zeros((len(indices), max(absorbed.sizes)))
+        dummies[np.arange(len(indices)), found.columns] = found.values
         return np.hstack([found.dense, dummies])
 
 
 class _Adjusted(NamedTuple):
-    """For each cluster its adjusted score and Satterthwaite's two matrices; and what none of them can see."""
+    """For each cluster its adjusted score and Satterthwaite's two matrices; and hidden directions, with a row each."""
 
     scores: Matrix
     own: Matrix
     spread: Matrix
-    blind: Matrix
+    hidden: Matrix
+    hiding_rows: Indices
 
 
-def adjusted(kind: str, name: str, solution: Solution, passes: Passes) -> Meat:
-    check_held(solution, kind, "vcov='CR1'")
+def adjusted(estimator: Clustered, solution: Solution, passes: Passes) -> Meat:
+    """Return the meat of CR2 or CR3."""
+    kind, (name,) = estimator.kind, estimator.clusters
+    check_held(solution, kind, option("vcov", "CR1"))
     size, absorbed = len(solution.kept), solution.system.absorbed
     _check_width(kind, size + absorbed.rank - max(absorbed.sizes, default=0))
-    basis, labels = _gather(name, solution, passes)
+    basis, labels = _gather(estimator.labels, solution, passes)
     count, width = len(labels.levels), basis(np.arange(1)).shape[1] - 1
     description = describe_clusters(kind, {name: count})
     _check_width(kind, width)
     _check_cost(kind, len(labels.codes), count, width, size)
     parts = list(in_parallel(partial(_adjust, basis, size, width, kind == "CR2"), _blocks(labels.codes, width)))
-    scores, own, spread, blinds = map(np.concatenate, zip(*parts, strict=True))
+    scores, own, spread, directions, hiding_rows = map(np.concatenate, zip(*parts, strict=True))
     del parts, basis
-    blind, notes = unseen_clusters([(name, blinds.sum(axis=0) if np.einsum("gaa", blinds).sum() > 1e-12 else None)])
-    notes += alike_clusters(name, labels.levels)
+    hidden, notes = None, alike_clusters(name, labels.levels)
+    if len(directions):
+        hidden = directions.T @ directions
+        notes = hidden_in_clusters(solution, directions, labels[hiding_rows], name, estimator.textbook) + notes
     root = square_root(gram(np.ascontiguousarray(scores.T)))
     if kind == "CR3" or not size:
-        return Meat(description, count - 1, root, blind, notes)
-    if size > MAX_EXACT:
-        notes += (
-            f"With more than {MAX_EXACT} coefficients, a test of several takes the fewest Satterthwaite degrees of "
-            "freedom among them.",
-        )
-    degrees = Satterthwaite.of(own, spread, unit_rows(solution.root.high)[0])
-    return Meat(f"{description}, with Satterthwaite degrees of freedom", count - 1, root, blind, notes, degrees)
+        return Meat(description, count - 1, root, hidden, notes)
+    tests = slope_directions(solution), instrument_directions(solution)
+    degrees = satterthwaite(own, spread, unit_rows(solution.root.high)[0], tests)
+    return Meat(f"{description}, with Satterthwaite degrees of freedom", count - 1, root, hidden, notes, degrees)
 
 
 def _check_width(kind: str, width: int) -> None:
     if width > MAX_WIDTH:
         raise LimitError(
             f"{kind} is limited to {MAX_WIDTH:,} coefficients and absorbed levels, and this model has {width:,}. "
-            "The largest fixed effect does not count if it is nested in the clusters. Use vcov='CR1'."
+            "The largest fixed effect does not count if it is nested in the clusters. Use ",
+            option("vcov", "CR1"),
+            ".",
         )
 
 
@@ -115,18 +121,22 @@ def _check_cost(kind: str, rows: int, clusters: int, width: int, size: int) -> N
     if (work := rows * width * min(width, rows / clusters)) > MAX_WORK:
         raise LimitError(
             f"{kind} on {rows:,} rows, with {width:,} coefficients and absorbed levels, would take {work:.1e} steps, "
-            f"which is past the limit of {MAX_WORK:.0e}. Use vcov='CR1'."
+            f"which is past the limit of {MAX_WORK:.0e}. Use ",
+            option("vcov", "CR1"),
+            ".",
         )
     if kind == "CR2" and clusters * width * size > MAX_SPREAD:
         raise LimitError(
             f"CR2's degrees of freedom need {width * size:,} numbers for each of {clusters:,} clusters, which is past "
-            f"the limit of {MAX_SPREAD:,} in all. With so many clusters, use vcov='CR1' or 'CR3'."
+            f"the limit of {MAX_SPREAD:,} in all. With so many clusters, use ",
+            option("vcov", "CR1", "CR3"),
+            ".",
         )
 
 
-def _gather(name: str, solution: Solution, passes: Passes) -> tuple[_Basis, Labels]:
+def _gather(names: Sequence[str], solution: Solution, passes: Passes) -> tuple[_Basis, Labels]:
     system = solution.system
-    rows, roots, clusters, *effects = passes.reduce(partial(_rows, Scores.of(solution), name))
+    rows, roots, clusters, *effects = passes.reduce(partial(_rows, Scores.of(solution), names))
     labels, codes, nested = stacked(clusters).used(), [np.concatenate(each) for each in effects], True
     if system.absorbed:
         largest = int(np.argmax(system.absorbed.sizes))
@@ -135,11 +145,12 @@ def _gather(name: str, solution: Solution, passes: Passes) -> tuple[_Basis, Labe
     return _Basis(np.concatenate(rows), np.concatenate(roots) if roots else None, codes, absorbed, nested), labels
 
 
-def _rows(scores: Scores, name: str, chunk: Chunk) -> Sums:
+def _rows(scores: Scores, names: Sequence[str], chunk: Chunk) -> Sums:
     rows = [np.vstack(scores(piece)).T.copy() for piece in chunk.split(scores.width)]
     roots = [] if chunk.weights is None else [np.sqrt(chunk.weights)]
     rows = [np.concatenate(rows) * roots[0][:, None]] if roots else rows
-    return Sums((rows, roots, [complete_labels(chunk, name)], *([codes] for codes in chunk.points.effects)))
+    clusters = combine([complete_labels(chunk, name) for name in names])
+    return Sums((rows, roots, [clusters], *([codes] for codes in chunk.points.effects)))
 
 
 def _blocks(codes: Codes, width: int) -> Iterator[Indices]:
@@ -155,36 +166,36 @@ def _blocks(codes: Codes, width: int) -> Iterator[Indices]:
             yield np.where(slots < sizes[some], order.take(starts[some] + slots, mode="clip"), -1)
 
 
-def _adjust(basis: _Basis, size: int, width: int, is_cr2: bool, places: Indices) -> _Adjusted:
+def _adjust(basis: _Basis, size: int, width: int, is_cr2: bool, indices: Indices) -> _Adjusted:
     def rows(some: Indices) -> Matrix:
         found = basis(some.ravel()).reshape(*some.shape, width + 1)
         found[some < 0] = 0.0
         return found
 
     # [Z e]' f(ZZ') Q is `left @ f(inner) @ right`.
-    if places.shape[1] <= width:
-        z = rows(places)
-        left, inner, right = z.mT, z[:, :, :-1] @ z[:, :, :-1].mT, z[:, :, :size]
+    if indices.shape[1] <= width:
+        z = rows(indices)
+        left, inner, right = z.swapaxes(1, 2), z[:, :, :-1] @ z[:, :, :-1].swapaxes(1, 2), z[:, :, :size]
     else:
-        pieces = np.array_split(places, 1 + places.size * width // (4 * _BLOCK_VALUES), axis=1)
-        left = sum((z.mT @ z[:, :, :-1] for z in map(rows, pieces)), np.zeros((1, 1, 1)))
+        pieces = np.array_split(indices, 1 + indices.size * width // (4 * _BLOCK_VALUES), axis=1)
+        left = sum((z.swapaxes(1, 2) @ z[:, :, :-1] for z in map(rows, pieces)), np.zeros((1, 1, 1)))
         inner, right = left[:, :-1], np.eye(width, size)
-    moved, unseen = _inverse_power(inner, right, 0.5 if is_cr2 else 1.0)
-    both, blind = left @ moved, np.zeros((1, size, size)) if unseen is None else left[:, :size] @ unseen
-    own = left[:, :size] @ right - blind
-    kept = len(places) * is_cr2
-    return _Adjusted(both[:, -1].copy(), own[:kept].copy(), both[:kept, :-1].copy(), blind.sum(axis=0, keepdims=True))
+    moved, along = _inverse_power(inner, right, 0.5 if is_cr2 else 1.0)
+    both, kept = left @ moved, len(indices) * is_cr2
+    own = left[:kept, :size] @ (right[:kept] if right.ndim > 2 else right) - along[:kept].swapaxes(1, 2) @ along[:kept]
+    clusters, which = np.nonzero(np.square(along).sum(axis=2) > 1e-12)
+    return _Adjusted(both[:, -1].copy(), own, both[:kept, :-1].copy(), along[clusters, which], indices[clusters, 0])
 
 
-def _inverse_power(inner: Matrix, right: Matrix, power: float) -> tuple[Matrix, Matrix | None]:
-    """Return (I - inner)^-power @ right where that exists, and the part of `right` where it does not."""
+def _inverse_power(inner: Matrix, right: Matrix, power: float) -> tuple[Matrix, Matrix]:
+    """Return (I - inner)^-power @ right where that exists, and `right` along the eigenvectors where it does not."""
     largest = float(np.einsum("gaa->g", inner).max())
     if largest < _SMALL:
         total = right
         for term in range(ceil(log(1e-16) / log(max(largest, 1e-16))), 0, -1):
             total = right + (power + term - 1) / term * (inner @ total)
-        return total, None
+        return total, np.zeros((len(inner), 0, right.shape[-1]))
     values, vectors = np.linalg.eigh(inner)
-    along, singular = vectors.mT @ right, values[:, :, None] > 1 - _NEARLY_ONE
+    along, singular = vectors.swapaxes(1, 2) @ right, values[:, :, None] > 1 - _NEARLY_ONE
     room = np.where(singular, np.inf, 1 - values[:, :, None])
-    return vectors @ (along / room**power), vectors @ (along * singular)
+    return vectors @ (along / room**power), along * singular

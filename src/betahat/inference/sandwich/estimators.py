@@ -50,13 +50,6 @@ class Estimator:
 
     def check_model(self, frequency: bool, instrumented: bool = False) -> None:
         """Refuse a model for which this covariance has no meaning."""
-        if instrumented and self.kind in ("HC2", "HC3", "CR2", "CR3"):
-            alias = " (which 'robust' stands for)" if self.kind == "HC3" else ""
-            raise OptionError(
-                f"{self.kind}{alias} corrects for leverage, which two-stage least squares does not define. Use ",
-                option("vcov", f"{self.kind[:2]}1"),
-                ".",
-            )
 
 
 @dataclass(frozen=True)

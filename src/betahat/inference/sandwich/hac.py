@@ -13,7 +13,7 @@ from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
 from betahat.inference.sandwich.clustered import cluster_sums
 from betahat.inference.sandwich.estimators import Serial
-from betahat.inference.sandwich.heteroskedastic import RowScores, unseen_rows
+from betahat.inference.sandwich.heteroskedastic import RowScores, hidden_in_rows
 from betahat.inference.sandwich.scores import Meat, check_held, complete_labels, gram, ratio, square_root
 from betahat.inference.sandwich.single_cluster import confined, unseen_clusters
 from betahat.linalg.arrays import Indices, Matrix
@@ -35,7 +35,7 @@ def newey_west(estimator: Serial, solution: Solution, passes: Passes) -> Meat:
     check_held(solution, "Newey-West", "vcov='DK' or cluster")
     rows = partial(_rows, RowScores.of(solution), estimator.labels)
     pieces, batches, *alone = passes.reduce(rows, ordered=estimator.time is None)
-    scores, (blind, notes) = np.concatenate(pieces, axis=1), unseen_rows(*alone)
+    scores, (blind, notes) = np.concatenate(pieces, axis=1), hidden_in_rows(solution, *alone, estimator.textbook)
     del pieces
     n = periods = scores.shape[1]
     places, units = np.arange(n), np.zeros(n, dtype=np.int64)

@@ -1,8 +1,10 @@
 """HC0 to HC3: errors that are independent, with any variances."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
+from typing import Any
 
 import numpy as np
 
@@ -12,12 +14,15 @@ from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
 from betahat.inference.leverage import Leverage
 from betahat.inference.sandwich.estimators import Heteroskedastic
+from betahat.inference.sandwich.hidden import hidden_note
 from betahat.inference.sandwich.outer import outer_products
 from betahat.inference.sandwich.scores import Meat, Scores, gram, square_root
 from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
+from betahat.messages import Message, Note, option
 from betahat.sources.base import Sums
 
+_TOGETHER = 16  # solutions in one pass, each of which holds its coordinates' share of every absorbed level
 _UNEVEN = 1e-3  # a ratio of variances below which float64 would leave the smaller fewer than twelve digits
 _NO_RESIDUAL = 1e-8  # in units of σ
 _PROMINENT = 1e-3  # a leverage that so few rows have that none of them lacks a residual by chance
@@ -35,6 +40,7 @@ class RowScores:
 
     @staticmethod
     def of(solution: Solution, power: float = 0.0) -> "RowScores":
+        """Return the scores of a solution, with residuals divided by that power of 1 - h."""
         system = solution.system
         leverage = Leverage.of(solution) if power or len(system.absorbed.shares) < 2 else None
         return RowScores(Scores.of(solution), leverage, system.design.specification.frequency, power)
@@ -48,8 +54,8 @@ class RowScores:
             e /= room if self.power == 1 else np.sqrt(room)
         else:
             alone = self._fitted_exactly(chunk, q, e)
-        unseen = q[:, alone] if weights is None else q[:, alone] * np.sqrt(weights[alone])
-        return q, self._weighted(chunk, e), Sums((len(alone), unseen @ unseen.T))
+        hidden = q[:, alone] if weights is None else q[:, alone] * np.sqrt(weights[alone])
+        return q, self._weighted(chunk, e), Sums((len(alone), hidden @ hidden.T))
 
     def _weighted(self, chunk: Chunk, e: Vector) -> Vector:
         """A repeated row adds its square that many times; a precise one is scaled up before it is squared."""
@@ -59,9 +65,7 @@ class RowScores:
         """Return the rows of leverage one, looking only at those with no residual."""
         weights = np.ones(len(e)) if chunk.weights is None else chunk.weights
         rows = _without_residual(chunk, e)
-        if len(rows):  # the effects take most of the leverage of a row that outweighs the others in its level
-            heft = np.maximum(1.0, weights[rows] / np.median(weights))
-            rows = rows[heft * weights[rows] * np.square(q[:, rows]).sum(axis=0) > _PROMINENT]
+        rows = rows[weights[rows] * np.square(q[:, rows]).sum(axis=0) > _PROMINENT]
         if len(rows) and self.leverage:
             rows = rows[self.leverage(chunk, q)[rows] == 1]
         elif self.frequency:
@@ -69,6 +73,7 @@ class RowScores:
         return np.asarray(rows)
 
     def meat(self, precise: bool, chunk: Chunk) -> Sums:
+        """Return Σ m² q q', and the sums over the rows with h = 1."""
         pieces = map(self, chunk.split(self.scores.width))
         return reduce(add, (Sums((gram(q * m) if precise else outer_products(q, m), *alone)) for q, m, alone in pieces))
 
@@ -88,32 +93,56 @@ def _without_residual(chunk: Chunk, e: Vector) -> Indices:
     return np.flatnonzero((e * e if chunk.weights is None else chunk.weights * e * e) < _NO_RESIDUAL**2)
 
 
-def unseen_rows(count: int, blind: Matrix) -> tuple[Matrix | None, tuple[str, ...]]:
-    """Return the blind directions that rows of leverage one leave, and a note on them."""
-    if not count or blind.trace() < 1e-12:  # the fixed effects alone fit those rows
+def hidden_in_rows(
+    solution: Solution, count: int, hidden: Matrix, textbook: bool
+) -> tuple[Matrix | None, tuple[Note, ...]]:
+    """Return what that many rows of leverage one hide, unless the fixed effects alone fit them, and a note on it."""
+    if not count or hidden.trace() < 1e-12:
         return None, ()
     rows = "1 row has" if count == 1 else f"{count:,} rows have"
-    return blind, (
-        f"{rows} leverage one: the fit passes through such a row whatever its error. Robust standard errors and "
-        "tests that rest on one are missing.",
-    )
+    cause = f"{rows} leverage one: the fit passes through such a row whatever its error."
+    remedy = Message("Merge levels that have a single row, or assume one variance with ", option("vcov", "iid"), ".")
+    return hidden, hidden_note(solution, hidden, cause, remedy, textbook)
 
 
-def heteroskedastic(estimator: Heteroskedastic, solution: Solution, passes: Passes) -> Meat:
-    scores = RowScores.of(solution, estimator.power)
-    if by_level := ByLevel.of(solution, len(solution.kept)):
-        residuals, weights = Scores.of(replace(solution, basis=solution.basis[:0])), into_coordinates(solution)
-        sums, *alone = passes.reduce(partial(scores.meat_by_level, by_level, residuals))
-        meat = (weights @ (weights @ sums).T).high
-    else:
-        meat, *alone = passes.reduce(partial(scores.meat, False))
+def heteroskedastic(estimator: Heteroskedastic, solutions: Sequence[Solution], passes: Passes) -> list[Meat]:
+    """Return each solution's meat. Several share each pass."""
+    found = []
+    for start in range(0, len(solutions), _TOGETHER):
+        some = solutions[start : start + _TOGETHER]
+        scores = [RowScores.of(each, estimator.power) for each in some]
+        terms, finishes = zip(*map(_quickest, some, scores), strict=True)
+        totals = passes.reduce(partial(_each, terms))
+        sums = [(finish(meat), *alone) for finish, (meat, *alone) in zip(finishes, totals, strict=True)]
+        if uneven := [j for j, (meat, *_) in enumerate(sums) if _is_uneven(meat)]:
+            precise = passes.reduce(partial(_each, [partial(scores[j].meat, True) for j in uneven]))
+            for j, each in zip(uneven, precise, strict=True):
+                sums[j] = each
+        found += [_finished(estimator, solution, *each) for solution, each in zip(some, sums, strict=True)]
+    return found
+
+
+def _quickest(solution: Solution, scores: RowScores) -> tuple[Callable[[Chunk], Sums], Callable[[Any], Matrix]]:
+    """Return what to sum over the rows in float64, and the function that makes a meat of the total."""
+    if not (by_level := ByLevel.of(solution, len(solution.kept))):
+        return partial(scores.meat, False), np.asarray
+    residuals, weights = Scores.of(replace(solution, basis=solution.basis[:0])), into_coordinates(solution)
+    return partial(scores.meat_by_level, by_level, residuals), lambda sums: (weights @ (weights @ sums).T).high
+
+
+def _each(functions: Sequence[Callable[[Chunk], Sums]], chunk: Chunk) -> Sums:
+    return Sums(function(chunk) for function in functions)
+
+
+def _is_uneven(meat: Matrix) -> bool:
     values = np.linalg.eigvalsh(meat)
-    if len(values) and values[0] < _UNEVEN * values[-1]:
-        meat, *alone = passes.reduce(partial(scores.meat, True))
-    factor = estimator.factor(solution.nobs, solution.df_resid)
+    return bool(len(values) and values[0] < _UNEVEN * values[-1])
+
+
+def _finished(estimator: Heteroskedastic, solution: Solution, meat: Any, count: int, hidden: Matrix) -> Meat:
     return Meat(
         f"heteroskedasticity-robust ({estimator.kind})",
         solution.df_resid,
-        square_root(DoubleDouble.of(meat), factor),
-        *unseen_rows(*alone),
+        square_root(DoubleDouble.of(meat), estimator.factor(solution.nobs, solution.df_resid)),
+        *hidden_in_rows(solution, count, hidden, estimator.textbook),
     )
