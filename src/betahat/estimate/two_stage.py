@@ -76,5 +76,5 @@ def formula_of(solution: Solution) -> str:
     if response in layout.roles["responses"]:
         return formula.text
     terms = ["0"] * (not formula.intercept) + [term.name for term in formula.terms + formula.instruments]
-    effects = " + ".join(map("^".join, formula.fixed_effects))
+    effects = " + ".join(effect.name for effect in formula.effects)
     return f"{layout.names[response]} ~ {' + '.join(terms)}" + f" | {effects}" * bool(effects)

@@ -33,7 +33,7 @@ class Leverage:
         """Return the leverage of each of a chunk's rows. Give their coordinates q if they are at hand."""
         q = self.coordinates(chunk.points) if q is None else q
         found: Vector = np.einsum("ji,ji->i", q, q)
-        found += self.absorbed.leverage(chunk.points.effects)
+        found += self.absorbed.leverage(chunk.points.dummies)
         if chunk.weights is not None and not self.frequency:
             found *= chunk.weights
         found[found > 1 - NEARLY_ONE] = 1.0

@@ -8,7 +8,7 @@ from betahat.linalg.arrays import Matrix
 
 def hides_constant(solution: Solution) -> bool:
     """Whether the regressors span a constant that is neither an intercept nor absorbed."""
-    return solution.spans_constant and not (solution.has_intercept or solution.system.absorbed)
+    return solution.spans_constant and not (solution.has_intercept or solution.system.absorbed.spans_constant)
 
 
 def slope_directions(solution: Solution) -> Matrix:

@@ -1,4 +1,4 @@
-"""An error is missing exactly when over a tenth of its classical variance is hidden, and is otherwise the textbook's."""
+"""An error is missing exactly when over a tenth of its classical variance is hidden; else it is the textbook one."""
 
 import numpy as np
 import pytest
@@ -31,7 +31,7 @@ def test_combinations_on_either_side_of_a_tenth(vcov, effects):
     fit = bh.ols(formula, data, weights="w", vcov=vcov, cluster=None if cluster == "row" else cluster)
     dense = Dense(data, "x + own", effects, "w")
     rows = np.zeros((40, dense.k))
-    rows[:, -2], rows[:, -1] = 1.0, np.geomspace(1e-4, 10, 40)
+    rows[:, -2], rows[:, -1] = 1.0, np.geomspace(1e-7, 10, 40)
     variance, unseen, classical = (
         np.einsum("ia,ab,ib->i", rows, each, rows)
         for each in (textbook(dense, vcov), hidden(dense, cluster), dense.pinv @ dense.pinv.T)

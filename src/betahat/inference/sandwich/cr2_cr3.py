@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat.absorb.dummies import Dummies
 from betahat.errors import LimitError
 from betahat.estimate.absorbed import Absorbed
 from betahat.estimate.passes import Passes
@@ -49,7 +50,7 @@ class _Basis:
 
     rows: Matrix
     roots: Vector | None
-    effects: Sequence[Codes]
+    dummies: Dummies
     absorbed: Absorbed
     nested: bool
 
@@ -57,18 +58,14 @@ class _Basis:
         found = self.rows.take(indices, axis=0)
         if not self.absorbed:
             return found
-        effects = self._effects(self.absorbed, indices)
+        effects = self._effects(indices)
         effects = effects if self.roots is None else effects * self.roots[indices, None]
         return np.hstack([found[:, :-1], effects, found[:, -1:]])
 
-    def _effects(self, absorbed: Absorbed, indices: Indices) -> Matrix:
+    def _effects(self, indices: Indices) -> Matrix:
         """If the largest factor is nested in the clusters it is left out: it then drops out of every formula."""
-        found = absorbed.coordinates([codes[indices] for codes in self.effects])
-        if self.nested:
-            return found.dense
-        dummies = np.zeros((len(indices), max(absorbed.sizes)))
-        dummies[np.arange(len(indices)), found.columns] = found.values
-        return np.hstack([found.dense, dummies])
+        found = self.absorbed.coordinates(self.dummies[indices])
+        return found.dense if self.nested else np.hstack([found.dense, found.written_out()])
 
 
 class _Adjusted(NamedTuple):
@@ -86,7 +83,7 @@ def adjusted(estimator: Clustered, solution: Solution, passes: Passes) -> Meat:
     kind, (name,) = estimator.kind, estimator.clusters
     check_held(solution, kind, option("vcov", "CR1"))
     size, absorbed = len(solution.kept), solution.system.absorbed
-    _check_width(kind, size + absorbed.rank - max(absorbed.sizes, default=0))
+    _check_width(kind, size + absorbed.dense_width)
     basis, labels = _gather(estimator.labels, solution, passes)
     count, width = len(labels.levels), basis(np.arange(1)).shape[1] - 1
     description = describe_clusters(kind, {name: count})
@@ -135,14 +132,13 @@ def _check_cost(kind: str, rows: int, clusters: int, width: int, size: int) -> N
 
 
 def _gather(names: Sequence[str], solution: Solution, passes: Passes) -> tuple[_Basis, Labels]:
-    system = solution.system
-    rows, roots, clusters, *effects = passes.reduce(partial(_rows, Scores.of(solution), names))
-    labels, codes, nested = stacked(clusters).used(), [np.concatenate(each) for each in effects], True
-    if system.absorbed:
-        largest = int(np.argmax(system.absorbed.sizes))
-        nested = Nesting.of(Labels(codes[largest], system.absorbed.levels[largest]), labels).holds
-    absorbed = Absorbed() if nested and len(codes) < 2 else system.absorbed
-    return _Basis(np.concatenate(rows), np.concatenate(roots) if roots else None, codes, absorbed, nested), labels
+    absorbed = solution.system.absorbed
+    rows, roots, clusters, parts = passes.reduce(partial(_rows, Scores.of(solution), names))
+    labels, dummies, nested = stacked(clusters).used(), Dummies.concatenate(parts), True
+    if absorbed:
+        nested = Nesting.of(Labels(dummies.codes[absorbed.largest], absorbed.levels[absorbed.largest]), labels).holds
+    absorbed = Absorbed() if nested and len(absorbed.sizes) < 2 else absorbed
+    return _Basis(np.concatenate(rows), np.concatenate(roots) if roots else None, dummies, absorbed, nested), labels
 
 
 def _rows(scores: Scores, names: Sequence[str], chunk: Chunk) -> Sums:
@@ -150,7 +146,7 @@ def _rows(scores: Scores, names: Sequence[str], chunk: Chunk) -> Sums:
     roots = [] if chunk.weights is None else [np.sqrt(chunk.weights)]
     rows = [np.concatenate(rows) * roots[0][:, None]] if roots else rows
     clusters = combine([complete_labels(chunk, name) for name in names])
-    return Sums((rows, roots, [clusters], *([codes] for codes in chunk.points.effects)))
+    return Sums((rows, roots, [clusters], [chunk.points.dummies]))
 
 
 def _blocks(codes: Codes, width: int) -> Iterator[Indices]:

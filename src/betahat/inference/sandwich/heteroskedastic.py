@@ -42,7 +42,7 @@ class RowScores:
     def of(solution: Solution, power: float = 0.0) -> "RowScores":
         """Return the scores of a solution, with residuals divided by that power of 1 - h."""
         system = solution.system
-        leverage = Leverage.of(solution) if power or len(system.absorbed.shares) < 2 else None
+        leverage = Leverage.of(solution) if power or len(system.absorbed.sizes) < 2 else None
         return RowScores(Scores.of(solution), leverage, system.design.specification.frequency, power)
 
     def __call__(self, chunk: Chunk) -> tuple[Matrix, Vector, Sums]:

@@ -57,7 +57,7 @@ def hidden_in_clusters(
     parts = np.square(directions @ unit_rows(solution.root.high)[0].T)
     blame = np.bincount(owners.codes, parts[:, is_hidden(parts.sum(axis=0))].sum(axis=1))
     guilty = np.argsort(-blame.round(9), kind="stable")[: np.count_nonzero(blame > 1e-9)]
-    labels = ["^".join(map(str, row)) for row in zip(*owners.levels.take(guilty).columns(), strict=True)]
+    labels = ["^".join(map(str, row)) for row in zip(*owners.levels.take(guilty).shown(), strict=True)]
     subject = f"cluster {name} = {_listed(labels)} alone identifies"
     subject = subject if len(labels) == 1 else f"clusters {name} = {_listed(labels)} each alone identify"
     return hidden_note(
