@@ -1,0 +1,176 @@
+"""Times as whole numbers of periods, so that "one period earlier" has a meaning."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import Literal, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from betahat.errors import DataError
+from betahat.linalg.arrays import Codes, Indices, Vector
+from betahat.linalg.numbering import number
+from betahat.sources.labels import Labels, Values, unnamed
+from betahat.sources.spelling import all_numbers, infinite_times
+
+Unit: TypeAlias = Literal["year", "quarter", "month", "week", "day", "nanosecond", "number"]
+
+_DATE_UNITS: tuple[Unit, ...] = ("year", "quarter", "month", "week", "day")
+_DAY = 86_400 * 10**9  # nanoseconds
+_TOLERANCE = 0.02  # of a step, in fractional times such as 2001.083 for a month
+
+
+@dataclass(frozen=True, slots=True)
+class Calendar:
+    """A period is `step` of the `unit`."""
+
+    unit: Unit
+    step: int | float = 1
+
+    def __str__(self) -> str:
+        if self.unit == "number":
+            return f"{self.step:g}"
+        count, unit = (self.step / 1e9, "second") if self.unit == "nanosecond" else (self.step, self.unit)
+        return f"{count:g} {unit}{'s' * (count != 1)}"
+
+
+def periods_of(
+    name: str, time: Labels, units: Codes | None = None, calendar: Calendar | None = None
+) -> tuple[Indices, Calendar]:
+    """Return the period of each of the time's levels, counted from 0, and the calendar that counts them.
+
+    Every row must have a time and any unit, and every level a row. Without a `calendar`, dates are coarsened to
+    the longest of year, quarter, month, week and day in which no unit has two rows, and the step is the greatest
+    common divisor of the differences. Where that is a day or less, days on which nobody has a row are not counted.
+    """
+    assert isinstance(time.levels, Values)
+    values = _ordered(name, time.levels)
+    if not len(values):
+        return np.zeros(0, dtype=np.int64), calendar or Calendar("number")
+    is_dated = values.dtype in (pl.Date, pl.Datetime)
+    if calendar and is_dated != (calendar.unit in _DATE_UNITS) and calendar.unit != "nanosecond":
+        raise DataError(f"{name!r} held {'numbers' if is_dated else 'dates'} in the fit. Give it the same type here.")
+    if is_dated and infinite_times(values).any():
+        raise _infinite(name)
+    if is_dated:
+        unit = calendar.unit if calendar else _coarsest(values, time.codes, units)
+    else:
+        unit = "nanosecond" if values.dtype.is_temporal() else "number"
+    distinct, indices = np.unique(_count(name, values, unit), return_inverse=True)
+    differences = np.diff(distinct)
+    calendar = calendar or Calendar(unit, _step(differences))
+    if is_dated and (calendar.step == 1 if unit == "day" else unit == "nanosecond" and _DAY % calendar.step == 0):
+        day = 1 if unit == "day" else _DAY
+        differences = differences - np.maximum(np.diff(distinct // day) - 1, 0) * day
+    return np.append(0, np.cumsum(_in_steps(name, differences, calendar)))[indices], calendar
+
+
+def _ordered(name: str, levels: Values) -> pl.Series:
+    """Return the levels as numbers or times. Text spells those, or is a category in the order of time."""
+    values = unnamed(levels.values)
+    if values.dtype != pl.String or not len(values):
+        return values
+    if (numbers := all_numbers(values)) is not None:
+        return numbers
+    if None not in (dates := [_first_day(text) for text in values.to_list()]):
+        return pl.Series(dates, dtype=pl.Date)
+    if values.str.contains(r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?$").all():
+        with suppress(ValueError):
+            return pl.Series(map(datetime.fromisoformat, values))
+    if levels.declared is None or is_accidental(levels.declared):
+        raise DataError(
+            f"The periods in {name!r} are text, such as {values[0]!r}, whose order in time is not known. "
+            "Make them dates, numbers or a category in the order of time (an alphabetical one is not trusted), "
+            "or write them like 2025-01-31, 2025-01 or 2025Q1."
+        )
+    return pl.Series(Values(levels.declared).locate(levels))
+
+
+def _first_day(text: str) -> date | None:
+    """Read a period as pandas, Stata and ISO 8601 write one: 2025Q1, 2025m1, 2025-01, 2025-W05, 2025-01-31."""
+    match = re.fullmatch(r"(\d{4})[-/ ]?([QMWH]?)(\d\d?)(?:[-/](\d\d?)(?:/\d{4}-\d\d-\d\d)?)?", text.strip().upper())
+    if match is None:
+        return None
+    year, letter, count, day = int(match[1]), match[2], int(match[3]), int(match[4] or 1)
+    try:
+        if letter == "W":
+            return date.fromisocalendar(year, count, day)
+        return date(year, (count - 1) * {"Q": 3, "H": 6}.get(letter, 1) + 1, day)
+    except ValueError:
+        return None
+
+
+def is_accidental(ordered: pl.Series) -> bool:
+    """Whether a declared order may be just the alphabet's, as pandas makes it: Apr before Jan, and 10 before 2."""
+    shapes = ordered.str.replace_all("[0-9]", "0")
+    counted = shapes.n_unique() == 1 and shapes.str.count_matches("0+")[0] == 1  # such as Q1 to Q4
+    return ordered.is_sorted() and not counted
+
+
+def _coarsest(dates: pl.Series, codes: Codes, units: Codes | None) -> Unit:
+    """Return the longest unit of time in which no unit of the panel has two rows, or else the shortest."""
+    days = _count("", dates, "day")
+    owners = np.zeros(len(codes), dtype=np.int64) if units is None else units.astype(np.int64)
+    longest = int(np.bincount(owners).max())
+    for unit in _DATE_UNITS:
+        counts = _count("", dates, unit)
+        periods, distinct = number(counts)
+        if len(distinct) < longest:
+            continue
+        # Where no two times share a period, rows that do are true repeats, which are for the caller to name.
+        if len(distinct) == len(dates) or len(number(owners * len(distinct) + periods[codes])[1]) == len(codes):
+            return "day" if len(distinct) == len(dates) and _is_made_uneven(days, counts) else unit
+    return "nanosecond" if dates.dtype == pl.Datetime else "day"
+
+
+def _is_made_uneven(days: Indices, counts: Indices) -> bool:
+    """Whether dates a fixed number of days apart, such as ten, would skip some of the longer periods."""
+    fine, coarse = np.diff(np.sort(days)), np.diff(np.sort(counts))
+    return len(fine) > 1 and 1 < fine.min() == np.gcd.reduce(fine) and np.ptp(coarse[fine == fine.min()]) > 0
+
+
+def _count(name: str, values: pl.Series, unit: Unit) -> Indices | Vector:
+    """Return each time as a count of the unit. Dates are those on the wall, in the column's own zone."""
+    if unit == "nanosecond":
+        exact = values.dt.epoch("ns") if values.dtype in (pl.Date, pl.Datetime) else values.cast(pl.Duration("ns"))
+        return exact.to_physical().to_numpy()
+    if unit == "number":
+        numbers = values.cast(pl.Float64).to_numpy()
+        if np.isinf(numbers).any():
+            raise _infinite(name)
+        is_whole = not (numbers % 1).any() and np.abs(numbers).max() < 2**62
+        return values.cast(pl.Int64).to_numpy() if is_whole else numbers
+    days = values.dt.date().to_physical().to_numpy().astype(np.int64)
+    if unit in ("day", "week"):
+        return days if unit == "day" else (days + 3) // 7  # from Monday; 1970 began on a Thursday
+    months = days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
+    return months // {"year": 12, "quarter": 3, "month": 1}[unit]
+
+
+def _step(differences: Indices | Vector) -> int | float:
+    if not len(differences):
+        return 1
+    if differences.dtype.kind == "i":
+        return int(np.gcd.reduce(differences))
+    return float(differences[differences < 1.5 * differences.min()].mean())
+
+
+def _in_steps(name: str, differences: Indices | Vector, calendar: Calendar) -> Indices:
+    if differences.dtype.kind == "i" and isinstance(calendar.step, int):
+        steps, uneven = differences // calendar.step, differences % calendar.step != 0
+    else:
+        steps = np.round(differences / calendar.step)
+        uneven = (np.abs(differences / calendar.step - steps) > _TOLERANCE) | (steps < 1) | (steps > 2**40)
+    if uneven.any():
+        apart = Calendar(calendar.unit, differences[np.argmax(uneven)].item())
+        raise DataError(
+            f"Two values of {name!r} are {apart} apart, which is not a whole number of periods of {calendar}. "
+            "Number the periods in a column of whole numbers, with the same step in all the data."
+        )
+    return steps.astype(np.int64)
+
+
+def _infinite(name: str) -> DataError:
+    return DataError(f"{name!r} has infinite values, which are in no period. Mark them as missing.")
