@@ -11,6 +11,7 @@ from betahat.models.output import apart_from
 from betahat.sources.base import Source
 from betahat.sources.dispatch import source_of
 from betahat.sources.frames import Arrays, NamedColumns
+from betahat.sources.indexes import index_of, require_same_index
 from betahat.sources.memory import InMemory
 
 
@@ -47,19 +48,35 @@ def _matrix(values: Any) -> np.ndarray:
 
 
 class _Beside(NamedColumns):
-    """A frame's columns and further ones, matched by position."""
+    """A frame's columns and further ones, matched by position. `paired` is the pandas index that they share, if any."""
 
-    def __init__(self, frame: InMemory, others: Mapping[str, Any]) -> None:
+    def __init__(self, frame: InMemory, others: Mapping[str, Any], paired: Any) -> None:
         super().__init__({**{name: frame.column(name) for name in frame.names}, **others})
-        self.frame, self.is_pandas = frame, frame.is_pandas
+        self.frame, self.is_pandas, self.paired = frame, frame.is_pandas, paired
 
     @property
     def index(self) -> Any:
         return self.frame.index
 
+    @property
+    def time_index(self) -> str | None:
+        name = self.frame.time_index
+        return None if name in self.columns else name
+
+    def given(self, name: str) -> Any:
+        return super().given(name) if name in self.columns else self.frame.column(name)  # a level of the index
+
+
+def _shared_index(known: Any, vectors: Mapping[str, Any]) -> Any:
+    """Return the index of whichever of X and the vectors have one, and refuse if they differ."""
+    indexes = {"X": known} | {name: index_of(values) for name, values in vectors.items()}
+    require_same_index(indexes)
+    return next((index for index in indexes.values() if index is not None), None)
+
 
 def join(X: Any, others: Mapping[str, Any], names: Sequence[str] | None = None) -> tuple[Source, dict[str, str]]:
     """Return X's columns with the other vectors beside them, and the name that each of those was given."""
+    paired = _shared_index(index_of(X), others)
     if hasattr(X, "to_frame") and getattr(X, "name", None):
         X = X.to_frame()
     if hasattr(X, "toarray"):
@@ -71,8 +88,10 @@ def join(X: Any, others: Mapping[str, Any], names: Sequence[str] | None = None) 
     matrix = _matrix(X) if frame is None else np.empty((0, 0))
     if names is None:
         names = [f"x{k}" for k in range(matrix.shape[1])] if frame is None else list(frame.names)
+    if isinstance(X, Mapping):
+        paired = _shared_index(paired, X)
     vectors, given = _named_apart(others, names)
-    return Arrays(matrix, names, vectors) if frame is None else _Beside(frame, vectors), given
+    return Arrays(matrix, names, vectors, paired) if frame is None else _Beside(frame, vectors, paired), given
 
 
 def _named_apart(others: Mapping[str, Any], names: Sequence[str]) -> tuple[dict[str, Any], dict[str, str]]:
@@ -104,7 +123,8 @@ def with_options(source: Source | None, options: dict[str, Any]) -> tuple[Source
     if not arrays:
         return source, options
     vectors, given = _named_apart(arrays, source.names)
-    return _Beside(source, vectors), options | {key: each for key, each in option_names(given).items() if each}
+    beside = _Beside(source, vectors, _shared_index(source.paired, arrays))
+    return beside, options | {key: each for key, each in option_names(given).items() if each}
 
 
 def _are_names(option: Any, names: Sequence[str]) -> bool:
@@ -116,7 +136,9 @@ def _are_names(option: Any, names: Sequence[str]) -> bool:
 def _flat(values: Any) -> Any:
     if isinstance(values, np.ma.MaskedArray) and values.shape[1:] == (1,):
         return values[:, 0]
-    return np.asarray(values)[:, 0] if getattr(values, "shape", ())[1:] == (1,) else values
+    if getattr(values, "shape", ())[1:] == (1,):
+        return values.iloc[:, 0] if hasattr(values, "iloc") else np.asarray(values)[:, 0]
+    return values
 
 
 def new_rows(solution: Solution, new: Any) -> Source:

@@ -1,7 +1,6 @@
 """Results in the form that suits the input: pandas for pandas, and otherwise polars and numpy."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,27 +9,23 @@ import polars as pl
 from betahat.errors import suggest
 from betahat.extras import require
 from betahat.linalg.arrays import Matrix, Vector
+from betahat.report.listing import listing
 
 
 def table(columns: Mapping[str, Any], pandas: bool, index: Any = None) -> Any:
-    """Return a frame of arrays, lists or polars series. A per-row table is given the input's `index`."""
+    """Return a frame of arrays, lists or polars series. A per-row table is given the input's `index`.
+
+    What is missing is NaN for pandas, and null for polars.
+    """
     if not pandas:
-        return pl.DataFrame([pl.Series(name, values) for name, values in columns.items()])
+        return pl.DataFrame([_for_polars(values).alias(name) for name, values in columns.items()])
     plain = {name: _for_pandas(values) for name, values in columns.items()}
     return require("pandas", "pandas", "A fit on a pandas frame").DataFrame(plain, index=index)
 
 
 def term_table(terms: tuple[str, ...], names: Sequence[str], numbers: Matrix, pandas: bool) -> Any:
-    """As `table`, for the terms and a row of numbers for each name. The plain way takes as long as a small fit."""
-    if pandas:
-        return table({"term": list(terms), **dict(zip(names, numbers, strict=True))}, pandas)
-    together, count = pl.Series("", numbers.ravel().tolist(), pl.Float64), len(terms)
-    return _terms(terms).hstack([together.slice(k * count, count).alias(name) for k, name in enumerate(names)])
-
-
-@lru_cache(maxsize=32)
-def _terms(terms: tuple[str, ...]) -> pl.DataFrame:
-    return pl.Series("term", terms, pl.String).to_frame()
+    """As `table`, for the terms and a row of numbers for each name."""
+    return table({"term": list(terms), **dict(zip(names, numbers, strict=True))}, pandas)
 
 
 def apart_from(own: Mapping[str, Any], named: Mapping[str, Any]) -> dict[str, Any]:
@@ -43,9 +38,14 @@ def apart_from(own: Mapping[str, Any], named: Mapping[str, Any]) -> dict[str, An
     return free
 
 
+def _for_polars(values: Any) -> pl.Series:
+    series = pl.Series("", values)
+    return pl.Series(series.to_numpy(), nan_to_null=True) if series.dtype.is_float() else series
+
+
 def _for_pandas(values: Any) -> Any:
     if isinstance(values, pl.Series):
-        return values.to_list() if values.dtype in (pl.Int128, pl.UInt128) else values.to_numpy(writable=True)
+        return values.to_list() if str(values.dtype).endswith("Int128") else values.to_numpy(writable=True)
     return values
 
 
@@ -64,6 +64,9 @@ class ByTerm(dict[str, float]):
 
     def __init__(self, terms: Sequence[str], values: Vector) -> None:
         super().__init__(zip(terms, values.tolist(), strict=True))
+
+    def __repr__(self) -> str:
+        return listing("", {"term": list(self), "value": list(self.values())}, whole=True)
 
     def __missing__(self, term: str) -> float:
         raise KeyError(f"There is no term {term!r}. {suggest(str(term), self)}")

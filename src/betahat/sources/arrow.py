@@ -7,7 +7,6 @@ from typing import Any, cast
 
 import polars as pl
 
-from betahat.errors import DataError
 from betahat.linalg.threads import thread_count
 from betahat.sources.base import Request
 from betahat.sources.labels import unnamed
@@ -23,16 +22,20 @@ def from_arrow(table: Any, declared: bool = False) -> pl.DataFrame:
     """Convert a table, keeping categories and their order where it, or the caller, says that they are declared."""
     import pyarrow as pa
 
-    frame, categories = _converted(table), _categories(table.schema)
-    for place, field in enumerate(table.schema):
+    from betahat.sources.arrow_types import readable, unreadable
+
+    columns, categories, plain = [], _categories(table.schema), readable(table)
+    for k, field in enumerate(plain.schema):
+        try:
+            column = unnamed(cast(pl.DataFrame, pl.from_arrow(plain.select([k]), rechunk=False)).to_series())
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+            raise unreadable(table.field(k)) from error
         is_coded = pa.types.is_dictionary(field.type)
         is_firm = is_coded and (declared or field.type.ordered)
-        if (is_firm or field.name in categories) and not isinstance(
-            frame.dtypes[place], pl.Enum | pl.Extension | pl.Struct
-        ):
-            dictionaries = [each.dictionary for each in table.column(place).chunks] if is_coded else []
-            frame.replace_column(place, _factor(unnamed(frame[:, place]), dictionaries, is_firm).alias(field.name))
-    return frame
+        if (is_firm or field.name in categories) and not (column.dtype.is_nested() or column.dtype == pl.Enum):
+            column = _factor(column, [each.dictionary for each in plain.column(k).chunks] if is_coded else [], is_firm)
+        columns.append(column.alias(field.name))
+    return pl.DataFrame(columns)
 
 
 def dtype_of(schema: Any, place: int) -> pl.DataType:
@@ -46,28 +49,10 @@ def dtype_of(schema: Any, place: int) -> pl.DataType:
 
 
 def column_from_arrow(name: str, values: Any) -> pl.Series:
+    """Convert one column."""
     import pyarrow as pa
 
     return from_arrow(pa.table({name: pa.chunked_array(values)})).to_series()
-
-
-def _converted(table: Any) -> pl.DataFrame:
-    import pyarrow as pa
-
-    for place, field in enumerate(table.schema):
-        if pa.types.is_interval(field.type):  # polars would print a panic
-            raise _unreadable([field])
-        if (getattr(field.type, "tz", None) or "").startswith(("+", "-")):  # polars knows only named zones
-            table = table.set_column(place, field.name, table.column(place).cast(pa.timestamp(field.type.unit, "UTC")))
-    try:
-        return cast(pl.DataFrame, pl.from_arrow(table, rechunk=False))
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise _unreadable(table.schema) from error
-
-
-def _unreadable(fields: Iterable[Any]) -> DataError:
-    columns = " or ".join(f"{field.name!r}, of the Arrow type {field.type}" for field in fields)
-    return DataError(f"Cannot read the column {columns}. Cast it to floats or to text.")
 
 
 def _factor(values: pl.Series, dictionaries: list[Any], is_firm: bool) -> pl.Series:

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, TypeVar
 import polars as pl
 
 from betahat.errors import DataError, suggest
+from betahat.linalg.arrays import Indices
 from betahat.linalg.columns import Column
 from betahat.linalg.threads import in_parallel
-from betahat.sources.labels import Labels, encode
+from betahat.sources.labels import Labels, combine, encode
 from betahat.sources.numbers import Kind, to_numbers
 from betahat.sources.progress import with_progress
 from betahat.sources.summation import add_up
@@ -46,6 +47,14 @@ class Batch:
             {name: to_numbers(name, frame.get_column(name), kind) for name, kind in request.numbers},
             {name: encode(labels.get_column(name)) for name in request.labels},
         )
+
+    def remembered(self, topic: str, key: object, find: Callable[[], Result]) -> Result:
+        """Return `find()`. A table in memory keeps each topic's last answer for later passes that give an equal key."""
+        return find()
+
+    def combined(self, names: Sequence[str], rows: Indices | None = None) -> Labels:
+        """Label all rows, or some, by several columns together. None of their labels may be missing."""
+        return combine([self.labels[name] if rows is None else self.labels[name][rows] for name in names])
 
 
 class Reader(ABC):

@@ -176,11 +176,14 @@ def shared_names(detail: object) -> DataError:
 
 
 class Arrays(NamedColumns):
-    """The columns of a matrix, in any memory order, and further named columns."""
+    """The columns of a matrix, in any memory order, and further named columns.
 
-    def __init__(self, matrix: Matrix, names: Sequence[str], others: Mapping[str, Any]) -> None:
+    `paired` is the pandas index of any of them that had one.
+    """
+
+    def __init__(self, matrix: Matrix, names: Sequence[str], others: Mapping[str, Any], paired: Any = None) -> None:
         super().__init__({**dict(zip(names, matrix.T, strict=True)), **others})
-        self.matrix, self.inside = matrix, dict.fromkeys(names)
+        self.matrix, self.inside, self.paired = matrix, dict.fromkeys(names), paired
 
     def numbers(self, request: Request) -> Callable[[slice], dict[str, Column]]:
         plain = self.matrix.flags.c_contiguous and self.matrix.dtype == np.float64 and not hasattr(self.matrix, "mask")

@@ -1,5 +1,6 @@
 """Columns of labels as integer codes, and matching the labels of one batch to those of another."""
 
+import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -117,21 +118,38 @@ def _recoded(codes: Codes, places: Codes) -> Codes:
 
 
 class Values(Levels):
-    """The levels of one column. `declared` lists text labels in the order that the data give them."""
+    """The levels of one column."""
 
     def __init__(
         self, values: pl.Series, declared: pl.Series | None = None, value_labels: ValueLabels | None = None
     ) -> None:
-        self._values, self.declared, self.value_labels = values, declared, value_labels or {}
+        self._series: tuple[pl.Series, pl.Series | None] | bytes = values, declared
+        self._count, self.value_labels = len(values), value_labels or {}
 
     @property
     def values(self) -> pl.Series:
-        """The labels. All work on them starts here, so this is where a forked process is stopped from hanging."""
+        """The labels, in the order of their codes."""
+        return self._loaded()[0]
+
+    @property
+    def declared(self) -> pl.Series | None:
+        """Text labels in the order that the data give them, if they do."""
+        return self._loaded()[1]
+
+    def _loaded(self) -> tuple[pl.Series, pl.Series | None]:
+        """All work on labels starts here, so here a forked process is refused rather than left to hang."""
         require_polars()
-        return self._values
+        if isinstance(series := self._series, bytes):
+            series = self._series = pickle.loads(series)
+        return series  # type: ignore[no-any-return]
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Unpickled at first use: a hang or an error while a pool's worker takes its task would hang the parent.
+        series = self._series
+        return super().__getstate__() | {"_series": series if isinstance(series, bytes) else pickle.dumps(series)}
 
     def __len__(self) -> int:
-        return len(self._values)
+        return self._count
 
     def _at(self, places: Indices) -> Self:
         return type(self)(gathered(self.values, places), self.declared, self.value_labels)

@@ -12,7 +12,7 @@ from betahat.linalg.arrays import Mask
 _NOT_IN_NUMBERS = re.compile(r"(?i)[a-dghj-mo-su-xz]")
 
 
-def text_series(values: Sequence[str | None] | np.ndarray) -> pl.Series:
+def text_series(values: Sequence[str | None]) -> pl.Series:
     """Return text as a series. A lone surrogate, as Python reads an undecodable byte, is written as its escape."""
     try:
         "".join(filter(None, values)).encode()

@@ -41,14 +41,19 @@ class Held(Reader):
         if rows * width > _UNCOUNTED:
             batches.clear()
             batches += reader.map(_itself)
-        if len(batches) == 1:
-            return Held(batches[0])
-        numbers = {name: _joined([each.numbers.pop(name) for each in batches]) for name, _ in request.numbers}
-        labels = {name: _joined_labels([each.labels[name] for each in batches]) for name in request.labels}
-        return Held(Batch(sum(each.rows for each in batches), numbers, labels))
+        return Held(joined_batches(batches))
 
     def parts(self) -> Iterable[Callable[[], Batch]]:
         return [lambda: self.batch]
+
+
+def joined_batches(batches: Sequence[Batch]) -> Batch:
+    """Return one batch with the rows of all, in order."""
+    if len(batches) == 1:
+        return batches[0]
+    numbers = {name: _joined([each.numbers[name] for each in batches]) for name in batches[0].numbers}
+    labels = {name: _joined_labels([each.labels[name] for each in batches]) for name in batches[0].labels}
+    return Batch(sum(each.rows for each in batches), numbers, labels)
 
 
 def _itself(batch: Batch) -> Batch:
@@ -71,8 +76,12 @@ def _joined_labels(parts: Sequence[Labels]) -> Labels:
 class Absent(Source):
     """Stands for data that were left behind, and keeps only the form that their results take."""
 
-    def __init__(self, is_pandas: bool, index: Any) -> None:
-        self.is_pandas, self._index = is_pandas, index
+    def __init__(self, is_pandas: bool, index: Any = None, notes: Iterable[str] = ()) -> None:
+        self.is_pandas, self._index, self._notes = is_pandas, index, tuple(notes)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self._notes
 
     @property
     def names(self) -> Sequence[str]:
@@ -89,26 +98,29 @@ class Absent(Source):
         return self._index
 
 
-class Narrowed(Source):
-    """The rows that have one given label in each of some columns. A `.` in a formula skips the `hidden` columns."""
+class SourceView(Source):
+    """Another source as it is. A subclass overrides what it shows differently."""
 
-    def __init__(self, source: Source, labels: Mapping[str, Levels], hidden: Iterable[str]) -> None:
-        self.source, self.labels, self.hidden, self.is_pandas = source, labels, set(hidden), source.is_pandas
+    def __init__(self, source: Source) -> None:
+        self.source, self.is_pandas = source, source.is_pandas
 
     @property
     def names(self) -> Sequence[str]:
-        return [name for name in self.source.names if name not in self.hidden]
+        return self.source.names
 
     def kind(self, name: str) -> Kind:
         return self.source.kind(name)
 
     def open(self, request: Request) -> Reader:
-        reader = self.source.open(request | Request(labels=tuple(self.labels)))
-        return _Chosen(reader, self.labels) if self.labels else reader
+        return self.source.open(request)
 
     @property
     def notes(self) -> tuple[str, ...]:
         return self.source.notes
+
+    @property
+    def index(self) -> Any:
+        return self.source.index
 
     @property
     def time_index(self) -> str | None:
@@ -118,6 +130,47 @@ class Narrowed(Source):
     def variable_labels(self) -> Mapping[str, str]:
         return self.source.variable_labels
 
+
+@dataclass(frozen=True, eq=False)
+class Mapped(Reader):
+    """Another reader's batches, each changed by a function, which must pickle."""
+
+    reader: Reader
+    change: Callable[[Batch], Batch]
+
+    def parts(self) -> Iterable[Callable[[], Batch]]:
+        return (partial(_loaded, self.change, load) for load in self.reader.parts())
+
+    def map(self, function: Callable[[Batch], Result]) -> Iterator[Result]:
+        return self.reader.map(partial(_on_changed, self.change, function))
+
+    def reduce(self, function: Callable[[Batch], Result]) -> Result:
+        return self.reader.reduce(partial(_on_changed, self.change, function))
+
+
+def _loaded(change: Callable[[Batch], Batch], load: Callable[[], Batch]) -> Batch:
+    return change(load())
+
+
+def _on_changed(change: Callable[[Batch], Batch], function: Callable[[Batch], Result], batch: Batch) -> Result:
+    return function(change(batch))
+
+
+class Narrowed(SourceView):
+    """The rows that have one given label in each of some columns. A `.` in a formula skips the `hidden` columns."""
+
+    def __init__(self, source: Source, labels: Mapping[str, Levels], hidden: Iterable[str]) -> None:
+        super().__init__(source)
+        self.labels, self.hidden = labels, set(hidden)
+
+    @property
+    def names(self) -> Sequence[str]:
+        return [name for name in self.source.names if name not in self.hidden]
+
+    def open(self, request: Request) -> Reader:
+        reader = self.source.open(request | Request(labels=tuple(self.labels)))
+        return Mapped(reader, partial(_matching, self.labels)) if self.labels else reader
+
     @property
     def index(self) -> Any:
         if self.source.index is None or not self.labels:
@@ -126,30 +179,11 @@ class Narrowed(Source):
         return self.source.index[np.concatenate(list(reader.map(partial(_matches, self.labels))))]
 
 
-@dataclass(frozen=True, eq=False)
-class _Chosen(Reader):
-    reader: Reader
-    labels: Mapping[str, Levels]
-
-    def parts(self) -> Iterable[Callable[[], Batch]]:
-        return (partial(_loaded, self.labels, load) for load in self.reader.parts())
-
-    def map(self, function: Callable[[Batch], Result]) -> Iterator[Result]:
-        return self.reader.map(partial(_on_matches, self.labels, function))
-
-    def reduce(self, function: Callable[[Batch], Result]) -> Result:
-        return self.reader.reduce(partial(_on_matches, self.labels, function))
-
-
 def _matches(labels: Mapping[str, Levels], batch: Batch) -> Mask:
     return np.all([batch.labels[name].among(wanted) == 0 for name, wanted in labels.items()], axis=0)  # type: ignore[no-any-return]
 
 
-def _loaded(labels: Mapping[str, Levels], load: Callable[[], Batch]) -> Batch:
-    return _on_matches(labels, _itself, load())
-
-
-def _on_matches(labels: Mapping[str, Levels], function: Callable[[Batch], Result], batch: Batch) -> Result:
+def _matching(labels: Mapping[str, Levels], batch: Batch) -> Batch:
     rows: Indices = np.flatnonzero(_matches(labels, batch))
     numbers = {name: column[rows] for name, column in batch.numbers.items()}
-    return function(Batch(len(rows), numbers, {name: column[rows] for name, column in batch.labels.items()}))
+    return Batch(len(rows), numbers, {name: column[rows] for name, column in batch.labels.items()})

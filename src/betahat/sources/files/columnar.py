@@ -1,14 +1,16 @@
 """Parquet and Arrow files. pyarrow reads them, because it alone streams a row group of any size."""
 
+import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from copy import copy
 from functools import partial
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from betahat.sources.arrow import dtype_of, from_arrow, regrouped
@@ -17,6 +19,7 @@ from betahat.sources.files.options import File
 from betahat.sources.files.paths import Located
 
 _PIECE_ROWS = 1 << 22
+_REGISTRY = threading.Lock()
 
 
 class Columnar(FileTable):
@@ -56,11 +59,17 @@ class Parquet(Columnar):
     def _schema(self) -> Any:
         with self._open() as file:
             self.sizes = {k: file.metadata.row_group(k).num_rows for k in range(file.num_row_groups)}
+            self.int96 = {column.path for column in file.schema if column.physical_type == "INT96"}
             return file.schema_arrow
 
-    def _open(self, metadata: Any = None, buffer: int = 0) -> Any:
+    def _open(self, metadata: Any = None, buffer: int = 0, unit: str = "us") -> Any:
         return pq.ParquetFile(
-            self.file.path, metadata=metadata, buffer_size=buffer, pre_buffer=False, page_checksum_verification=True
+            self.file.path,
+            metadata=metadata,
+            buffer_size=buffer,
+            pre_buffer=False,
+            page_checksum_verification=True,
+            coerce_int96_timestamp_unit=unit,
         )
 
     def pieces(self) -> list[FileTable]:
@@ -88,35 +97,78 @@ class Parquet(Columnar):
         if not total:
             yield self._block(partial(self._empty, columns), 0, 1)
             return
-        with self._reading(), self._open(buffer=1 << 18) as file:
+        with self._reading(), self._open() as file:
             for groups in self._runs(rows):
                 size = sum(self.sizes[k] for k in groups)
                 loads: Any = [(size, partial(self._load, file.metadata, groups, columns))]
                 if size > 2 * rows:  # too large to load whole, and only readable in order
-                    batches = file.iter_batches(rows, groups, columns)
-                    loads = ((len(batch), partial(pa.Table.from_batches, [batch])) for batch in batches)
+                    tables = self._stream(file.metadata, groups, columns, rows)
+                    loads = ((len(table), partial(table.select, columns)) for table in tables)
                 for size, load in loads:
                     yield self._block(load, start, (start + size) / total)
                     start += size
 
+    def _units(self, columns: list[str]) -> list[str]:
+        """An INT96 timestamp is read twice: it has nanoseconds, but in that unit the year 9999 would wrap around."""
+        return ["us", "ns"] if self.int96.intersection(columns) else ["us"]
+
     def _load(self, metadata: Any, groups: list[int], columns: list[str]) -> Any:
-        with self._open(metadata) as file:
-            return file.read_row_groups(groups, columns, use_threads=False)
+        with ExitStack() as stack:
+            files = [stack.enter_context(self._open(metadata, unit=unit)) for unit in self._units(columns)]
+            return self._finest(*(file.read_row_groups(groups, columns, use_threads=False) for file in files))
+
+    def _stream(self, metadata: Any, groups: list[int], columns: list[str], rows: int) -> Iterator[Any]:
+        with ExitStack() as stack:
+            files = [stack.enter_context(self._open(metadata, 1 << 18, unit)) for unit in self._units(columns)]
+            for batches in zip(*(file.iter_batches(rows, groups, columns) for file in files), strict=True):
+                yield self._finest(*(pa.Table.from_batches([batch]) for batch in batches))
+
+    def _finest(self, table: Any, in_nanoseconds: Any = None) -> Any:
+        for k, name in enumerate(table.column_names):
+            if name in self.int96:
+                farthest = pc.max(pc.abs(table.column(k).cast(pa.int64()))).as_py() or 0
+                if farthest < 2**63 // 1000:
+                    table = table.set_column(k, name, in_nanoseconds.column(k))
+        return table
+
+
+@contextmanager
+def _without_pandas_types() -> Iterator[None]:
+    """Have pyarrow read pandas' periods and intervals as they are stored, as it does until pandas registers them.
+
+    pandas' own classes cannot read a category of either, and then no column of the file can be read.
+    """
+    import pandas as pd
+
+    examples = pd.PeriodIndex(["2000"], freq="D"), pd.IntervalIndex.from_breaks([0, 1])
+    with _REGISTRY, ExitStack() as stack:
+        for dtype in [pa.array(example).type for example in examples]:
+            pa.unregister_extension_type(dtype.extension_name)
+            stack.callback(pa.register_extension_type, dtype)
+        yield
 
 
 class Arrow(Columnar):
     """Arrow's file format, which is Feather's, and its stream format."""
 
+    _has_pandas_types = False
+
     def _schema(self) -> Any:
+        with suppress(TypeError), self._open([]) as (reader, _):
+            if not any(getattr(each, "extension_name", "").startswith("pandas.") for each in reader.schema.types):
+                return reader.schema
+        self._has_pandas_types = True
         with self._open([]) as (reader, _):
             return reader.schema
 
     @contextmanager
-    def _open(self, places: list[int]) -> Iterator[tuple[Any, Any]]:
+    def _open(self, indices: list[int]) -> Iterator[tuple[Any, Any]]:
         with pa.OSFile(str(self.file.path)) as file:
             opener = pa.ipc.open_file if file.read_at(6, 0) == b"ARROW1" else pa.ipc.open_stream
             file.seek(0)
-            yield opener(file, options=pa.ipc.IpcReadOptions(included_fields=places)), file
+            with _without_pandas_types() if self._has_pandas_types else nullcontext():
+                reader = opener(file, options=pa.ipc.IpcReadOptions(included_fields=indices))
+            yield reader, file
 
     def blocks(self, columns: Sequence[str], rows: int) -> Iterator[FileBlock]:
         columns, start, taken = columns or self.header[:1], 0, 0
