@@ -11,7 +11,7 @@ from betahat.linalg.doubledouble import DoubleDouble, elementwise
 from betahat.linalg.gram import cross_products
 from betahat.linalg.group_sums import group_sums
 from betahat.linalg.numbering import number
-from betahat.linalg.scan import INFINITE, MISSING, RowScan, scan
+from betahat.linalg.scan import INFINITE, MISSING, Scanner, scan
 
 BITS = 2.0**-96
 
@@ -154,7 +154,7 @@ def test_scanning_marks_each_row_that_is_not_finite_or_lacks_a_label():
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("rows", [5, 576, 2000])
-def test_surveying_cross_products_leave_out_the_rows_that_a_scan_flags(rows, weighted):
+def test_scanning_cross_products_leave_out_the_rows_that_a_scan_flags(rows, weighted):
     rng = np.random.default_rng(rows)
     x, y, z = rng.normal(size=(3, rows))
     w = rng.uniform(1, 2, rows)
@@ -162,14 +162,15 @@ def test_surveying_cross_products_leave_out_the_rows_that_a_scan_flags(rows, wei
         column[rng.integers(1, rows, size=1 + rows // 100)] = value
     y[np.isnan(x)] = 1e100  # a row that is left out must not set the size of the accumulators
     columns, weights = [x, y, DoubleDouble(z, z * 1e-17)], [w] * weighted
-    survey, expected = RowScan.blank(rows, 3 + weighted), scan(rows, columns + weights)
+    labels = [(rng.integers(-1, 30, rows, dtype=np.int32), rng.integers(2**62, size=30))]
+    scanner, expected = Scanner.blank(rows, 3 + weighted, labels), scan(rows, columns + weights, labels)
 
-    found = cross_products([None, *columns], rows, *weights, survey=survey)
+    found = cross_products([None, *columns], rows, *weights, scanner=scanner)
 
     used = expected.flags == 0
     wanted = cross_products([None, *(each[used] for each in columns)], used.sum(), *(each[used] for each in weights))
     assert np.abs((found - wanted).high).max() < 1e-27 * rows
-    surveyed = scan(rows, [], known=survey)
+    surveyed = scanner.found()
     assert (surveyed.flags == expected.flags).all() and (surveyed.gaps == expected.gaps).all()
     assert surveyed.fingerprint == expected.fingerprint
 

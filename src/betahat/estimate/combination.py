@@ -15,6 +15,7 @@ from betahat.linalg.arrays import Codes, Indices, Matrix
 from betahat.linalg.columns import Column
 from betahat.linalg.combine import Lookup, combine, combine_roughly
 from betahat.linalg.doubledouble import DoubleDouble
+from betahat.linalg.products import matmul
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -79,7 +80,8 @@ class Combination:
         ]
         shares = -(weights if within is None else within).T
         effects = [
-            each @ shares if precise else DoubleDouble.of(each.high @ shares.high) for each in system.absorbed.shares
+            each @ shares if precise else DoubleDouble.of(matmul(each.high, shares.high))
+            for each in system.absorbed.shares
         ]
         used = np.flatnonzero(weights.high[:, layout.dense].any(axis=0)).tolist() or [0]
         products = [specification.dense.products[k] for k in used]
@@ -95,9 +97,10 @@ class Combination:
         return combine(*self._arguments(points))
 
     def _arguments(self, points: Points) -> tuple[list[Column | None], int, DoubleDouble, list[Lookup]]:
-        return [points.products[k] for k in self.products], points.size, self.dense, list(self._lookups(points))
+        return [points.products[k] for k in self.products], points.size, self.dense, list(self.lookups(points))
 
-    def _lookups(self, points: Points) -> Iterator[Lookup]:
+    def lookups(self, points: Points) -> Iterator[Lookup]:
+        """Yield what the factors and effects add to the dense columns' share."""
         for block, product, table in self.tables:
             if (cells := points.cells[block]) is not None:
                 yield Lookup(cells, table, points.products[product])

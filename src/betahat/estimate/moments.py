@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.design.layout import check_width
-from betahat.design.rows import Design, Rows
+from betahat.design.rows import Design
 from betahat.design.sample import SampleCounts
 from betahat.design.specification import MAX_COLUMNS, Specification
 from betahat.design.text import bare_text, refuse_numbers_as_text
@@ -21,8 +21,9 @@ from betahat.linalg.arrays import Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.gram import cross_products
-from betahat.linalg.group_sums import crossed_sums
-from betahat.linalg.scan import RowScan
+from betahat.linalg.group_sums import crossed_sums_by_each
+from betahat.linalg.numbering import counted
+from betahat.linalg.scan import Scan, Scanner
 from betahat.sources.base import Batch, Sums
 from betahat.sources.labels import Labels, Levels, combine
 from betahat.sources.level_sums import LevelSums
@@ -87,9 +88,9 @@ def moments_of(design: Design, batch: Batch) -> Moments:
     specification = design.specification
     if absorbed := specification.formula.fixed_effects:
         check_level_sums([batch.labels[names[0]].levels for names in absorbed], len(specification.dense.products))
-    dense, survey = _sum_while_scanning(design, batch)
-    summed = batch.rows - np.count_nonzero(survey.flags) if survey else -1
-    rows = design.rows(batch, known=survey)
+    dense, seen = _sum_while_scanning(design, batch)
+    summed = batch.rows - (0 if seen is None or seen.flags is None else np.count_nonzero(seen.flags))
+    rows = design.rows(batch, known=seen)
     weights, has_levels = rows.weights, specification.blocks or absorbed
     dense = dense if rows.size == summed else None  # the sample lies among the rows summed, so equal counts suffice
     products = design.products(rows) if dense is None or has_levels else []
@@ -99,17 +100,20 @@ def moments_of(design: Design, batch: Batch) -> Moments:
     if not has_levels:
         return Moments(specification, rows.sample, dense, log_weights)
 
-    factors = {name: rows.factors[name].used() for name in specification.categorical}
-    counts = tuple(_count(labels, rows, specification.frequency) for labels in factors.values())
+    repeats = weights if specification.frequency else None
+    factors, counts = {}, []
+    for name in specification.categorical:
+        factors[name], rows_by_level = _count(rows.factors[name], repeats)
+        counts.append(rows_by_level)
     _check_levels(specification, counts)
     groupings = [combine([factors[name] for name in block.factors]) for block in specification.blocks]
     groupings += rows.effects
-    tables = tuple(_tabulate(each, groupings, products, weights) for each in crossings(specification))
+    tables = _tabulate(list(crossings(specification)), groupings, products, weights)
     cells = Cells.of(rows, specification, products)
-    return Moments(specification, rows.sample, dense, log_weights, counts, tables, cells)
+    return Moments(specification, rows.sample, dense, log_weights, tuple(counts), tables, cells)
 
 
-def _sum_while_scanning(design: Design, batch: Batch) -> tuple[DoubleDouble | None, RowScan | None]:
+def _sum_while_scanning(design: Design, batch: Batch) -> tuple[DoubleDouble | None, Scan | None]:
     """Sum plain columns over their complete rows, hoping that those are the sample: then memory is read only once."""
     specification = design.specification
     if not specification.reads_plainly or design.scaling or design.effects:
@@ -119,23 +123,38 @@ def _sum_while_scanning(design: Design, batch: Batch) -> tuple[DoubleDouble | No
     weights = columns.pop() if specification.weights else None
     if isinstance(weights, DoubleDouble):  # weights count as rounded, but are hashed in full
         return None, None
-    survey = RowScan.blank(batch.rows, len(request.numbers) + len(request.labels))
-    return cross_products([None, *columns], batch.rows, weights, survey), survey
+    labels = [(batch.labels[name].codes, batch.labels[name].levels.hashes) for name in request.labels]
+    scanner = Scanner.blank(batch.rows, len(request.numbers), labels)
+    return cross_products([None, *columns], batch.rows, weights, scanner), scanner.found()
 
 
-def _count(labels: Labels, rows: Rows, frequency: bool) -> LevelSums:
-    repeats = rows.weights if frequency else None
-    counts = np.bincount(labels.codes, repeats, len(labels.levels)).astype(np.float64)
-    return LevelSums(labels.levels, DoubleDouble.of(counts[:, None]))
+def _count(labels: Labels, repeats: Vector | None) -> tuple[Labels, LevelSums]:
+    """Return the labels with only the levels that occur, and the rows in each of those."""
+    size = len(labels.levels)
+    counts = counted(labels.codes, size) if repeats is None else np.bincount(labels.codes, repeats, size)
+    if not counts.all():
+        present = np.flatnonzero(counts)
+        levels = labels.levels.take(present)
+        labels, counts = Labels(labels.among(levels), levels), counts[present]
+    return labels, LevelSums(labels.levels, DoubleDouble.of(counts.astype(np.float64)[:, None]))
 
 
 def _tabulate(
-    crossing: Crossing, groupings: Sequence[Labels], products: Sequence[Column | None], weights: Vector | None
-) -> LevelSums:
-    labels = combine([groupings[k] for k in crossing.groupings])
-    left, right = ([products[k] for k in side] for side in (crossing.left, crossing.right))
-    sums = crossed_sums(labels.codes, len(labels.levels), left, right, weights)
-    return LevelSums(labels.levels, sums.reshape(len(sums), len(left) * len(right)).each(np.ascontiguousarray))
+    wanted: Sequence[Crossing], groupings: Sequence[Labels], products: Sequence[Column | None], weights: Vector | None
+) -> tuple[LevelSums, ...]:
+    """Return a table for each crossing. Those of one grouping that sum the same products read the rows together."""
+    alike: dict[object, list[Crossing]] = {}
+    for each in wanted:
+        alike.setdefault((each.left, each.right) if len(each.groupings) == 1 else each, []).append(each)
+    tables = {}
+    for together in alike.values():
+        labels = [combine([groupings[k] for k in each.groupings]) for each in together]
+        left, right = ([products[k] for k in side] for side in (together[0].left, together[0].right))
+        found = crossed_sums_by_each([(each.codes, len(each.levels)) for each in labels], left, right, weights)
+        for crossing, own, sums in zip(together, labels, found, strict=True):
+            flat = sums.reshape(len(sums), len(left) * len(right)).each(np.ascontiguousarray)
+            tables[crossing] = LevelSums(own.levels, flat)
+    return tuple(tables[each] for each in wanted)
 
 
 def _check_levels(specification: Specification, counts: Sequence[LevelSums]) -> None:

@@ -15,7 +15,7 @@ from betahat.linalg.columns import BLOCK, Column, addresses, aligned, read, weig
 from betahat.linalg.compensated import add, biased_multiply_add, two_sum
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.jit import kernel, reordered, subroutine
-from betahat.linalg.scan import RowScan, flag, mix, stir, stir_low
+from betahat.linalg.scan import Scanner, finish_rows, flag, mix, stir, stir_low
 from betahat.linalg.vectors import (
     LANES,
     TILE_COLUMNS,
@@ -38,20 +38,20 @@ _HIGH, _LOW, _WEIGHTED, _WEIGHTED_LOW = range(4)
 # The rows of `work`, after one strip of tiles' sums and one of their low parts.
 _RIGHT_NORMS, _LEFT_NORMS, _HAS_LOW = range(2 * TILE_ROWS, 2 * TILE_ROWS + 3)
 _PANEL = 48  # columns whose blocks stay in the second-level cache while all earlier ones pass by
-_NO_SURVEY = RowScan.blank(0, 0)
+_NO_SCANNER = Scanner.blank(0, 0)
 
 
 def cross_products(
     columns: Sequence[Column | None],
     rows: int,
     weights: Column | None = None,
-    survey: RowScan = _NO_SURVEY,
+    scanner: Scanner = _NO_SCANNER,
     corner: tuple[int, int] | None = None,
 ) -> DoubleDouble:
     """Return the symmetric matrix of Σ w a b over the rows, for every two columns a and b.
 
-    Given a blank `survey`, this fills it in while each block is at hand, and leaves out the rows that it flags.
-    The first column must then be the constant, which the survey does not count, and the weights count as the last.
+    Given a blank `scanner`, this fills it in while each block is at hand, and leaves out the rows that it flags.
+    The first column must then be the constant, which the scanner does not count, and the weights count as the last.
     Given `corner` (i, j), only [:i, j:], its mirror image and the diagonal from j on are sure to be filled in.
     """
     size = len(columns)
@@ -61,11 +61,11 @@ def cross_products(
     result = np.zeros((2, size, size))
     blocks = aligned(planes * padded + 3, BLOCK)  # then a spare one, and the weights' high and low parts
     height, begin = corner or (size, 0)
-    _cross_products(where, rows, height, begin, blocks, np.zeros((2 * TILE_ROWS + 3, padded)), *survey, result)
+    _cross_products(where, rows, height, begin, blocks, np.zeros((2 * TILE_ROWS + 3, padded)), *scanner, result)
     return DoubleDouble(result[0], result[1])
 
 
-@kernel(writes="blocks work hashes flags gaps total")
+@kernel(writes="blocks work hashes every_flag missing totals total")
 def _cross_products(
     where: Indices,
     rows: int,
@@ -73,17 +73,20 @@ def _cross_products(
     begin: int,
     blocks: Matrix,
     work: Matrix,
+    coded: Indices,
     hashes: Hashes,
-    flags: Flags,
-    gaps: Indices,
+    every_flag: Flags,
+    missing: Indices,
+    totals: Hashes,
     total: Matrix,
 ) -> None:
     size, padded = len(where) - 1, work.shape[1]
     weighted = where[size, 0] != 0
     for start in range(0, rows, BLOCK):
         count = min(BLOCK, rows - start)
-        if not _load(where, start, count, blocks, work, hashes[start : start + count]) and len(hashes):
-            _leave_out(where, start, blocks, work, flags[start : start + count], gaps)
+        finite, flags = _load(where, start, count, blocks, work, hashes[:count]), every_flag[start : start + count]
+        if len(flags) and not finish_rows(coded, start, hashes[:count], flags, missing, totals) & finite:
+            totals[2] |= np.uint64(_leave_out(where, start, blocks, work, flags, missing))
         _weigh(where, count, blocks, work)
         fetched, wait, pace = 0, 0, height // (2 * TILE_ROWS * TILE_COLUMNS)
         for first in range(0, size, _PANEL):
@@ -135,16 +138,17 @@ def _load(where: Indices, start: int, count: int, blocks: Matrix, work: Matrix, 
 
 
 @subroutine
-def _leave_out(where: Indices, start: int, blocks: Matrix, work: Matrix, flags: Flags, gaps: Indices) -> None:
-    """Flag the block's rows that are not finite, and make them zeros, which add nothing."""
+def _leave_out(where: Indices, start: int, blocks: Matrix, work: Matrix, flags: Flags, missing: Indices) -> int:
+    """Flag the block's rows that are not finite, make all flagged rows zeros, which add nothing, and count them."""
     size, padded, rows = len(where) - 1, work.shape[1], blocks[len(blocks) - 3].view(np.int64)
-    rows = rows[: flag(where[1:], start, flags, gaps, rows)]
+    rows = rows[: flag(where[1:], start, flags, missing, rows)]
     for j in range(size):
         _blank(blocks[j], rows)
         if where[j, 1]:
             _blank(blocks[_LOW * padded + j], rows)
         work[_RIGHT_NORMS, j] = 1.5 * square_root(_squares(blocks[j], len(flags)))
     _blank(blocks[len(blocks) - 2], rows)
+    return len(rows)
 
 
 @subroutine

@@ -5,25 +5,27 @@ from collections.abc import Sequence
 import numpy as np
 
 from betahat.linalg.arrays import Codes, Indices, Matrix
-from betahat.linalg.columns import BLOCK, Column, addresses, aligned, read, times, weigh
+from betahat.linalg.columns import BLOCK, Column, address, addresses, aligned, read, times, weigh
 from betahat.linalg.compensated import add
 from betahat.linalg.doubledouble import DoubleDouble
-from betahat.linalg.jit import kernel
-from betahat.linalg.vectors import gather_quad, load_quad, prefetch, store
+from betahat.linalg.jit import kernel, subroutine
+from betahat.linalg.vectors import gather_quad, load_quad, pointer_to, prefetch, store
 
 _AHEAD = 24  # rows between asking for a group's sums and needing them
+# Rows of one group often lie together, and each would wait for the sum before it. So a block's are taken in leaps.
+_LEAP = 73
 
 
 class GroupSums:
     """Running sums Σ w x over each group's rows, for `size` columns x."""
 
     def __init__(self, groups: int, size: int) -> None:
-        self.size, self.quads = size, -(-size // 4)
-        self.table = aligned(groups, self.quads * 8)  # four sums and their low parts fill one cache line
+        self.size = size
+        self.table = aligned(groups, -(-size // 4) * 8)  # four sums and their low parts fill one cache line
 
     def add(self, codes: Codes, columns: Sequence[Column | None], weights: Column | None = None) -> "GroupSums":
-        where = addresses([*columns, weights], len(codes))
-        _group_sums(codes, where, aligned(8 * self.quads + 2, BLOCK), self.table)
+        """Add some rows, given their groups."""
+        add_to_each([self], [codes], columns, weights)
         return self
 
     def total(self) -> DoubleDouble:
@@ -31,6 +33,17 @@ class GroupSums:
         total = DoubleDouble(*np.empty((2, len(self.table), self.size)))
         _unpack(self.table, total.high, total.low)
         return total
+
+
+def add_to_each(
+    sums: Sequence[GroupSums], codes: Sequence[Codes], columns: Sequence[Column | None], weights: Column | None = None
+) -> None:
+    """Add the same rows to the sums of several groupings, reading and weighing them once."""
+    rows, width = len(codes[0]), sums[0].table.shape[1]
+    codes = [np.ascontiguousarray(each, dtype=np.int32) for each in codes]
+    groupings = [(address(c, rows), s.table.ctypes.data) for c, s in zip(codes, sums, strict=True)]
+    where, blocks, quads = addresses([*columns, weights], rows), aligned(width + 2, BLOCK), aligned(BLOCK, width)
+    _group_sums(np.array(groupings), rows, where, blocks, quads, np.zeros((2, BLOCK + _AHEAD), dtype=np.int64))
 
 
 def group_sums(
@@ -44,22 +57,39 @@ def crossed_sums(
     codes: Codes, groups: int, left: Sequence[Column | None], right: Sequence[Column | None], weights: Column | None
 ) -> DoubleDouble:
     """Return Σ w a b over each group's rows, with an axis for the groups, the left a and the right b."""
-    if len(left) > len(right):  # a call for each of whichever are fewer
-        return crossed_sums(codes, groups, right, left, weights).each(lambda part: part.swapaxes(1, 2))
-    tables = [group_sums(codes, groups, right, times(each, weights))[:, None] for each in left]
-    return tables[0] if len(tables) == 1 else DoubleDouble.concatenate(tables, axis=1)
+    return crossed_sums_by_each([(codes, groups)], left, right, weights)[0]
 
 
-@kernel(writes="blocks table")
-def _group_sums(codes: Codes, where: Indices, blocks: Matrix, table: Matrix) -> None:
-    size, width = len(where) - 1, table.shape[1]
+def crossed_sums_by_each(
+    groupings: Sequence[tuple[Codes, int]],
+    left: Sequence[Column | None],
+    right: Sequence[Column | None],
+    weights: Column | None,
+) -> list[DoubleDouble]:
+    """Return the `crossed_sums` of several groupings of the same rows, each given as its codes and their number."""
+    if len(left) > len(right):  # a pass for each of whichever are fewer
+        swapped = crossed_sums_by_each(groupings, right, left, weights)
+        return [each.each(lambda part: part.swapaxes(1, 2)) for each in swapped]
+    passes = []
+    for column in left:
+        sums = [GroupSums(groups, len(right)) for _, groups in groupings]
+        add_to_each(sums, [codes for codes, _ in groupings], right, times(column, weights))
+        passes.append([each.total()[:, None] for each in sums])
+    return passes[0] if len(left) == 1 else [DoubleDouble.concatenate(each, 1) for each in zip(*passes, strict=True)]
+
+
+@kernel(writes="blocks quads indices")
+def _group_sums(groupings: Indices, rows: int, where: Indices, blocks: Matrix, quads: Matrix, indices: Indices) -> None:
+    """`quads` takes a block's rows in the order of adding, each laid out like a group's sums."""
+    size, width, order, lines = len(where) - 1, quads.shape[1], indices[0], indices[1]
     lows, weights, weighted = width // 2, blocks[width:], where[size, 0] != 0
     exact = not weighted
     for j in range(size):
         exact = exact and where[j, 1] == 0
-    origin = np.int64(table.ctypes.data)
-    for start in range(0, len(codes), BLOCK):
-        count = min(BLOCK, len(codes) - start)
+    for start in range(0, rows, BLOCK):
+        count = min(BLOCK, rows - start)
+        for i in range(count if start == 0 or count < BLOCK else 0):
+            order[i] = i * _LEAP % BLOCK if count == BLOCK else i
         if weighted:
             read(where[size, 0], 1.0, start, count, weights[0])
             read(where[size, 1], 0.0, start, count, weights[1])
@@ -69,20 +99,34 @@ def _group_sums(codes: Codes, where: Indices, blocks: Matrix, table: Matrix) -> 
                 read(where[j, 1], 0.0, start, count, blocks[lows + j])
             if weighted:
                 weigh(weights, blocks[j], blocks[lows + j], blocks[j], blocks[lows + j])
-        for r in range(count):
-            line = codes[np.uint64(start + r)] * width
-            later = codes[np.uint64(min(start + r + _AHEAD, len(codes) - 1))] * width
-            for j in range(0, size, 4):
-                prefetch(origin + 8 * (later + 2 * j))
-                at = line + 2 * j
-                high, low = load_quad(table, at, 0), load_quad(table, at + 4, 0)
-                values = gather_quad(blocks, j * BLOCK + r, BLOCK)
-                if exact:
-                    high, low = add(high, low, values, -0.0)
-                else:
-                    high, low = add(high, low, values, gather_quad(blocks, (lows + j) * BLOCK + r, BLOCK))
-                store(table, at, high)
-                store(table, at + 4, low)
+        for j in range(0, size, 4):
+            for i in range(count):
+                store(quads, i * width + 2 * j, gather_quad(blocks, j * BLOCK + order[i], BLOCK))
+            for i in range(0 if exact else count):
+                store(quads, i * width + 2 * j + 4, gather_quad(blocks, (lows + j) * BLOCK + order[i], BLOCK))
+        for g in range(len(groupings)):
+            codes = pointer_to(groupings[g, 0] + 4 * start, np.int32)
+            for i in range(count):
+                lines[i] = codes[order[i]] * width
+            _add_block(groupings[g, 1], lines, quads, count, exact)
+
+
+@subroutine
+def _add_block(origin: int, lines: Indices, quads: Matrix, count: int, exact: bool) -> None:
+    width, table = quads.shape[1], pointer_to(origin, np.float64)
+    for j in range(0, width, 8):
+        for i in range(min(count, _AHEAD)):
+            prefetch(origin + 8 * (lines[i] + j))
+        for i in range(count):
+            prefetch(origin + 8 * (lines[np.uint64(i + _AHEAD)] + j))
+            at, row = lines[i] + j, i * width + j
+            high, low = load_quad(table, at, 0), load_quad(table, at + 4, 0)
+            if exact:
+                high, low = add(high, low, load_quad(quads, row, 0), -0.0)
+            else:
+                high, low = add(high, low, load_quad(quads, row, 0), load_quad(quads, row + 4, 0))
+            store(table, at, high)
+            store(table, at + 4, low)
 
 
 @kernel(writes="high low")

@@ -1,13 +1,15 @@
 """Numbering the distinct values of a column of integers."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from betahat.linalg.arrays import Codes, Indices
 from betahat.linalg.jit import kernel
-from betahat.linalg.threads import in_parallel
+from betahat.linalg.threads import Result, in_parallel, spans
 from betahat.linalg.vectors import prefetch
 
-_STRETCH = 1 << 19  # keys worth a thread
+_STRETCH = 1 << 17  # keys worth a thread
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -16,23 +18,52 @@ def number(keys: Indices) -> tuple[Codes, Indices]:
     codes = np.empty(len(keys), dtype=np.int32)
     if not len(keys):
         return codes, keys
-    spans = [slice(start, start + _STRETCH) for start in range(0, len(keys), _STRETCH)]
-    lows, highs = zip(*in_parallel(lambda span: (int(keys[span].min()), int(keys[span].max())), spans), strict=True)
+    lows, highs = zip(*_in_spans(len(keys), lambda span: (int(keys[span].min()), int(keys[span].max()))), strict=True)
     low, high = min(lows), max(highs)
-    if high - low < min(2 * len(keys) + 1024, 2**31):
-        # Keys in a narrow range index a table directly, and keep their order and so their locality.
+    if _is_narrow(high - low, len(keys)):
         table = np.zeros(high - low + 1, dtype=np.int32)
-        list(in_parallel(lambda span: _mark(keys[span], low, table, codes[span]), spans))
-        present = np.flatnonzero(table)
-        if len(present) < len(table):
-            table[present] = np.arange(len(present))
-            list(in_parallel(lambda span: _translate(table, codes[span], codes[span]), spans))
-        return codes, present + low
+        _in_spans(len(keys), lambda span: _mark(keys[span], low, table, codes[span]))
+        return codes, _close_up(table, codes) + low
     distinct, done, count = np.empty(len(keys), dtype=np.int64), 0, 0
     while done < len(keys):
         slots = np.zeros((1 << max(12, (6 * count).bit_length()), 2), dtype=np.int64)
         done, count = _number_by_hashing(keys, done, count, slots, distinct, codes)
     return codes, distinct[:count].copy()
+
+
+def number_pairs(first: Codes, size: int, second: Codes, second_size: int) -> tuple[Codes, Indices]:
+    """As `number`, for the keys first · second_size + second of two columns of codes, none of them missing."""
+    if not _is_narrow(size * second_size, len(first)):
+        return number(first * np.int64(second_size) + second)
+    first, second = (np.ascontiguousarray(each, dtype=np.int32) for each in (first, second))
+    codes, table = np.empty(len(first), dtype=np.int32), np.zeros(size * second_size, dtype=np.int32)
+    _in_spans(len(codes), lambda span: _mark_pairs(first[span], second[span], second_size, table, codes[span]))
+    return codes, _close_up(table, codes)
+
+
+def counted(codes: Codes, size: int) -> Indices:
+    """Return how often each of the codes from 0 to `size` occurs. None may be missing."""
+    counts = np.zeros(size, dtype=np.int64)
+    _count(np.ascontiguousarray(codes, dtype=np.int32), counts)
+    return counts
+
+
+def _is_narrow(extent: int, rows: int) -> bool:
+    """Whether keys can index a table directly, and so keep their order and their locality."""
+    return extent < min(2 * rows + 1024, 2**31)
+
+
+def _in_spans(rows: int, function: Callable[[slice], Result]) -> list[Result]:
+    return list(in_parallel(function, spans(rows, _STRETCH)))
+
+
+def _close_up(table: Codes, codes: Codes) -> Indices:
+    """Renumber codes in place, skipping those that the table does not mark. Return those that it does."""
+    present = np.flatnonzero(table)
+    if len(present) < len(table):
+        table[present] = np.arange(len(present))
+        _in_spans(len(codes), lambda span: _translate(table, codes[span], codes[span]))
+    return present
 
 
 def translated(codes: Codes, table: Codes) -> Codes:
@@ -55,6 +86,20 @@ def _mark(keys: Indices, low: int, table: Codes, codes: Codes) -> None:
         codes[r] = keys[r] - low
         if not table[np.uint32(codes[r])]:  # threads share the table, and only writes make them wait
             table[np.uint32(codes[r])] = 1
+
+
+@kernel(writes="table codes")
+def _mark_pairs(first: Codes, second: Codes, second_size: int, table: Codes, codes: Codes) -> None:
+    for r in range(len(codes)):
+        codes[r] = first[r] * second_size + second[r]
+        if not table[np.uint32(codes[r])]:
+            table[np.uint32(codes[r])] = 1
+
+
+@kernel(writes="counts")
+def _count(codes: Codes, counts: Indices) -> None:
+    for r in range(len(codes)):
+        counts[np.uint32(codes[r])] += 1
 
 
 @kernel(writes="out")

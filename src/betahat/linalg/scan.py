@@ -7,16 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.linalg.arrays import Codes, Flags, Hashes, Indices
-from betahat.linalg.columns import Column, address, addresses
+from betahat.linalg.columns import BLOCK, Column, address, addresses
 from betahat.linalg.jit import kernel, subroutine
-from betahat.linalg.vectors import pointer_to
+from betahat.linalg.vectors import pointer_to, prefetch
 
 MISSING, INFINITE = 1, 2
 """The bits of a row's flag."""
 
-_STRETCH = 1024
 _EXPONENT, _CARRY, _TOP = np.uint64(0x7FF << 52), np.uint64(1 << 52), np.uint64(1 << 63)
-_NONE = np.empty((0, 2), dtype=np.int64)
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _MODULUS = 2**64
 
 
@@ -33,21 +32,9 @@ class Fingerprint:
         return Fingerprint(self.rows + later.rows, (self.content + later.content) % _MODULUS, order % _MODULUS)
 
 
-class RowScan(NamedTuple):
-    """What has been seen of a batch's numbers: each row's hash and flag, and the NaNs in each column."""
-
-    hashes: Hashes
-    flags: Flags
-    gaps: Indices
-
-    @staticmethod
-    def blank(rows: int, columns: int) -> "RowScan":
-        return RowScan(
-            np.empty(rows, dtype=np.uint64), np.zeros(rows, dtype=np.uint8), np.zeros(columns, dtype=np.int64)
-        )
-
-
 class Scan(NamedTuple):
+    """What a look at a batch found."""
+
     flags: Flags | None
     """None if every number is finite and every label present."""
     gaps: Indices
@@ -55,18 +42,45 @@ class Scan(NamedTuple):
     fingerprint: Fingerprint
 
 
-def scan(
-    rows: int, columns: Sequence[Column], labels: Sequence[tuple[Codes, Indices]] = (), known: RowScan | None = None
-) -> Scan:
-    """Look at numbers, unless they are `known` already, and at labels, given as codes and a hash for each level."""
-    coded = np.array([(address(codes, rows), hashes.ctypes.data) for codes, hashes in labels]) if labels else _NONE
-    if known is None:
-        where, hashes, flags = addresses(columns, rows), np.empty(_STRETCH, np.uint64), np.zeros(rows, np.uint8)
-        gaps = np.zeros(len(columns) + len(labels), dtype=np.int64)
-    else:
-        where, (hashes, flags, gaps) = _NONE, known
-    whole, content, order = _scan(where, coded, known is None, hashes, flags, gaps, np.empty(_STRETCH, np.int64))
-    return Scan(None if whole else flags, gaps, Fingerprint(rows, int(content), int(order)))
+RowScan = Scan
+Coded = Sequence[tuple[Codes, Indices]]
+"""Columns of labels, each as its codes and a hash for each level."""
+
+
+class Scanner(NamedTuple):
+    """The arrays that a kernel fills as it looks at a batch, a block of rows at a time."""
+
+    coded: Indices
+    hashes: Hashes
+    """Those of the rows of one block."""
+    flags: Flags
+    missing: Indices
+    totals: Hashes
+    """The two sums of the fingerprint so far, and whether any row has been flagged."""
+
+    @staticmethod
+    def blank(rows: int, columns: int, labels: Coded = ()) -> "Scanner":
+        """The caller keeps the labels alive while a kernel reads them."""
+        coded = np.array([(address(codes, rows), hashes.ctypes.data) for codes, hashes in labels], dtype=np.int64)
+        flags, missing = np.zeros(rows, np.uint8), np.zeros(columns + len(labels), np.int64)
+        return Scanner(
+            coded.reshape(-1, 2), np.empty(min(rows, BLOCK), np.uint64), flags, missing, np.zeros(3, np.uint64)
+        )
+
+    def found(self) -> Scan:
+        """Return the result, once a kernel has been through all rows."""
+        (content, running, flagged), rows = self.totals.tolist(), len(self.flags)
+        order = ((rows - 1) * content - running) % _MODULUS  # Σ i·hᵢ is (n - 1) Σ hᵢ less the sum of its running totals
+        return Scan(self.flags if flagged else None, self.missing, Fingerprint(rows, content, order))
+
+
+def scan(rows: int, columns: Sequence[Column], labels: Coded = (), known: Scan | None = None) -> Scan:
+    """Look at numbers and labels, unless the result is `known` already."""
+    if known:
+        return known
+    scanner = Scanner.blank(rows, len(columns), labels)
+    _scan(addresses(columns, rows), *scanner, np.empty(BLOCK, np.int64))
+    return scanner.found()
 
 
 @subroutine
@@ -96,10 +110,10 @@ def stir_low(at: int, start: int, hashes: Hashes) -> None:
 
 
 @subroutine
-def flag(where: Indices, start: int, flags: Flags, gaps: Indices, suspects: Indices) -> int:
-    """Flag the rows from `start` that are not finite, count their NaNs, and list them. Return how many there are."""
+def flag(where: Indices, start: int, flags: Flags, missing: Indices, suspects: Indices) -> int:
+    """Flag the rows from `start` that are not finite, and count their NaNs. List and count all flagged rows."""
     for r in range(len(flags)):
-        suspects[r] = 0
+        suspects[r] = -np.int64(flags[r])
     for j in range(len(where)):
         bits = pointer_to(where[j, 0] + 8 * start, np.uint64)
         for r in range(len(flags) if where[j, 0] else 0):
@@ -117,39 +131,49 @@ def flag(where: Indices, start: int, flags: Flags, gaps: Indices, suspects: Indi
             flags[row] |= MISSING * (value != value) + INFINITE * (abs(value) == np.inf)
             absent += value != value
         if absent:
-            gaps[j] += absent
+            missing[j] += absent
     return count
 
 
-@kernel(writes="work every_flag gaps suspects")
+@subroutine
+def finish_rows(coded: Indices, start: int, hashes: Hashes, flags: Flags, missing: Indices, totals: Hashes) -> bool:
+    """Mix in the labels of the rows from `start`, and add the hashes to the totals. Return whether none is missing."""
+    whole = True
+    for j in range(len(coded)):
+        codes, levels = pointer_to(coded[j, 0] + 4 * start, np.int32), pointer_to(coded[j, 1], np.uint64)
+        absent = 0
+        for r in range(len(hashes)):
+            absent += codes[r] < 0
+        for r in range(0 if absent else len(hashes)):
+            hashes[r] = (hashes[r] ^ levels[codes[r]]) * _GOLDEN
+        for r in range(len(hashes) if absent else 0):
+            flags[r] |= MISSING * (codes[r] < 0)
+            hashes[r] = (hashes[r] if codes[r] < 0 else hashes[r] ^ levels[codes[r]]) * _GOLDEN
+        for r in range(0, BLOCK, 16):
+            prefetch(coded[j, 0] + 4 * (start + BLOCK + r))
+        missing[len(missing) - len(coded) + j] += absent
+        whole &= not absent
+    content, running = totals[0], totals[1]
+    for r in range(len(hashes)):
+        mixed = hashes[r] * np.uint64(0xD6E8FEB86659FD93)
+        running += content
+        content += mixed ^ (mixed >> np.uint64(32))
+    totals[0], totals[1] = content, running
+    return whole
+
+
+@kernel(writes="work every_flag missing totals suspects")
 def _scan(
-    where: Indices, coded: Indices, fresh: bool, work: Hashes, every_flag: Flags, gaps: Indices, suspects: Indices
-) -> tuple[bool, int, int]:
-    seen, content, order = np.uint8(0), np.uint64(0), np.uint64(0)
-    for start in range(0, len(every_flag), _STRETCH):
-        flags = every_flag[start : start + _STRETCH]
-        hashes = work[: len(flags)] if fresh else work[start : start + len(flags)]
-        for r in range(len(flags) if fresh else 0):
+    where: Indices, coded: Indices, work: Hashes, every_flag: Flags, missing: Indices, totals: Hashes, suspects: Indices
+) -> None:
+    for start in range(0, len(every_flag), BLOCK):
+        flags = every_flag[start : start + BLOCK]
+        hashes = work[: len(flags)]
+        for r in range(len(flags)):
             hashes[r] = 1
         finite = True
         for j in range(len(where)):
             finite &= stir(where[j, 0], start, hashes)
             stir_low(where[j, 1], start, hashes)
-        if not finite:
-            flag(where, start, flags, gaps, suspects)
-        for j in range(len(coded)):
-            codes, levels = pointer_to(coded[j, 0] + 4 * start, np.int32), pointer_to(coded[j, 1], np.uint64)
-            for r in range(len(flags)):
-                if codes[r] < 0:
-                    flags[r] |= MISSING
-                    gaps[len(gaps) - len(coded) + j] += 1
-                else:
-                    hashes[r] ^= levels[codes[r]]
-                hashes[r] *= np.uint64(0x9E3779B97F4A7C15)
-        for r in range(len(flags)):
-            mixed = hashes[r] * np.uint64(0xD6E8FEB86659FD93)
-            order -= content  # Σ i·hᵢ is (n - 1) Σ hᵢ less the sum of its running totals
-            content += mixed ^ (mixed >> np.uint64(32))
-        for r in range(len(flags)):
-            seen = np.uint8(seen | flags[r])
-    return not seen, content, order + np.uint64(len(every_flag) - 1) * content  # type: ignore[return-value]
+        if not finish_rows(coded, start, hashes, flags, missing, totals) & finite:
+            totals[2] |= np.uint64(flag(where, start, flags, missing, suspects))

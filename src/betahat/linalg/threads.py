@@ -40,6 +40,12 @@ if hasattr(os, "register_at_fork"):  # a child inherits the pool, but not its th
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
+def spans(length: int, least: int) -> list[slice]:
+    """Split a range into equal parts, one for each thread, but none shorter than `least` unless it is the only one."""
+    count = max(1, min(thread_count(), length // least))
+    return [slice(k * length // count, (k + 1) * length // count) for k in range(count)]
+
+
 def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Yield `function(item)` in order, working only a little ahead so that memory stays bounded."""
     items = iter(items)

@@ -155,13 +155,14 @@ def if_above(a: Any, bound: Any, then: Any, otherwise: Any) -> Any:
 
 
 def _pointer(context: Any, builder: Any, signature: Any, values: Any, offset: Any, width: int) -> Any:
-    """Point `offset` past the flat index (the second argument) into the array (the first)."""
-    array = context.make_array(signature.args[0])(context, builder, values[0])
-    index = builder.add(values[1], offset)
-    if config.BOUNDSCHECK:
-        for end in (index, builder.add(index, index.type(width - 1))):
+    """Point `offset` past the flat index (the second argument) into the array or `pointer_to` (the first)."""
+    data, index = values[0], builder.add(values[1], offset)
+    if isinstance(signature.args[0], types.Array):
+        array = context.make_array(signature.args[0])(context, builder, data)
+        data = array.data
+        for end in (index, builder.add(index, index.type(width - 1))) if config.BOUNDSCHECK else ():
             cgutils.do_boundscheck(context, builder, end, array.nitems)
-    pointer = builder.gep(array.data, [index])
+    pointer = builder.gep(data, [index])
     return pointer if width == 1 else builder.bitcast(pointer, ir.VectorType(_DOUBLE, width).as_pointer())
 
 

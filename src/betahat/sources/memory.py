@@ -1,5 +1,6 @@
 """Tables that are already in memory: their batches are views, and their labels are coded once."""
 
+import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -8,12 +9,12 @@ from typing import Any, TypeAlias
 import numpy as np
 import polars as pl
 
-from betahat.linalg.arrays import Vector
+from betahat.linalg.arrays import Indices, Vector
 from betahat.linalg.columns import BLOCK, Column
 from betahat.linalg.threads import in_parallel, thread_count
 from betahat.sources.base import Batch, Reader, Request, Result, Source
 from betahat.sources.forks import require_polars
-from betahat.sources.labels import encode_in_parts
+from betahat.sources.labels import Labels, combine, encode_in_parts
 from betahat.sources.numbers import Kind, kind_of, to_numbers, widen
 
 Stored: TypeAlias = pl.Series | Vector
@@ -22,6 +23,7 @@ Stored: TypeAlias = pl.Series | Vector
 BATCH_VALUES = 1 << 20
 """Values in a batch that must be converted: few enough to stay in the last cache until they are used."""
 
+_WORTH_A_THREAD = 1 << 17  # values
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -82,37 +84,70 @@ def _view(column: Stored, kind: Kind) -> Stored:
 class _Slices(Reader):
     def __init__(self, source: InMemory, request: Request, numbers: Callable[[slice], dict[str, Column]]):
         self.numbers, self.rows, self.labels = numbers, len(source), {}
-        self.size = 8 * BLOCK
-        if self.rows > self.size:
-            # Views cost nothing, so there the fewer batches the better, within what all threads may copy at once.
-            values = BATCH_VALUES * max(1, (8 if isinstance(numbers, _Views) else 4) // thread_count())
-            self.size = max(self.size, values // (len(request.numbers) + len(request.labels) + 1))
+        self._combinations: dict[tuple[str, ...], Labels] = {}
+        self._memories: dict[tuple[int, str], tuple[object, Any]] = {}
+        self._combining = threading.Lock()
+        width = len(request.numbers) + len(request.labels) + 1
+        # Views cost nothing, so there the fewer batches the better, within what all threads may copy at once.
+        size = max(
+            8 * BLOCK, BATCH_VALUES * max(1, (8 if isinstance(numbers, _Views) else 4) // thread_count()) // width
+        )
         if request.labels:
             require_polars()
-            run = in_parallel if self.rows > self.size else map
+            run = in_parallel if self.rows > 64 * BLOCK else map
             coder = partial(encode_in_parts, parts=min(4, thread_count()) if len(request.labels) == 1 else 1)
             coded = run(coder, [pl.Series(source.column(name)) for name in request.labels])
             self.labels = dict(zip(request.labels, coded, strict=True))
-            # Each batch pays for a table of all levels, so it needs many more rows than there are levels.
-            levels = max(len(labels.levels) for labels in self.labels.values())
-            self.size = max(self.size, min(32 * levels, 16 * BATCH_VALUES))
+        # Each batch pays for a table of all levels and one of all pairs of columns, so it needs many more rows.
+        levels = max((len(labels.levels) for labels in self.labels.values()), default=0)
+        size = max(size, min(32 * levels, 16 * BATCH_VALUES))
+        threads = min(thread_count(), max(2, self.rows // max(4 * levels, 8 * width, _WORTH_A_THREAD // width)))
+        self.count = -(-self.rows // (size * threads)) * threads if self.rows > min(size, 64 * BLOCK) else 1
 
     def parts(self) -> Iterator[Callable[[], Batch]]:
-        count = 1
-        if self.rows > min(self.size, 64 * BLOCK):
-            count = -(-self.rows // (self.size * thread_count())) * thread_count()
-        for k in range(count):
-            yield partial(self._batch, slice(k * self.rows // count, (k + 1) * self.rows // count))
-
-    def reduce(self, function: Callable[[Batch], Result]) -> Result:
-        if self.rows > 8 * BLOCK:
-            return super().reduce(function)
-        views = self.numbers if isinstance(self.numbers, _Views) else None
-        return function(Batch(self.rows, views, self.labels) if views else self._batch(slice(0, self.rows)))
+        for k in range(self.count):
+            yield partial(_Slice, self, slice(k * self.rows // self.count, (k + 1) * self.rows // self.count))
 
     def share(self, rows: int) -> float:
         return rows / max(1, self.rows)
 
-    def _batch(self, rows: slice) -> Batch:
-        labels = {name: labels[rows] for name, labels in self.labels.items()}
-        return Batch(rows.stop - rows.start, self.numbers(rows), labels)
+    def combined(self, names: tuple[str, ...]) -> Labels:
+        """Label all rows by several columns together, once. A row that lacks one of its labels has none."""
+        with self._combining:
+            if names not in self._combinations:
+                self._combinations[names] = _combined([self.labels[name] for name in names])
+            return self._combinations[names]
+
+
+def _combined(parts: Sequence[Labels]) -> Labels:
+    if all(part.codes.min(initial=0) >= 0 for part in parts):
+        return combine(parts)
+    whole = np.logical_and.reduce([part.codes >= 0 for part in parts])
+    found, codes = combine([part[whole] for part in parts]), np.full(len(whole), -1, dtype=np.int32)
+    codes[whole] = found.codes
+    return Labels(codes, found.levels)
+
+
+class _Slice(Batch):
+    """A batch whose table stays as it is through a call, so that later passes need not find again what one has."""
+
+    _reader: _Slices
+    _span: slice
+
+    def __init__(self, reader: _Slices, span: slice) -> None:
+        labels = {name: labels[span] for name, labels in reader.labels.items()}
+        super().__init__(span.stop - span.start, reader.numbers(span), labels)
+        vars(self).update(_reader=reader, _span=span)  # a batch is frozen
+
+    def remembered(self, topic: str, key: object, find: Callable[[], Result]) -> Result:
+        memories, name = self._reader._memories, (self._span.start, topic)
+        if (memory := memories.get(name)) is None or memory[0] != key:
+            memory = memories[name] = key, find()
+        return memory[1]  # type: ignore[no-any-return]
+
+    def combined(self, names: Sequence[str], rows: Indices | None = None) -> Labels:
+        labels = self.labels[names[0]] if len(names) == 1 else self._reader.combined(tuple(names))[self._span]
+        return labels if rows is None else labels[rows]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Batch, (self.rows, self.numbers, self.labels)
