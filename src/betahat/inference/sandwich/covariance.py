@@ -12,11 +12,13 @@ from betahat.estimate.passes import Passes
 from betahat.estimate.solution import Solution
 from betahat.estimate.two_stage import first_stages
 from betahat.inference.sandwich.clustered import clustered
+from betahat.inference.sandwich.conley import conley
 from betahat.inference.sandwich.cr2_cr3 import adjusted
 from betahat.inference.sandwich.estimators import (
     CLASSICAL,
     Classical,
     Clustered,
+    Conley,
     DriscollKraay,
     Estimator,
     Heteroskedastic,
@@ -141,4 +143,6 @@ def _meats(estimator: Estimator, solutions: Sequence[Solution], passes: Passes) 
             return [newey_west(estimator, each, passes) for each in solutions]
         case DriscollKraay():
             return [driscoll_kraay(estimator, each, passes) for each in solutions]
+        case Conley():
+            return [conley(estimator, each, passes) for each in solutions]
     raise TypeError(estimator)

@@ -1,12 +1,13 @@
 """Which covariance is wanted: a value for each family, checked before any data are read."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 from betahat.errors import LimitError, OptionError
-from betahat.messages import keyword, option
+from betahat.messages import Message, keyword, option
 
 if TYPE_CHECKING:
     from betahat.sources.base import Source
@@ -129,6 +130,45 @@ class DriscollKraay(Serial):
     kind: str = field(default="DK", init=False, repr=False)
 
 
+@dataclass(frozen=True)
+class Conley(Estimator):
+    """Errors that are correlated between rows within some distance on the earth, whatever their dates.
+
+    Args:
+        lat: The column of latitudes, in degrees from -90 to 90.
+        lon: The column of longitudes, in degrees from -180 to 360.
+        cutoff_km: The great-circle distance up to which two rows' errors may be correlated.
+        kernel: "uniform" weighs those pairs alike, and "bartlett" by 1 - distance / cutoff.
+    """
+
+    kind: str = field(default="Conley", init=False, repr=False)
+    lat: str
+    lon: str
+    cutoff_km: float = field(kw_only=True)
+    kernel: str = field(default="uniform", kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.lat, str) and isinstance(self.lon, str)):
+            raise OptionError(
+                "Conley takes the names of two columns, of latitudes and longitudes. Add them to the data."
+            )
+        _refuse_twice(self.labels)
+        cutoff: Any = self.cutoff_km
+        if isinstance(cutoff, bool) or not isinstance(cutoff, Real) or not 1e-9 <= float(cutoff) < math.inf:
+            raise OptionError(keyword("cutoff_km"), f" must be a positive number of kilometres, not {cutoff!r}.")
+        if self.kernel not in ("uniform", "bartlett"):
+            raise OptionError(keyword("kernel"), f" must be 'uniform' or 'bartlett', not {self.kernel!r}.")
+        object.__setattr__(self, "cutoff_km", float(cutoff))
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.lat, self.lon
+
+    @property
+    def numbers(self) -> tuple[str, ...]:
+        return self.labels
+
+
 CLASSICAL = Classical()
 
 
@@ -157,7 +197,7 @@ def estimator_of(
     elif kind in _TAKEN_BY["cluster"]:
         found = _clustered(kind, ways)
     elif kind in _TAKEN_BY["lags"]:
-        found = _serial(kind, lags, time, panel)
+        found = _serial(kind, lags, source.time_index if time is None and source else time, panel)
     else:
         found = CLASSICAL if kind == "iid" else Heteroskedastic(kind)
     return replace(found, textbook=True) if textbook else found
@@ -172,6 +212,9 @@ def no_use(name: str, kind: str, takers: Sequence[str] = ("NW", "DK")) -> Option
 def _kind(vcov: object) -> str:
     if isinstance(vcov, str) and vcov.casefold() in _SPELLINGS:
         return _SPELLINGS[vcov.casefold()]
+    if isinstance(vcov, str) and vcov.casefold() == "conley":
+        spelled = Message("vcov=bh.Conley(lat, lon, cutoff_km=100)", shell="--conley LAT,LON --cutoff-km 100")
+        raise OptionError("Conley errors need coordinates and a distance, as in ", spelled, ".")
     raise OptionError(
         keyword("vcov"),
         f" must be one of {', '.join(map(repr, KINDS))} or 'robust', not {vcov!r}. For clustered errors, give ",

@@ -9,6 +9,7 @@ from betahat.inference.sandwich.covariance import Covariance
 from betahat.inference.sandwich.estimators import (
     Classical,
     Clustered,
+    Conley,
     DriscollKraay,
     Estimator,
     Heteroskedastic,
@@ -23,6 +24,7 @@ _FAMILIES: dict[str, type[Estimator]] = {
     **dict.fromkeys(("CR1", "CR2", "CR3"), Clustered),
     "NW": NeweyWest,
     "DK": DriscollKraay,
+    "Conley": Conley,
 }
 _DEGREES = {"moments": SummedClusters, "spread": EachCluster, "df": Tabulated}  # by a field that only each one has
 
