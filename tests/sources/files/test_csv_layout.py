@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import random
+import re
 
 import pytest
 from sources.passes import labels, numbers
@@ -44,6 +45,13 @@ SAVED = {
     "prose": 'g,x,note,y\na,1.5,"one; two,\n""three""",10\nb,2.25,a;b,20\nc,-3,it\'s;,30\n',
     "long field": f'g,x,shape,y\na,1.5,"{"1 2," * 50_000}",10\nb,2.25,,20\nc,-3,,30\n',
     "unused twins": "g,x,y,z,z\na,1.5,10,?,\nb,2.25,20,1,\nc,-3,30,2,\n",
+    "spaces": CLEAN.replace(",", "   "),
+    "blanks": CLEAN.replace(",", " \t", 3).replace(",", "\t\t", 2).replace(",", "  ").replace("\n", " \n\t"),
+    "write.table": '"g" "x" "z" "y"\n"1" "a" 1.5 "5\\" b" 10\n"2" "b" 2.25 "" 20\n"3" "c" -3 NA 30\n',
+    "write.table with tabs": '"g"\t"x"\t"y"\n"r"\t"a"\t1.5\t10\n"s"\t"b"\t2.25\t20\n"t"\t"c"\t-3\t30\n',
+    "rows end in a separator": CLEAN.replace("0\n", "0,\n"),
+    "rows end in several": CLEAN.replace("0\n", "0,,\n").replace("30,,", "30"),
+    "the header ends in one": CLEAN.replace("y\n", "y,\n"),
     "gzip": gzip.compress(CLEAN.encode()),
     "bzip2": bz2.compress(CLEAN.encode(), 1),
     "xz": lzma.compress(CLEAN.encode()),
@@ -70,13 +78,14 @@ def test_saved_forms_give_the_clean_rows(write, form):
         ("one,two,three\n" + CLEAN, "--skip-rows 1", {"skip_rows": 1}),
         (CLEAN + "Total,0.75,60\n,,\n", "total.*--skip-footer 1", {"skip_footer": 1}),
         (CLEAN + "\nSource: a survey\n\n", "Line 6.*--skip-footer 1", {"skip_footer": 1}),
-        (CLEAN.replace(",", "   "), "--separator", {"separator": " "}),
+        (CLEAN.replace(",", ":"), "--separator :", {"separator": ":"}),
     ],
 )
 def test_a_refusal_names_the_option_that_settles_it(write, content, cause, options):
     path = write(content)
-    with pytest.raises(DataError, match=cause):
+    with pytest.raises(DataError) as refusal:
         assert_clean(path)
+    assert re.search(cause, refusal.value.message.shell)
     assert_clean(File(path, **options))
 
 

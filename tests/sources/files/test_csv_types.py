@@ -48,7 +48,7 @@ def test_numbers(column, values, expected):
 
 @pytest.mark.parametrize(("value", "separator"), [("1,234", ","), ("1,234", "\t"), ("1,234", ";"), ("1.234", ";")])
 def test_a_number_with_two_meanings_needs_the_option(column, value, separator):
-    with pytest.raises(DataError, match=f"'x'.*ambiguous.*'{value}'.*decimal=',.*--decimal"):
+    with pytest.raises(DataError, match=f"'x'.*ambiguous.*'{value}'.*decimal=','"):
         numbers(column(value, "5", separator=separator), "x")
     for mark in ".,":
         assert numbers(column(value, separator=separator, decimal=mark), "x") == [1.234 if mark in value else 1234]
@@ -96,6 +96,39 @@ def test_datetimes(column, value, later):
     assert midnight == JANUARY_31 * 86_400
 
 
+@pytest.mark.parametrize(
+    ("value", "seconds"),
+    [
+        *(("15:04", 54_240), ("3:04 PM", 54_240), ("12:04 am", 240), ("0:00:07.25", 7.25), ("127:30:00", 459_000)),
+        *(("-0:01:30", -90), ("1:02.5", 62.5), ("2 days 03:00:00", 183_600), ("1 day, 0:00:01", 86_401)),
+        *(("-1 days +23:00:00", -3600), ("PT2H30M", 9000), ("P1DT0H0M1.5S", 86_401.5), ("-P1DT1S", -86_401)),
+    ],
+)
+def test_times_are_seconds(column, value, seconds):
+    assert numbers(column(value, "NA"), "x") == [seconds, None]
+
+
+@pytest.mark.parametrize("values", [["3:45", "4:10"], ["12:30", "45:10"]])
+def test_times_in_unknown_units_are_refused_as_numbers_and_kept_as_labels(column, values):
+    with pytest.raises(DataError, match="hours and minutes, or in minutes and seconds"):
+        numbers(column(*values), "x")
+    assert labels(column(*values), "x") == values
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        (["3 4", "3.0 4.00"], "3 4 3 4"),
+        (["100000 007", "1e+05 7"], "100000 007 100000 7"),
+        (["1 2", "2.5 3", "2.50 3.00"], "1 2 2.5 3 2.5 3"),
+        (["1.1 1.10", "1.10"], "1.1 1.10 1.10"),
+    ],
+)
+def test_numbers_as_labels_match_across_files(write, files, expected):
+    paths = [write("\n".join(["t", *values.split()]), f"{k}.csv") for k, values in enumerate(files)]
+    assert labels(paths, "t") == expected.split()
+
+
 @pytest.mark.parametrize("birth", ["1/31/55", "31-Jan-69", "31jan40"])
 def test_a_year_that_could_be_in_either_century_is_refused_however_late(column, birth):
     assert numbers(column("1/31/70", "1/31/24"), "x") == [30, JANUARY_31]
@@ -105,7 +138,7 @@ def test_a_year_that_could_be_in_either_century_is_refused_however_late(column, 
 
 def test_dates_in_doubtful_order_need_the_option(column):
     for read in (numbers, labels):
-        with pytest.raises(DataError, match=r"'01/02/2024'.*date_order='dmy'.*--date-order mdy"):
+        with pytest.raises(DataError, match=r"'01/02/2024'.*date_order='dmy'.*date_order='mdy'"):
             read(column("01/01/2024", "01/02/2024"), "x")
     assert numbers(column("01/02/2024", date_order="dmy"), "x") == [JANUARY_31 + 1]
     assert numbers(column("01/02/2024", date_order="mdy"), "x") == [JANUARY_31 - 29]
@@ -143,6 +176,7 @@ def test_labels_with_digits_are_text(column, values):
     [
         (["007", "7", "NA", "900000000000000001"], ["007", "7", None, "900000000000000001"]),
         (["US", "NA", "", "DE"], ["US", "NA", None, "DE"]),
+        (["EMEA", "NA", "APAC"], ["EMEA", "NA", "APAC"]),
         (["male", "NA", " male "], ["male", None, "male"]),
         (["M", "NA", "F"], ["M", None, "F"]),
         (["e\u0301", "\u00e9"], ["\u00e9", "\u00e9"]),

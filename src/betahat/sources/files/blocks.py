@@ -7,25 +7,42 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import polars as pl
 
 from betahat.errors import BetahatError, DataError, suggest
+from betahat.messages import joined
 from betahat.sources.files.options import File
 from betahat.sources.files.paths import Located
+from betahat.sources.numbers import Kind, kind_of
 
 Direct: TypeAlias = Mapping[str, tuple[str | None, str]]
 """Numbers that may be parsed as they are read: each column's decimal mark, if any, and its spelling of missing."""
 
 
+class Around(Protocol):
+    """The rows around one that may be no part of the table."""
+
+    @property
+    def remaining(self) -> int:
+        """The lines with something in them from that row to the end of the file."""
+
+    def advice(self) -> str:
+        """Return the option that leaves the row out, if there is one."""
+
+
 @dataclass(frozen=True)
 class FileBlock:
-    """Consecutive rows, not yet decoded. `where` names a row's place; `done` is the share of the file passed."""
+    """Consecutive rows, not yet decoded. `where` names a row's place; `done` is the share of the file passed.
+
+    Formats in which people put notes and totals beside the data have `around`. Their last block alone has `done` 1.
+    """
 
     read: Callable[[Direct], pl.DataFrame]
     where: Callable[[int], str]
     done: float
+    around: Callable[[int], Around] | None = None
 
 
 class FileTable(ABC):
@@ -45,6 +62,20 @@ class FileTable(ABC):
     @abstractmethod
     def blocks(self, columns: Sequence[str], rows: int) -> Iterator[FileBlock]:
         """Yield at least one block, each of roughly that many rows."""
+
+    def kind(self, column: str) -> Kind | None:
+        """Return a typed column's kind, or None if its type says nothing."""
+        dtype = self.dtype(column)
+        return None if dtype is None or dtype == pl.Null else kind_of(column, dtype)
+
+    def value_labels(self, column: str) -> Mapping[str, str]:
+        """Return the text that shows each of a column's codes."""
+        return {}
+
+    @property
+    def variable_labels(self) -> Mapping[str, str]:
+        """The description of each column that has one."""
+        return {}
 
     def head(self) -> tuple[pl.DataFrame, bool]:
         """Return the first rows of the spelled columns, and whether they are all the rows."""
@@ -71,6 +102,7 @@ class FileTable(ABC):
 
     @property
     def names(self) -> list[str]:
+        """The columns that have a name, then the keys of the folders above the file."""
         return [name for name in dict.fromkeys((*self.header, *self.file.keys)) if name]
 
     def column(self, name: str) -> str:
@@ -78,8 +110,8 @@ class FileTable(ABC):
         alike = self._by_folded_name.get(folded(name), [])
         found = [column for column in alike if column == name] or alike
         if not found:
-            hints = f"{suggest(name, self.names)} {self.advice(name)}".strip()
-            raise DataError(f"There is no column {name!r} in {self.file.shown}. {hints}")
+            hints = joined(list(filter(None, [suggest(name, self.names), self.advice(name)])))
+            raise DataError(f"There is no column {name!r} in {self.file.shown}. ", hints)
         if len(found) > 1:
             raise DataError(
                 f"{self.file.shown} has {len(found)} columns that {name!r} could mean: "
@@ -93,6 +125,7 @@ class FileTable(ABC):
 
 
 def folded(name: str) -> str:
+    """Return a name without padding or letter case."""
     return unicodedata.normalize("NFC", name.strip()).casefold()
 
 

@@ -1,5 +1,6 @@
 """The files of a source as they are at one moment, and the types that suit all of them."""
 
+import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -8,60 +9,82 @@ import polars as pl
 
 from betahat.errors import DataError
 from betahat.linalg.threads import in_parallel
-from betahat.sources.files.blocks import FileBlock, FileTable, reading
+from betahat.sources.files.blocks import FileBlock, FileTable
+from betahat.sources.files.compression import contents
 from betahat.sources.files.delimited import Delimited
+from betahat.sources.files.formats import UNREAD, format_named, with_extension
+from betahat.sources.files.json_lines import JsonLines
 from betahat.sources.files.loaded import Sheet, Statistical
 from betahat.sources.files.options import File
-from betahat.sources.files.paths import Located, format_named
-from betahat.sources.files.text_types import MISSING, are_bare_numbers, tidy
+from betahat.sources.files.paths import Located
+from betahat.sources.files.temporary import copied
+from betahat.sources.files.text_types import MISSING, are_bare_numbers, tidy, unpadded
 from betahat.sources.files.type_inference import Evidence, Verdict, decisive_marks, gather, judge
 from betahat.sources.labels import unnamed
-from betahat.sources.numbers import Kind, common_kind, kind_of
+from betahat.sources.numbers import Kind, common_kind
 
-_SIGNATURES = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow", b"PK\x03\x04": "sheet"}
-_UNREAD = (".zip", ".zst", ".7z", ".tar", ".json", ".jsonl", ".ndjson", ".rds", ".rdata", ".rda", ".pkl", ".orc")
 _SCAN_ROWS = 1 << 18
 
 
 def open_table(file: Located, options: File) -> FileTable:
     """Open a file in the format that its name gives, or else its first bytes."""
-    if file.path.suffix.lower() in _UNREAD:
-        raise DataError(f"Cannot read {file.shown}: unpack it or convert it to CSV or Parquet, or pass it as a frame.")
-    with reading(file.shown), open(file.path, "rb") as stream:
-        start = stream.read(8)
-    if not start:
-        raise DataError(f"{file.shown} is empty: it has no header and no rows. Export it again.")
-    signed = next((name for signature, name in _SIGNATURES.items() if start.startswith(signature)), "csv")
-    name = format_named(file.path) or signed
-    if options.sheet is not None and name != "sheet":
+    with contents(file) as (stream, name, raw):
+        if name.suffix.lower() in UNREAD:
+            raise DataError(
+                f"Cannot read {file.shown}: unpack it or convert it to CSV or Parquet, or pass it as a frame."
+            )
+        if not (start := stream.read(16)):
+            raise DataError(f"{file.shown} is empty: it has no header and no rows. Export it again.")
+        is_packed = stream is not raw
+    name = with_extension(name, start)
+    format = format_named(name)
+    if options.sheet is not None and format != "sheet":
         raise DataError(f"{file.shown} is not a workbook, so it has no sheet {options.sheet!r}. Leave the sheet out.")
-    if name in ("parquet", "arrow"):
+    if format in ("csv", "json"):
+        return (Delimited if format == "csv" else JsonLines)(file, options)
+    if is_packed or (format == "statistical" and name.suffix != file.path.suffix):
+        file = _unpacked(file, name.name)
+    if format in ("parquet", "arrow"):
         from betahat.sources.files.columnar import Arrow, Parquet  # pyarrow is slow to import
 
-        return Parquet(file, options) if name == "parquet" else Arrow(file, options)
-    return Delimited(file, options) if name == "csv" else (Sheet if name == "sheet" else Statistical)(file, options)
+        return Parquet(file, options) if format == "parquet" else Arrow(file, options)
+    return (Sheet if format == "sheet" else Statistical)(file, options)
+
+
+def _unpacked(file: Located, name: str) -> Located:
+    """Return a plain copy, for the libraries that need to seek in a file and go by its extension."""
+    with contents(file) as opened:
+        path = copied(opened.stream, file.shown, name, owner=file)
+    for labels in file.path.parent.glob("*.sas7bcat") if path.suffix == ".sas7bdat" else ():
+        shutil.copy(labels, path.parent)
+    return replace(file, path=path, stamp=Located.at(path, file.shown).stamp)
 
 
 def is_spelled(table: FileTable, name: str) -> bool:
+    """Tell a column of text whose meaning is still to be found."""
     column = table.column(name)
     return table.is_key(column) or table.dtype(column) is None
 
 
 class Catalogue:
+    """Open tables, and the reading chosen for each spelled column."""
+
     def __init__(self, files: Sequence[Located], options: File) -> None:
         self.files, self.options = files, options
         self.tables = [open_table(file, options) for file in files]
         self.verdicts: dict[str, Verdict] = {}
-        self.gaps: dict[str, str] = {}  # each column's usual spelling of missing
+        self.spellings: dict[str, str] = {}  # each column's usual spelling of missing
+        self.padded: dict[str, bool] = {}  # whether the last zeros of a column's labels mean nothing, once known
         self._heads: dict[FileTable, tuple[pl.DataFrame, bool]] = {}
 
     def kind(self, name: str) -> Kind:
+        """Return the kind that covers a column's values in every file."""
         kinds: dict[Kind, str] = {}
         for table in self.tables:
             if is_spelled(table, name):
                 kinds.setdefault(self.verdict(name).reading.kind, table.file.shown)
-            elif (dtype := table.dtype(table.column(name))) is not None and dtype != pl.Null:
-                kinds.setdefault(kind_of(name, dtype), table.file.shown)
+            elif kind := table.kind(table.column(name)):
+                kinds.setdefault(kind, table.file.shown)
         return common_kind(name, kinds)
 
     def verdict(self, name: str) -> Verdict:
@@ -72,8 +95,8 @@ class Catalogue:
             if not tables[0].is_key(column):
                 head, is_all = self._head(tables[0])
                 text = unnamed(head[column])
-                if not are_bare_numbers(text) and len(gaps := text.filter(text.is_in(MISSING))):
-                    self.gaps[name] = gaps[0]
+                if not are_bare_numbers(text) and len(missing := text.filter(text.is_in(MISSING))):
+                    self.spellings[name] = missing[0]
                 evidence = self._gather(text)
                 verdict = self._judge(evidence, tables[0], settled=is_all and len(tables) == 1)
                 if verdict.settled or (evidence.values and verdict.clean and not verdict.tied):
@@ -90,6 +113,19 @@ class Catalogue:
                 totals[name] += evidence
         for name, evidence in totals.items():
             self.verdicts[name] = self._judge(evidence, self._spelling(name)[0], settled=True)
+
+    def compare_spellings(self, name: str) -> None:
+        """Decide whether the last zero of the label 2.50 is padding: it is, unless one file has 2.5 as well."""
+        verdict = self.verdicts[name]
+        for table in self._spelling(name):
+            if not table.is_key(column := table.column(name)):
+                blocks = table.blocks([column], _SCAN_ROWS)
+                text = pl.concat(tidy(block.read({})[column].unique(), ()) for block in blocks)
+                labels = verdict.reading.labels(text).unique()
+                if unpadded(labels).n_unique() < len(labels):
+                    self.padded[name] = False
+                    return
+        self.padded[name] = True
 
     def _counts(self, names: Sequence[str]) -> Iterator[partial[dict[str, Evidence]]]:
         def count(block: FileBlock, columns: dict[str, str]) -> dict[str, Evidence]:

@@ -1,104 +1,82 @@
 """CSV files and their kin."""
 
-import bz2
-import codecs
 import csv
-import gzip
-import io
-import lzma
 import re
-import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from functools import partial
 from itertools import islice
 from typing import IO, Any
 
 import polars as pl
 
-from betahat.errors import DataError
-from betahat.sources.files.blocks import Direct, FileBlock, FileTable, reading
-from betahat.sources.files.header import TOP_ROWS, filled, find_header, header_advice, margin_notes, refuse_total
-from betahat.sources.files.options import File, option
+from betahat.messages import Message
+from betahat.sources.files.blocks import Direct, FileBlock, reading
+from betahat.sources.files.dialect import SEPARATORS, find_fields, find_separator
+from betahat.sources.files.header import TOP_ROWS, Row, filled, find_header, header_advice, margin_notes
+from betahat.sources.files.margins import CONTEXT_ROWS, TOTAL, Surroundings, refuse_labelled_total
+from betahat.sources.files.options import File, file_option
 from betahat.sources.files.parsing import parse
 from betahat.sources.files.paths import Located
 from betahat.sources.files.records import RecordLayout, Records, split
+from betahat.sources.files.text_files import TextFile, whole_lines
+from betahat.sources.files.totals import LAST_ROWS
 
 HEAD_BYTES = 1 << 18
 BLOCK_BYTES = 8 << 20
-_SEPARATORS = "\t;|,"  # by preference, where several fit: a comma may be a decimal mark
-_COMPRESSIONS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh.1AY": bz2.open, b"\xfd7zXZ": lzma.open}
 
 
-class Delimited(FileTable):
+class Delimited(TextFile):
+    """A table of separated fields, with whatever titles and notes lie around it."""
+
     def __init__(self, file: Located, options: File) -> None:
         super().__init__(file, options)
         with self._text() as (text, _):
             skipped = sum(1 for _ in islice(text, options.skip_rows or 0))
-            top = "".join(islice(text, TOP_ROWS))
+            top = list(islice(text, TOP_ROWS + options.header_rows))
+        start = "".join(top)
         # Bytes in UTF-8 with ordinary line ends need no decoding on their way to the parser.
-        self.is_plain = self._encoding == "utf-8-sig" and not re.search("\r(?!\n)", top)
-        self.line_bytes = len(top) // max(1, len(top.splitlines())) + 1
-        separator = options.separator or _separator(top)
-        self.usual_decimal = "," if separator == ";" else "."
+        self.is_plain = self._encoding == "utf-8-sig" and not re.search("\r(?!\n)", start)
+        self.line_bytes = len(start) // max(1, len(top)) + 1
+        self._least_head = sum(map(len, top[:20]))  # a survey's rows of questions may be longer than any usual head
         with reading(file.shown, csv.Error):
-            rows, lines = self._top(top, separator, skipped)
-        place = find_header(rows if options.skip_rows is None else _through_first_filled(rows), file.shown)
-        self.header = [name.strip() for name in rows[place]]
-        self._places = {name: place for place, name in enumerate(self.header)}
+            separator = options.separator or find_separator(start, file.shown)
+            rows, lines = _numbered(start, separator)
+        self.usual_decimal = "," if separator == ";" else "."
+        used = [k for k, row in enumerate(rows) if filled(row)]
+        first = find_header(rows if options.skip_rows is None else rows[: used[0] + 1] if used else [], file.shown)
+        last = used[used.index(first) :][: options.header_rows][-1]
+        body = [k for k in used if k > last]
+        if len(top) < TOP_ROWS:
+            body = body[: max(0, len(body) - (options.skip_footer or 0))]
+        quoted = all(top[lines[k]].startswith('"') for k in (first, *body))
+        self.header, spare = find_fields(rows[first], [rows[k] for k in body], quoted, options.row_names, file.shown)
+        self._indices = {name: index for index, name in enumerate(self.header)}
         self._empty: dict[int, int] = {}  # the empty lines of each block of the last whole pass
-        self.layout = RecordLayout(file.shown, separator, len(self.header))
-        self.title_lines, self.above = lines[place], lines[place + 1]
-
-    @staticmethod
-    def _top(top: str, separator: str, skipped: int) -> tuple[list[list[str]], list[int]]:
-        """Return the first records, and the number of lines above each and above the next."""
-        reader = split(top, separator)
-        rows = [(row, skipped + reader.line_num) for row in reader]
-        return [row for row, _ in rows], [skipped, *(line for _, line in rows)]
-
-    @property
-    def _encoding(self) -> str:
-        name = codecs.lookup(self.options.encoding or "utf-8").name
-        return "utf-8-sig" if name == "utf-8" else name
-
-    @contextmanager
-    def _text(self) -> Iterator[tuple[io.TextIOWrapper, IO[bytes]]]:
-        """Open the file as text, and as it lies on disk."""
-        with reading(self.file.shown, zlib.error, lzma.LZMAError), open(self.file.path, "rb") as raw:
-            start = raw.peek(8)
-            unpack = next((opener for magic, opener in _COMPRESSIONS.items() if re.match(magic, start)), None)
-            with self._decoding(), io.TextIOWrapper(unpack(raw) if unpack else raw, self._encoding, newline="") as text:
-                yield text, raw
-
-    @contextmanager
-    def _decoding(self) -> Iterator[None]:
-        try:
-            yield
-        except UnicodeError as error:
-            raise DataError(
-                f"{self.file.shown} is not {self.options.encoding or 'UTF-8'} text. Save it as UTF-8, or name its "
-                f"encoding: {option('encoding', 'cp1252')} for Windows in Western languages, or 'utf-16' for Excel's "
-                "Unicode Text."
-            ) from error
-
-    def dtype(self, column: str) -> None:
-        return None
+        self.layout = RecordLayout(file.shown, separator, len(self.header) + spare, spare, self._line_advice)
+        self.title_lines, self.above = skipped + lines[first], skipped + lines[last + 1]
 
     def advice(self, name: str) -> str:
-        with self._text() as (text, _):
-            rows, lines = self._top("".join(islice(text, TOP_ROWS)), self.layout.separator, 0)
         if any("\0" in name for name in self.header):
-            return f"The header is not plain text. If the file is in UTF-16, use {option('encoding', 'utf-16-le')}."
-        if advice := header_advice(name, rows, lines):
+            encoding = "utf-16-be" if self.header[0].startswith("\0") else "utf-16-le"
+            lead = "The header is not plain text. If the file is in UTF-16, use "
+            return Message(lead, file_option(encoding=encoding), ".")
+        with self._text() as (text, _):
+            top = "".join(islice(text, 10 * TOP_ROWS))
+        if advice := header_advice(name, *_numbered(top, self.layout.separator)):
             return advice
-        if len(self.header) == 1 or any(name in column and len(column) > 2 * len(name) for column in self.header[:1]):
-            return f"If the header was not split rightly, name the separator, as in {option('separator', ';')}."
+        for separator in (*SEPARATORS, " ", *re.findall(rf"{re.escape(name)}([!#-,:-@^~])", top)[:1]):
+            rows, lines = _numbered(top, separator)
+            if (index := next((k for k, row in enumerate(rows) if name in filled(row)), None)) is not None:
+                skip = {} if find_header(rows[:TOP_ROWS], self.file.shown) == index else {"skip_rows": lines[index]}
+                lead = "If the header was not split rightly, name the separator, as in "
+                return Message(lead, file_option(separator=separator, **skip), ".")
         return ""
 
     def head(self) -> tuple[pl.DataFrame, bool]:
         # The smaller the file, the less it costs if its first rows mislead.
-        with closing(self._records(min(HEAD_BYTES, max(HEAD_BYTES // 8, self.file.size // 128)))) as pieces:
+        size = min(HEAD_BYTES, max(HEAD_BYTES // 8, self.file.size // 128))
+        with closing(self._records(max(size, self._least_head))) as pieces:
             records, done = next(pieces)
         columns = [name for name in self.names if not self.is_key(name)]
         return self._read(records, columns, {}, {}), done == 1
@@ -106,7 +84,8 @@ class Delimited(FileTable):
     def blocks(self, columns: Sequence[str], rows: int) -> Iterator[FileBlock]:
         empty: dict[int, int] = {}
         for records, done in self._records(min(rows * self.line_bytes, BLOCK_BYTES)):
-            yield FileBlock(partial(self._read, records, columns, empty), partial(self._where, records), done)
+            read = partial(self._read, records, columns, empty)
+            yield FileBlock(read, partial(self._where, records), done, partial(self._around, records))
         self._empty = empty
 
     def told(self) -> dict[str, str]:
@@ -116,89 +95,88 @@ class Delimited(FileTable):
     def _where(self, records: Records, row: int) -> str:
         return f"line {self.layout.line(records, row):,}"
 
-    def _records(self, size: int) -> Any:
+    def _around(self, records: Records, row: int) -> Surroundings:
+        return self._surroundings(self.layout.line(records, row))
+
+    def _line_advice(self, line: int) -> str:
+        return self._surroundings(line).advice()
+
+    def _surroundings(self, line: int) -> Surroundings:
+        blanks, first = self._blanks, max(self.above, line - 1 - CONTEXT_ROWS)
+        with self._text() as (text, _):
+            text.reconfigure(errors="replace")
+            before = "".join(islice(text, first, line - 1))
+            after = list(islice(text, CONTEXT_ROWS))
+            remaining = sum(bool(each.strip(blanks)) for lines in (after, text) for each in lines)
+        return Surroundings(self.header, self._rows(before), self._rows("".join(after)), remaining, self.options)
+
+    @property
+    def _blanks(self) -> str:
+        return ' \t\r\n"' + self.layout.separator
+
+    def _rows(self, text: str) -> list[Row]:
+        return list(filter(filled, split(text, self.layout.separator)))
+
+    def _records(self, size: int) -> Generator[tuple[Records, float], None, None]:
         """Yield the records in runs of about that many bytes, each with the share of the file passed."""
         done = 0.0
 
-        def chunks(text: io.TextIOWrapper, raw: IO[bytes]) -> Iterator[bytes]:
+        def chunks(stream: Any, raw: IO[bytes]) -> Iterator[bytes]:
             nonlocal done
-            stream: Any = text.buffer if self.is_plain else text
             for _ in range(self.above):
                 stream.readline()
-            chunk = first = _lines(stream, size)
-            first = first[:HEAD_BYTES]
-            while later := _lines(stream, size):
-                if len(later) < size // 2:  # the footer must lie within the last chunk
+            chunk = whole_lines(stream, size)
+            first, margin = chunk[:HEAD_BYTES], (self.options.skip_footer or 0) + LAST_ROWS
+            while later := whole_lines(stream, size):
+                # The footer and any totals must lie within the last chunk.
+                while not self._last_lines(later, margin) and (more := whole_lines(stream, len(later))):
+                    later += more
+                if not self._last_lines(later, margin):
                     chunk += later
-                    continue
+                    break
                 done = min(raw.tell() / self.file.size, 0.999)
                 yield chunk
                 chunk = later
             done = 1.0
-            yield self._without_footer(chunk, first)
+            yield self._without_footer(chunk, first if not chunk.startswith(first) else b"")
 
         with self._text() as (text, raw):
-            for records in self.layout.records(chunks(text, raw), self.above):
+            for records in self.layout.records(chunks(text.buffer if self.is_plain else text, raw), self.above):
                 yield records, done
 
     def _without_footer(self, chunk: bytes, first: bytes) -> bytes:
-        for _ in range(self.options.skip_footer or 0):
-            chunk = chunk[: self._last_line(chunk)]
-        if self.options.skip_footer is None:
-            start, separator = self._last_line(chunk), self.layout.separator
-            last = chunk[start:].decode().replace('"', "").split(separator)
-            earlier = first[:start] if len(chunk) <= len(first) else first + chunk[max(0, start - HEAD_BYTES) : start]
-            rows = (line.replace('"', "").split(separator) for line in _decoded_lines(earlier))
-            refuse_total(last, rows, self.file.shown)
+        if self.options.skip_footer:
+            chunk = chunk[: self._last_lines(chunk, self.options.skip_footer)]
+        start = self._last_lines(chunk, LAST_ROWS)
+        if TOTAL.search(last := chunk[start:].decode(errors="replace")):
+            earlier = (first + b"\n" + chunk[max(0, start - HEAD_BYTES) : start]).decode(errors="replace")
+            refuse_labelled_total(self._rows(earlier) + self._rows(last), self.file.shown, self.options)
         return chunk
 
-    def _last_line(self, chunk: bytes) -> int:
-        """Return the start of the last line with a value in it."""
-        end, blanks = len(chunk), b' \t\r\n"' + self.layout.separator.encode()
-        while end and chunk[end - 1] in blanks:  # `rstrip` would copy the rest
-            end -= 1
-        start = chunk.rfind(b"\n", 0, end) + 1
-        return chunk.rfind(b"\r", start, end) + 1 or start
+    def _last_lines(self, chunk: bytes, count: int) -> int:
+        """Return the start of the last so many lines with a value in them, or 0 if there are no more than those."""
+        end, blanks = len(chunk), self._blanks.encode()
+        while end and count:
+            while end and chunk[end - 1] in blanks:  # `rstrip` would copy the rest
+                end -= 1
+            near = chunk.rfind(b"\n", 0, end) + 1
+            end, count = chunk.rfind(b"\r", near, end) + 1 or near, count - 1
+        return end
 
     def _read(self, records: Records, columns: Sequence[str], empty: dict[int, int], direct: Direct) -> pl.DataFrame:
-        places = [self._places[name] for name in columns]
+        layout, indices = self.layout, [self._indices[name] for name in columns] or [0]
+        spare = range(len(self.header), layout.width)
         with reading(self.file.shown), self._decoding():
-            frame, empty[records.above] = parse(
-                self.layout, records, places or [0], {self._places[name]: how for name, how in direct.items()}
-            )
-        return frame.rename(lambda place: self.header[int(place)])
+            numbers = {self._indices[name]: how for name, how in direct.items()}
+            frame, empty[records.above] = parse(layout, records, [*indices, *spare], numbers)
+        for values in (frame[str(index)] for index in spare):
+            if len(rows := (values.str.strip_chars() != "").arg_true()):
+                raise layout.ragged(layout.line(records, rows[0]), layout.width, f"...{values[rows[0]]}")
+        return frame.drop(map(str, spare)).rename(lambda index: self.header[int(index)])
 
 
-def _lines(stream: IO[Any], size: int) -> bytes:
-    """Read about that many bytes of whole lines, as UTF-8."""
-    if isinstance(stream, io.BufferedReader):  # find the end first, to save joining two pieces
-        start = stream.tell()
-        stream.seek(start + size)
-        size += len(stream.readline())
-        stream.seek(start)
-        chunk = stream.read(size)
-    elif isinstance(chunk := stream.read(size) + stream.readline(), str):
-        chunk = chunk.encode().replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return chunk + b"\n" if chunk and not chunk.endswith(b"\n") else chunk
-
-
-def _decoded_lines(text: bytes) -> Iterator[str]:
-    yield from text.decode(errors="replace").splitlines()
-
-
-def _through_first_filled(rows: list[list[str]]) -> list[list[str]]:
-    return rows[: next((place + 1 for place, row in enumerate(rows) if filled(row)), 0)]
-
-
-def _separator(top: str) -> str:
-    """Ask the standard library, showing it a few lines at a time so that a title does not mislead it."""
-    lines = [line for line in re.sub(r'"[^"]*"', "", top).splitlines() if line.strip(" ")]
-    present = [mark for mark in _SEPARATORS if any(mark in line for line in lines)]
-    if len(present) > 1:
-        sniffer = csv.Sniffer()
-        sniffer.preferred = present
-        for start in range(len(lines)):
-            with suppress(csv.Error):
-                sample = "\n".join(lines[start : start + 10]).replace("'", "").replace('"', "")
-                return sniffer.sniff(sample, "".join(present)).delimiter
-    return present[-1] if present else ","
+def _numbered(text: str, separator: str) -> tuple[list[list[str]], list[int]]:
+    """Return the records of text, and the number of lines above each and above the next."""
+    reader = split(text, separator)
+    rows = [(row, reader.line_num) for row in reader]
+    return [row for row, _ in rows], [0, *(line for _, line in rows)]

@@ -6,8 +6,9 @@ from statistics import median_high
 from typing import TypeAlias
 
 from betahat.errors import DataError
+from betahat.messages import Message, Note
 from betahat.sources.files.blocks import folded
-from betahat.sources.files.options import option
+from betahat.sources.files.options import file_option, option
 
 Row: TypeAlias = Sequence[str]
 
@@ -17,6 +18,7 @@ TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
 def filled(row: Row) -> list[str]:
+    """Return the cells with something in them."""
     return [cell.strip() for cell in row if cell.strip()]
 
 
@@ -41,7 +43,9 @@ def header_advice(name: str, rows: Sequence[Row], lines: Sequence[int]) -> str:
     """Point to a row near the top that holds a name. `lines` has the number of lines above each row."""
     for row, above in zip(rows, lines, strict=False):
         if folded(name) in map(folded, row):
-            return f"Line {above + 1} has that name. If it is the header, use {option('skip_rows', above)}."
+            return Message(
+                f"Line {above + 1} has that name. If it is the header, use ", file_option(skip_rows=above), "."
+            )
     return ""
 
 
@@ -51,10 +55,15 @@ def refuse_total(last: Row, earlier: Iterable[Row], shown: str) -> None:
     if TOTAL.fullmatch(label) and not any(filled(row[place : place + 1]) == [label] for row in earlier):
         raise DataError(
             f"The last row of {shown} is labelled {label!r}, so it may be a total and not an observation. "
-            f"To leave it out, use {option('skip_footer', 1)}; to keep it, {option('skip_footer', 0)}."
+            f"To leave it out, use {option('skip_footer', 1)}."
         )
 
 
 def margin_notes(shown: str, above: int, below: int | None, empty: int) -> dict[str, str]:
+    """Return a note on each kind of line that was skipped."""
     counts = {"above the header": above, "below the data": below, "with nothing in them": empty}
-    return {where: f"{shown}: skipped {count:,} line(s) {where}." for where, count in counts.items() if count}
+    return {
+        where: Note(f"{shown}: skipped {count:,} line(s) {where}.", topic="files")
+        for where, count in counts.items()
+        if count
+    }

@@ -11,42 +11,42 @@ from betahat.sources.files.text_types import EXACT_LIMIT
 Numbers: TypeAlias = Mapping[int, tuple[str | None, str]]
 
 
-def parse(layout: RecordLayout, records: Records, places: Sequence[int], numbers: Numbers) -> tuple[pl.DataFrame, int]:
-    """Return the columns at those places, named by them, and the number of empty lines passed over."""
+def parse(layout: RecordLayout, records: Records, indices: Sequence[int], numbers: Numbers) -> tuple[pl.DataFrame, int]:
+    """Return the columns at those indices, named by them, and the number of empty lines passed over."""
     marks = {mark for mark, _ in numbers.values()}
     # Told of a decimal comma, polars takes it in every column, and a point as well.
     if "," in marks and ("." in marks or layout.separator == "," or b"." in records.original):
-        numbers = {place: how for place, how in numbers.items() if how[0] != ","}
+        numbers = {index: how for index, how in numbers.items() if how[0] != ","}
     frame = None
-    if records.regular is None and len(places) == layout.width:
-        # Reading every column, polars refuses a long row itself, and a short one leaves a gap in the last column.
-        frame = _quickly(layout, records.original, places, numbers)
+    if records.regular is None and len(indices) == layout.width:
+        # Reading every column, polars refuses a long row itself, and a short one leaves a null in the last column.
+        frame = _quickly(layout, records.original, indices, numbers)
         if frame is not None and frame.height == records.lines and not frame[str(layout.width - 1)].has_nulls():
             return frame, 0
     checked = layout.checked(records)
     text = checked.regular or b""
     if numbers and (frame is None or text is not records.original):
-        frame = _quickly(layout, text, places, numbers)
+        frame = _quickly(layout, text, indices, numbers)
     if frame is None or not numbers:
         text.decode()  # to raise an error that says what is wrong
-        frame = _columns(layout, text, places, {})
+        frame = _columns(layout, text, indices, {})
     return frame, checked.empty
 
 
-def _quickly(layout: RecordLayout, text: bytes, places: Sequence[int], numbers: Numbers) -> pl.DataFrame | None:
+def _quickly(layout: RecordLayout, text: bytes, indices: Sequence[int], numbers: Numbers) -> pl.DataFrame | None:
     """Return nothing if any value needs more thought: one that polars refuses, or an integer that it may round."""
     try:
-        frame = _columns(layout, text, places, numbers).rechunk()
+        frame = _columns(layout, text, indices, numbers).rechunk()
     except pl.exceptions.PolarsError:
         return None
-    floats = [frame[str(place)] for place, (mark, _) in numbers.items() if mark]
+    floats = [frame[str(index)] for index, (mark, _) in numbers.items() if mark]
     ends: list[Any] = [end or 0 for values in floats for end in (values.min(), values.max())]
     return None if any(abs(end) >= EXACT_LIMIT for end in ends) else frame
 
 
-def _columns(layout: RecordLayout, text: bytes, places: Sequence[int], numbers: Numbers) -> pl.DataFrame:
+def _columns(layout: RecordLayout, text: bytes, indices: Sequence[int], numbers: Numbers) -> pl.DataFrame:
     schema: dict[str, Any] = dict.fromkeys(map(str, range(layout.width)), pl.String)
-    schema |= {str(place): pl.Float64 if mark else pl.Int64 for place, (mark, _) in numbers.items()}
+    schema |= {str(index): pl.Float64 if mark else pl.Int64 for index, (mark, _) in numbers.items()}
     rows = pl.LazyFrame(schema=schema)
     if text:
         is_shielded = text.startswith(b"x")  # which polars may take for the mark of zlib
@@ -56,7 +56,7 @@ def _columns(layout: RecordLayout, text: bytes, places: Sequence[int], numbers: 
             has_header=False,
             separator=layout.separator,
             schema=schema,
-            null_values={str(place): gap for place, (_, gap) in numbers.items() if gap} or None,
+            null_values={str(index): missing for index, (_, missing) in numbers.items() if missing} or None,
             decimal_comma=any(mark == "," for mark, _ in numbers.values()),
         )
-    return rows.select(map(str, places)).collect()
+    return rows.select(map(str, indices)).collect()

@@ -1,21 +1,21 @@
 """Cutting CSV text into runs of whole records, each with the header's number of fields.
 
 polars parses fastest, but when it reads only some columns it accepts ragged rows, and it lets a quote inside
-an unquoted field swallow the rows up to the next one. So it is given only text that is known to be regular.
-Anything else goes through the standard library's reader first, which refuses it or writes it again.
+an unquoted field swallow the rows up to the next one. pyarrow's reader lets an unclosed quote do the same. So polars
+is given only text that is known to be regular. Anything else goes through the standard library's reader first, which
+refuses it or writes it again.
 """
 
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
 
 from betahat.errors import DataError
-from betahat.sources.files.options import option
 
 _QUOTE, _NEWLINE, _RETURN = b'"\n\r'
 _LONGEST_FIELD = 1 << 25
@@ -35,9 +35,13 @@ class Records:
 
 @dataclass(frozen=True)
 class RecordLayout:
+    """`width` counts a row's fields, of which the last `spare` are empty. `advice` explains a line that is no row."""
+
     shown: str
     separator: str
     width: int
+    spare: int
+    advice: Callable[[int], str]
 
     def records(self, chunks: Iterable[bytes], above: int) -> Iterator[Records]:
         """Regroup chunks of whole lines into whole records."""
@@ -65,7 +69,9 @@ class RecordLayout:
 
     def _cut(self, text: bytes, above: int) -> Records | None:
         """Find the whole records of ordinary text. Without quotes they are its lines, and a worker can check them."""
-        if not text or self.separator == " " or (b"\r" in text and any(map(_has_lone_return, _steps(text)))):
+        if not text.endswith(b"\n") or self.separator == " ":
+            return None
+        if b"\r" in text and any(map(_has_lone_return, _steps(text))):
             return None
         if b'"' not in text:
             return Records(text, above, _count_lines(text))
@@ -103,10 +109,10 @@ class RecordLayout:
         for start, stop, fields in self._rows(text, above):  # noqa: B007
             if self._is_empty(fields):
                 empty += 1
-            elif len(fields) == self.width or not fields:
-                writer.writerow(fields or [""])
+            elif self.width - self.spare <= len(fields) <= self.width or not fields:
+                writer.writerow(fields + [""] * (self.width - len(fields)))
             else:
-                raise self._ragged(start + 1, fields)
+                raise self.ragged(start + 1, len(fields), self.separator.join(fields))
         original = b"".join(text.splitlines(keepends=True)[: stop - above])
         return Records(original, above, stop - above, written.getvalue().encode(), empty)
 
@@ -130,15 +136,18 @@ class RecordLayout:
             'Close it, and double any quote inside it ("").'
         )
 
-    def _ragged(self, line: int, fields: list[str]) -> DataError:
+    def ragged(self, line: int, count: int, text: str) -> DataError:
+        """Return the refusal of a line with that many fields."""
+        named, advice = self.width - self.spare, self.advice(line)
         remedy = (
-            f"Put quotes around any value that holds {self.separator!r}, and give every column a name."
-            if len(fields) > self.width
-            else f"The file may be cut short. If the line is a note below the data, use {option('skip_footer', 1)}."
+            f"put quotes around any value that holds {self.separator!r}, and give every column a name."
+            if count > named
+            else "complete the line or remove it: the file may be cut short."
         )
         return DataError(
-            f"Line {line:,} of {self.shown} has {len(fields)} field(s), but the header has {self.width}: "
-            f"{self.separator.join(fields)[:60]!r}. {remedy}"
+            f"Line {line:,} of {self.shown} has {count} field(s), but the table has {named}: {text[:60]!r}. ",
+            advice,
+            f"Otherwise {remedy}" if advice else remedy[0].upper() + remedy[1:],
         )
 
 
@@ -166,8 +175,16 @@ def _has_lone_return(part: np.ndarray) -> bool:
 def split(text: str, separator: str, strict: bool = False) -> "csv._reader":  # type: ignore[name-defined]
     """Return a reader of the records of text, in which padding may surround a quoted field."""
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_FIELD))  # the module has no other way to set it
+    # Each pattern takes a quoted field whole, so that nothing inside one is changed.
     if separator == " ":
-        text = re.sub(r"(?<! ) +(?=[\r\n])", "", text)
+        text = re.sub(r'(?<!\S)("(?:[^"\\]++|\\.|"")*+"?)|[ \t]++(?=\S)|([ \t]+)', _respaced, text, flags=re.DOTALL)
     elif '" ' in text:
-        text = re.sub(rf'" +(?=[\r\n{re.escape(separator)}])', '"', text)
+        edge = rf"\r\n{re.escape(separator)}"
+        text = re.sub(rf'(?<![^{edge}]) *+("(?:[^"]++|"")*+"?)(?: +(?=[{edge}]))?', r"\1", text)
     return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _respaced(found: re.Match[str]) -> str:
+    """Return one space for a run of blanks, none at a line's end, and a quoted field with R's \\" as ""."""
+    quoted, trailing = found.groups()
+    return quoted.replace('\\"', '""') if quoted else "" if trailing else " "

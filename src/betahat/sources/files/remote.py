@@ -10,7 +10,7 @@ from betahat.errors import OptionError
 from betahat.extras import require
 from betahat.sources.base import Batch, Misfit, Result
 from betahat.sources.files.batches import Batches
-from betahat.sources.files.source import FileReader
+from betahat.sources.files.source import FileReader, unchanged
 from betahat.sources.tasks import Job, listed, tree
 
 _CONNECT_SECONDS = 10
@@ -33,17 +33,19 @@ def _work(function: Callable[[Batch], Any], batches: Batches) -> _Noted:
 
 
 class RemoteReader(FileReader):
+    """A reader whose passes run on a scheduler's workers."""
+
     def map(self, function: Callable[[Batch], Result]) -> Iterator[Result]:
         return iter(self.reduce(listed(function)))
 
     def total(self, function: Callable[[Batch], Result]) -> Result:
-        with self._client() as client:
+        with self._client() as client, unchanged(*self.catalogue.files):
             while True:
                 try:
                     total = client.compute(self._graph(function)).result()
                     break
                 except Misfit as misfit:
-                    self.reconsider(misfit.args[0])
+                    self.reconsider(misfit)
         for table in self.catalogue.tables:
             table.notes |= total.notes[table.file.shown]
         result: Result = total.result

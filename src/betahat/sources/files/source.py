@@ -1,23 +1,32 @@
 """Files as one source."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 
 from betahat.errors import DataError
+from betahat.messages import Note
 from betahat.sources.base import Batch, Misfit, Reader, Request, Result, Retyped, Source
 from betahat.sources.batch_cache import Keeper
-from betahat.sources.files.batches import Batches
+from betahat.sources.files.batches import Batches, Respelled
 from betahat.sources.files.blocks import FileTable, reading
 from betahat.sources.files.catalogue import Catalogue, is_spelled
+from betahat.sources.files.formats import format_named
+from betahat.sources.files.lakes import refuse_logged_tables
 from betahat.sources.files.options import File
-from betahat.sources.files.paths import Located, Pattern
+from betahat.sources.files.paths import Located, Pattern, each_once
+from betahat.sources.files.totals import Totals
 from betahat.sources.files.type_inference import WHOLE
-from betahat.sources.numbers import Kind
+from betahat.sources.numbers import NUMBER_KINDS, Kind
 
 _NOTES_SHOWN = 8
 
 
 class Files(Source):
+    """The files that a `File` names, looked for anew at each public call."""
+
     def __init__(self, options: File) -> None:
         self.options = options
         with reading("the data"):
@@ -26,12 +35,18 @@ class Files(Source):
         self._spellings: dict[str, str] = {}  # the header's name for each that was asked for
 
     def _locate(self) -> list[Located]:
-        files, self._left_out = [], []
+        files: list[Located] = []
+        self._left_out: list[str] = []
         for pattern in self.patterns:
             with reading(pattern.text):
                 found, notes = pattern.files()
             files += found
             self._left_out += notes
+        # One file that was asked for by its name is that file's rows, wherever it lies.
+        if len(files) > 1 or files[0].shown != self.patterns[0].text:
+            refuse_logged_tables((file.path.parent, file.shown) for file in files if format_named(file.path) != "csv")
+        files, notes = each_once(files)
+        self._left_out += notes
         return files
 
     @property
@@ -44,7 +59,9 @@ class Files(Source):
         return self.catalogue.kind(name)
 
     def open(self, request: Request) -> Reader:
-        if (files := self._locate()) != self.catalogue.files:
+        files = self._locate()
+        # A source that was pickled may have outlived the unpacked copies of its files.
+        if files != self.catalogue.files or not all(table.file.path.exists() for table in self.catalogue.tables):
             self.catalogue = Catalogue(files, self.options)
         names = list(dict.fromkeys((*dict(request.numbers), *request.labels)))
         for name in names:
@@ -58,6 +75,13 @@ class Files(Source):
         return RemoteReader(self.catalogue, request)
 
     @property
+    def variable_labels(self) -> Mapping[str, str]:
+        """Each column's description in the first file that has one, also under the name that it was asked by."""
+        tables = reversed(self.catalogue.tables)
+        found = {name: text for table in tables for name, text in table.variable_labels.items()}
+        return found | {name: found[column] for name, column in self._spellings.items() if column in found}
+
+    @property
     def notes(self) -> tuple[str, ...]:
         notes = list(dict.fromkeys(note for table in self.catalogue.tables for note in table.told().values()))
         if len(notes) > _NOTES_SHOWN + 1 and len(self.catalogue.tables) > 1:
@@ -65,7 +89,7 @@ class Files(Source):
         if matched := [f"{name!r} is {column!r}" for name, column in self._spellings.items() if name != column]:
             notes.append(f"Matched to the header in another letter case: {', '.join(matched)}.")
         notes += [f"In {name!r}, {verdict.note}." for name, verdict in self.catalogue.verdicts.items() if verdict.note]
-        return (*self._left_out, *notes)
+        return tuple(note if isinstance(note, Note) else Note(note, topic="files") for note in self._left_out + notes)
 
 
 def _refuse_shared(table: FileTable, names: Sequence[str]) -> None:
@@ -78,13 +102,34 @@ def _refuse_shared(table: FileTable, names: Sequence[str]) -> None:
             )
 
 
+@contextmanager
+def unchanged(*files: Located) -> Iterator[None]:
+    """Refuse files that have changed by the end, which then also explains any other failure."""
+    try:
+        yield
+    finally:
+        for file in files:
+            file.check_unchanged()
+
+
+def _loaded(file: Located, load: Callable[[], Batch]) -> Batch:
+    with unchanged(file):
+        return load()
+
+
 class FileReader(Reader):
+    """Passes over the files as they were when it was opened."""
+
     def __init__(self, catalogue: Catalogue, request: Request) -> None:
         self.catalogue, self.request, self._done = catalogue, request, 0.0
         self._keeper = Keeper()
+        self._totals: dict[FileTable, Totals] = defaultdict(Totals)
 
     def batches(self, table: FileTable) -> Batches:
-        return Batches(table, self.request, dict(self.catalogue.verdicts), self.catalogue.gaps)
+        """Return one file's part in a pass, by the readings as they now are."""
+        catalogue = self.catalogue
+        padded = dict(catalogue.padded) if len(catalogue.tables) > 1 else None
+        return Batches(table, self.request, dict(catalogue.verdicts), catalogue.spellings, padded, self._totals[table])
 
     def parts(self) -> Iterator[Callable[[], Batch]]:
         return self._keeper.parts(self._fresh(), self.share)
@@ -93,11 +138,15 @@ class FileReader(Reader):
         total, passed = sum(file.size for file in self.catalogue.files), 0
 
         def moved(share: float) -> None:
-            self._done = (passed + share * table.file.size) / total
+            self._done = (passed + share * file.size) / total
 
-        for table in self.catalogue.tables:
-            yield from self.batches(table).parts(moved)
-            passed += table.file.size
+        for file, table in zip(self.catalogue.files, self.catalogue.tables, strict=True):
+            try:
+                yield from (partial(_loaded, file, load) for load in self.batches(table).parts(moved))
+            except DataError:
+                file.check_unchanged()
+                raise
+            passed += file.size
 
     def share(self, rows: int) -> float:
         return self._done
@@ -111,7 +160,7 @@ class FileReader(Reader):
                     yield result
                 return
             except Misfit as misfit:
-                self.reconsider(misfit.args[0])
+                self.reconsider(misfit)
 
     def reduce(self, function: Callable[[Batch], Result]) -> Result:
         while True:
@@ -120,21 +169,26 @@ class FileReader(Reader):
             except Retyped:
                 # Only the model can answer a change in the kind of its numbers. For any other, start again.
                 kinds = ({self.catalogue.kind(name), kind} for name, kind in self.request.numbers)
-                if any(len(both) > 1 and not both <= {"integer", "float", "float32"} for both in kinds):
+                if any(len(both) > 1 and not both <= set(NUMBER_KINDS) for both in kinds):
                     raise
 
     def total(self, function: Callable[[Batch], Result]) -> Result:
+        """Make one pass, which a change of a column's kind ends."""
         return super().reduce(function)
 
-    def reconsider(self, name: str) -> None:
+    def reconsider(self, misfit: Misfit) -> None:
         """Settle a column's reading on all its values. Return only if the batches so far remain right."""
-        catalogue = self.catalogue
+        catalogue, name = self.catalogue, misfit.args[0]
         self._keeper.forget()
+        if isinstance(misfit, Respelled):
+            catalogue.compare_spellings(name)
+            return
         before = dict(catalogue.verdicts)
         # Where one column of whole numbers has late decimals others may, and one scan serves them all.
         whole = [each for each, _ in self.request.numbers if each in before and before[each].reading == WHOLE]
         names = list(dict.fromkeys([name, *(each for each in whole if not before[each].settled)]))
-        catalogue.settle(names)
+        with unchanged(*catalogue.files):
+            catalogue.settle(names)
         for each in names:
             old, new = before[each].reading, catalogue.verdicts[each]
             if not (new.reading.extends(old) and (new.clean or each not in self.request.labels)):

@@ -1,4 +1,4 @@
-"""The ways in which a column of text can be read: as numbers, dates, Booleans or labels."""
+"""The ways in which a column of text can be read: as numbers, dates, times, Booleans or labels."""
 
 import math
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ MISSING = (
     *("#N/A", "#DIV/0!", "#VALUE!", "#NULL!", "#NUM!", "#REF!", "#NAME?", "__HIVE_DEFAULT_PARTITION__"),
 )
 EXACT_LIMIT = 2.0**53
+PADDED = r"^([+-]?\d*\.\d*[1-9])0+$"
 
 
 def tidy(text: pl.Series, missing: tuple[str, ...], keep_na: bool = False) -> pl.Series:
@@ -23,10 +24,10 @@ def tidy(text: pl.Series, missing: tuple[str, ...], keep_na: bool = False) -> pl
     text = unnamed(text).str.strip_chars()
     if text.str.len_bytes().sum() != text.str.len_chars().sum():
         text = text.str.normalize("NFC")
-    gaps = text.is_in([*(each for each in MISSING if not (keep_na and each == "NA")), *missing])
+    is_missing = text.is_in([*(each for each in MISSING if not (keep_na and each == "NA")), *missing])
     if codes := missing_codes(missing):  # -999 is also spelled -999.00
-        gaps |= text.cast(pl.Float64, strict=False).is_in(codes).fill_null(False)
-    return text.set(gaps, None) if gaps.any() else text
+        is_missing |= text.cast(pl.Float64, strict=False).is_in(codes).fill_null(False)
+    return text.set(is_missing, None) if is_missing.any() else text
 
 
 def are_bare_numbers(text: pl.Series) -> bool:
@@ -35,7 +36,13 @@ def are_bare_numbers(text: pl.Series) -> bool:
     return numbers.null_count() == text.null_count() and not math.isnan(numbers.sum())
 
 
+def unpadded(labels: pl.Series) -> pl.Series:
+    """Return 2.50 as 2.5."""
+    return labels.str.replace(PADDED, "${1}")
+
+
 def missing_codes(missing: tuple[str, ...]) -> list[float]:
+    """Return the spellings of missing that are numbers."""
     return pl.Series(missing, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls().to_list() if missing else []
 
 
@@ -45,6 +52,7 @@ class Reading:
 
     @property
     def kind(self) -> Kind:
+        """The kind of the values that `parse` gives."""
         return "text"
 
     def parse(self, text: pl.Series) -> pl.Series:
@@ -52,6 +60,7 @@ class Reading:
         return text
 
     def labels(self, text: pl.Series) -> pl.Series:
+        """As `parse`, for a column that names groups."""
         return self.parse(text)
 
     def extends(self, other: "Reading") -> bool:
@@ -61,17 +70,19 @@ class Reading:
 
 @dataclass(frozen=True)
 class Codes(Reading):
-    """Two-letter capital codes, among which NA is one: Namibia, or North America."""
+    """Codes of countries or of sales regions, among which NA is one: Namibia, or North America."""
 
     def parse(self, text: pl.Series) -> pl.Series:
-        return _only(text, "^[A-Z]{2}$")
+        return _only(text, "^([A-Z]{2}|EMEA|APAC|APJ|ANZ|LATAM|MEA|MENA|ROW)$")
 
 
 @dataclass(frozen=True)
 class Boolean(Reading):
+    """True and false, in any letter case."""
+
     @property
     def kind(self) -> Kind:
-        return "integer"
+        return "boolean"
 
     def parse(self, text: pl.Series) -> pl.Series:
         return _only(text, "^(?i:true|false)$").str.len_bytes() == len("true")
@@ -101,11 +112,13 @@ class NumberText(Reading):
         return values
 
     def labels(self, text: pl.Series) -> pl.Series:
-        """Return the text itself, so that 007 is not 7, but with a decimal point and no thousands marks."""
-        if self.decimal is None:
-            return text
-        plain = self._plain(text)
-        return plain.zip_with(plain.cast(pl.Float64, strict=False).is_not_null(), text)
+        """Return text, so that 007 is not 7, but 7 for 7.0 and 100000 for R's 1e+05, and no thousands marks."""
+        if self.decimal:
+            plain = self._plain(text)
+            text = plain.zip_with(plain.cast(pl.Float64, strict=False).is_not_null(), text)
+        if (is_short := text.str.contains(r"^-?\d(\.\d+)?e\+(0\d|1[0-4])$")).any():
+            text = text.cast(pl.Float64, strict=False).cast(pl.String).zip_with(is_short, text)
+        return text.str.replace(r"^([+-]?\d+)\.0*$", "${1}")
 
     def _plain(self, text: pl.Series) -> pl.Series:
         if self.decimal == "." and text.cast(pl.Float64, strict=False).null_count() == text.null_count():
@@ -147,6 +160,43 @@ class Date(Reading):
         dates = parts["day"].replace_strict(days, _days(days, self.order), default=None, return_dtype=pl.Date)
         values = _moments(parts.with_columns(day=dates)) if self.timed else dates.set(parts["time"].is_not_null(), None)
         return text.replace_strict(distinct, values, default=None, return_dtype=values.dtype).cast(values.dtype)
+
+
+@dataclass(frozen=True)
+class Clock(Reading):
+    """Times of day and durations: 15:04, 3:04 PM, 27:30:00, 1:02.5, 2 days 03:00:00 and PT2H30M."""
+
+    SHAPE: ClassVar[str] = (
+        r"^(?:(?<days>-?\d{1,6}) days?,? \+?)?(?<sign>-)?(?:(?<hours>\d{1,7}):(?<minutes>[0-5]\d)"
+        r"(?::(?<seconds>[0-5]\d(?:[.,]\d+)?))?(?: ?(?<half>[AaPp])[Mm])?"
+        r"|(?<lap_minutes>\d{1,7}):(?<lap_seconds>[0-5]\d[.,]\d+))$"
+    )
+    _ISO: ClassVar[str] = (
+        r"^(?<sign>-)?P(?:(?<days>\d{1,6})D)?(?:T(?:(?<hours>\d{1,7})H)?(?:(?<minutes>\d{1,9})M)?"
+        r"(?:(?<seconds>\d{1,10}(?:\.\d+)?)S)?)$"
+    )
+
+    @property
+    def kind(self) -> Kind:
+        return "duration"
+
+    def parse(self, text: pl.Series) -> pl.Series:
+        def part(name: str) -> pl.Expr:
+            return pl.coalesce(pl.col(f"^(lap_|iso_)?{name}$"))
+
+        def number(name: str) -> pl.Expr:
+            return part(name).str.replace(",", ".").cast(pl.Float64)
+
+        iso = text.str.extract_groups(self._ISO).struct.unnest().rename(lambda name: f"iso_{name}")
+        parts = text.str.extract_groups(self.SHAPE).struct.unnest().hstack(iso)
+        half, hours = pl.col("half").str.to_uppercase(), number("hours")
+        hours = pl.when(half.is_null()).then(hours).otherwise(hours % 12 + 12 * (half == "P"))
+        seconds = pl.sum_horizontal(3600 * hours, 60 * number("minutes"), number("seconds"))
+        # In ISO's form the sign covers the days. In pandas' the days have their own.
+        sign = pl.when(part("sign").is_null()).then(1).otherwise(-1)
+        micros = sign * ((1e6 * seconds).round() + 864e8 * number("days").fill_null(0))
+        fits = pl.any_horizontal(number(name).is_not_null() for name in ("hours", "minutes", "seconds"))
+        return parts.select(pl.when(fits).then(micros).cast(pl.Int64).cast(pl.Duration("us"))).to_series()
 
 
 def _days(text: pl.Series, order: str | None) -> pl.Series:

@@ -3,12 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 
 import polars as pl
 
-from betahat.sources.files.options import File, option
-from betahat.sources.files.text_types import Boolean, Codes, Date, NumberText, Reading
+from betahat.messages import Message, joined
+from betahat.sources.files.options import File, file_option
+from betahat.sources.files.text_types import Boolean, Clock, Codes, Date, NumberText, Reading
 from betahat.sources.labels import unnamed
 
 WHOLE, POINT, COMMA = NumberText(None), NumberText("."), NumberText(",")
@@ -29,11 +30,14 @@ class Evidence:
     twofold: str | None = None  # a value that two readings read differently
     short_year: str | None = None
     far_year: str | None = None  # one of those that is as likely a birth as a maturity
+    pair: str | None = None  # such as 12:30, which may be hours and minutes, minutes and seconds, or a ratio
+    past_midnight: bool = False  # some pair is above 24:00
+    two_digits: bool = False  # some pair starts as 09:30 or 14:05 does
 
     def __add__(self, other: "Evidence") -> "Evidence":
         counts = self.values + other.values, self.fits + other.fits, self.numeric + other.numeric
-        years = self.short_year or other.short_year, self.far_year or other.far_year
-        return Evidence(*counts, self.twofold or other.twofold, *years)
+        examples = (getattr(self, each.name) or getattr(other, each.name) for each in fields(self)[len(counts) :])
+        return Evidence(*counts, *examples)
 
 
 @dataclass(frozen=True)
@@ -73,10 +77,24 @@ def gather(text: pl.Series) -> Evidence:
             parsed |= _as_dates(text, days)
             first, second, third = (parsed[Date(order, True)] for order in _ORDERS)
             rivals += [(first, second), (first, third), (second, third)]
-    twofold = pl.concat([text.filter(one != other) for one, other in rivals])
+    differing = pl.concat([text.filter(one != other) for one, other in rivals])
     fits = Counter({reading: values.count() for reading, values in parsed.items()})
-    examples = twofold, short_years, short_years.filter(short_years.str.contains(r"[4-6]\d"))
-    return Evidence(size, fits, int(numeric.sum()), *(next(iter(each), None) for each in examples))
+    examples = differing, short_years, short_years.filter(short_years.str.contains(r"[4-6]\d"))
+    twofold, short_year, far_year = (next(iter(each), None) for each in examples)
+    return _with_clocks(Evidence(size, fits, int(numeric.sum()), twofold, short_year, far_year), text)
+
+
+def _with_clocks(evidence: Evidence, text: pl.Series) -> Evidence:
+    if (times := text.filter(text.str.contains(r"^-?(\d+( days?,? \+?\d+)?:\d\d|P(\d+D)?T\d)"))).is_empty():
+        return evidence
+    pairs = times.filter(times.str.contains(r"^\d+:[0-5]\d$"))
+    return replace(
+        evidence,
+        fits=evidence.fits + Counter({Clock(): Clock().parse(times).count()}),
+        pair=next(iter(pairs), None),
+        past_midnight=not pairs.str.contains(r"^([01]?\d|2[0-3]):|^24:00").all(),
+        two_digits=pairs.str.contains(r"^\d\d").any(),
+    )
 
 
 def _has_plain_point(text: pl.Series) -> bool:
@@ -115,6 +133,8 @@ def judge(evidence: Evidence, options: File, usual: str, marks: Callable[[], set
     dates = [Date(order, timed) for timed in (False, True) for order in orders]
     if 2 * max(fits[reading] for reading in (Date(order, True) for order in _ORDERS)) > size:
         return _date_verdict(evidence, dates)
+    if 2 * fits[Clock()] > size:
+        return _clock_verdict(evidence)
     if 2 * evidence.numeric <= size:
         return Verdict(Reading())
     best = NumberText(options.decimal) if options.decimal else max(POINT, COMMA, key=fits.__getitem__)
@@ -129,22 +149,36 @@ def judge(evidence: Evidence, options: File, usual: str, marks: Callable[[], set
     if shown == {usual}:
         meaning = NumberText(usual).parse(pl.Series([value]))[0]
         return Verdict(NumberText(usual), note=f"{value} is read as {meaning:g}, by the decimal mark of other columns")
-    doubt = (
-        f"its numbers, such as {value!r}, can be read with a decimal point or a decimal comma. "
-        f"Say which: {option('decimal', '.')}; {option('decimal', ',')}"
+    doubt = Message(
+        f"its numbers, such as {value!r}, can be read with a decimal point or a decimal comma. Say which: ",
+        joined([file_option(decimal=mark) for mark in ".,"], " or "),
     )
     return replace(verdict, tied=True, doubt=doubt)
+
+
+def _clock_verdict(evidence: Evidence) -> Verdict:
+    verdict = Verdict(Clock(), clean=evidence.fits[Clock()] == evidence.values, tied=evidence.pair is not None)
+    if evidence.pair is None:
+        return verdict
+    if evidence.two_digits and not evidence.past_midnight:
+        return replace(verdict, note=f"{evidence.pair} is read as a time of day, in seconds since midnight")
+    doubt = (
+        f"its values, such as {evidence.pair!r}, may be times in hours and minutes, or in minutes and seconds. "
+        "Save them as hours:minutes:seconds, or put the column in C() if they are labels"
+    )
+    return replace(verdict, doubt=doubt)
 
 
 def _date_verdict(evidence: Evidence, dates: list[Date]) -> Verdict:
     best = max(dates, key=evidence.fits.__getitem__)
     count = evidence.fits[best]
     orders = [date.order for date in dates if date.timed == best.timed and evidence.fits[date] == count]
-    doubt = note = None
+    doubt: str | None = None
+    note = None
     tied = best.order is not None and len(orders) > 1
     if tied and evidence.twofold is not None:
-        choices = "; ".join(option("date_order", order) for order in orders)
-        doubt = f"its dates, such as {evidence.twofold!r}, can be read in more than one order. Say which: {choices}"
+        choices = joined([file_option(date_order=order) for order in orders], " or ")
+        doubt = f"its dates, such as {evidence.twofold!r}, can be read in more than one order. Say which: " + choices
     if evidence.short_year is not None:
         tied, note = True, f"two-digit years, as in {evidence.short_year}, are read as 1970 to 2039"
     if evidence.far_year is not None:
