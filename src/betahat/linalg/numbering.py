@@ -5,11 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from betahat.linalg.arrays import Codes, Indices
-from betahat.linalg.jit import kernel
+from betahat.linalg.jit import kernel, subroutine
 from betahat.linalg.threads import Result, in_parallel, spans
 from betahat.linalg.vectors import prefetch
 
 _STRETCH = 1 << 17  # keys worth a thread
+_AHEAD = 24  # keys between asking for a slot and needing it
+_CACHED = 1 << 12  # slots that are near enough without asking
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -39,6 +41,14 @@ def number_pairs(first: Codes, size: int, second: Codes, second_size: int) -> tu
     codes, table = np.empty(len(first), dtype=np.int32), np.zeros(size * second_size, dtype=np.int32)
     _in_spans(len(codes), lambda span: _mark_pairs(first[span], second[span], second_size, table, codes[span]))
     return codes, _close_up(table, codes)
+
+
+def number_codes(codes: Codes, size: int) -> tuple[Codes, Indices]:
+    """As `number`, for codes below `size`, none of them missing. If all occur, they are returned as they are."""
+    if not _is_narrow(size, len(codes)):
+        return number(codes.astype(np.int64))
+    occurs = counted(codes, size) > 0
+    return codes if occurs.all() else translated(codes, np.cumsum(occurs) - 1), np.flatnonzero(occurs)
 
 
 def counted(codes: Codes, size: int) -> Indices:
@@ -127,22 +137,33 @@ def _number_by_hashing(
 
     A slot holds a key and one more than its code.
     """
-    last, known = np.uint64(len(slots) - 1), count
-    for r in range(done - known, len(keys)):
-        key = distinct[np.uint64(r - done + known)] if r < done else keys[np.uint64(r)]
-        later = keys[np.uint64(min(max(r, done) + 24, len(keys) - 1))]
-        ahead = (np.uint64(later ^ (later >> 32)) * _MIXER >> np.uint64(32)) & last
-        prefetch(np.int64(slots.ctypes.data) + 16 * np.int64(ahead))
-        slot = (np.uint64(key ^ (key >> 32)) * _MIXER >> np.uint64(32)) & last
-        while slots[slot, 0] != key and slots[slot, 1]:
-            slot = (slot + np.uint64(1)) & last
-        if r < done:
-            slots[slot, 0], slots[slot, 1] = key, r - done + known + 1
-            continue
+    last = np.uint64(len(slots) - 1)
+    for code in range(count):
+        slot = _slot(distinct[code], slots, last)
+        slots[slot, 0], slots[slot, 1] = distinct[code], code + 1
+    origin, far = np.int64(slots.ctypes.data), len(keys) - _AHEAD if len(slots) > _CACHED else 0
+    for r in range(np.uint64(done), np.uint64(len(keys))):
+        if np.int64(r) < far:
+            prefetch(origin + 16 * np.int64(_hash(keys[r + np.uint64(_AHEAD)]) & last))
+        slot = _slot(keys[r], slots, last)
         if not slots[slot, 1]:
             if 3 * count >= len(slots):
-                return r, count
-            slots[slot, 0], slots[slot, 1], distinct[count] = key, count + 1, key
+                return np.int64(r), count  # type: ignore[return-value]
+            slots[slot, 0], slots[slot, 1], distinct[count] = keys[r], count + 1, keys[r]
             count += 1
-        codes[np.uint64(r)] = slots[slot, 1] - 1
+        codes[r] = slots[slot, 1] - 1
     return len(keys), count
+
+
+@subroutine
+def _hash(key: np.int64) -> np.uint64:
+    return np.uint64(key ^ (key >> 32)) * _MIXER >> np.uint64(32)
+
+
+@subroutine
+def _slot(key: np.int64, slots: Indices, last: np.uint64) -> np.uint64:
+    """Return the slot that holds a key, or else the empty one in which it belongs."""
+    slot = _hash(key) & last
+    while slots[slot, 0] != key and slots[slot, 1]:
+        slot = (slot + np.uint64(1)) & last
+    return slot

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from betahat.linalg.arrays import Codes, Indices
-from betahat.linalg.numbering import examples, number, translated
+from betahat.linalg.numbering import examples, number, number_codes, number_pairs, translated
 from betahat.linalg.threads import in_parallel
 from betahat.sources.forks import require_polars
 from betahat.sources.spelling import all_numbers, as_text, comparable, infinite_times
@@ -99,7 +99,7 @@ class Labels:
 
     def used(self) -> "Labels":
         """Return the same column with only the levels that occur in it. No label may be missing."""
-        codes, present = number(self.codes.astype(np.int64))
+        codes, present = number_codes(self.codes, len(self.levels))
         return self if len(present) == len(self.levels) else Labels(codes, self.levels.take(present))
 
     def __add__(self, later: "Labels") -> "Labels":
@@ -218,7 +218,7 @@ def combine(parts: Sequence[Labels]) -> Labels:
     codes, size = parts[0].codes, len(parts[0].levels)
     members: list[Any] = [np.arange(size)]
     for part in parts[1:]:
-        codes, keys = number(codes * np.int64(len(part.levels)) + part.codes)
+        codes, keys = number_pairs(codes, len(members[0]), part.codes, len(part.levels))
         earlier, own = np.divmod(keys, max(1, len(part.levels)))
         members = [member[earlier] for member in members] + [own]
     levels = [Labels(member.astype(np.int32), part.levels) for member, part in zip(members, parts, strict=True)]

@@ -3,7 +3,7 @@
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -81,6 +81,16 @@ def _view(column: Stored, kind: Kind) -> Stored:
     return view if view.dtype.kind in "fiu" else column
 
 
+@cache
+def _keep_freed_memory() -> None:
+    """Let the allocator reuse a fit's temporaries. Faulting them in anew takes a quarter of a fit with effects.
+
+    glibc returns freed memory to the system unless it has seen a block of half that size, up to 32 MB, come and go
+    (see M_MMAP_THRESHOLD in mallopt(3)). This block is never touched, so it costs nothing anywhere.
+    """
+    np.empty(31 << 20, dtype=np.uint8)
+
+
 class _Slices(Reader):
     def __init__(self, source: InMemory, request: Request, numbers: Callable[[slice], dict[str, Column]]):
         self.numbers, self.rows, self.labels = numbers, len(source), {}
@@ -94,6 +104,7 @@ class _Slices(Reader):
         )
         if request.labels:
             require_polars()
+            _keep_freed_memory()
             run = in_parallel if self.rows > 64 * BLOCK else map
             coder = partial(encode_in_parts, parts=min(4, thread_count()) if len(request.labels) == 1 else 1)
             coded = run(coder, [pl.Series(source.column(name)) for name in request.labels])
