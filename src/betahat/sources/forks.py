@@ -12,6 +12,10 @@ from betahat.errors import BetahatError
 _PATIENCE = 5.0  # seconds, for queries that take a millisecond
 
 
+class ForkError(BetahatError):
+    """Work that would hang in this process, whatever its input."""
+
+
 def _is_forked_worker() -> bool:
     module = sys.modules.get("multiprocessing")
     return bool(module and module.parent_process() and module.get_start_method(allow_none=True) == "fork")
@@ -23,7 +27,7 @@ _TRUSTED = None if _is_forked_worker() else os.getpid()  # the parent may have u
 def require_polars() -> None:
     """Refuse to go on where polars would hang."""
     if (process := os.getpid()) != _TRUSTED and not _answers(process):
-        raise BetahatError(
+        raise ForkError(
             "This process was made by fork, and polars, which reads labels and files, no longer answers in it. "
             'Start workers with multiprocessing.get_context("spawn"), or use threads.'
         )

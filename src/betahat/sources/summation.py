@@ -7,7 +7,7 @@ half as large. Results of a fixed size are then added at once, and growing ones 
 that wait halve at each step, so together they are under twice the largest.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar
 
@@ -22,11 +22,14 @@ Summand = TypeVar("Summand")
 def add_up(results: Iterable[Summand]) -> Summand:
     """Return the sum of at least one result. `+` must be associative, but need not commute."""
     waiting: list[Any] = []
+    sizes: list[int] = []
     for result in results:
         waiting.append(result)
+        sizes.append(_size(result))
         del result  # so that it is freed once added
-        while len(waiting) > 1 and _size(waiting[-2]) <= 2 * _size(waiting[-1]):
+        while len(waiting) > 1 and sizes[-2] <= 2 * sizes[-1]:
             waiting[-2:] = [waiting[-2] + waiting[-1]]
+            sizes[-2:] = [_size(waiting[-1])]
     while len(waiting) > 1:
         waiting[-2:] = [waiting[-2] + waiting[-1]]
     return waiting[0]  # type: ignore[no-any-return]
@@ -36,10 +39,8 @@ def _size(result: Any) -> int:
     """Return about how many values a result holds."""
     if isinstance(result, np.ndarray):
         return result.size
-    if isinstance(result, Levels | pl.Series):
-        return len(result)
-    if isinstance(result, tuple | list | Mapping):
-        return sum(map(_size, result.values() if isinstance(result, Mapping) else result))
+    if isinstance(result, tuple | list | dict):
+        return sum(map(_size, result.values() if isinstance(result, dict) else result))
     if is_dataclass(result):
         return sum(_size(getattr(result, field.name)) for field in fields(result))
-    return 1
+    return len(result) if isinstance(result, Levels | pl.Series) else 1
