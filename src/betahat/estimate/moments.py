@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.design.layout import check_width
-from betahat.design.rows import Design
+from betahat.design.rows import Design, Rows
 from betahat.design.sample import SampleCounts
 from betahat.design.specification import MAX_COLUMNS, Specification
 from betahat.design.text import bare_text, refuse_numbers_as_text
 from betahat.errors import LimitError
 from betahat.estimate.cells import Cells, variables_of
+from betahat.estimate.crossed import Table, UnmergedSums
 from betahat.linalg.arrays import Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
@@ -27,6 +28,7 @@ from betahat.linalg.scan import Scan, Scanner
 from betahat.sources.base import Batch, Sums
 from betahat.sources.labels import Labels, Levels, combine
 from betahat.sources.level_sums import LevelSums
+from betahat.sources.memory import Slice
 
 MAX_LEVEL_SUMS = 250_000_000
 """Absorbed levels times columns. Each takes about 100 bytes while the effects are solved."""
@@ -63,7 +65,7 @@ class Moments:
     log_weights: float = 0.0
     counts: tuple[LevelSums, ...] = ()
     """The rows in each level of each categorical factor."""
-    tables: tuple[LevelSums, ...] = ()
+    tables: tuple[Table, ...] = ()
     """One for each crossing."""
     cells: Cells | None = None
 
@@ -108,7 +110,7 @@ def moments_of(design: Design, batch: Batch) -> Moments:
     _check_levels(specification, counts)
     groupings = [combine([factors[name] for name in block.factors]) for block in specification.blocks]
     groupings += rows.effects
-    tables = _tabulate(list(crossings(specification)), groupings, products, weights)
+    tables = _tabulate(specification, rows, groupings, products)
     cells = Cells.of(rows, specification, products)
     return Moments(specification, rows.sample, dense, log_weights, tuple(counts), tables, cells)
 
@@ -140,21 +142,27 @@ def _count(labels: Labels, repeats: Vector | None) -> tuple[Labels, LevelSums]:
 
 
 def _tabulate(
-    wanted: Sequence[Crossing], groupings: Sequence[Labels], products: Sequence[Column | None], weights: Vector | None
-) -> tuple[LevelSums, ...]:
+    specification: Specification, rows: Rows, groupings: Sequence[Labels], products: Sequence[Column | None]
+) -> tuple[Table, ...]:
     """Return a table for each crossing. Those of one grouping that sum the same products read the rows together."""
     alike: dict[object, list[Crossing]] = {}
-    for each in wanted:
+    for each in crossings(specification):
         alike.setdefault((each.left, each.right) if len(each.groupings) == 1 else each, []).append(each)
-    tables = {}
+    tables: dict[Crossing, Table] = {}
     for together in alike.values():
+        (first, *second), *sides = together[0]
+        left, right = ([products[k] for k in side] for side in sides)
+        if second and second[0] >= len(specification.blocks) and isinstance(rows.batch, Slice):
+            cells, effect = groupings[first], groupings[second[0]]
+            if 16 * len(cells.levels) * len(effect.levels) > rows.size:
+                tables[together[0]] = UnmergedSums.of(cells, effect, left, right, rows.weights)
+                continue
         labels = [combine([groupings[k] for k in each.groupings]) for each in together]
-        left, right = ([products[k] for k in side] for side in (together[0].left, together[0].right))
-        found = crossed_sums_by_each([(each.codes, len(each.levels)) for each in labels], left, right, weights)
+        found = crossed_sums_by_each([(each.codes, len(each.levels)) for each in labels], left, right, rows.weights)
         for crossing, own, sums in zip(together, labels, found, strict=True):
             flat = sums.reshape(len(sums), len(left) * len(right)).each(np.ascontiguousarray)
             tables[crossing] = LevelSums(own.levels, flat)
-    return tuple(tables[each] for each in wanted)
+    return tuple(tables[each] for each in crossings(specification))
 
 
 def _check_levels(specification: Specification, counts: Sequence[LevelSums]) -> None:

@@ -150,3 +150,19 @@ def _add_rows(high: Matrix, low: Matrix, places: Codes, rows: Matrix, rows_low: 
             at = np.uint64(places[i])
             for j in range(rows.shape[1]):
                 high[at, j], low[at, j] = add(high[at, j], low[at, j], rows[i, j], rows_low[i, j])
+
+
+def add_entries(total: DoubleDouble, rows: Codes, cells: Codes, columns: Indices, values: Column | None) -> None:
+    """total[rows[i], columns[cells[i]]] += values[i], in place. A row or a column of -1 is none."""
+    where = addresses([values], len(rows))
+    _add_entries(total.high, total.low, rows, cells, np.ascontiguousarray(columns, dtype=np.int64), where)
+
+
+@kernel(writes="high low")
+def _add_entries(high: Matrix, low: Matrix, rows: Codes, cells: Codes, columns: Indices, where: Indices) -> None:
+    values, lows = pointer_to(where[0, 0], np.float64), pointer_to(where[0, 1], np.float64)
+    for r in range(len(rows)):
+        if rows[r] >= 0 and columns[np.uint32(cells[r])] >= 0:
+            i, j = np.uint32(rows[r]), np.uint64(columns[np.uint32(cells[r])])
+            value, value_low = values[r] if where[0, 0] else 1.0, lows[r] if where[0, 1] else 0.0
+            high[i, j], low[i, j] = add(high[i, j], low[i, j], value, value_low)

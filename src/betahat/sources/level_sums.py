@@ -1,10 +1,23 @@
 """Sums by level that merge across batches, whatever levels each batch happens to hold."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.group_sums import add_rows
 from betahat.sources.labels import Levels
+
+
+class Summed(Protocol):
+    """Anything that has a row of sums for each level."""
+
+    @property
+    def levels(self) -> Levels:
+        """The levels, each once."""
+
+    @property
+    def sums(self) -> DoubleDouble:
+        """Their sums."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -14,7 +27,7 @@ class LevelSums:
     levels: Levels
     sums: DoubleDouble
 
-    def __add__(self, other: "LevelSums") -> "LevelSums":
+    def __add__(self, other: Summed) -> "LevelSums":
         if other.levels is self.levels:
             return LevelSums(self.levels, self.sums + other.sums)
         levels, mine, theirs = self.levels.union(other.levels)

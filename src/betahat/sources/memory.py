@@ -117,7 +117,7 @@ class _Slices(Reader):
 
     def parts(self) -> Iterator[Callable[[], Batch]]:
         for k in range(self.count):
-            yield partial(_Slice, self, slice(k * self.rows // self.count, (k + 1) * self.rows // self.count))
+            yield partial(Slice, self, slice(k * self.rows // self.count, (k + 1) * self.rows // self.count))
 
     def share(self, rows: int) -> float:
         return rows / max(1, self.rows)
@@ -139,7 +139,7 @@ def _combined(parts: Sequence[Labels]) -> Labels:
     return Labels(codes, found.levels)
 
 
-class _Slice(Batch):
+class Slice(Batch):
     """A batch whose table stays as it is through a call, so that later passes need not find again what one has."""
 
     _reader: _Slices
