@@ -12,13 +12,14 @@ from betahat.errors import BetahatWarning as BetahatWarning
 
 if TYPE_CHECKING:
     from betahat.example import example_path as example_path
+    from betahat.inference.sandwich.estimators import Conley as Conley
     from betahat.models.fit import Fit as Fit
     from betahat.models.fit import load as load
     from betahat.models.from_covariance import from_covariance as from_covariance
     from betahat.models.many.fits import Fits as Fits
-    from betahat.models.many.groups import ols_by as ols_by
-    from betahat.models.many.outcomes import ols_many as ols_many
-    from betahat.models.many.windows import rolling as rolling
+    from betahat.models.many.functions import ols_by as ols_by
+    from betahat.models.many.functions import ols_many as ols_many
+    from betahat.models.many.functions import rolling as rolling
     from betahat.models.nested_anova import anova as anova
     from betahat.models.ols import ols as ols
     from betahat.models.ols import ols_arrays as ols_arrays
@@ -30,6 +31,7 @@ __version__ = "0.1.0"
 
 # Each name's module is imported on first use, since numba and polars take most of a second.
 _HOMES = {
+    "Conley": "inference.sandwich.estimators",
     "File": "sources.files.options",
     "Fit": "models.fit",
     "Fits": "models.many.fits",
@@ -40,9 +42,9 @@ _HOMES = {
     "load": "models.fit",
     "ols": "models.ols",
     "ols_arrays": "models.ols",
-    "ols_by": "models.many.groups",
-    "ols_many": "models.many.outcomes",
-    "rolling": "models.many.windows",
+    "ols_by": "models.many.functions",
+    "ols_many": "models.many.functions",
+    "rolling": "models.many.functions",
     "table": "models.table",
 }
 _MODULES = ("sklearn", "theory")

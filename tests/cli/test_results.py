@@ -62,8 +62,6 @@ def test_no_label_or_header_is_a_live_formula(betahat):
     ("flags", "says"),
     [
         ("--by species --save m.json", "--save is for a single fit"),
-        ("--by species --cluster island", "--cluster does not go with --by"),
-        ("--window 9 --vcov HC3", "--vcov does not go with --window"),
         ("--min-rows 5", "needs --window"),
         ("--results forecast", "'tidy'"),
         ("--results tidy --json", "name a file"),

@@ -45,9 +45,7 @@ def test_notes_on_windows_name_flags(betahat):
         ("--weights year --weight-kind often", "--weight-kind must be"),
         ("--window 90d", "--window 90d is a duration, so it needs --time:"),
         ("--window 9 --min-rows 10", "--min-rows must be"),
-        ("--by sex --vcov NW", "With --by, --vcov must be"),
-        ("--by sex --vcov NW", "in one group, fit its rows alone."),
-        ("--separator ;", "as in --separator ';'."),
+        ("--separator ;", "as in --separator ,."),
     ],
 )
 def test_refusals_name_flags(betahat, flags, wanted):
@@ -59,9 +57,6 @@ def test_refusals_name_flags(betahat, flags, wanted):
     [
         (["year + body_mass_g ~ sex"], "To fit each, use --many;"),
         (["c(year, body_mass_g) ~ sex"], "x with --many"),
-        (["body_mass_g ~ year | sex", "--by", "island"], "--by takes no fixed effects"),
-        (["body_mass_g ~ year | sex", "--window", "9"], "--window takes no fixed effects"),
-        (["body_mass_g ~ year | sex", "--window", "9"], "or fit each set of rows alone."),
     ],
 )
 def test_refusals_name_flags_for_functions(betahat, arguments, wanted):

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import betahat as bh
-from betahat.cli.flags import with_flags
 from betahat.cli.many import Many
 from betahat.cli.process import say
 from betahat.cli.shared_options import Data, Estimation, FileOptions, Group, Json, Level, Model, argument, flag
 from betahat.errors import OptionError, suggest
 from betahat.extras import require
+from betahat.messages import for_shell
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def fit(
         str | None,
         flag(
             "The table to write, or else print as CSV: tidy (the default), glance, augment (one fit), "
-            "coef or se (many fits), forecast (windows).",
+            "coef, se, t or p (many fits), forecast (windows).",
             value="NAME",
         ),
     ] = None,
@@ -50,6 +50,7 @@ def fit(
     betahat fit "log(wage) ~ educ + I(exper ** 2) + region" wages.csv
     betahat fit "y ~ x | firm + year" "panel/*.parquet" --cluster firm
     betahat fit "ret ~ market" days.csv --by stock --window 250 -o betas.csv
+    betahat fit "y1 + y2 ~ x + csw0(a, b)" data.csv --many --where "year > 2003"
     """
     if "~" not in formula:  # unquoted, its ~ becomes the home folder, which would be searched for data
         raise OptionError(f'{formula!r} is not a formula. Put it first, in quotes: betahat fit "y ~ x" data.csv')
@@ -66,12 +67,12 @@ def fit(
 
     options = estimation.keywords(source)
     fitted: Any = many.fit(formula, source, options) if many.given() else bh.ols(formula, source, **options)
-    text = fitted._as_text(with_flags) if many.given() else _described(fitted, level, extras)
-    frames = [_results(fitted, results, level)] if results else []
+    text = fitted._as_text(for_shell) if many.given() else _described(fitted, level, extras)
+    frames = [_results(fitted, results, level, many.adjust)] if results else []
     if extras.report:
         from betahat.models.plotting import report
 
-        report(fitted._regression, extras.report, with_flags)
+        report(fitted._regression, extras.report, for_shell)
     if extras.save:
         fitted.save(extras.save)
     if results:
@@ -80,7 +81,7 @@ def fit(
         print(text, flush=True)
     else:
         for note in fitted.notes:
-            say(f"note: {note}")
+            say("note: " + note)
 
 
 def show(model: Model, json: Json = False, level: Level = 0.95) -> None:
@@ -93,7 +94,7 @@ def show(model: Model, json: Json = False, level: Level = 0.95) -> None:
 
 def _check(extras: Extras, many: Many, results: str | None, printed: bool) -> None:
     """Refuse before the fit, which may be long, whatever would fail after it."""
-    from betahat.sources.files.paths import format_named
+    from betahat.sources.files.formats import format_named
 
     if many.given() and (single := list(extras.given())):
         raise OptionError(f"--{single[0]} is for a single fit, not --by, --window or --many. Write results with -o.")
@@ -113,12 +114,15 @@ def _described(fitted: "bh.Fit", level: float, extras: Extras) -> str:
     from betahat.report.summary_json import as_json
     from betahat.report.summary_text import as_text
 
-    summary = summarise(fitted._regression, level).reworded(with_flags)
+    summary = summarise(fitted._regression, level).reworded(for_shell)
     if not extras.diagnose:
         return as_json(summary) if extras.json else as_text(summary)
+    import polars as pl
+
+    from betahat.models.diagnostics import test_columns
     from betahat.report.summary_tests import tests_as_text
 
-    tests = [test | {"reading": with_flags(test["reading"])} for test in fitted.diagnose(explain=True).to_dicts()]
+    tests = pl.DataFrame(test_columns(fitted._regression, True, for_shell)).to_dicts()
     return (
         as_json(summary, diagnostics=tests)
         if extras.json
@@ -126,17 +130,17 @@ def _described(fitted: "bh.Fit", level: float, extras: Extras) -> str:
     )
 
 
-def _results(fitted: Any, name: str, level: float) -> Any:
+def _results(fitted: Any, name: str, level: float, adjust: str | None) -> Any:
     import polars as pl
 
     from betahat.models.output import apart_from
 
-    frame = fitted.tidy(level) if name == "tidy" else getattr(fitted, name)
+    frame = fitted.tidy(level, *filter(None, [adjust])) if name == "tidy" else getattr(fitted, name)
     frame = frame() if callable(frame) else frame
     if name == "augment":
         return frame.with_row_index("row")
     if name == "tidy" or not hasattr(fitted, "forecast"):
         return frame
     # In a file, a window needs to say where it ends.
-    keys, repeated = fitted._tidy_keys, fitted._keys if name == "glance" else ()
+    keys, repeated = fitted._tidy_keys, fitted._keys
     return pl.DataFrame(keys | apart_from({each.name: each for each in frame if each.name not in repeated}, keys))

@@ -16,28 +16,29 @@ class Many(Group):
         str | None, flag("Fit in rolling windows: rows (250), time (90d) or expanding.", value="SIZE")
     ] = None
     min_rows: Annotated[int | None, flag("The rows that a window needs; by default it must be full.", value="N")] = None
-    many: Annotated[bool, flag("Fit each outcome of y1 + y2 ~ x separately.", "--many")] = False
+    many: Annotated[bool, flag("Fit each outcome of y1 + y2 ~ x, and each step of sw() or csw().", "--many")] = False
+    also: Annotated[list[str] | None, flag("Another formula to fit beside the first; repeatable.", value="FORMULA")] = (
+        None
+    )
+    common_sample: Annotated[bool, flag("Hold all the models to the rows that all can use.", "--common-sample")] = False
+    adjust: Annotated[str | None, flag("Add adjusted p-values to tidy: holm, bonferroni or fdr.", value="NAME")] = None
 
     @property
     def tables(self) -> tuple[str, ...]:
         if not self.given():
             return "tidy", "glance", "augment"
-        return ("tidy", "glance", "coef", "se") + ("forecast",) * (self.window is not None)
+        return ("tidy", "glance", "coef", "se", "t", "p") + ("forecast",) * (self.window is not None)
 
     def fit(self, formula: str, source: Any, options: Mapping[str, Any]) -> Any:
         by = columns(self.by, source) or None
+        formulas: Any = [formula, *self.also] if self.also else formula
         if self.window is not None:
-            _refuse_others("--window", {**options, **self.given()}, "by", "window", "min_rows", "time")
+            if self.common_sample:
+                raise OptionError("--common-sample does not go with --window. Use --where.")
             window = int(self.window) if self.window.isdecimal() else self.window
-            return bh.rolling(formula, source, window, by=by, min_rows=self.min_rows, **options)
+            return bh.rolling(formulas, source, window, by=by, min_rows=self.min_rows, **options)
         if self.min_rows is not None:
             raise OptionError("--min-rows needs --window.")
-        if by:
-            _refuse_others("--by", {**options, **self.given()}, "by", "vcov")
+        if by and not (self.many or self.also or self.common_sample):
             return bh.ols_by(formula, source, by, **options)
-        return bh.ols_many(formula, source, **options)
-
-
-def _refuse_others(mode: str, given: Mapping[str, Any], *allowed: str) -> None:
-    if others := [name for name in given if name not in (*allowed, "weights", "weight_kind")]:
-        raise OptionError(f"--{others[0]} does not go with {mode}. Leave one of them out.")
+        return bh.ols_many(formulas, source, by, self.common_sample, **options)

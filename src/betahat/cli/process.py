@@ -11,8 +11,8 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from betahat.cli.flags import with_flags
 from betahat.errors import BetahatError, BetahatWarning
+from betahat.messages import for_shell
 from betahat.terminal import visible_lines
 
 _signals: list[int] = []
@@ -62,7 +62,7 @@ def run(arguments: Sequence[str]) -> int:
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", BetahatWarning)
-        warnings.showwarning = lambda message, *_: say(f"warning: {message}")
+        warnings.showwarning = lambda message, *_: say("warning: " + getattr(message, "message", str(message)))
         try:
             return app(list(arguments) or ["--help"], prog_name="betahat", standalone_mode=False) or 0
         except typer.TyperException as misuse:
@@ -70,7 +70,7 @@ def run(arguments: Sequence[str]) -> int:
             say(f"{misuse.format_message().rstrip('.')}. See '{command} --help'.".replace("?.", "?"))
             return 2
         except BetahatError as refusal:
-            say(str(refusal))
+            say(refusal.message)
         except OSError as failure:
             say(f"{failure.filename or 'Cannot go on'}: {failure.strerror or failure}.")
         except MemoryError:
@@ -80,4 +80,4 @@ def run(arguments: Sequence[str]) -> int:
 
 def say(message: str) -> None:
     if not _signals:
-        print(f"betahat: {visible_lines(with_flags(message))}", file=sys.stderr)
+        print(f"betahat: {visible_lines(for_shell(message))}", file=sys.stderr)

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from betahat.errors import OptionError
+
 if TYPE_CHECKING:
     from betahat.sources.files.source import Files
 
@@ -44,16 +46,32 @@ class Group:
 
 @dataclass(frozen=True)
 class Estimation(Group):
+    where: Annotated[str | None, flag("A condition that rows must meet, such as 'year > 2003'.", value="TEXT")] = None
     weights: Annotated[str | None, flag("The column of weights.", value="COLUMN")] = None
     weight_kind: Annotated[str | None, flag("precision (the default) or frequency.", value="KIND")] = None
     vcov: Annotated[str | None, flag("iid (the default), robust, HC0-HC3, CR1-CR3, NW or DK.", value="KIND")] = None
-    cluster: Annotated[list[str] | None, flag("Cluster the errors by a column; repeatable.", value="COLUMN")] = None
+    cluster: Annotated[
+        list[str] | None, flag("Cluster the errors by a column, or by a^b; repeatable.", value="COLUMN")
+    ] = None
     lags: Annotated[int | None, flag("For NW and DK; by default chosen from the periods.", value="N")] = None
-    time: Annotated[str | None, flag("What orders the rows, for NW, DK and windows.", value="COLUMN")] = None
-    panel: Annotated[str | None, flag("What names the units of a panel, for NW.", value="COLUMN")] = None
+    time: Annotated[str | None, flag("What orders the rows, for lags, NW, DK and windows.", value="COLUMN")] = None
+    panel: Annotated[str | None, flag("What names the units of a panel, for lags and NW.", value="COLUMN")] = None
+    conley: Annotated[str | None, flag("The coordinates' columns, for spatial errors.", value="LAT,LON")] = None
+    cutoff_km: Annotated[float | None, flag("How far errors are correlated, for --conley.", value="KM")] = None
+    kernel: Annotated[str | None, flag("uniform (the default) or bartlett, for --conley.", value="NAME")] = None
+    textbook: Annotated[bool, flag("Give robust errors even where they rest on one row or cluster.", "--textbook")] = (
+        False
+    )
 
     def keywords(self, source: "Files") -> dict[str, Any]:
-        return self.given() | ({"cluster": columns(self.cluster, source)} if self.cluster else {})
+        given = self.given() | ({"cluster": columns(self.cluster, source)} if self.cluster else {})
+        if spatial := {name: given.pop(name) for name in ("conley", "cutoff_km", "kernel") if name in given}:
+            from betahat.inference.sandwich.estimators import Conley
+
+            if len(place := listed([spatial.pop("conley", "")])) != 2 or "cutoff_km" not in spatial or self.vcov:
+                raise OptionError("For spatial errors give --conley LAT,LON and --cutoff-km, and no --vcov.")
+            given["vcov"] = Conley(*place, **spatial)
+        return given
 
 
 @dataclass(frozen=True)
@@ -66,6 +84,9 @@ class FileOptions(Group):
     missing: Annotated[list[str] | None, flag("Another spelling of a gap; repeatable.", value="TEXT")] = None
     skip_rows: Annotated[int | None, flag("Lines above the header.", value="N")] = None
     skip_footer: Annotated[int | None, flag("Lines below the data.", value="N")] = None
+    header_rows: Annotated[int, flag("Rows that the header takes up; the names are in the first.", value="N")] = 1
+    row_names: Annotated[bool | None, flag("Whether rows start with a name that has no heading.")] = None
+    keep_totals: Annotated[bool, flag("Read rows that look like totals of others.", "--keep-totals")] = False
     value_labels: Annotated[bool, flag("Whether value labels make factors; they do by default.")] = True
     scheduler: Annotated[str | None, flag("A Dask scheduler, whose workers read the files.", value="ADDRESS")] = None
 

@@ -72,7 +72,7 @@ def table(
     )
     for k, fit in enumerate(fits):
         for each in fit.notes:
-            say(f"note on ({k + 1}): {each}")
+            say(f"note on ({k + 1}): " + each)
     if output is None:
         print(result.render(format), end="", flush=True)
     else:

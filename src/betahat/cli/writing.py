@@ -10,7 +10,7 @@ import polars as pl
 from betahat.errors import DataError, OptionError
 from betahat.files import replacing
 from betahat.report.markup import FORMULA_START, PLAIN_NUMBER, spreadsheet_text
-from betahat.sources.files.paths import FORMATS
+from betahat.sources.files.formats import FORMATS
 from betahat.sources.labels import unnamed
 from betahat.terminal import visible_lines
 

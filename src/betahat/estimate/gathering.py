@@ -107,7 +107,7 @@ def _shifted(design: Design, layout: Layout, products: DoubleDouble, reader: Rea
     if len(offset_dominated) < 2 or not specification.has_constant:
         return None
     origins = {}
-    in_blocks = {product for block in specification.blocks for product in block.products}
+    in_blocks = {k for own in (*(block.products for block in specification.blocks), *specification.slopes) for k in own}
     for j in offset_dominated:
         if (product := int(layout.products[j])) and product not in in_blocks:
             mean = products[0, j] / products[0, 0]

@@ -79,13 +79,27 @@ class Solution:
 
     @cached_property
     def coefficients(self) -> DoubleDouble:
+        scaling, response = self.system.scaling, self.roles.response
         working = self.residual.each(lambda part: 0.0 - part.take(self.kept))  # negation would give -0.0
-        if not self.system.scaling:
+        working[self._rounding_only()] = 0.0
+        if not scaling:
             return working
-        coefficients = self.system.scaling.coefficients(working[:, None], self.kept, self.response_exponent)[:, 0]
+        coefficients = scaling.coefficients(working[:, None], self.kept, self.response_exponent)[:, 0]
         if self.has_intercept:
-            coefficients[0] = coefficients[0] + self.system.scaling.origin(self.roles.response)
+            moved = np.abs(scaling.origin(self.kept) * coefficients.high).sum()
+            intercept = coefficients[0] + scaling.origin(response)
+            coefficients[0] = intercept if abs(intercept.high) > _UNRESOLVED * moved else 0.0
         return coefficients
+
+    def _rounding_only(self) -> Indices:
+        """Return the coefficients that are within what the rounding of the sums, through (X'X)⁻¹, could make of 0."""
+        sizes = np.abs(self.residual.high)
+        tiny = np.flatnonzero((sizes * self.system.lengths)[self.kept] < 1e-24 * self.cancellation)
+        if not len(tiny):
+            return tiny
+        inverse = np.abs(self.inverse.high)
+        reach = inverse[:, tiny].T @ (inverse @ (np.abs(self.system.raw.high[self.kept]) @ sizes))
+        return np.asarray(tiny[sizes[self.kept[tiny]] < 1e-30 * reach])
 
     @cached_property
     def root(self) -> DoubleDouble:
@@ -123,7 +137,8 @@ class Solution:
     def residual_length(self) -> float:
         """√(e'We). Lengths stay in range where their squares would not."""
         length = math.sqrt(max(0.0, self.residual_squares))
-        resolved = self.df_resid > 0 and length > _UNRESOLVED * self.cancellation
+        has_room = self.df_resid > 0 or not self.system.absorbed.rank_is_exact
+        resolved = has_room and length > _UNRESOLVED * self.cancellation
         return math.ldexp(length, self.response_exponent) if resolved else 0.0
 
     @cached_property
@@ -173,8 +188,27 @@ def least_squares(system: System, roles: Roles) -> Solution:
         residual=combinations[count],
         residual_squares=factorised.factor.high.item(count, count),
         identities=combinations[dropped],
-        spans_constant=bool(intercept or system.absorbed or factorised.explained[-1]),
+        spans_constant=bool(intercept or system.absorbed.spans_constant or factorised.explained[-1]),
     )
+
+
+def least_squares_each(system: System, regressors: Indices, responses: Indices) -> list[Solution]:
+    """Regress each of several columns on the same others, from one factorisation."""
+    first, columns = least_squares(system, Roles(regressors, int(responses[0]))), np.append(regressors, responses)
+    if len(responses) == 1:
+        return [first]
+    factorised = factorise(system, columns, len(regressors))
+    combinations = widened(factorised.combinations, columns, len(system.raw))
+    return [
+        replace(
+            first,
+            roles=Roles(regressors, response),
+            projections=factorised.factor[factorised.kept, place],
+            residual=combinations[place],
+            residual_squares=float(factorised.factor.high[place, place]),
+        )
+        for place, response in enumerate(responses.tolist(), len(regressors))
+    ]
 
 
 def factorise(system: System, columns: Indices, candidates: int) -> Cholesky:

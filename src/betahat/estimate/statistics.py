@@ -1,6 +1,7 @@
 """Goodness of fit and the likelihood, from a solution. What is undefined is NaN."""
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,7 +33,8 @@ def r_squared(solution: Solution) -> float:
         return _sequential_share(solution, raw.high[response, response], 0)
     both = slice(0, response + 1, response)  # the constant and the response
     total = cholesky(raw[both, both], candidates=1).factor.high[1, 1]
-    return _sequential_share(solution, total, 1) if solution.has_intercept else _explained_share(solution, total)
+    sequential = solution.has_intercept and not solution.system.absorbed
+    return _sequential_share(solution, total, 1) if sequential else _explained_share(solution, total)
 
 
 def within_r_squared(solution: Solution) -> float:
@@ -46,22 +48,38 @@ def within_r_squared(solution: Solution) -> float:
     )
 
 
-def adjusted_r_squared(solution: Solution) -> float:
-    if not solution.df_resid:
-        return math.nan
-    share, slopes = r_squared(solution), solution.rank - solution.spans_constant
-    return share - (1 - share) * slopes / solution.df_resid
+class Measures(NamedTuple):
+    """What the other statistics follow from: numbers for one regression, or arrays for many."""
 
+    nobs: Any
+    rank: Any
+    spans_constant: Any
+    residual_length: Any
+    r2: Any
+    log_weights: Any
+    """Σ log w, or NaN for two-stage least squares, which maximises no likelihood."""
 
-def log_likelihood(solution: Solution) -> float:
-    """Return the normal log-likelihood at its maximum, which a perfect fit lacks and 2SLS does not seek."""
-    if not solution.residual_length or solution.instruments is not None:
-        return math.nan
-    n = solution.nobs
-    log_variance = 2 * math.log(solution.residual_length) - math.log(n)
-    return (solution.system.moments.log_weights - n * (math.log(2 * math.pi) + log_variance + 1)) / 2
+    @staticmethod
+    def of(solution: Solution) -> "Measures":
+        log_weights = solution.system.moments.log_weights if solution.instruments is None else math.nan
+        fit = solution.residual_length, r_squared(solution)
+        return Measures(float(solution.nobs), solution.rank, solution.spans_constant, *fit, log_weights)
 
+    @property
+    def df_resid(self) -> Any:
+        return np.maximum(self.nobs - self.rank, 0)
 
-def information_criterion(solution: Solution, penalty: float) -> float:
-    """Return -2 log L + penalty · parameters, counting the variance as one."""
-    return -2 * log_likelihood(solution) + penalty * (solution.rank + 1)
+    @np.errstate(divide="ignore", invalid="ignore")
+    def statistics(self) -> dict[str, Any]:
+        """Return σ, R² and its adjustment, and the normal log-likelihood at its maximum with its criteria."""
+        n, length, df = self.nobs, self.residual_length, np.where(self.df_resid > 0, self.df_resid, np.nan)
+        log_variance = 2 * np.log(np.where(length > 0, length, np.nan)) - np.log(n)  # a perfect fit has no maximum
+        loglik = (self.log_weights - n * (np.log(2 * np.pi) + log_variance + 1)) / 2
+        return {
+            "sigma": length / np.sqrt(df),
+            "r2": self.r2,
+            "adj_r2": self.r2 - (1 - self.r2) * (self.rank - self.spans_constant) / df,
+            "loglik": loglik,
+            "aic": 2 * (self.rank + 1) - 2 * loglik,  # the variance counts as a parameter
+            "bic": np.log(n) * (self.rank + 1) - 2 * loglik,
+        }

@@ -22,8 +22,9 @@ _STACK = 2 * LANES
 NOBS, RANK, SPANS_CONSTANT, RESIDUAL_LENGTH, R_SQUARED, ESTIMATES = range(6)
 """The rows of a table of results. From ESTIMATES on come the coefficients, and then their classical errors."""
 
-# Squares, as shares of those that cancelled to leave them.
-_UNRESOLVED, _UNRESOLVED_REFINED, _CONSTANT, _DROWNED = 2.0**-100, 1e-56, 1e-29, 1e-14
+_CONSTANT, _OFFSET_DOMINATED = 1e-29, 1e-14  # squares, as shares of those that cancelled to leave them
+_RANGE = 2.0**260  # of a sum of squares, either side of 1
+_DISPLACED = 1e8  # an origin that makes squares this much larger costs more digits than can be spared
 # What is known of each column: its origin; its squared length and noise; 1 / its residual's square, or 0 if dropped.
 _ORIGIN, _SIZES, _INVERSE = range(3)
 
@@ -55,22 +56,14 @@ class Systems:
     origins: DoubleDouble
     """What was taken from each column before it was summed. With no rows, nothing was."""
     rows: Vector
-    begun: DoubleDouble | None = None
-    """Squares to go on from, whose cross-products were summed from the rows' own residuals."""
 
 
-class Checks(NamedTuple):
-    """For each system, the factors by which squares have cancelled."""
+def solve(columns: Columns, systems: Systems, places: Indices, results: Matrix) -> Vector:
+    """Write system i's results in column `places[i]`. What a system does not have is NaN.
 
-    amplification: Vector
-    """The worst among the kept regressors and the response."""
-    displacement: Vector
-    """The worst that an origin has done, by lying further from the values than zero does."""
-
-
-def solve(columns: Columns, systems: Systems, places: Indices, results: Matrix) -> Checks:
-    """Write system i's results in column `places[i]`. What a system does not have is NaN."""
-    return Checks(*_run(columns, systems, places, results, np.empty((2, 0, 0))))
+    Return the most by which squares have cancelled in each; it is infinite where they are out of range.
+    """
+    return _run(columns, systems, places, results, np.empty((2, 0, 0)))
 
 
 def eliminate(columns: Columns, systems: Systems) -> DoubleDouble:
@@ -81,14 +74,13 @@ def eliminate(columns: Columns, systems: Systems) -> DoubleDouble:
     return DoubleDouble(*squares.reshape(2, count, size, size))
 
 
-def _run(columns: Columns, systems: Systems, places: Indices, results: Matrix, squares: Matrix) -> Matrix:
+def _run(columns: Columns, systems: Systems, places: Indices, results: Matrix, squares: Matrix) -> Vector:
     size, sums, origins = columns.size, systems.sums, systems.origins
-    begun = (systems.begun or DoubleDouble.zeros((0, size, size))).each(lambda part: part.reshape(-1, size * size))
     work = aligned(size * size + 5 * size + ESTIMATES + 2, 2 * _STACK)
-    checks = np.empty((2, len(places)))
-    given = sums.high, sums.low, origins.high, origins.low, begun.high, begun.low, systems.rows, row_starts(size)
-    _solve(*given, *columns, places, work, results, checks, squares)
-    return checks
+    cancellations = np.empty(len(places))
+    given = sums.high, sums.low, origins.high, origins.low, systems.rows, row_starts(size)
+    _solve(*given, *columns, places, work, results, cancellations, squares)
+    return cancellations
 
 
 @subroutine
@@ -127,18 +119,19 @@ def _gather(high: Matrix, low: Matrix, first: int, entry: int, work: Matrix, slo
 
 @subroutine
 def _measure(work: Matrix, rounding: Vector, exact: Mask, constant: int) -> Any:
-    """Note each column's squared length and noise, and return the displacement."""
+    """Note each column's squared length and noise, and return infinity where they cannot be worked with."""
     size = len(exact)
     notes, weight = size * size, _get(work, constant * size + constant)[0]
-    displacement = minus(weight, weight)
+    doubt = if_above(0.0, 1.0, weight, 0.0)
     for j in range(size):
         origin, square, total = _get(work, notes + 3 * j + _ORIGIN)[0], _get(work, j * size + j)[0], _get(work, j)[0]
         full = _larger(fma(origin, fma(origin, weight, _times(2.0, total)), square), 0.0)
-        displacement = _larger(_over(square, full), displacement)
+        doubt = if_above(square, _times(full, _DISPLACED), np.inf, if_above(_RANGE, square, doubt, np.inf))
+        doubt = if_above(full, 0.0, if_above(_RANGE, _larger(full, _over(1.0, full)), doubt, np.inf), doubt)
         if exact[j]:  # a float was rounded at its full size, and taking an origin away does not undo that
-            full = if_above(square, _times(full, _DROWNED), full, square)
+            full = if_above(square, _times(full, _OFFSET_DOMINATED), full, square)
         _put(work, notes + 3 * j + _SIZES, square, _times(full, rounding[j] * rounding[j]))
-    return displacement
+    return doubt
 
 
 @subroutine
@@ -216,17 +209,16 @@ def _estimate(work: Matrix, size: int, regressors: int, sigma: Any, out: int) ->
             weight = _get(work, j * size + k)[0]
             variance = fma(_times(weight, _get(work, size * size + 3 * j + _INVERSE)[0]), weight, variance)
         estimate, error = minus(0.0, _get(work, regressors * size + k)[0]), _times(sigma, square_root(variance))
+        estimate = if_above(_times(error, 1e-24), _larger(estimate, minus(0.0, estimate)), 0.0, estimate)  # rounding
         _put(work, out + k, if_above(own, 0.0, estimate, np.nan), if_above(own, 0.0, error, np.nan))
 
 
-@kernel(writes="work results checks squares")
+@kernel(writes="work results cancellations squares")
 def _solve(
     high: Matrix,
     low: Matrix,
     origins: Matrix,
     origins_low: Matrix,
-    begun: Matrix,
-    begun_low: Matrix,
     rows: Vector,
     starts: Indices,
     regressors: int,
@@ -236,7 +228,7 @@ def _solve(
     places: Indices,
     work: Matrix,
     results: Matrix,
-    checks: Matrix,
+    cancellations: Vector,
     squares: Matrix,
 ) -> None:
     size, y = len(exact), regressors
@@ -253,13 +245,11 @@ def _solve(
             work[out, lane] = rows[min(first + lane, len(rows) - 1)]
         weight, weight_low = _get(work, constant * size + constant)
         nobs = weight if frequency else _get(work, out)[0]
-        displacement = _measure(work, rounding, exact, constant)
+        doubt = _measure(work, rounding, exact, constant)
         raw, raw_low = _get(work, y * size + y)
         total, total_low = _get(work, min(y, constant) * size + max(y, constant))
         mean, mean_low = divide(minus(0.0, total), minus(0.0, total_low), weight, weight_low)
         total, total_low = multiply_add(mean, mean_low, total, total_low, raw, raw_low)
-        for entry in range(size * size if len(begun) else 0):
-            _gather(begun, begun_low, first, entry, work, entry)
 
         rank, amplification = _sweep(work, size, regressors)
         spans = fma(zero, 0.0, 1.0)
@@ -269,8 +259,7 @@ def _solve(
         df, cancelled = minus(nobs, rank), _sizes(work, size, y)[0]
         left, left_low = _get(work, y * size + y)
         amplification = _larger(if_above(df, 0.0, _over(cancelled, _larger(left, 0.0)), 0.0), amplification)
-        floor = if_above(df, 0.0, _times(cancelled, _UNRESOLVED_REFINED if len(begun) else _UNRESOLVED), np.inf)
-        left, left_low = if_above(left, floor, left, 0.0), if_above(left, floor, left_low, 0.0)
+        left, left_low = if_above(df, 0.0, _larger(left, 0.0), 0.0), if_above(df, 0.0, left_low, 0.0)
         explained = add(total, total_low, minus(0.0, left), minus(0.0, left_low))[0]
         share = if_above(rank, spans, _larger(_over(explained, total), 0.0), 0.0)
 
@@ -281,8 +270,8 @@ def _solve(
         if len(origins):
             _restore_origins(work, size)
         _estimate(work, size, regressors, if_above(df, 0.0, square_root(_over(left, df)), np.nan), out + ESTIMATES)
-        _put(work, out + NOBS, nobs, amplification)
-        _put(work, out + RANK, rank, displacement)
+        _put(work, out + NOBS, nobs, _larger(doubt, amplification))
+        _put(work, out + RANK, rank, zero)
         _put(work, out + SPANS_CONSTANT, spans, zero)
         _put(work, out + RESIDUAL_LENGTH, square_root(left), zero)
         _put(work, out + R_SQUARED, if_above(total, _times(raw, _CONSTANT), share, np.nan), zero)
@@ -291,5 +280,4 @@ def _solve(
             for lane in range(min(_STACK, len(places) - first)):
                 results[row, np.uint64(places[first + lane])] = work[np.uint64(out + slot), np.uint64(part + lane)]
         for lane in range(min(_STACK, len(places) - first)):
-            checks[0, first + lane] = work[out + NOBS, _STACK + lane]
-            checks[1, first + lane] = work[out + RANK, _STACK + lane]
+            cancellations[first + lane] = work[out + NOBS, _STACK + lane]

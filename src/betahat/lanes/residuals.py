@@ -41,16 +41,14 @@ def _residualise(squares: Matrix, squares_low: Matrix, codes: Codes, where: Indi
 
 
 def influence_squares(
-    roots: Matrix, codes: Codes, residuals: Matrix, weights: Vector, frequency: bool, power: int, nearly_one: float
+    roots: Matrix, codes: Codes, residuals: Matrix, weights: Vector, frequency: bool, power: float, nearly_one: float
 ) -> Matrix:
-    """Return Σ (b's response to a row's error)² / (1 - h)^power, for each system and coefficient.
+    """Return Σ (b's response to a row's residual / (1 - h)^power)², for each system and coefficient.
 
-    `roots[s]` is R⁻ᵀ with a last column that holds its diagonal before any origin was restored, and
-    `residuals` is from `residualise`. A second set of sums gives the share of each coefficient's
-    classical variance that rests on rows of leverage one.
+    `roots[s]` is R⁻ᵀ, and `residuals` is from `residualise`. A row of leverage one makes its system's sums NaN.
     """
     count, size = roots.shape[:2]
-    sums = np.zeros((count, 2, size))
+    sums = np.zeros((count, size))
     _influence_squares(roots, codes, residuals.T, weights, frequency, power, nearly_one, np.empty(size), sums)
     return sums
 
@@ -62,7 +60,7 @@ def _influence_squares(
     residuals: Matrix,
     weights: Vector,
     frequency: bool,
-    power: int,
+    power: float,
     nearly_one: float,
     q: Vector,
     sums: Matrix,
@@ -70,21 +68,19 @@ def _influence_squares(
     size = len(q)
     for r in range(len(codes)):
         later = codes[np.uint64(min(r + 4, len(codes) - 1))]
-        for step in range(0, 8 * size * (size + 1) + 63, 64):
-            prefetch(np.int64(roots.ctypes.data) + 8 * size * (size + 1) * later + step)
-        prefetch(np.int64(sums.ctypes.data) + 16 * size * later)
+        for step in range(0, 8 * size * size + 63, 64):
+            prefetch(np.int64(roots.ctypes.data) + 8 * size * size * later + step)
+        prefetch(np.int64(sums.ctypes.data) + 8 * size * later)
         system, weight, leverage = np.uint64(codes[r]), weights[r] if len(weights) else 1.0, 0.0
         for j in range(size):
-            q[j] = residuals[r, j] * roots[system, j, size]
+            q[j] = residuals[r, j] * roots[system, j, j]
             leverage += q[j] * q[j]
         room = 1 - (leverage if frequency else weight * leverage)
-        alone = not room > nearly_one
         # A repeated row adds its square that many times; a precise one is scaled up before it is squared.
-        scale = np.sqrt(weight) if frequency or alone else weight
-        if not alone:
-            scale *= residuals[r, size] / (1.0 if power == 0 else np.sqrt(room) if power == 1 else room)
+        scale = (np.sqrt(weight) if frequency else weight) * residuals[r, size] if room > nearly_one else np.nan
+        scale /= 1.0 if power == 0 else room if power == 1 else np.sqrt(room)
         for k in range(size):
             influence = 0.0
             for j in range(k, size):
                 influence += roots[system, np.uint64(j), k] * q[np.uint64(j)]
-            sums[system, np.uint64(alone), k] += (influence * scale) * (influence * scale)
+            sums[system, k] += (influence * scale) * (influence * scale)

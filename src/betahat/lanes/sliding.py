@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from betahat.lanes.sums import STRETCH, Packed, add_row, add_stretch, row_starts, stage_rows
-from betahat.linalg.arrays import Indices, Matrix, Vector
+from betahat.linalg.arrays import Indices, Matrix
 from betahat.linalg.compensated import add
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.jit import kernel
@@ -92,13 +92,3 @@ def _slide(
         for j in range(size):
             origins[0, window, j], origins[1, window, j] = -staged[STRETCH, j], -staged[STRETCH, np.uint64(padded + j)]
     state[0], state[1], state[2], state[3] = pivot, reached, held, ahead
-
-
-def window_maxima(values: Vector, starts: Indices, ends: Indices) -> Vector:
-    """Return the largest value in each window, by doubling the span that each entry covers."""
-    largest, levels = np.empty(len(starts)), np.frexp(ends - starts)[1] - 1
-    for level in range(int(levels.max()) + 1):
-        span, chosen = 1 << level, levels == level
-        largest[chosen] = np.maximum(values[starts[chosen]], values[ends[chosen] - span])
-        values = np.maximum(values[:-span], values[span:])
-    return largest

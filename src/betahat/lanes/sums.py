@@ -21,6 +21,7 @@ from betahat.linalg.vectors import arithmetic, load_quad, pointer_to, prefetch, 
 STRETCH = 64
 """Rows that are staged and summed at a time."""
 
+_TINY = 2.0**-280  # smaller values are raised to it: negligible in a sum that is in range, but never squared to zero
 _SHARE = 1 << 17  # rows that one thread packs
 
 
@@ -71,8 +72,10 @@ def _pack(where: Indices, places: Indices, first: int, padded: int, values: Matr
                 column = np.uint64(part * padded + j)
                 if where[j, part]:
                     source = pointer_to(where[j, part], np.float64)
+                    least = _TINY if part == 0 and j < len(where) - 1 else 0.0
                     for r in range(start, stop):
-                        values[np.uint64(places[np.uint64(r)]), column] = source[r]
+                        value = source[r]
+                        values[np.uint64(places[np.uint64(r)]), column] = least if 0 < abs(value) < least else value
                 elif part == 0:
                     for r in range(start, stop):
                         values[np.uint64(places[np.uint64(r)]), column] = 1.0

@@ -13,14 +13,14 @@ def summarise(fit: Regression, level: float = 0.95) -> Summary:
     specification = system.layout.specification
     formula = specification.formula
     tidy = tidy_columns(np.array(list(fit.coef), dtype=object), np.asarray(fit.coef), fit.errors, fit.df, level)
-    effects = zip(formula.fixed_effects, system.absorbed.levels, strict=True)
+    effects = zip(formula.effects, system.absorbed.levels, strict=True)
     statistics = fit.statistics()
     return Summary(
         formula=formula_of(fit.solution),
         response=fit.response,
         weights=specification.weights,
         weight_kind=specification.weights and ("frequency" if specification.frequency else "precision"),
-        fixed_effects={"^".join(names): len(levels) for names, levels in effects},
+        fixed_effects={effect.name: len(levels) for effect, levels in effects},
         endogenous=[term.name for term in formula.endogenous if fit.covariance.stages],
         instruments=[term.name for term in formula.instruments if fit.covariance.stages],
         first_stage_f=dict(fit.first_stage_f),

@@ -1,16 +1,15 @@
 """The result of a regression. It holds the solution and its covariance, and delegates the rest."""
 
-import math
 import os
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from betahat.estimate import statistics
-from betahat.estimate.scoring import Fitted, residuals
 from betahat.estimate.two_stage import formula_of
+from betahat.habits import unknown_member
 from betahat.inference.sandwich.covariance import covariance
-from betahat.inference.sandwich.estimators import VcovOptions
+from betahat.inference.sandwich.estimators import Estimator, estimator_of, no_use
 from betahat.inference.student import TIDY
 from betahat.linalg.arrays import Matrix
 from betahat.models.description import summarise
@@ -22,7 +21,7 @@ from betahat.models.methods.geometry import GeometryMethods
 from betahat.models.methods.instruments import InstrumentMethods
 from betahat.models.methods.pictures import PictureMethods
 from betahat.models.methods.questions import QuestionMethods
-from betahat.models.output import ByTerm, term_table, vector
+from betahat.models.output import ByTerm, vector
 from betahat.report import summary_html, summary_text
 
 if TYPE_CHECKING:
@@ -38,8 +37,19 @@ class Fit(QuestionMethods, InstrumentMethods, GeometryMethods, CheckMethods, Pic
     def _repr_html_(self) -> str:
         return summary_html.as_html(summarise(self._regression))
 
+    if not TYPE_CHECKING:  # or any name would pass
+
+        def __getattr__(self, name: str) -> Any:
+            if name != "_regression" or "_pickled" not in vars(self):
+                raise unknown_member(self, name)
+            from betahat.models.saving import from_text
+
+            vars(self)[name] = from_text(self._pickled)
+            return self._regression
+
     @property
     def formula(self) -> str:
+        """The formula as it was written."""
         return formula_of(self._solution)
 
     @property
@@ -59,6 +69,7 @@ class Fit(QuestionMethods, InstrumentMethods, GeometryMethods, CheckMethods, Pic
 
     @cached_property
     def t(self) -> ByTerm:
+        """The t statistics, by term."""
         return ByTerm(self._solution.names, self._regression.tested()[TIDY.index("statistic")])
 
     @cached_property
@@ -73,6 +84,7 @@ class Fit(QuestionMethods, InstrumentMethods, GeometryMethods, CheckMethods, Pic
 
     @property
     def vcov_kind(self) -> str:
+        """The kind of covariance, such as "iid" or "CR1"."""
         return self._covariance.kind
 
     @property
@@ -87,11 +99,18 @@ class Fit(QuestionMethods, InstrumentMethods, GeometryMethods, CheckMethods, Pic
 
     @property
     def nobs(self) -> int:
+        """The number of rows used; with frequency weights, their sum."""
         return self._solution.nobs
 
     @property
     def df_resid(self) -> int:
+        """`nobs` less the number of parameters, absorbed ones included."""
         return self._solution.df_resid
+
+    @property
+    def rss(self) -> float:
+        """The residual sum of squares, Σ w e²."""
+        return self._solution.residual_length * self._solution.residual_length
 
     @property
     def sigma(self) -> float:
@@ -100,14 +119,17 @@ class Fit(QuestionMethods, InstrumentMethods, GeometryMethods, CheckMethods, Pic
 
     @property
     def r2(self) -> float:
-        return statistics.r_squared(self._solution)
+        """R², about the mean if the columns span a constant, and otherwise about zero."""
+        return float(self._regression.measures["r2"])
 
     @property
     def adj_r2(self) -> float:
-        return statistics.adjusted_r_squared(self._solution)
+        """R² adjusted for the number of parameters."""
+        return float(self._regression.measures["adj_r2"])
 
     @property
     def within_r2(self) -> float:
+        """The share explained of what the absorbed effects leave of the response."""
         return statistics.within_r_squared(self._solution)
 
     @property
@@ -117,38 +139,49 @@ class Fit(QuestionMethods, InstrumentMethods, GeometryMethods, CheckMethods, Pic
 
     @property
     def f_p_value(self) -> float:
+        """The p-value of `f`."""
         return self._regression.overall.p_value
 
     @property
     def loglik(self) -> float:
-        return statistics.log_likelihood(self._solution)
+        """The normal log-likelihood at its maximum."""
+        return float(self._regression.measures["loglik"])
 
     @property
     def aic(self) -> float:
-        return statistics.information_criterion(self._solution, 2.0)
+        """Akaike's criterion, counting the variance as a parameter."""
+        return float(self._regression.measures["aic"])
 
     @property
     def bic(self) -> float:
-        return statistics.information_criterion(self._solution, math.log(self.nobs))
+        """Schwarz's criterion, counting the variance as a parameter."""
+        return float(self._regression.measures["bic"])
 
     def with_vcov(
         self,
-        vcov: str | None = None,
+        vcov: str | Estimator | None = None,
         *,
         cluster: Any = None,
         lags: int | None = None,
         time: Any = None,
         panel: Any = None,
+        textbook: bool = False,
     ) -> "Fit":
         """Return the same fit, on the same rows, under another covariance, with `ols`'s or `ols_arrays`' options."""
         source, columns = with_options(self._regression.source, {"cluster": cluster, "time": time, "panel": panel})
-        options, fit = VcovOptions.of(vcov, lags=lags, **columns), replace(self._regression, source=source)
-        passes = None if options.kind == "iid" else fit.passes(f"The {options.kind} covariance", options.columns)
-        return Fit(replace(fit, covariance=covariance(options, self._solution, passes)))
+        estimator = estimator_of(vcov, columns["cluster"], lags, columns["time"], columns["panel"], source, textbook)
+        for name in ("time", "panel"):
+            if columns[name] is not None and columns[name] not in estimator.labels:
+                raise no_use(name, estimator.kind)
+        fit, kind = replace(self._regression, source=source), estimator.kind
+        passes = None if kind == "iid" else fit.passes(f"The {kind} covariance", estimator.labels)
+        return Fit(replace(fit, covariance=covariance(estimator, self._solution, passes)))
 
     def tidy(self, level: float = 0.95) -> Any:
         """Return a row for each term: its estimate, error, test and confidence interval."""
-        return term_table(self._solution.names, TIDY, self._regression.tested(level), self._regression.pandas)
+        return self._table(
+            {"term": list(self._solution.names), **dict(zip(TIDY, self._regression.tested(level), strict=True))}
+        )
 
     def glance(self) -> Any:
         """Return the model's statistics as one row."""
@@ -157,16 +190,12 @@ class Fit(QuestionMethods, InstrumentMethods, GeometryMethods, CheckMethods, Pic
     @property
     def fitted(self) -> Any:
         """One value for each input row, NaN where the row was not used. Reads the data again."""
-        return vector(
-            self._regression.passes("fitted").per_row(Fitted.of(self._solution))[0], "fitted", self._regression.index
-        )
+        return vector(self._regression.by_row(residuals=False), "fitted", self._regression.index)
 
     @property
     def residuals(self) -> Any:
         """Response less fitted value for each input row, NaN where the row was not used. Reads the data again."""
-        combination = residuals(self._solution)
-        values = self._regression.passes("residuals").per_row(lambda chunk: combination(chunk.points))
-        return vector(values[0], "residual", self._regression.index)
+        return vector(self._regression.by_row(residuals=True), "residual", self._regression.index)
 
     def predict(self, new: Any) -> Any:
         """Return one prediction for each row of new data, NaN where there is none."""
@@ -208,6 +237,7 @@ def load(path: str | os.PathLike[str]) -> Fit:
 
 
 def _unpickled(text: str) -> Fit:
-    from betahat.models.saving import from_text
-
-    return Fit(from_text(text))
+    """The text is read at first use: an error while unpickling would kill a pool's worker, and hang its parent."""
+    fit = object.__new__(Fit)
+    vars(fit)["_pickled"] = text
+    return fit

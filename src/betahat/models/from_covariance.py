@@ -1,6 +1,7 @@
 """A regression from a table of covariances, which holds all that the rows' cross-products do."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,15 +15,15 @@ from betahat.errors import FormulaError, OptionError
 from betahat.estimate.absorption import system_of
 from betahat.estimate.moments import Moments
 from betahat.estimate.system import System
-from betahat.estimate.two_stage import solve
-from betahat.inference.sandwich.covariance import classical
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.scan import Fingerprint
 from betahat.models.covariance_table import CovarianceTable
 from betahat.models.fit import Fit
 from betahat.models.notes import warn_of_dropped
-from betahat.models.regression import Regression
+from betahat.models.problem import Problem
+from betahat.models.run import run_one
 from betahat.sources.frames import NamedColumns
+from betahat.sources.views import Absent
 
 _NO_MEANS = "No means were given, so the model's intercept is counted but not known, and it cannot predict."
 
@@ -53,9 +54,9 @@ def fit_table(formula: str, table: CovarianceTable, n: int, pandas: bool = False
         if not specification.intercept:
             raise OptionError("A model without an intercept needs the means as well. Pass means=.")
         specification = replace(specification, means_unknown=True)
-    solution = solve(_system(specification, table.checked(_variables(specification)), n))
+    sums = partial(_system, specification, table.checked(_variables(specification)), n)
     notes = ("Fitted from a covariance table.", *([_NO_MEANS] if table.means is None else []))
-    return Fit(Regression(solution, classical(solution), None, pandas, notes))
+    return Fit(run_one(Problem((specification,), Absent(pandas, notes=notes), sums=sums)))
 
 
 def _variables(specification: Specification) -> list[str]:

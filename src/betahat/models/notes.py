@@ -1,45 +1,81 @@
 """What a reader of the summary must be told: every row and column that was dropped, and why."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
+from betahat.design.layout import Layout
 from betahat.design.sample import SampleCounts
 from betahat.design.text import lookalikes
 from betahat.errors import warn
 from betahat.estimate.solution import Solution
+from betahat.estimate.statistics import Measures
 from betahat.estimate.system import System
 from betahat.formula import Name, spell
 from betahat.linalg.arrays import Indices, Vector
+from betahat.messages import Note, keyword
 
 _NEARLY = 1e-6  # the share of its spread at which a column is nearly explained
 _MOST = 10  # columns that get a note of their own
 
+_EXACT = Note("There are as many parameters as rows, so the fit is exact and has no standard errors.", topic="exact")
+_PERFECT = Note(
+    "The fit is perfect to within rounding, so its standard errors and tests mean nothing.", topic="perfect"
+)
+_NO_CONSTANT = Note(
+    "The model has no constant, so R-squared is measured about zero, not about the mean.", topic="no_constant"
+)
+
 
 def notes_on(solution: Solution) -> Iterator[str]:
-    yield from dropped_rows(solution.system.moments.sample)
-    yield from collinearity(solution)
-    yield from _near_identities(solution)
-    yield from _levels(solution)
-    if not solution.df_resid:
-        yield "There are as many parameters as rows, so the fit is exact and has no standard errors."
-    elif solution.is_perfect:
-        yield "The fit is perfect to within rounding, so its standard errors and tests mean nothing."
-    if not solution.spans_constant:
-        yield "The model has no constant, so R-squared is measured about zero, not about the mean."
+    """Yield every note that does not depend on the covariance."""
+    system, absorbed = solution.system, solution.system.absorbed
+    effects = system.layout.specification.formula.effects
+    yield from dropped_rows(system.moments.sample, any(effect.slopes for effect in effects))
+    yield from (Note(text, topic="collinear") for text in collinearity(solution))
+    yield from (Note(text, topic="nearly_collinear") for text in _near_identities(solution))
+    yield from level_notes(system.layout)
+    for effect, levels in zip(effects, absorbed.levels, strict=True):
+        yield from lookalikes(effect.grouping, levels)
+    if not absorbed.rank_is_exact:
+        result = "the degrees of freedom are conservative" if solution.df_resid else "there are no standard errors"
+        yield Note(f"Some fixed effects may be redundant but are counted, so {result}.", topic="rank")
+    if solution.df_resid or absorbed.rank_is_exact:
+        yield from (note for note, applies in notes_on_measures(solution, solution.is_perfect).values() if applies)
 
 
-def _count(count: int, noun: str) -> str:
+def notes_on_measures(fit: Solution | Measures, is_perfect: Any) -> dict[str, tuple[Note, Any]]:
+    """Return by topic the notes on the goodness of fit, each with whether it applies to one regression or many."""
+    found = (
+        (_EXACT, np.equal(fit.df_resid, 0)),
+        (_PERFECT, np.logical_and(fit.df_resid, is_perfect)),
+        (_NO_CONSTANT, np.logical_not(fit.spans_constant)),
+    )
+    return {note.topic: (note, applies) for note, applies in found}
+
+
+def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def dropped_rows(sample: SampleCounts) -> Iterator[str]:
+def dropped_rows(sample: SampleCounts, slopes: bool = False) -> Iterator[Note]:
+    """Yield a note for each reason why rows were not used."""
+    if sample.excluded:
+        count = f"Left out {sample.excluded:,} of {sample.rows:,} rows"
+        yield Note(count, " that do not meet ", keyword("where"), ".", topic="excluded")
+    if sample.lagged:
+        yield Note(
+            f"Dropped {counted(sample.lagged, 'row')} without a period that a lag or lead needs.", topic="lagged"
+        )
     if sample.missing:
-        yield f"Dropped {sample.missing:,} of {sample.rows:,} rows for missing values ({sample.describe_gaps()})."
+        count = f"Dropped {sample.missing:,} of {sample.rows:,} rows"
+        yield Note(f"{count} for missing values ({sample.describe_gaps()}).", topic="missing")
     if sample.zero_weight:
-        yield f"Dropped {_count(sample.zero_weight, 'row')} with zero weight."
+        yield Note(f"Dropped {counted(sample.zero_weight, 'row')} with zero weight.", topic="zero_weight")
     if sample.singletons:
-        yield f"Dropped {_count(sample.singletons, 'singleton row')}, alone in a level of a fixed effect."
+        cause = "alone in a level of a fixed effect" + ", or too few for its slopes" * slopes
+        yield Note(f"Dropped {counted(sample.singletons, 'singleton row')}, {cause}.", topic="singletons")
 
 
 def collinearity(solution: Solution) -> Iterator[str]:
@@ -57,7 +93,7 @@ def collinearity(solution: Solution) -> Iterator[str]:
             cause = f"it is a linear combination of {_listed(solution, others)}"
         yield f"Dropped {name}: {cause}.{_centring(system, column, others)}"
     if len(rest := solution.dropped[_MOST:]):
-        yield f"Dropped {_count(len(rest), 'more collinear column')}: {_listed(solution, rest)}."
+        yield f"Dropped {counted(len(rest), 'more collinear column')}: {_listed(solution, rest)}."
 
 
 @np.errstate(over="ignore")
@@ -123,16 +159,12 @@ def _near_identities(solution: Solution) -> Iterator[str]:
         )
 
 
-def _levels(solution: Solution) -> Iterator[str]:
-    system = solution.system
-    for name, levels in system.layout.levels.items():
+def level_notes(layout: Layout) -> Iterator[str]:
+    """Yield notes on the levels of the factors."""
+    for name, levels in layout.levels.items():
         if len(levels) == 1:
-            yield f"{name} has only one level in the rows used, so it has no contrasts."
+            yield Note(f"{name} has only one level in the rows used, so it has no contrasts.", topic="one_level")
         yield from lookalikes(name, levels)
-    for names, known in zip(system.layout.specification.formula.fixed_effects, system.absorbed.levels, strict=True):
-        yield from lookalikes("^".join(names), known)
-    if not system.absorbed.rank_is_exact:
-        yield "Some fixed effects may be redundant but are counted, so the degrees of freedom are conservative."
 
 
 def warn_of_dropped(solution: Solution) -> None:

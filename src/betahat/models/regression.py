@@ -1,18 +1,20 @@
 """All that was estimated for one model. `Fit` is the public view of it."""
 
-import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from betahat.estimate import statistics
+from betahat.design.specification import Specification
+from betahat.estimate import scoring
 from betahat.estimate.passes import Passes
 from betahat.estimate.prediction import on_new_rows
 from betahat.estimate.scoring import Fitted
 from betahat.estimate.solution import Solution
+from betahat.estimate.statistics import Measures, within_r_squared
+from betahat.estimate.two_stage import first_stages
 from betahat.inference import intervals
 from betahat.inference.cautions import inference_notes
 from betahat.inference.questions.instruments import first_stage_tests
@@ -39,6 +41,10 @@ class Regression:
     def passes(self, purpose: str, labels: Sequence[str] = ()) -> Passes:
         """Open the rows again, with any further columns of labels. `purpose` starts the refusal if they are gone."""
         return Passes.over(self.solution.system, self.source, purpose, labels)
+
+    @property
+    def specification(self) -> Specification:
+        return self.solution.system.layout.specification
 
     @property
     def index(self) -> Any:
@@ -84,22 +90,33 @@ class Regression:
     def notes(self) -> list[str]:
         return [*self.source_notes, *notes_on(self.solution), *inference_notes(self.solution, self.covariance)]
 
+    @cached_property
+    def measures(self) -> dict[str, Any]:
+        """σ, R² and the likelihood."""
+        return Measures.of(self.solution).statistics()
+
     def statistics(self) -> dict[str, float]:
         """Return the row of `glance`."""
-        solution = self.solution
-        return {
-            "nobs": solution.nobs,
-            "df_resid": solution.df_resid,
-            "sigma": solution.sigma,
-            "r2": statistics.r_squared(solution),
-            "adj_r2": statistics.adjusted_r_squared(solution),
-            "within_r2": statistics.within_r_squared(solution),
+        solution, found = self.solution, {name: float(value) for name, value in self.measures.items()}
+        fit = {name: found.pop(name) for name in ("sigma", "r2", "adj_r2")}
+        tests = {
+            "within_r2": within_r_squared(solution),
             "f": self.overall.statistic,
             "f_p_value": self.overall.p_value,
-            "loglik": statistics.log_likelihood(solution),
-            "aic": statistics.information_criterion(solution, 2.0),
-            "bic": statistics.information_criterion(solution, math.log(solution.nobs)),
         }
+        return {"nobs": solution.nobs, "df_resid": solution.df_resid} | fit | tests | found
+
+    def first_stages(self) -> list["Regression"]:
+        """Return the regression of each endogenous variable on the instruments."""
+        stages = zip(first_stages(self.solution), self.covariance.stages, strict=True)
+        return [replace(self, solution=solution, covariance=own) for solution, own in stages]
+
+    def by_row(self, residuals: bool) -> Vector:
+        """Return each input row's residual or else its fitted value, NaN where it was not used."""
+        if not residuals:
+            return np.asarray(self.passes("fitted").per_row(Fitted.of(self.solution))[0])
+        combination = scoring.residuals(self.solution)
+        return np.asarray(self.passes("residuals").per_row(lambda chunk: combination(chunk.points))[0])
 
     def predict(self, source: Source) -> Vector:
         """Return a prediction for each new row, NaN where there is none."""

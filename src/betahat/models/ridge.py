@@ -1,5 +1,6 @@
 """The result of `fit.ridge`: the coefficients along a path of penalties."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -92,11 +93,11 @@ class RidgePath:
         """Return `alpha, df, rss, gcv`."""
         return table(self._statistics(), self._pandas)
 
-    def plot(self) -> "Figure":
+    def plot(self, *, ax: Any = None, labels: Mapping[str, str] | None = None) -> "Figure":
         """Return the slopes, each per standard deviation of its column, and GCV, against the penalty."""
         spreads = self._ridge.spreads()
         terms, effects = self.terms[-len(spreads) :], self._coefficients[:, -len(spreads) :] * spreads
-        return ridge_path(self.alphas, terms, effects, self.gcv, self.best_alpha)
+        return ridge_path(self.alphas, terms, effects, self.gcv, self.best_alpha, ax=ax, labels=labels)
 
     def __repr__(self) -> str:
         solution = self._ridge.solution
@@ -106,7 +107,7 @@ class RidgePath:
             self._statistics(),
             "" if np.isnan(self.gcv).all() else f"GCV is least at alpha = {self.best_alpha:.6g}.",
             f"The penalty is on the slopes of the columns {'standardised' if self._ridge.standardize else 'as given'}.",
-            f"{free} not penalised." if solution.has_intercept or solution.system.absorbed else "",
+            f"{free} not penalised." if solution.has_intercept or solution.system.absorbed.levels else "",
             "Columns that the fit dropped as collinear are left out." if len(solution.dropped) else "",
         )
 

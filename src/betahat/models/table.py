@@ -8,7 +8,7 @@ from betahat.errors import OptionError, suggest
 from betahat.files import path_of, replacing
 from betahat.models.description import summarise
 from betahat.models.fit import Fit
-from betahat.models.many.outcomes import OutcomeFits
+from betahat.models.many.fits import Fits
 from betahat.report.comparison import BELOW, Choices, Comparison, compare
 from betahat.report.summary import LABELS
 from betahat.report.table_formats import FORMATS
@@ -50,7 +50,7 @@ def format_for(path: str | os.PathLike[str] | None, format: str | None) -> str:
 
 
 def table(
-    fits: Fit | Iterable[Fit] | Mapping[str, Fit] | OutcomeFits,
+    fits: Fit | Iterable[Fit] | Mapping[str, Fit] | Fits,
     *,
     titles: Sequence[str] | None = None,
     statistics: Sequence[str] | None = None,
@@ -80,8 +80,8 @@ def table(
         caption: A title for the whole.
         notes: Lines to put under the table.
     """
-    if isinstance(fits, OutcomeFits):
-        fits = [fits[name] for name in fits._responses]
+    if isinstance(fits, Fits):
+        titles, fits = titles or fits._titles(), [fit for fit in fits if fit]
     if isinstance(fits, Mapping):
         titles, fits = titles or list(fits), fits.values()
     models = list(fits) if isinstance(fits, Iterable) else [fits]

@@ -1,45 +1,41 @@
 """A fit on old and new rows together."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from betahat.errors import DataError
 from betahat.estimate.gathering import gather
 from betahat.estimate.growth import NeedsOldRows, grow
-from betahat.estimate.passes import Passes, refine
 from betahat.estimate.system import System
-from betahat.estimate.two_stage import solve_for
-from betahat.inference.sandwich.covariance import covariance
 from betahat.models.notes import warn_of_dropped
+from betahat.models.problem import Problem
 from betahat.models.regression import Regression
-from betahat.sources.base import Source, retrying
+from betahat.models.run import run_one
+from betahat.sources.base import Source
 from betahat.sources.concatenated import Stacked
 from betahat.sources.dispatch import source_of
+from betahat.sources.views import Absent
 
 
-def update(fit: Regression, more: Any) -> Regression:
-    source = source_of(more)
-    updated = retrying(lambda: _update(fit, source))
+def update(fit: Regression, data: Any) -> Regression:
+    """Return the regression on its old rows and then some more, from the old sums if they suffice."""
+    more, estimator = source_of(data), fit.covariance.estimator
+    more.kinds([*fit.specification.kinds, *estimator.labels])
+    if fit.source is None and estimator.kind != "iid":
+        raise _gone(f"its {estimator.kind} errors rest on every row's residual", "call with_vcov('iid') first")
+    both = None if fit.source is None else Stacked(fit.source, more)
+    problem = Problem(
+        (fit.specification,), both or Absent(fit.pandas), estimator, sums=partial(_system, fit, more, both)
+    )
+    updated = replace(
+        run_one(problem), pandas=fit.pandas, source_notes=tuple(dict.fromkeys(fit.source_notes + more.notes))
+    )
+    if fit.solution.roles.response not in fit.solution.system.layout.roles["responses"]:
+        updated = next(stage for stage in updated.first_stages() if stage.response == fit.response)
     if updated.dropped != fit.dropped:
         warn_of_dropped(updated.solution)
     return updated
-
-
-def _update(fit: Regression, more: Source) -> Regression:
-    options, specification = fit.covariance.options, fit.solution.system.design.specification
-    more.kinds([*specification.kinds, *options.columns])
-    both = None if fit.source is None else Stacked(fit.source, more)
-    if both is None and options.kind != "iid":
-        raise _gone(f"its {options.kind} errors rest on every row's residual", "call with_vcov('iid') first")
-    system = _system(fit, more, both)
-    solution = solve_for(system, len(system.layout.names) - 1 - system.layout.names[::-1].index(fit.response))
-    passes = None
-    if both is not None:
-        passes = Passes.over(system, both, "update", options.columns)
-        solution = refine(solution, passes)
-    notes = tuple(dict.fromkeys(fit.source_notes + more.notes))
-    found = covariance(options, solution, passes)
-    return replace(fit, solution=solution, covariance=found, source=both, source_notes=notes)
 
 
 def _system(fit: Regression, more: Source, both: Source | None) -> System:

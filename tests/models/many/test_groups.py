@@ -10,7 +10,7 @@ from models.many.alike import HARD, assert_empty, assert_is_ols, panel, quietly,
 from polars.testing import assert_frame_equal
 
 import betahat as bh
-from betahat.estimate.many import expansion
+from betahat.estimate.many import dense_design
 from betahat.sources import memory
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -97,10 +97,21 @@ def test_a_degenerate_group_spoils_no_other():
     assert "No results for 1 group with no usable row." in fits.notes
 
 
-def test_transforms_of_a_constant_are_missing():
-    data = panel().with_columns(x=pl.when(pl.col("g") == 0).then(0.1).otherwise("x"), z=pl.col("z").sign())
-    coef = quietly(bh.ols_by, "y ~ scale(x) + poly(z, 2)", data, "g").coef
-    assert coef.null_count().row(0) == (0, 0, 1, 0, 6)
+def test_a_group_that_ols_refuses_is_missing_with_the_cause():
+    data = panel().with_columns(x=pl.when(pl.col("g") == 0).then(0.1).otherwise("x"))
+    with pytest.warns(bh.BetahatWarning, match=r"No results for 1 group \(0\). scale\(x\) is undefined"):
+        fits = bh.ols_by("y ~ scale(x)", data, "g")
+    assert fits.coef.null_count().row(0) == (0, 1, 1) and [fit is None for fit in fits] == [True] + [False] * 5
+    with pytest.raises(bh.BetahatError, match="does not vary"):
+        fits[0]
+
+
+@pytest.mark.parametrize("formula", ["y ~ log(x)", "y ~ log(x) | f"])
+def test_an_infinity_spoils_only_its_group(formula):
+    data = panel().with_columns(x=pl.when(pl.col("k") == 7).then(0.0).otherwise(pl.col("x").abs()))
+    with pytest.warns(bh.BetahatWarning, match="infinite"):
+        coef = bh.ols_by(formula, data, "g").coef
+    assert coef.filter(pl.col("log(x)").is_null())["g"].to_list() == [data["g"][7]]
 
 
 def test_contrasts_are_missing_without_the_reference_level():
@@ -156,7 +167,7 @@ def test_every_source_gives_the_frame_s_result(door, tmp_path, monkeypatch):
         source = dd.from_pandas(data.to_pandas(), npartitions=5)
     elif door == "small batches":
         monkeypatch.setattr(memory, "BATCH_VALUES", 100)
-        monkeypatch.setattr(expansion, "_PIECE_VALUES", 2000)
+        monkeypatch.setattr(dense_design, "_PIECE_VALUES", 2000)
         source = data
     fits = bh.ols_by(data=source, **arguments)
     assert_frame_equal(fits.tidy(), expected.tidy(), rel_tol=1e-11, abs_tol=0)
@@ -198,9 +209,8 @@ def test_a_pickle_predicts_but_holds_no_rows():
     assert b"not for sharing" not in stored
     pd.testing.assert_frame_equal(pickle.loads(stored).tidy(), fits.tidy())
     pd.testing.assert_series_equal(pickle.loads(stored).predict(data), fits.predict(data))
-    for use in (lambda loaded: loaded.fitted, lambda loaded: loaded[0]):
-        with pytest.raises(bh.BetahatError, match="pickle"):
-            use(pickle.loads(stored))
+    with pytest.raises(bh.BetahatError, match="pickle"):
+        pickle.loads(stored).fitted  # noqa: B018
 
 
 def test_a_key_keeps_its_name_when_a_result_has_the_same():
@@ -220,11 +230,7 @@ def test_changed_data_are_refused():
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [
-        ("y ~ x | f", {}, "no fixed effects"),
-        ("y + z ~ x", {}, "one response"),
-        ("y ~ bs(x, df=4)", {}, "knots"),
-        ("y ~ C(k)", {}, "limit"),
-        ("y ~ x", {"vcov": "CR1"}, "HC0"),
+        ("y ~ x", {"vcov": "CR1"}, "needs cluster"),
         ("y ~ x", {"by": []}, "by must be"),
         ("y ~ x", {"by": "G"}, "Did you mean 'g'"),
         ("y ~ log(n)", {}, "infinite"),
@@ -240,6 +246,6 @@ def test_unknown_groups_and_too_many_are_refused(monkeypatch):
     for key in ("d", None, 0):
         with pytest.raises(bh.BetahatError, match=f"no group {key!r}"):
             bh.ols_by("y ~ x", panel(), "f")[key]
-    monkeypatch.setattr("betahat.estimate.many.group_systems.MAX_SUMS", 1000)
+    monkeypatch.setattr("betahat.estimate.many.by_group.MAX_SUMS", 1000)
     with pytest.raises(bh.BetahatError, match="240 groups"):
         bh.ols_by("y ~ x", panel(), "k")

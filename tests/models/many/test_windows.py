@@ -8,7 +8,7 @@ from models.many.alike import HARD, STATISTICS, assert_empty, assert_is_ols, pan
 from polars.testing import assert_frame_equal
 
 import betahat as bh
-from betahat.estimate.many import windows
+from betahat.estimate.many import by_window
 from betahat.lanes import sliding
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -30,7 +30,7 @@ def test_each_window_is_its_own_regression(formula, options):
 @pytest.mark.parametrize("window", [2, 3, 63, 64, 65, 128, 129, 200])
 def test_every_length_about_the_kernel_s_own(window, monkeypatch):
     monkeypatch.setattr(sliding, "_HELD", 1)
-    monkeypatch.setattr(windows, "_SHARED", 10)
+    monkeypatch.setattr(by_window, "_SHARED", 10)
     data = panel(700)
     slopes = quietly(bh.rolling, "y ~ x", data, window).coef["x"].to_numpy()[window - 1 :]
     x, y = (np.lib.stride_tricks.sliding_window_view(data[name].to_numpy(), window) for name in "xy")
@@ -75,9 +75,10 @@ def test_weights_may_fade_to_nothing_but_not_leave_the_range_together():
     data = panel().with_columns(w=0.1 ** pl.col("k"))
     rows = rows_of(quietly(bh.rolling, "y ~ x", data, "expanding", weights="w"))
     assert_is_ols(rows[-1], "y ~ x", data, weights="w")
-    for function, extent in ((bh.rolling, 20), (bh.ols_by, "k")):
-        with pytest.raises(bh.BetahatError, match="too far from 1"):
-            function("y ~ x", data, extent, weights="w")
+    with pytest.warns(bh.BetahatWarning, match="too far from 1"):
+        rows = rows_of(bh.rolling("y ~ x", data, 20, weights="w"))
+    assert_is_ols(rows[100], "y ~ x", data[81:101], weights="w")
+    assert_empty(rows[-1])
 
 
 def test_a_flat_stretch_loses_only_its_slope():
@@ -190,10 +191,6 @@ def test_a_window_longer_than_the_data_gives_nothing():
         ("y ~ x", {"window": "999999999999y", "time": "t"}, "shorter window"),
         ("y ~ x", {"time": "f"}, "text"),
         ("y ~ x", {"min_rows": 11}, "up to the window's 10"),
-        ("y ~ scale(x)", {}, "later ones"),
-        ("y ~ poly(x, 2)", {}, "raw=True"),
-        ("y ~ bs(x, knots=[3])", {}, "lower_bound"),
-        ("y ~ x | g", {}, "no fixed effects"),
     ],
 )
 def test_refusals(formula, options, message):

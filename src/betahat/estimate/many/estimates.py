@@ -1,16 +1,20 @@
-"""The results of many regressions as arrays, a column for each, and the statistics that follow from them."""
+"""The results of many regressions as one table, with a column for each, whichever solver gave them."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import cast
 
 import numpy as np
 
-from betahat.design.layout import Layout, reference
-from betahat.lanes.elimination import ESTIMATES, NOBS, R_SQUARED, RANK, RESIDUAL_LENGTH, SPANS_CONSTANT
+from betahat.design.layout import Layout, lay_out, reference
+from betahat.estimate.solution import Solution
+from betahat.estimate.statistics import Measures, within_r_squared
+from betahat.lanes.elimination import ESTIMATES, NOBS, RANK, SPANS_CONSTANT
 from betahat.linalg.arrays import Indices, Mask, Matrix, Vector
+from betahat.sources.labels import Values
 
-_LARGE = 1e4  # the size from which a dropped column may have been drowned by an offset
+_LARGE = 1e4  # the size from which an offset may be all that makes a column collinear
 
 
 def blank(terms: int, count: int, filled: Indices | slice = slice(0)) -> Matrix:
@@ -21,18 +25,6 @@ def blank(terms: int, count: int, filled: Indices | slice = slice(0)) -> Matrix:
     return table
 
 
-def unscale(table: Matrix, places: Indices, exponents: Indices) -> None:
-    """Put results in the data's units, given each regression's exponents: the regressors', then the response's."""
-    terms = (len(table) - ESTIMATES) // 2
-    response = exponents[..., terms]
-    table[RESIDUAL_LENGTH, places] = np.ldexp(table[RESIDUAL_LENGTH, places], response)
-    for row in range(2 * terms):
-        with np.errstate(over="ignore"):
-            table[ESTIMATES + row, places] = np.ldexp(
-                table[ESTIMATES + row, places], response - exponents[..., row % terms]
-            )
-
-
 def references(layout: Layout) -> dict[str, int]:
     """Return the place of the reference level of each categorical factor that has one."""
     specification = layout.specification
@@ -41,7 +33,7 @@ def references(layout: Layout) -> dict[str, int]:
     return {name: reference(factors[name], levels) for name, levels in layout.levels.items() if name in reduced}
 
 
-def resting_on(layout: Layout, factor: str) -> Mask:
+def _resting_on(layout: Layout, factor: str) -> Mask:
     """Return which of the layout's columns have coefficients that are measured from a factor's reference level.
 
     They are its contrasts, and the columns that those are contrasts with: the intercept for g, and x for g:x.
@@ -59,88 +51,156 @@ def resting_on(layout: Layout, factor: str) -> Mask:
 
 
 @dataclass(frozen=True, eq=False)
-class Estimates:
-    """`table` has the rows that `lanes.elimination` names."""
+class Block:
+    """Regressions on the same `columns` of one layout. `table` has the rows that `lanes.elimination` names."""
 
-    terms: tuple[str, ...]
+    layout: Layout
+    columns: Indices
     table: Matrix
     log_weights: Vector | float
-    dropped: Indices
-    """For each term, how many regressions with rows to spare have no coefficient for it."""
-    far_from_zero: list[str]
-    """The variables of dropped columns that are large, which an offset may be all that makes collinear."""
-    unreferenced: Mapping[str, int]
-    """How many of the regressions lack each factor's reference level."""
-    degrees: Matrix | None = None
-    """Each coefficient's degrees of freedom, where they are not the residual ones."""
+    size_of: Callable[[int], float]
+    """The size of the values in the jth of the columns."""
+    lacking: Mapping[str, Mask] = field(default_factory=dict)
+    """The regressions that have no row in each factor's reference level."""
+    doubtful: Indices = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
+    """The regressions that the lanes leave to the single solver."""
+    df: Vector | float | None = None
+    within_r2: float = np.nan
 
     @staticmethod
-    def of(
-        layout: Layout,
-        columns: Indices,
-        table: Matrix,
-        log_weights: Vector | float,
-        lacking: Mapping[str, Mask],
-        size_of: Callable[[int], float],
-    ) -> "Estimates":
-        """Blank what is measured from a reference level wherever that is lacking: it would mean another thing.
+    def of(solution: Solution, errors: Vector, df: Vector | float) -> "Block":
+        """Return one regression as a block."""
+        system, columns, measures = solution.system, solution.roles.regressors, Measures.of(solution)
+        table, kept = np.full((3, len(columns)), np.nan), np.searchsorted(columns, solution.kept)
+        table[0, kept], table[1, kept], table[2, kept] = solution.coefficients.high, errors, df
+        return Block(
+            system.layout,
+            columns,
+            np.append(measures[:ESTIMATES], table[:2])[:, None],
+            measures.log_weights,
+            lambda j: system.lengths[columns[j]] / system.lengths[0],
+            df=table[2],
+            within_r2=within_r_squared(solution),
+        )
 
-        `size_of` gives the size of a term's values, by its place in `columns`.
-        """
-        counts, spare = {}, table[NOBS] > table[RANK]
-        dropped = np.array([np.count_nonzero(np.isnan(row) & spare) for row in table[ESTIMATES:][: len(columns)]])
-        large = (layout.variables(columns[k]) for k in np.flatnonzero(dropped).tolist() if size_of(k) > _LARGE)
-        far = sorted({name for names in large for name in names})
-        for factor, absent in lacking.items():
-            if len(places := np.flatnonzero(absent & (table[NOBS] > 0))):
-                rows = ESTIMATES + np.flatnonzero(np.tile(resting_on(layout, factor)[columns], 2))
-                table[np.ix_(rows, places)] = np.nan
-                counts[f"{factor} = {layout.levels[factor].values[references(layout)[factor]]}"] = len(places)
-        return Estimates(tuple(layout.names[column] for column in columns), table, log_weights, dropped, far, counts)
+    @property
+    def terms(self) -> list[str]:
+        return [self.layout.names[column] for column in self.columns.tolist()]
+
+
+class Estimates:
+    """Blocks of regressions under the columns of all their factors' levels together.
+
+    A factor has one reference level. Where a regression lacks it, what is measured from it is missing.
+    """
+
+    def __init__(self, blocks: Sequence[tuple[slice, Block]], count: int) -> None:
+        """Each block goes to some of the `count` regressions. Doubtful ones are blank unless another fills them."""
+        self._levels = _all_levels(block.layout for _, block in blocks)
+        self._widened: dict[object, Layout] = {}
+        self.terms = _in_order(self._terms_of(block) for _, block in blocks)
+        alone = blocks[0][1].terms == self.terms and blocks[0][1].table.shape[1] == count
+        self._table = blocks[0][1].table if alone else blank(len(self.terms), count)
+        self._log_weights = np.zeros(count)
+        self._df: dict[int, tuple[Indices, Vector]] = {}
+        self._own_terms: dict[int, list[int]] = {}
+        self.within_r2: dict[int, float] = {}
+        self._places = {term: k for k, term in enumerate(self.terms)}
+        self.dropped = np.zeros(len(self.terms), dtype=np.int64)
+        """For each term, how many regressions with rows to spare have no coefficient for it."""
+        self.far_from_zero: set[str] = set()
+        """The variables of dropped columns that are large."""
+        self.unreferenced: dict[str, int] = {}
+        """How many regressions lack each factor's reference level."""
+        for where, block in blocks:
+            self._add(where, block)
+
+    def _with_all_levels(self, layout: Layout) -> Layout:
+        if (key := layout.specification) not in self._widened:
+            same = all(self._levels[name] is levels for name, levels in layout.levels.items())
+            self._widened[key] = layout if same else lay_out(key, {name: self._levels[name] for name in layout.levels})
+        return self._widened[key]
+
+    def _terms_of(self, block: Block) -> list[str]:
+        """A block's terms, with those of the levels that it lacks."""
+        if not block.layout.levels:
+            return block.terms
+        layout, own = self._with_all_levels(block.layout), {block.layout.terms[k] for k in block.columns.tolist()}
+        columns = np.append(layout.roles["exogenous"], layout.roles["endogenous"]).tolist()
+        return [layout.names[k] for k in columns if layout.terms[k] in own]
+
+    def _add(self, where: slice, block: Block) -> None:
+        table, size, own = block.table, len(block.columns), block.terms
+        table[:, block.doubtful] = blank(size, 1)
+        spare = table[NOBS] > table[RANK]
+        dropped = [np.count_nonzero(np.isnan(row) & spare) for row in table[ESTIMATES : ESTIMATES + size]]
+        for j in np.flatnonzero(dropped).tolist():
+            self.far_from_zero |= block.layout.variables(block.columns[j]) if block.size_of(j) > _LARGE else set()
+        self._blank_unreferenced(block)
+        mine = [j for j, term in enumerate(own) if term in self._places]
+        rows = np.array([self._places[own[j]] for j in mine], dtype=np.int64)
+        self.dropped[rows] += np.array(dropped, dtype=np.int64)[mine]
+        self._own_terms[where.start] = [self._places[term] for term in self._terms_of(block)]
+        self.dropped[list({*self._own_terms[where.start]} - {*rows.tolist()})] += np.count_nonzero(spare)
+        self._log_weights[where] = block.log_weights
+        if table is not self._table:
+            self._table[:ESTIMATES, where] = table[:ESTIMATES]
+            self.coefficients[rows, where], self.errors[rows, where] = table[ESTIMATES:].reshape(2, size, -1)[:, mine]
+        if block.df is not None:
+            self._df[where.start] = rows, np.asarray(block.df)[mine]
+        if block.layout.specification.formula.effects:
+            self.within_r2[where.start] = block.within_r2
+
+    def _blank_unreferenced(self, block: Block) -> None:
+        layout, common = block.layout, self._with_all_levels(block.layout)
+        for factor, place in references(layout).items() if layout.levels else ():
+            level = common.levels[factor].take(np.array([references(common)[factor]]))
+            lacking = block.lacking.get(factor, False) | (layout.levels[factor].locate(level)[0] != place)
+            rests = _resting_on(layout, factor)[block.columns]
+            if rests.any() and len(regressions := np.flatnonzero(lacking & (block.table[NOBS] > 0))):
+                block.table[np.ix_(ESTIMATES + np.flatnonzero(np.tile(rests, 2)), regressions)] = np.nan
+                name = f"{factor} = {level.values[0]}"
+                self.unreferenced[name] = self.unreferenced.get(name, 0) + len(regressions)
 
     @property
     def coefficients(self) -> Matrix:
-        return self.table[ESTIMATES : ESTIMATES + len(self.terms)]
+        return self._table[ESTIMATES : ESTIMATES + len(self.terms)]
 
     @property
     def errors(self) -> Matrix:
-        return self.table[ESTIMATES + len(self.terms) :]
+        return self._table[ESTIMATES + len(self.terms) :]
 
     @property
-    def nobs(self) -> Vector:
-        return self.table[NOBS]  # type: ignore[no-any-return]
+    def measures(self) -> Measures:
+        return Measures._make([*self._table[:ESTIMATES], self._log_weights])
 
-    @property
-    def rank(self) -> Vector:
-        return self.table[RANK]  # type: ignore[no-any-return]
+    def in_model(self, models: int) -> Mask:
+        """Say whether each term is in each regression's model, given how many models take turns."""
+        found = np.zeros((len(self.terms), models), dtype=np.bool_)
+        for first, terms in self._own_terms.items():
+            found[terms, first % models] = True
+        found[:, ~found.any(axis=0)] = True  # nothing is known of a model that was never fitted
+        return np.tile(found, self._table.shape[1] // models)
 
-    @property
-    def r2(self) -> Vector:
-        return self.table[R_SQUARED]  # type: ignore[no-any-return]
+    def df(self) -> Matrix:
+        """Return the degrees of freedom of each coefficient's test."""
+        found = np.tile(self.measures.df_resid, (len(self.terms), 1))
+        for regression, (rows, own) in self._df.items():
+            found[rows, regression] = own
+        return np.where((found > 0) & ~np.isnan(self.coefficients), found, np.nan)
 
-    @property
-    def spans_constant(self) -> Mask:
-        return self.table[SPANS_CONSTANT] > 0  # type: ignore[no-any-return]
 
-    @cached_property
-    def df_resid(self) -> Vector:
-        return np.maximum(self.nobs - self.rank, 0.0)
+def _all_levels(layouts: Iterable[Layout]) -> dict[str, Values]:
+    named: dict[str, list[Values]] = {}
+    for layout in dict.fromkeys(layouts):
+        for name, levels in layout.levels.items():
+            named.setdefault(name, []).append(levels)
+    return {name: reduce(_both, each) for name, each in named.items()}
 
-    def statistics(self) -> dict[str, Vector | Indices]:
-        """Return what `Fit` calls by the same names. What is undefined is NaN."""
-        whole = np.int64 if self.nobs.max(initial=0) < 2**63 else np.float64  # frequency weights may sum to any size
-        n, length, share = self.nobs, self.table[RESIDUAL_LENGTH], self.r2
-        df = np.where(self.df_resid > 0, self.df_resid, np.nan)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            log_variance = 2 * np.log(np.where(length > 0, length, np.nan)) - np.log(n)
-            loglik = (self.log_weights - n * (np.log(2 * np.pi) + log_variance + 1)) / 2
-            return {
-                "nobs": n.astype(whole),
-                "df_resid": self.df_resid.astype(whole),
-                "sigma": length / np.sqrt(df),
-                "r2": share,
-                "adj_r2": share - (1 - share) * (self.rank - self.spans_constant) / df,
-                "loglik": loglik,
-                "aic": 2 * (self.rank + 1) - 2 * loglik,
-                "bic": np.log(n) * (self.rank + 1) - 2 * loglik,
-            }
+
+def _both(mine: Values, theirs: Values) -> Values:
+    return mine if mine.locate(theirs).min(initial=0) >= 0 else cast(Values, mine.union(theirs)[0])
+
+
+def _in_order(lists: Iterable[list[str]]) -> list[str]:
+    return list(dict.fromkeys(name for names in lists for name in names))

@@ -9,9 +9,10 @@ import numpy as np
 import polars as pl
 
 from betahat.errors import DataError, OptionError
-from betahat.estimate.many.grouping import groups_of, key_column, ranks
+from betahat.estimate.many.partition import groups_of, key_column, ranks
 from betahat.lanes.sums import sort_places
 from betahat.linalg.arrays import Codes, Indices, Mask
+from betahat.messages import keyword, option
 from betahat.sources.base import Batch
 from betahat.sources.labels import Labels
 from betahat.sources.numbers import LABEL_KINDS, Kind
@@ -47,10 +48,12 @@ class Window:
         if time is not None and (not isinstance(time, str) or time in by):
             raise OptionError("time must be the name of one column, and not one of by.")
         if lasts and time is None:
-            raise OptionError(f"window={window!r} is a duration, so it needs time: name the column of dates.")
+            raise OptionError(
+                option("window", window), " is a duration, so it needs ", keyword("time"), ": name the column of dates."
+            )
         if min_rows is not None and (not least or (count and least > count)):
             most = f" up to the window's {count:,}" if count else ""
-            raise OptionError(f"min_rows must be a positive whole number{most}, not {min_rows!r}.")
+            raise OptionError(keyword("min_rows"), f" must be a positive whole number{most}, not {min_rows!r}.")
         return Window(count, str(window) if lasts else None, by, time, least)
 
     @property
@@ -105,13 +108,15 @@ class Spans:
         return int(chosen[np.argmin(self.rows[chosen])])
 
 
-def spans_of(window: Window, batch: Batch, time_kind: Kind | None) -> Spans:
-    rows, firsts = np.arange(batch.rows), np.zeros(batch.rows, dtype=np.int64)
+def spans_of(window: Window, batch: Batch, time_kind: Kind | None, selected: Mask | None) -> Spans:
+    """Lay the windows over a batch's rows, or over those that are `selected`."""
+    rows = np.arange(batch.rows) if selected is None else np.flatnonzero(selected)
+    firsts = np.zeros(batch.rows, dtype=np.int64)
     periods = None
     if window.time is not None:
         times = batch.labels[window.time]
         periods = np.append(ranks(times.levels), np.int32(-1))[times.codes]
-        rows = _sorted(rows, periods, len(times.levels))[0]
+        rows = _sorted(rows, periods[rows], len(times.levels))[0]
     if window.by:
         units = groups_of(batch, window.by)
         rows, ends = _sorted(rows, units.codes[rows], len(units.levels))
@@ -126,7 +131,7 @@ def spans_of(window: Window, batch: Batch, time_kind: Kind | None) -> Spans:
         unit = firsts * len(times.levels)
         ends = np.searchsorted(unit + periods, unit + periods, "right")
         if window.duration:
-            earliest = _earliest_periods(window, times, time_kind)[periods]
+            earliest = _earliest_periods(window, times, time_kind, unit, periods)[periods]
             starts = np.searchsorted(unit + periods, unit + earliest)
             full = starts > firsts
     return Spans(rows, starts, ends, full, firsts, periods, periods is not None)
@@ -142,7 +147,7 @@ def _sorted(rows: Indices, codes: Codes, count: int) -> tuple[Indices, Indices]:
     return ordered, ends
 
 
-def _earliest_periods(window: Window, times: Labels, kind: Kind) -> Indices:
+def _earliest_periods(window: Window, times: Labels, kind: Kind, units: Indices, periods: Codes) -> Indices:
     """Return for each distinct time, in order, the rank of the first that is less than the duration before it."""
     order = np.argsort(ranks(times.levels)).astype(np.int32)
     values, duration = key_column(Labels(order, times.levels), kind), str(window.duration)
@@ -150,7 +155,9 @@ def _earliest_periods(window: Window, times: Labels, kind: Kind) -> Indices:
     if not (whole if duration.endswith("i") else kind in ("date", "datetime")):
         remedy = "a count of rows"
         remedy += ", or a span such as '5i'" if whole else ", or a duration such as '90d'" * values.dtype.is_temporal()
-        raise DataError(f"window={duration!r} does not suit {window.time!r}, which holds {kind} values. Use {remedy}.")
+        raise DataError(
+            option("window", duration), f" does not suit {window.time!r}, which holds {kind} values. Use {remedy}."
+        )
     try:
         if whole:
             values = values.cast(pl.Int64)
@@ -158,6 +165,8 @@ def _earliest_periods(window: Window, times: Labels, kind: Kind) -> Indices:
         else:
             values = values.cast(pl.Datetime("us")) if values.dtype == pl.Date else values
             bounds = values.dt.offset_by(f"-{duration}")
+            if re.fullmatch(r"(\d+(mo|q|y))+", duration):
+                values, bounds = _by_months(values, bounds, units, periods)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise DataError(
             f"Cannot go back {duration} from every time in {window.time!r} ({str(error).splitlines()[0]}). "
@@ -165,3 +174,12 @@ def _earliest_periods(window: Window, times: Labels, kind: Kind) -> Indices:
         ) from error
     # Months of unequal length can put a later time's bound before an earlier one's.
     return np.maximum.accumulate(values.search_sorted(bounds, "right").to_numpy().astype(np.int64))
+
+
+def _by_months(times: pl.Series, bounds: pl.Series, units: Indices, periods: Codes) -> tuple[pl.Series, pl.Series]:
+    """Count whole months if no unit has two times in one. Otherwise, from a month's end go back to a month's end."""
+    months = times.dt.truncate("1mo")
+    same_month = np.diff(months.to_physical().to_numpy()[periods]) == 0
+    if not (same_month & (np.diff(periods) != 0) & (np.diff(units) == 0)).any():
+        return months, bounds.dt.truncate("1mo")
+    return times, bounds.dt.month_end().zip_with(times.dt.month_end() == times, bounds)

@@ -1,48 +1,72 @@
 """The result of many regressions: tables with a row for each."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from betahat.errors import LimitError, OptionError, suggest, warn
-from betahat.estimate.many.estimates import Estimates
+from betahat.errors import BetahatError, DataError, LimitError, OptionError, suggest, warn
+from betahat.estimate.many.estimates import Block, Estimates
+from betahat.estimate.many.parts import Whole
 from betahat.estimate.passes import changed
-from betahat.inference.student import critical_value, tidy_columns
-from betahat.linalg.arrays import Matrix, Vector
+from betahat.inference.multiplicity import adjusted_p_values
+from betahat.inference.student import TIDY, critical_value, tidy_numbers
+from betahat.linalg.arrays import Indices, Matrix
+from betahat.messages import joined
 from betahat.models.fit import Fit
-from betahat.models.notes import centring
+from betahat.models.many.notes import failures, gathered, missing_terms
+from betahat.models.notes import centring, counted
 from betahat.models.output import apart_from, table
+from betahat.models.regression import Regression
+from betahat.models.run import Results, refit
 from betahat.report import overview
+from betahat.report.grid import paragraph
 from betahat.report.plots import coefficient_paths
-from betahat.sources.base import Source
 from betahat.sources.frames import PandasFrame
 from betahat.sources.views import Absent
 
+_MOST_TABULATED = 1000
 
-@dataclass(frozen=True, eq=False, repr=False)
+
 class Fits:
-    """Many fitted regressions of one formula. A value that one of them does not have is missing."""
+    """Many fitted regressions. A value that one of them does not have is missing.
 
-    formula: str
-    vcov_kind: str
-    _estimates: Estimates
-    _keys: Mapping[str, pl.Series]
-    """The columns that say which regression a row is."""
-    _source: Source
-    _facts: Mapping[str, str]
-    _notes: tuple[str, ...]
+    Iterating gives each as a `Fit`, in the order of the rows, and None for one that has no result.
+    """
 
-    _noun: ClassVar[str]
+    _noun = "outcome"
 
-    def __len__(self) -> int:
-        return len(self._estimates.nobs)
+    def __init__(self, results: Results, model_keys: Mapping[str, list[str]]) -> None:
+        self._results, self._model_keys, step = results, model_keys, len(results.models)
+        blocks = [(slice(m, None, step), lanes.block) for m, lanes in results.lanes.items()]
+        for number, found in results.singles.items():
+            if isinstance(found, Regression):
+                blocks.append((slice(number, number + 1), Block.of(found.solution, found.errors, found.df)))
+        if not blocks:
+            raise DataError("No window is full. Use a shorter one, or set min_rows.")
+        self._estimates = Estimates(blocks, len(results.parts) * step)
+        if "formula" in model_keys or (step > 1 and results.parts.keys):
+            self._noun = "model" if self._noun == "outcome" else "regression"
+        if said := [*self._failures, *missing_terms(self._estimates, self._noun, self._recentring)]:
+            warn(joined(said))
+
+    @property
+    def formula(self) -> str:
+        """The formula as it was given; a list of them is joined by semicolons."""
+        return "; ".join(map(str, self._results.problem.formulas))
+
+    @property
+    def vcov_kind(self) -> str:
+        """The kind of covariance, such as "iid" or "CR1"."""
+        return self._results.problem.estimator.kind
 
     @property
     def terms(self) -> list[str]:
+        """The names of all the regressions' coefficients."""
         return list(self._estimates.terms)
 
     @property
@@ -55,67 +79,103 @@ class Fits:
         """The standard errors, laid out as `coef` is."""
         return self._by_term(self._estimates.errors)
 
-    def tidy(self, level: float = 0.95) -> Any:
-        """Return a row for each regression and term: its estimate, error, test and confidence interval."""
-        estimates, count = self._estimates, len(self.terms)
-        terms = pl.Series(self.terms, dtype=pl.String).gather(np.tile(np.arange(count), len(self)))
-        coef, se, df = (each.T.flatten() for each in (estimates.coefficients, estimates.errors, self._df))
-        rows = np.repeat(np.arange(len(self)), count)
+    @property
+    def t(self) -> Any:
+        """The t statistics, laid out as `coef` is."""
+        return self._by_term(self._tested(0.95)["statistic"])
+
+    @property
+    def p(self) -> Any:
+        """The two-sided p-values, laid out as `coef` is."""
+        return self._by_term(self._tested(0.95)["p_value"])
+
+    def tidy(self, level: float = 0.95, adjust: str | None = None) -> Any:
+        """Return a row for each regression and term: its estimate, error, test and confidence interval.
+
+        `adjust`, which is "holm", "bonferroni" or "fdr", adds `p_adjusted` over each term's tests.
+        """
+        tested = self._tested(level)
+        if adjust is not None:
+            tested["p_adjusted"] = adjusted_p_values(tested["p_value"], adjust)
+        rows, places = np.nonzero(self._estimates.in_model(len(self._results.models)).T)
         keys = {name: column.gather(rows) for name, column in self._tidy_keys.items()}
-        return self._table(keys, tidy_columns(terms, coef, se, df, level))
+        terms = pl.Series(self.terms, dtype=pl.String).gather(places)
+        return self._table(keys, {"term": terms} | {name: values[places, rows] for name, values in tested.items()})
 
     def glance(self) -> Any:
         """Return each regression's statistics as a row."""
-        return self._table(self._keys, self._estimates.statistics(), self._index)
+        measures, within = self._estimates.measures, self._estimates.within_r2
+        whole = np.int64 if measures.nobs.max(initial=0) < 2**63 else np.float64  # frequency weights have any sum
+        columns = {"nobs": measures.nobs.astype(whole), "df_resid": measures.df_resid.astype(whole)}
+        columns |= measures.statistics()
+        columns |= {"within_r2": np.array([within.get(k, np.nan) for k in range(len(self))])} if within else {}
+        return self._table(self._keys, columns, self._index)
+
+    @cached_property
+    def _notes(self) -> list[str]:
+        found = [*gathered(self._results, self._estimates, self._noun, self._name), *self._failures]
+        found += missing_terms(self._estimates, self._noun, self._recentring)
+        failed = sum(isinstance(each, BetahatError) for each in self._results.singles.values())
+        empty = int(np.count_nonzero(self._estimates.measures.nobs == 0)) - failed
+        return [*found, self._without_rows(empty)] if empty else found
 
     @property
     def notes(self) -> list[str]:
-        """What the printed overview says below its table: all that was dropped or is missing, and why."""
-        estimates = self._estimates
-        empty = int(np.sum(estimates.nobs == 0))
-        exact = int(np.sum((estimates.nobs > 0) & (estimates.df_resid == 0)))
-        found = [*self._notes, *self._missing_terms()]
-        if empty:
-            found.append(self._without_rows(empty))
-        if exact:
-            found.append(f"No standard errors for {self._some(exact)} with no more rows than coefficients.")
-        if np.any((estimates.nobs > 0) & ~estimates.spans_constant):
-            found.append("Where the columns span no constant, R-squared is measured about zero, not about the mean.")
-        return found
+        """What the printed overview says below its table: each kind of note that `ols` would give, with a count."""
+        return list(self._notes)
 
-    def plot(self, terms: str | Sequence[str] | None = None, level: float = 0.95) -> Any:
+    def plot(
+        self,
+        terms: str | Sequence[str] | None = None,
+        level: float = 0.95,
+        *,
+        ax: Any = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> Any:
         """Return a matplotlib figure with a panel for each term: its estimates and their confidence intervals."""
-        chosen = self.terms if terms is None else [terms] if isinstance(terms, str) else list(terms)
+        chosen, most = (
+            self.terms if terms is None else [terms] if isinstance(terms, str) else list(terms),
+            coefficient_paths.MOST_PANELS,
+        )
         if unknown := [term for term in chosen if term not in self.terms]:
             raise OptionError(f"There is no term {unknown[0]!r}. {suggest(str(unknown[0]), self.terms)}")
-        if not 0 < len(chosen) <= coefficient_paths.MOST_PANELS:
-            raise LimitError(
-                f"A plot shows 1 to {coefficient_paths.MOST_PANELS} terms, not {len(chosen):,}. Choose with terms=."
-            )
-        bands = {}
+        if not 0 < len(chosen) <= most:
+            raise LimitError(f"A plot shows 1 to {most} terms, not {len(chosen):,}. Choose with terms=.")
+        bands, df = {}, self._estimates.df()
         for term in chosen:
             k = self.terms.index(term)
-            degrees, places = np.unique(self._df[k], return_inverse=True)
+            degrees, places = np.unique(df[k], return_inverse=True)
             estimate = self._estimates.coefficients[k]
             margin = critical_value(degrees, level)[places] * self._estimates.errors[k]
             bands[term] = coefficient_paths.Band(estimate, estimate - margin, estimate + margin)
-        return self._draw(bands, f"{self.formula}, with {100 * level:g}% confidence intervals")
+        return self._draw(bands, f"{self.formula}, with {100 * level:g}% confidence intervals", ax=ax, labels=labels)
+
+    def __len__(self) -> int:
+        return len(self._results.parts) * len(self._results.models)
+
+    def __iter__(self) -> Iterator[Fit | None]:
+        return (self._fit(k) if nobs else None for k, nobs in enumerate(self._estimates.measures.nobs))
+
+    def __getitem__(self, key: Any) -> Fit:
+        """Return one regression, given its outcome, its formula or its position."""
+        return self._fit(self._model_of(key))
 
     def __repr__(self) -> str:
         return self._as_text(str)
 
-    def _as_text(self, reword: Callable[[str], str]) -> str:
-        estimates, labels = self._estimates, self._labels if len(self) <= overview.MOST_LISTED else None
-        listed = labels and overview.in_full(
-            labels, estimates.terms, estimates.coefficients, estimates.errors, estimates.nobs, estimates.r2
-        )
-        body = listed or overview.spread(estimates.terms, estimates.coefficients, f"{self._noun}s")
-        facts = {"Formula": self.formula, **self._facts}
-        return overview.page(f"Least squares for each {self._noun}", facts, body, list(map(reword, self.notes)))
-
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the results and their keys, but not the data."""
-        return {**vars(self), "_source": Absent(self._source.is_pandas, self._index)}
+        results, source = self._results, self._results.parts.source
+        absent = Absent(source.is_pandas, self._index, source.notes)
+        own = {
+            k: replace(each, source=None) if isinstance(each, Regression) else each
+            for k, each in results.singles.items()
+        }
+        parts = copy(results.parts)
+        parts.release()
+        parts.source = absent
+        bare = replace(results, problem=replace(results.problem, source=absent), parts=parts, singles=own)
+        return {**vars(self), "_notes": self._notes, "_keys": self._keys, "_results": bare, "_fits": {}}
 
     def __copy__(self, memo: Any = None) -> "Fits":
         return self
@@ -123,100 +183,137 @@ class Fits:
     __deepcopy__ = __copy__
 
     @cached_property
-    def _df(self) -> Matrix:
-        estimates = self._estimates
-        degrees = estimates.df_resid if estimates.degrees is None else estimates.degrees
-        return np.where((degrees > 0) & ~np.isnan(estimates.coefficients), degrees, np.nan)
+    def _fits(self) -> dict[int, Fit]:
+        return {}
+
+    def _fit(self, number: int) -> Fit:
+        """Return one regression. If it must be fitted again, that may show that the data have changed."""
+        if number in self._fits:
+            return self._fits[number]
+        fit, estimates = Fit(refit(self._results, number)), self._estimates
+        again = np.array([fit.coef.get(term, np.nan) for term in estimates.terms])
+        before, errors = estimates.coefficients[:, number], np.nan_to_num(estimates.errors[:, number])
+        moved = np.abs(again - before) > 1e-6 * np.hypot(before, errors)
+        # In an exact fit a coefficient of zero is rounding, which need not repeat.
+        if fit.nobs != estimates.measures.nobs[number] or (fit.r2 < 1 and moved.any()):
+            raise changed()
+        if isinstance(self._results.parts, Whole):
+            self._fits[number] = fit
+        return fit
+
+    def _model_of(self, key: Any) -> int:
+        models = self._results.models
+        if isinstance(key, int | np.integer) and -len(models) <= key < len(models):
+            return int(key) % len(models)
+        names = [(model.formula.responses[0].name, model.formula.text) for model in models]
+        if len(found := [m for m, own in enumerate(names) if key in own]) == 1:
+            return found[0]
+        if found:
+            raise OptionError(
+                f"{len(found)} models have the outcome {key!r}. Give the formula of one, or its position."
+            )
+        raise DataError(f"There is no outcome or model {key!r}. {suggest(str(key), [n for own in names for n in own])}")
+
+    @cached_property
+    def _failures(self) -> list[str]:
+        return list(failures(self._results, self._noun, self._name))
+
+    @cached_property
+    def _keys(self) -> Mapping[str, pl.Series]:
+        """The columns that say which regression a row is."""
+        parts, step = self._results.parts, len(self._results.models)
+        keys = {name: key if step == 1 else key.gather(self._part_numbers) for name, key in parts.keys.items()}
+        own = {name: pl.Series(texts * len(parts)) for name, texts in self._model_keys.items()}
+        return keys | apart_from(own, keys)
 
     @property
-    def _index(self) -> Any:
-        return None
+    def _part_numbers(self) -> Indices:
+        return np.arange(len(self)) // len(self._results.models)
 
     @property
     def _tidy_keys(self) -> Mapping[str, pl.Series]:
         return self._keys
 
     @property
-    def _labels(self) -> list[str] | None:
-        """A name for each regression, if they have names."""
-        return names_of(list(self._keys.values()))
+    def _index(self) -> Any:
+        return None
 
-    def _draw(self, bands: Mapping[str, coefficient_paths.Band], title: str) -> Any:
-        return coefficient_paths.plot_intervals(
-            bands, self._labels if len(self) < 1000 else None, f"{self._noun}s", title
+    def _name(self, number: int) -> str:
+        """Name one regression by its keys. Its formula says its outcome too."""
+        keys = {
+            name: key for name, key in self._tidy_keys.items() if name != "outcome" or "formula" not in self._model_keys
+        }
+        return ", ".join(str(key[number]) for key in keys.values())
+
+    def _names(self, most: int) -> list[str] | None:
+        return list(map(self._name, range(len(self)))) if len(self) <= most else None
+
+    def _titles(self) -> list[str] | None:
+        """Head the columns of `table` by their parts, if there are any: it shows the outcomes and terms itself."""
+        if len(numbers := np.flatnonzero(self._estimates.measures.nobs).tolist()) > _MOST_TABULATED:
+            raise LimitError(f"A table has at most {_MOST_TABULATED} columns, not {len(numbers):,}. Use tidy().")
+        keys = [key for name, key in self._tidy_keys.items() if name not in self._model_keys]
+        return [", ".join(str(key[k]) for key in keys) for k in numbers] if keys else None
+
+    def _tested(self, level: float) -> dict[str, Matrix]:
+        estimates = self._estimates
+        found = tidy_numbers(estimates.coefficients.ravel(), estimates.errors.ravel(), estimates.df().ravel(), level)
+        return {name: row.reshape(len(self.terms), len(self)) for name, row in zip(TIDY, found, strict=True)}
+
+    def _facts(self) -> dict[str, str]:
+        problem = self._results.problem
+        facts = {"Formula": self.formula} | ({"Where": problem.where} if problem.where else {})
+        if self._model_keys:
+            facts["Models" if "formula" in self._model_keys else "Outcomes"] = f"{len(self._results.models):,}"
+        if problem.weights:
+            facts["Weights"] = f"{problem.weights} ({'frequency' if problem.frequency else 'precision'})"
+        clusters = f", clustered by {', '.join(problem.estimator.clusters)}" if problem.estimator.clusters else ""
+        return facts | {"Errors": "classical (iid)" if self.vcov_kind == "iid" else self.vcov_kind + clusters}
+
+    def _as_text(self, reword: Callable[[str], str]) -> str:
+        estimates, names = self._estimates, self._names(overview.MOST_LISTED)
+        if names and "formula" in self._model_keys:
+            names = [f"({k + 1})" for k in range(len(names))]
+        measures = estimates.measures
+        listed = names and overview.in_full(
+            names, estimates.terms, estimates.coefficients, estimates.errors, measures.nobs, measures.r2
         )
+        if listed and "formula" in self._model_keys:
+            listed += [line for k in range(len(self)) for line in paragraph(self._name(k), f"({k + 1}) ")]
+        body = listed or overview.spread(estimates.terms, estimates.coefficients, f"{self._noun}s")
+        return overview.page(f"Least squares for each {self._noun}", self._facts(), body, list(map(reword, self.notes)))
+
+    def _draw(self, bands: Mapping[str, coefficient_paths.Band], title: str, **style: Any) -> Any:
+        return coefficient_paths.plot_intervals(bands, self._names(999), f"{self._noun}s", title, **style)
 
     def _by_term(self, values: Matrix) -> Any:
         return self._table(self._keys, dict(zip(self.terms, values, strict=True)))
 
     def _table(self, keys: Mapping[str, pl.Series], own: Mapping[str, Any], index: Any = None) -> Any:
-        """Missing numbers are NaN in pandas and null in polars, so that each library's own means skip them."""
-        columns: dict[str, Any] = {**keys, **apart_from(own, keys)}
-        columns |= {name: self._for_pandas(name, key) for name, key in keys.items() if self._source.is_pandas}
-        for name, values in columns.items():
-            if not self._source.is_pandas and isinstance(values, np.ndarray):
-                columns[name] = pl.Series(values, nan_to_null=True)
-        return table(columns, self._source.is_pandas, index)
+        pandas = self._results.parts.source.is_pandas
+        shown = {name: self._for_pandas(name, key) if pandas else key for name, key in keys.items()}
+        return table(shown | apart_from(own, keys), pandas, index)
 
     def _for_pandas(self, name: str, key: pl.Series) -> Any:
         """Give a key its time zone or its categories back, so that it joins with the column that it came from."""
-        frame = self._source.columns if isinstance(self._source, PandasFrame) else {}
-        if name in frame and hasattr(dtype := frame[name].dtype, "categories"):
-            codes = key.cast(pl.Enum([str(label) for label in dtype.categories])).to_physical().cast(pl.Int64)
+        source = self._results.problem.source
+        frame = source.columns if isinstance(source, PandasFrame) else {}
+        if name in frame and name in self._results.parts.keys and hasattr(dtype := frame[name].dtype, "categories"):
+            codes = (
+                key.cast(pl.String)
+                .cast(pl.Enum([str(label) for label in dtype.categories]))
+                .to_physical()
+                .cast(pl.Int64)
+            )
             return dtype.construct_array_type().from_codes(codes.fill_null(-1).to_numpy(), dtype=dtype)
         return key.to_pandas().array if getattr(key.dtype, "time_zone", None) else key
 
-    def _some(self, count: int) -> str:
-        return f"{count:,} {self._noun}{'' if count == 1 else 's'}"
-
     def _without_rows(self, count: int) -> str:
-        return f"No results for {self._some(count)} with no usable row."
-
-    def _missing_terms(self) -> Iterator[str]:
-        """Yield notes on the coefficients that regressions with rows to spare do not have."""
-        estimates = self._estimates
-        for level, count in estimates.unreferenced.items():
-            yield (
-                f"The reference level {level} does not occur in {self._some(count)}, so the coefficients that are "
-                "measured from it are missing there. To choose another, write C(name, ref=...)."
-            )
-        if (dropped := estimates.dropped).any():
-            counts = [f"{term} in {self._some(n)}" for term, n in zip(estimates.terms, dropped, strict=True) if n]
-            listed = ", ".join(counts[:8]) + (f", and {len(counts) - 8:,} more terms" if len(counts) > 8 else "")
-            yield f"Dropped as constant, collinear or absent, and so missing: {listed}."
-        if names := estimates.far_from_zero[:8]:
-            yield f"If {' or '.join(names)} varies only in its last digits, {self._recentring(names)}."
+        return f"No results for {counted(count, self._noun)} with no usable row."
 
     def _recentring(self, names: Sequence[str]) -> str:
         return centring(names)
 
-    def _warn(self) -> None:
-        if message := " ".join(self._missing_terms()):
-            warn(message)
-
-    def _confirmed(self, place: int, fit: Fit) -> Fit:
-        """Return one regression as fitted again, unless that shows that the data have changed."""
-        estimates = self._estimates
-        again: Vector = np.array([fit.coef.get(term, np.nan) for term in estimates.terms])
-        lengths = np.hypot(estimates.coefficients[:, place], np.nan_to_num(estimates.errors[:, place]))
-        moved = np.abs(again - estimates.coefficients[:, place]) > 1e-6 * lengths
-        # In an exact fit a coefficient of zero is rounding, which need not repeat.
-        if fit.nobs != estimates.nobs[place] or (fit.r2 < 1 and moved.any()):
-            raise changed()
-        return fit
-
-
-def names_of(keys: Sequence[pl.Series]) -> list[str]:
-    return [", ".join(map(str, row)) for row in zip(*keys, strict=True)]
-
-
-def key_names(by: object) -> tuple[str, ...]:
-    names = tuple(by) if isinstance(by, list | tuple) else (by,)
-    if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
-        raise OptionError("by must be the name of a column, or a list of different names. Add the groups to the data.")
-    return names
-
-
-def common_facts(kind: str, weights: str | None, frequency: bool) -> dict[str, str]:
-    facts = {"Weights": f"{weights} ({'frequency' if frequency else 'precision'})"} if weights else {}
-    return facts | {"Errors": "classical (iid)" if kind == "iid" else kind}
+    def _only_model(self, purpose: str) -> None:
+        if len(self._results.models) > 1:
+            raise OptionError(f"{purpose} has one value for each row, so it needs one model. Fit that one alone.")

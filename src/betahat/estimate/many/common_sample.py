@@ -1,0 +1,55 @@
+"""The rows that every one of several models can use, as a column that their conditions can name."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from betahat.design.learning import learn
+from betahat.design.rows import Design
+from betahat.design.specification import Specification
+from betahat.estimate.gathering import gather
+from betahat.formula import Effect, Term
+from betahat.sources.base import Batch, Reader, Request, Source
+from betahat.sources.numbers import Kind
+from betahat.sources.views import Mapped, SourceView
+
+COLUMN = "in the common sample"
+
+
+def on_common_sample(models: Sequence[Specification], source: Source) -> tuple[list[Specification], Source]:
+    """Hold the models to the rows that have every model's values, and are singletons under none of their effects."""
+    first, effects = models[0], dict[tuple[str, ...], Effect]()
+    for effect in (effect for model in models for effect in model.formula.effects):
+        known = effects.get(effect.columns, effect)
+        slopes = tuple(dict.fromkeys(known.slopes + effect.slopes))
+        effects[effect.columns] = Effect(effect.columns, slopes, known.intercept or effect.intercept)
+    factors = dict.fromkeys(factor for model in models for factor in model.formula.factors)
+    terms = tuple(Term((factor,)) for factor in factors if factor not in first.formula.responses)
+    formula = replace(
+        first.formula, terms=terms, offsets=(), effects=(*effects.values(),), endogenous=(), instruments=()
+    )
+    union = replace(first, formula=formula, kinds={name: kind for each in models for name, kind in each.kinds.items()})
+    reader = source.open(union.request)
+    design = gather(union, reader).design if effects else learn(Design(union), reader)
+    held = [replace(model, where=f"`{COLUMN}` == 1", kinds={**model.kinds, COLUMN: "float"}) for model in models]
+    return held, _Marked(source, design)
+
+
+class _Marked(SourceView):
+    def __init__(self, source: Source, design: Design) -> None:
+        super().__init__(source)
+        self.design = design
+
+    def kind(self, name: str) -> Kind:
+        return "float" if name == COLUMN else self.source.kind(name)
+
+    def open(self, request: Request) -> Reader:
+        own = request._replace(numbers=tuple(each for each in request.numbers if each[0] != COLUMN))
+        return Mapped(self.source.open(own | self.design.specification.request), partial(_marked, self.design))
+
+
+def _marked(design: Design, batch: Batch) -> Batch:
+    rows = design.rows(batch)
+    return replace(batch, numbers=batch.numbers | {COLUMN: rows.spread(np.ones(rows.size))})

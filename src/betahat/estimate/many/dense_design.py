@@ -1,0 +1,168 @@
+"""A design written out column by column, dummies included, as the lane solver needs it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
+from operator import add
+from typing import cast
+
+import numpy as np
+
+from betahat.design.layout import Layout, lay_out
+from betahat.design.learning import learn
+from betahat.design.rows import Design, Rows
+from betahat.design.specification import Specification
+from betahat.design.transforms import options_of
+from betahat.estimate.estimability import keeps_identities
+from betahat.estimate.many.estimates import references
+from betahat.estimate.moments import check_text
+from betahat.estimate.system import EXACT_KINDS, ROUNDING_FLOAT32
+from betahat.lanes.elimination import Columns
+from betahat.lanes.residuals import residualise
+from betahat.lanes.sums import row_starts
+from betahat.linalg.arrays import Codes, Indices, Mask, Vector
+from betahat.linalg.cholesky import ROUNDING
+from betahat.linalg.columns import Column
+from betahat.linalg.doubledouble import DoubleDouble
+from betahat.sources.base import Batch, Reader, Sums
+from betahat.sources.labels import Values
+from betahat.sources.level_sums import LevelSums
+
+MAX_TERMS = 200
+"""Coefficients up to which the lanes pay: their work on a row grows with the square."""
+
+_PIECE_VALUES = 1 << 25  # of dummies at a time
+
+
+def suits_lanes(specification: Specification) -> bool:
+    """Say whether a model is plain least squares on columns that are the same whichever rows are fitted."""
+    fixed = (
+        call.function == "bs" and "df" not in options_of(call) and {"lower_bound", "upper_bound"} <= {*options_of(call)}
+        for call in specification.transforms
+    )
+    return all(fixed) and not specification.formula.effects and not specification.formula.endogenous
+
+
+def _count_levels(design: Design, batch: Batch) -> Sums:
+    rows = design.rows(batch)
+    used = (rows.factors[name].used() for name in design.specification.categorical)
+    counts = (LevelSums(each.levels, DoubleDouble.of(np.bincount(each.codes)[:, None].astype(float))) for each in used)
+    return Sums((rows.sample, Sums(counts)))
+
+
+@dataclass(frozen=True, eq=False)
+class DenseDesign:
+    """A design under the levels that its factors have in all the rows."""
+
+    design: Design
+    layout: Layout
+
+    @staticmethod
+    def of(specification: Specification, reader: Reader) -> "DenseDesign | None":
+        """Return None if there are too many columns."""
+        design, levels = learn(Design(specification), reader), {}
+        if specification.categorical:
+            sample, counts = reader.reduce(partial(_count_levels, design))
+            sample.require_rows(specification.weights)
+            check_text(specification, counts)
+            levels = dict(zip(specification.categorical, cast(list[Values], [c.levels for c in counts]), strict=True))
+        if any(len(each) > MAX_TERMS + 1 for each in levels.values()):
+            return None
+        found = DenseDesign(design, lay_out(specification, levels))
+        return found if len(found.regressors) <= MAX_TERMS else None
+
+    @property
+    def regressors(self) -> Indices:
+        return self.layout.roles["exogenous"]
+
+    @cached_property
+    def order(self) -> list[int]:
+        """The layout's columns as the lanes order them."""
+        last = [] if self.layout.specification.intercept else [0]
+        return [*self.regressors.tolist(), *self.layout.roles["responses"].tolist(), *last]
+
+    def squares(self, sums: DoubleDouble, j: int) -> Vector:
+        """Return each system's sum of squares of the jth of those columns."""
+        return sums.high[:, row_starts(len(self.order))[j] + j]
+
+    def total_weights(self, sums: DoubleDouble) -> Vector:
+        return self.squares(sums, self.order.index(0))
+
+    @cached_property
+    def columns(self) -> Columns:
+        kinds = [self.layout.precision[column] for column in self.order]
+        rounding = np.array([ROUNDING_FLOAT32 if kind == "float32" else ROUNDING for kind in kinds])
+        exact = np.array([kind in EXACT_KINDS for kind in kinds])
+        return Columns(len(self.regressors), rounding, exact, self.layout.specification.frequency)
+
+    @cached_property
+    def for_new_rows(self) -> "DenseDesign":
+        """The same, reading only the regressors, the offsets and the keys."""
+        specification = self.design.specification
+        needed = set(specification.all_factors) - {each.name for each in specification.formula.responses}
+        restricted = replace(specification.restricted(needed), keys=specification.keys)
+        return DenseDesign(replace(self.design, specification=restricted), self.layout)
+
+    def spans(self, count: int) -> Iterator[slice]:
+        """Yield at least one run of `count` rows, each short enough to write out."""
+        step = _PIECE_VALUES // len(self.order)
+        return (slice(start, min(start + step, count)) for start in range(0, max(count, 1), step))
+
+    def values(self, rows: Rows, chosen: Indices | slice = slice(None)) -> list[Column | None]:
+        """Return the columns on some of the rows. The constant is None; a response that was not read is zero."""
+        layout, specification = self.layout, self.design.specification
+        products = [None if each is None else each[chosen] for each in self.design.products(rows)]
+        found = {int(column): products[layout.products[column]] for column in layout.dense}
+        for block, grid in zip(specification.blocks, layout.grids, strict=True):
+            cells = layout.cells(block.factors, [rows.factors[name][chosen] for name in block.factors])
+            for cell, slot in np.argwhere(grid >= 0):
+                found[grid[cell, slot]] = _within(cells == cell, products[block.products[slot]])
+        if found[response := self.order[len(self.regressors)]] is None:
+            found[response] = np.zeros(len(range(rows.size)[chosen] if isinstance(chosen, slice) else chosen))
+        return [found[column] for column in self.order]
+
+    def at_references(self, rows: Rows) -> Mapping[str, Mask]:
+        """Return which rows are in each factor's reference level."""
+        places, levels = references(self.layout), self.layout.levels
+        return {name: rows.factors[name].among(levels[name]) == place for name, place in places.items()}
+
+    def with_known_levels(self, rows: Rows) -> Mask:
+        """Return which new rows have only levels that were fitted."""
+        known = [rows.factors[name].among(levels) >= 0 for name, levels in self.layout.levels.items()]
+        return np.all([np.ones(rows.size, dtype=np.bool_), *known], axis=0)  # type: ignore[no-any-return]
+
+    def predict(
+        self, solved: "Eliminated", codes: Codes, rows: Rows, chosen: Indices, residuals: bool = False
+    ) -> DoubleDouble:
+        """Return rows' predictions or residuals, by the systems that `codes` name. NaN is what is not estimable."""
+        terms, values = len(self.regressors), self.values(rows, chosen)
+        values[terms] = values[terms] if residuals else np.zeros(len(codes))
+        left = residualise(solved.squares, codes, _less(values, solved.origins, codes))
+        if residuals:
+            return left[terms]
+        pivots = solved.squares.high.diagonal(0, 1, 2)[codes, :terms].T
+        departures = np.where(pivots > 0, 0.0, left.high[:terms])
+        estimable = keeps_identities(departures, np.sqrt(np.abs(pivots)), solved.mean_weights[codes])
+        offsets = (rows.numbers[offset.name][0][chosen] for offset in self.layout.specification.formula.offsets)
+        return reduce(add, offsets, left[terms] * np.where(estimable, -1.0, np.nan))
+
+
+@dataclass(frozen=True, eq=False)
+class Eliminated:
+    """Systems as `lanes.elimination.eliminate` leaves them, with their origins and the mean weight of their rows."""
+
+    squares: DoubleDouble
+    origins: DoubleDouble
+    mean_weights: Vector
+
+
+def _within(inside: Mask, product: Column | None) -> Column:
+    if isinstance(product, DoubleDouble):
+        return product.each(lambda part: np.where(inside, part, 0.0))
+    return np.where(inside, 1.0 if product is None else product, 0.0)
+
+
+def _less(columns: Sequence[Column | None], origins: DoubleDouble, codes: Codes) -> Sequence[Column | None]:
+    if not len(origins):
+        return columns
+    return [None if x is None else DoubleDouble.of(x) - origins[codes, j] for j, x in enumerate(columns)]

@@ -1,0 +1,155 @@
+"""Rows split into groups by some key columns, and read once for all the groups."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from functools import cached_property, partial
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from betahat.design.rows import Design
+from betahat.estimate.many.parts import Part, Parts, Picked, has_columns, taken
+from betahat.lanes.sums import sort_places
+from betahat.linalg.arrays import Codes, Indices
+from betahat.linalg.doubledouble import DoubleDouble
+from betahat.sources.base import Batch, Request, Source, Sums
+from betahat.sources.labels import Combinations, Labels, Levels, Values, combine, gathered
+from betahat.sources.level_sums import LevelSums
+from betahat.sources.numbers import Kind
+from betahat.sources.views import joined_batches
+
+HELD_VALUES = 1 << 27
+"""Values that are held at a time: 1 GB. More are read in rounds, each of whole groups."""
+
+
+def groups_of(batch: Batch, by: Sequence[str]) -> Labels:
+    """Label every row of a batch by its keys together. A row that lacks one has no label."""
+    parts = [batch.labels[name] for name in by]
+    if len(parts) == 1 or all(part.codes.min(initial=0) >= 0 for part in parts):
+        return combine(parts)
+    whole = np.all([part.codes >= 0 for part in parts], axis=0)
+    found, codes = combine([part[whole] for part in parts]), np.full(batch.rows, -1, dtype=np.int32)
+    codes[whole] = found.codes
+    return Labels(codes, found.levels)
+
+
+def group_sizes(design: Design, batch: Batch, groups: Labels) -> LevelSums:
+    """Count each group's rows that meet the design's condition, whether or not they can be used."""
+    codes = groups.codes if (chosen := design.selected(batch)) is None else groups.codes[chosen]
+    sizes = np.bincount(codes + 1, minlength=len(groups.levels) + 1)[1:, None]
+    return LevelSums(groups.levels, DoubleDouble.of(sizes.astype(np.float64)))
+
+
+def ranks(levels: Levels) -> Codes:
+    """Return each level's place in the order of a factor's levels."""
+    assert isinstance(levels, Values)
+    found = np.empty(len(levels), dtype=np.int32)
+    found[levels.order()] = np.arange(len(levels))
+    return found
+
+
+def key_labels(levels: Levels) -> Sequence[Labels]:
+    """Return a column of labels for each key, with a row for each group."""
+    if isinstance(levels, Combinations):
+        return levels.parts
+    return [Labels(np.arange(len(levels), dtype=np.int32), levels)]
+
+
+def key_column(labels: Labels, kind: Kind) -> pl.Series:
+    """Return labels for a table of results. A CSV file's are numbers again, unless that would change their spelling."""
+    values = labels.levels.shown()[0]
+    if values.dtype == pl.String and kind in ("float", "integer"):
+        for dtype in (pl.Int64, pl.Float64):
+            numbers = values.cast(dtype, strict=False)
+            spelled = numbers.cast(pl.String).str.strip_suffix(".0")
+            if spelled.eq_missing(values.str.strip_suffix(".0")).all() and numbers.is_unique().all():
+                values = numbers
+                break
+    if labels.codes.min(initial=0) >= 0:
+        return gathered(values, labels.codes)
+    return values.gather(pl.Series(labels.codes).replace(-1, None))
+
+
+class _Round(NamedTuple):
+    """The rows of some consecutive groups. Group k's are `order[starts[k]:starts[k + 1]]`, counting from the first."""
+
+    groups: range
+    batch: Batch
+    positions: Indices
+    order: Indices
+    starts: Indices
+
+
+class Partition(Parts):
+    """The groups that have a row, ordered by the first key, then the second and so on."""
+
+    def __init__(self, source: Source, by: Sequence[str], sizes: LevelSums, request: Request) -> None:
+        """`request` has the columns that the groups' fits will read."""
+        order = np.lexsort([ranks(key.levels)[key.codes] for key in reversed(key_labels(sizes.levels))])
+        order = order[sizes.sums.high[order, 0] > 0]
+        self.source, self.by, self.levels = source, tuple(by), sizes.levels.take(order)
+        self._ends, self._request = np.cumsum(sizes.sums.high[order, 0]), request | Request(labels=self.by)
+        self._round: _Round | None = None
+
+    def over(self, source: Source, request: Request) -> "Partition":
+        """Return the same groups in other rows, which are held all at once."""
+        other = copy(self)
+        other.source, other._request, other._round = source, request | Request(labels=self.by), None
+        other._ends = np.ones(len(self))
+        return other
+
+    @cached_property
+    def keys(self) -> Mapping[str, pl.Series]:  # type: ignore[override]
+        pairs = zip(self.by, key_labels(self.levels), strict=True)
+        return {name: key_column(labels, self.source.kind(name)) for name, labels in pairs}
+
+    def __len__(self) -> int:
+        return len(self.levels)
+
+    def part(self, k: int) -> Source:
+        return Part(self.source, partial(self._read, k))
+
+    def positions(self, k: int) -> Indices:
+        """Return the places of a group's rows in the input."""
+        return self._read(k, Request()).positions
+
+    def count_rows(self) -> int:
+        return sum(self.source.open(Request(labels=self.by)).map(attrgetter("rows")))
+
+    def release(self) -> None:
+        self._round = None
+
+    def _read(self, k: int, request: Request) -> Picked:
+        held = self._round
+        if held is None or k not in held.groups or not has_columns(held.batch, request):
+            self._request |= request
+            held = self._round = self._load(k)
+        rows = held.order[slice(*held.starts[k - held.groups.start :][:2])]
+        return Picked(held.batch, rows, held.positions[rows])
+
+    def _load(self, k: int) -> _Round:
+        self.release()
+        rounds = (self._ends - 1) * sum(map(len, self._request)) // HELD_VALUES
+        groups = range(*np.searchsorted(rounds, [rounds[k], rounds[k] + 1]))
+        wanted = partial(_members, self.by, self.levels.take(np.array(groups)))
+        batches, rows, codes, sizes = zip(*self.source.open(self._request).map(wanted), strict=True)
+        positions = np.concatenate(list(map(np.add, rows, np.cumsum([0, *sizes]))))
+        places, ends = sort_places(np.concatenate(codes), len(groups))
+        order = np.empty_like(places)
+        order[places] = np.arange(len(places))
+        return _Round(groups, joined_batches(batches), positions, order, np.append(0, ends))
+
+
+def count_groups(design: Design, batch: Batch) -> Sums:
+    """Return a batch's sample, and the sizes of its groups by the design's keys."""
+    groups = groups_of(batch, design.specification.keys)
+    return Sums((design.rows(batch).sample, group_sizes(design, batch, groups)))
+
+
+def _members(by: Sequence[str], groups: Levels, batch: Batch) -> tuple[Batch, Indices, Codes, int]:
+    """Return a batch's rows in some groups, their places in it and their groups, and its number of rows."""
+    codes = groups_of(batch, by).among(groups)
+    rows = np.flatnonzero(codes >= 0)
+    return batch if len(rows) == batch.rows else taken(batch, rows), rows, codes[rows], batch.rows

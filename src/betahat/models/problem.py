@@ -1,0 +1,119 @@
+"""All that was asked, as one value. Entry points and the command line only build it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypedDict, Unpack, cast
+
+from betahat.design.specification import Specification, specify
+from betahat.errors import FormulaError, OptionError
+from betahat.estimate.many.spans import Window
+from betahat.estimate.system import System
+from betahat.formula import expand
+from betahat.habits import unknown_option
+from betahat.inference.sandwich.estimators import CLASSICAL, Estimator, estimator_of, no_use
+from betahat.messages import Message, keyword, option
+from betahat.sources.base import Source
+from betahat.sources.dispatch import source_of
+
+
+class Options(TypedDict, total=False):
+    """The keywords that every kind of fit takes. `ols` describes them."""
+
+    where: str | None
+    weights: str | None
+    weight_kind: str
+    vcov: str | Estimator | None
+    cluster: str | Sequence[str] | None
+    lags: int | None
+    time: str | None
+    panel: str | None
+    textbook: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Some models, the sample and the parts of it that they are fitted on, and their covariance."""
+
+    formulas: tuple[str | Specification, ...]
+    source: Source
+    estimator: Estimator = CLASSICAL
+    where: str | None = None
+    weights: str | None = None
+    frequency: bool = False
+    time: str | None = None
+    panel: str | None = None
+    apart: tuple[str, ...] = ()
+    """The columns that a `.` in a formula leaves out."""
+    several: bool = False
+    """Whether a formula may stand for several models."""
+    common_sample: bool = False
+    by: tuple[str, ...] = ()
+    window: Window | None = None
+    sums: Callable[[], System] | None = None
+    """Gives the normal equations of the one model, if they are not to be gathered from the source."""
+
+    @staticmethod
+    def of(formula: Any, data: Any, **options: Unpack[Options]) -> "Problem":
+        """Read the public arguments, refusing those that do not go together."""
+        if not isinstance(formula, str) and isinstance(data, str) and "~" in data:
+            raise OptionError("The formula comes first, and then the data: ols('y ~ x', data).")
+        if unknown := options.keys() - Options.__annotations__.keys():
+            raise unknown_option(min(unknown), Options.__annotations__)
+        source, get = source_of(data), cast(dict[str, Any], options).get
+        time, panel, weights = get("time"), get("panel"), get("weights")
+        frequency = _is_frequency(weights, get("weight_kind", "precision"))
+        estimator = estimator_of(get("vcov"), get("cluster"), get("lags"), time, panel, source, get("textbook", False))
+        formulas = tuple(formula) if isinstance(formula, list | tuple) and formula else (formula,)
+        return Problem(formulas, source, estimator, get("where"), weights, frequency, time, panel)
+
+    def models(self) -> list[Specification]:
+        """Return each model, with one response, as read against the source's columns."""
+        found = [each for formula in self.formulas for each in self._models(formula)]
+        if len(found) > 1 and not self.several:
+            total = " + ".join(each.formula.responses[0].name for each in found[:2])
+            raise FormulaError(
+                "The formula has several responses, or is a list. To fit each, use ",
+                Message("ols_many", shell="--many"),
+                f"; to fit their sum, write I({total}).",
+            )
+        self.estimator.check_model(found[0].frequency)
+        used = (*self.estimator.labels, *(self.window.keys if self.window else ()))
+        for name, column in (("time", self.time), ("panel", self.panel)):
+            if column is not None and column not in used and not any(each.has_lags for each in found):
+                raise no_use(name, self.estimator.kind)
+        return found
+
+    def _models(self, formula: str | Specification) -> list[Specification]:
+        if isinstance(formula, Specification):
+            return [formula]
+        sample = self.source, self.weights, self.frequency, self.estimator.labels
+        panel = self.panel or (self.window.by if self.window else self.by) or None
+        apart = (*self.apart, *self.by, *(self.window.keys if self.window else ()))
+        texts = expand(formula) if self.several and isinstance(formula, str) else [formula]
+        whole = (specify(t, *sample, where=self.where, time=self.time, panel=panel, apart=apart) for t in texts)
+        return [model for each in whole for model in _by_response(each)]
+
+
+def _by_response(whole: Specification) -> list[Specification]:
+    count = len(whole.formula.responses)
+    return [whole] if count == 1 else [whole.with_formula(whole.formula.for_response(k)) for k in range(count)]
+
+
+def _is_frequency(weights: object, weight_kind: str) -> bool:
+    if weights is not None and not (isinstance(weights, str) and weights):
+        raise OptionError("weights must be the name of a column. Add the weights to the data, or use ols_arrays.")
+    if weight_kind not in ("precision", "frequency"):
+        raise OptionError(keyword("weight_kind"), f" must be 'precision' or 'frequency', not {weight_kind!r}.")
+    if weight_kind == "frequency" and weights is None:
+        raise OptionError(
+            option("weight_kind", "frequency"), " needs ", keyword("weights"), ": name the column of counts."
+        )
+    return weight_kind == "frequency"
+
+
+def key_names(by: object) -> tuple[str, ...]:
+    """Read the option that names the groups' columns."""
+    names = tuple(by) if isinstance(by, list | tuple) else (by,)
+    if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+        raise OptionError("by must be the name of a column, or a list of different names. Add the groups to the data.")
+    return names
