@@ -4,7 +4,7 @@ import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import count
 from typing import Any, Self
 
@@ -17,6 +17,8 @@ from betahat.linalg.threads import in_parallel
 from betahat.sources.forks import require_polars
 from betahat.sources.spelling import all_numbers, as_text, comparable, infinite_times
 from betahat.sources.value_labels import ValueLabels, decoded, displayed, merged_labels
+
+_MIXER = np.int64(0x2545F4914F6CDD1D)  # odd, so that (1, 2) and (2, 1) hash apart
 
 
 class Levels(ABC):
@@ -56,15 +58,17 @@ class Levels(ABC):
     @cached_property
     def hashes(self) -> Indices:
         """An integer for each level, the same in every batch whose labels have the same type."""
-        return sum(_keys(column, seed)[0] for seed, column in enumerate(self.columns()))  # type: ignore[return-value]
+        keys = (_keys(column, seed)[0] for seed, column in enumerate(self.columns()))
+        return reduce(lambda earlier, own: earlier * _MIXER + own, keys)
 
     def locate(self, other: "Levels") -> Codes:
         """Return the place here of each of the other's levels, or -1."""
         located = self._located  # the batches of a frame all ask the same
         if located is None or located[0] is not other:
-            both, mine, theirs = self._together(other)
+            few = self._candidates(other)
+            both, mine, theirs = self._together(other) if few is None else self._at(few).union(other)
             places = np.full(len(both), -1, dtype=np.int32)
-            places[mine] = np.arange(len(self))
+            places[mine] = np.arange(len(self)) if few is None else few
             self._located = located = other, places[theirs]
         return located[1]
 
@@ -72,13 +76,36 @@ class Levels(ABC):
         (root, mine), (others_root, theirs) = self._lineage(), other._lineage()
         return (root, mine, theirs) if root is others_root else self.union(other)
 
+    def _candidates(self, other: "Levels") -> Indices | None:
+        """Return the few of these levels that could be the other's, where hashes can tell.
+
+        Each of many files is looked up among the levels of all, and must not pay for their number.
+        """
+        if 8 * len(other) >= len(self) or self._lineage()[0] is other._lineage()[0]:
+            return None
+        if any(each is None for each in self._types()) or self._types() != other._types() or self._by_hash is None:
+            return None
+        order, hashes = self._by_hash
+        return np.unique(order[np.searchsorted(hashes[:-1], np.sort(other.hashes))])
+
+    @cached_property
+    def _by_hash(self) -> tuple[Indices, Indices] | None:
+        """The order of the hashes, and the hashes in it, unless two are the same."""
+        hashes = self.hashes[order := np.argsort(self.hashes)]
+        return (order, hashes) if (hashes[1:] != hashes[:-1]).all() else None
+
+    @abstractmethod
+    def _types(self) -> list[pl.DataType | None]:
+        """Return each column's type, or None if its labels can match others of that type that are spelled otherwise."""
+
     def union(self, other: "Levels") -> tuple["Levels", Codes, Codes]:
         """Return the levels of both, and the places there of these and of the other's."""
         joined = self._joined(other)
         return joined.levels, joined.codes[: len(self)], joined.codes[len(self) :]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_located", "_origin", "hashes")}
+        derived = "_located", "_origin", "hashes", "_by_hash"
+        return {name: value for name, value in vars(self).items() if name not in derived}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -162,6 +189,10 @@ class Values(Levels):
             return [as_text(self.values)]
         return [displayed(self.values, self.value_labels) if self.value_labels else self.values]
 
+    def _types(self) -> list[pl.DataType | None]:
+        is_respelled = self.values.dtype == pl.String and (self.value_labels or self.declared is not None)
+        return [None if is_respelled else self.values.dtype]
+
     def order(self) -> Indices:
         """Return the levels' places in declared order, or else sorted, with numbers as numbers."""
         if self.declared is not None:
@@ -206,6 +237,9 @@ class Combinations(Levels):
 
     def shown(self) -> list[pl.Series]:
         return [gathered(column, part.codes) for part in self.parts for column in part.levels.shown()]
+
+    def _types(self) -> list[pl.DataType | None]:
+        return [dtype for part in self.parts for dtype in part.levels._types()]
 
     def _joined(self, other: "Combinations") -> Labels:
         return combine([mine + theirs for mine, theirs in zip(self.parts, other.parts, strict=True)])
