@@ -9,7 +9,7 @@ from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from benchmarks import commands, diagnostics, footprint, inference, interfaces, nist, race
+from benchmarks import commands, diagnostics, footprint, inference, interfaces, nist, race, tasks
 from benchmarks.table import show
 from benchmarks.timing import Settings, cores
 from benchmarks.tools import PEERS
@@ -21,6 +21,7 @@ SETS = {
     "effects": [*EFFECTS],
     "effects-shuffled": [*SHUFFLED],
     "effects-text": [*TEXT],
+    "tasks": [*tasks.TASKS],
     "variants": [*VARIANTS],
     "interfaces": [f"inputs-{name}" for name in interfaces.MODELS],
     "commands": ["commands"],
@@ -75,6 +76,8 @@ def main() -> int:
     failed = False
     if workloads := [job for job in jobs if job in WORKLOADS]:
         failed |= show(race.HEADER, (race.race(name, settings) for name in workloads), given.markdown)
+    if whole := [job for job in jobs if job in tasks.TASKS]:
+        failed |= show(race.HEADER, (tasks.race(name, settings) for name in whole), given.markdown)
     if models := [job.removeprefix("inputs-") for job in jobs if job in SETS["interfaces"]]:
         failed |= show(interfaces.HEADER, interfaces.race(models, settings), given.markdown)
     if "commands" in jobs:

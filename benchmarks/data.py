@@ -114,6 +114,48 @@ def policy(rows: int, width: int) -> pl.DataFrame:
     )
 
 
+def outcomes(rows: int, width: int) -> pl.DataFrame:
+    """The policy panel with two more responses."""
+    frame = policy(rows, width)
+    first, second = np.random.default_rng(4).standard_normal((2, frame.height))
+    return frame.with_columns(y1=pl.col("y") / 2 + pl.Series(first), y2=pl.col("treated") + pl.Series(second))
+
+
+def unbalanced_policy(rows: int, width: int) -> pl.DataFrame:
+    """The policy panel with 5% of its rows gone, and the rest shuffled."""
+    return shuffled(policy(rows, width)).head(round(0.95 * rows))
+
+
+def with_placebo(make: Maker, rows: int, width: int) -> pl.DataFrame:
+    """Add a regressor that has no effect."""
+    frame = make(rows, width)
+    return frame.with_columns(placebo=np.random.default_rng(4).standard_normal(frame.height))
+
+
+def stores(rows: int, width: int) -> pl.DataFrame:
+    """Sales in random order: 4,000 rows of each product, over 100 stores and 104 weeks."""
+    rng = np.random.default_rng(2)
+    sizes = {"product": max(2, rows // 4_000), "store": 100, "week": 104}
+    return with_effects(numeric(rows, width), **{name: rng.integers(size, size=rows) for name, size in sizes.items()})
+
+
+def places(rows: int, width: int) -> pl.DataFrame:
+    """Points spread evenly over the latitudes and longitudes of the contiguous United States."""
+    rng = np.random.default_rng(2)
+    return numeric(rows, width).with_columns(lat=rng.uniform(25, 49, rows), lon=rng.uniform(-124, -67, rows))
+
+
+def folds(rows: int, width: int) -> pl.DataFrame:
+    return numeric(rows, width).with_columns(fold=np.random.default_rng(2).permutation(rows) % 10)
+
+
+def half_relevant(rows: int, width: int) -> pl.DataFrame:
+    """Only every other regressor has an effect."""
+    frame = numeric(rows, width)
+    noise = pl.Series(np.random.default_rng(2).standard_normal(rows))
+    return frame.with_columns(y=pl.sum_horizontal(frame.columns[1::2]) / 10 + noise)
+
+
 def gravity(rows: int, width: int) -> pl.DataFrame:
     """Trade from country `a` to country `b` in each of 30 years `t`, in that order, with 30% of the rows absent."""
     countries = round((rows / 0.7 / 30) ** 0.5)

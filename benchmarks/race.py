@@ -41,12 +41,17 @@ def race(name: str, settings: Settings) -> Row:
         try:
             seconds, answer = measure("betahat", work, path, settings)
         except Exception as error:  # the other workloads are still worth running
-            return Row([name, size, "FAILED", "", "", "", _brief(error)], failed=True)
+            return Row([name, size, "FAILED", "", "", "", brief(error)], failed=True)
         results = list(_peers(work, path, answer, settings))
         if settings.scaling:
             with one_core():
                 alone, _ = measure("betahat", work, path, settings)
             results.append(("betahat", f"on one core {duration(alone)}, {alone / seconds:.2f}x as long"))
+    return verdict(name, size, seconds, results, work.target)
+
+
+def verdict(name: str, size: str, seconds: float, results: list[tuple[str, float | str]], wanted: float | None) -> Row:
+    """Return a race's row, given each peer's time or the reason why it has none."""
     cells = [name, size, duration(seconds)]
     counted = sorted((result, peer) for peer, result in results if isinstance(result, float))
     times = [f"{peer} {duration(time)}" for time, peer in counted]
@@ -54,11 +59,11 @@ def race(name: str, settings: Settings) -> Row:
     if not counted:
         return Row([*cells, "none", "", "", notes or "no chosen peer can fit this"], failed=True)
     ratio = counted[0][0] / seconds
-    target = f"{work.target:g}x {'met' if ratio >= work.target else 'MISSED'}" if work.target else ""
+    target = f"{wanted:g}x {'met' if ratio >= wanted else 'MISSED'}" if wanted else ""
     return Row([*cells, times[0], f"{ratio:.{1 if ratio >= 10 else 2}f}x", target, notes])
 
 
-def _brief(error: Exception) -> str:
+def brief(error: Exception) -> str:
     return " ".join(f"{type(error).__name__}: {error}".split())[:160]
 
 
@@ -85,7 +90,7 @@ def _peers(work: Workload, path: Path, ours: Answer, settings: Settings) -> Iter
         try:
             seconds, theirs = measure(peer, work, path, settings)
         except Exception as error:  # a peer that is absent or fails must not end the race
-            yield peer, f"did not run ({_brief(error)})"
+            yield peer, f"did not run ({brief(error)})"
             continue
         difference = gap(ours, theirs, DEGREES_OF_FREEDOM_SLACK if len(work.absorbed) > 1 else 0)
         agrees = difference <= TOLERANCE

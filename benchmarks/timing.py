@@ -67,23 +67,27 @@ def _measure_here(tool: str, work: Workload, path: Path, repeats: int) -> tuple[
 def run_r(script: str, arguments: list[Any], settings: Settings) -> str:
     if not settings.rscript:
         raise RuntimeError("no Rscript: put it on PATH, or give --rscript")
-    command = [settings.rscript, Path(__file__).with_name(script), *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True)
+    command = [
+        settings.rscript,
+        script,
+        *(str(each.absolute() if isinstance(each, Path) else each) for each in arguments),
+    ]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parent)
     if done.returncode:
         raise RuntimeError(done.stderr)
     return done.stdout
 
 
 def _measure_in_r(work: Workload, path: Path, settings: Settings) -> tuple[float, Answer]:
-    source = load(work, path) if work.given_as == "csv" else _export(path)
+    source = load(work, path) if work.given_as == "csv" else export(path)
     vcov = f"~{'+'.join(work.cluster)}" if work.cluster else "hc3" if work.hc3 else "iid"
     model = [work.formula, vcov, work.weights or "none", work.width]
-    output = run_r("fixest.R", [source, *model, settings.repeats, SHORTEST, LONGEST, cores()], settings)
+    output = run_r("fixest.R", [source, settings.repeats, SHORTEST, LONGEST, cores(), *model], settings)
     seconds, *values = map(float, output.split())
     return seconds, Answer(*np.reshape(values, (2, -1)))
 
 
-def _export(path: Path) -> Path:
+def export(path: Path) -> Path:
     """Write each column to a file that base R reads exactly and quickly."""
     folder = path.with_name("columns")
     folder.mkdir()
