@@ -2,22 +2,24 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from betahat.design.matching import equal, literal_labels, read_like
 from betahat.design.transforms import State, constant, expand, options_of, power
+from betahat.design.units import as_float32, as_time, in_one_unit, is_float32
 from betahat.errors import DataError, FormulaError
-from betahat.formula import Binary, Call, Constant, Expression, Name, Unary, spell
-from betahat.formula.functions import LEARNING
+from betahat.formula import Binary, Call, Constant, Expression, Name, Unary, columns_of, spell
+from betahat.formula.functions import BASES, CATEGORICAL, LEARNING
 from betahat.linalg.arrays import Mask, Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble, elementwise, rounded
 from betahat.sources.base import Batch
 from betahat.sources.labels import Labels, Values, encode
-from betahat.sources.numbers import LABEL_KINDS, Kind
+from betahat.sources.numbers import LABEL_KINDS, WHOLE_KINDS, Kind
 
 _COMPARISONS: dict[str, Callable[..., Any]] = {
     "<": np.less,
@@ -39,32 +41,36 @@ def _operands(expression: Expression) -> tuple[Expression, ...]:
     return ()
 
 
-def _is_text(expression: Expression, kinds: Mapping[str, Kind]) -> bool:
-    return isinstance(expression, Name) and kinds[expression.name] in LABEL_KINDS
+def _is_literal(expression: Expression) -> bool:
+    return isinstance(expression.operand if isinstance(expression, Unary) else expression, Constant)
 
 
 def _compares_labels(expression: Expression, kinds: Mapping[str, Kind]) -> bool:
-    return (
-        isinstance(expression, Binary)
-        and expression.operator in ("==", "!=")
-        and any(_is_text(each, kinds) for each in _operands(expression))
-        and all(isinstance(each, Name | Constant) for each in _operands(expression))
-    )
+    """Say whether this is an equality of labels: of a text column, or of value labels with text."""
+    if not (isinstance(expression, Binary) and expression.operator in ("==", "!=")):
+        return False
+    sides = _operands(expression)
+    if not all(isinstance(each, Name) or _is_literal(each) for each in sides):
+        return False
+    found = {kinds[each.name] for each in sides if isinstance(each, Name)}
+    has_words = any(isinstance(each, Constant) and isinstance(each.value, str) for each in sides)
+    return not found.isdisjoint(LABEL_KINDS) or ("labelled" in found and has_words)
 
 
 def is_categorical(expression: Expression, kinds: Mapping[str, Kind]) -> bool:
-    return (isinstance(expression, Call) and expression.function == "C") or _is_text(expression, kinds)
+    """Say whether a factor has levels, rather than numbers."""
+    if isinstance(expression, Name):
+        return kinds[expression.name] in (*LABEL_KINDS, "labelled")
+    return isinstance(expression, Call) and expression.function in CATEGORICAL
 
 
 def columns_read(expression: Expression, kinds: Mapping[str, Kind], as_labels: bool) -> Iterator[tuple[str, bool]]:
     """Yield each column that an expression reads, and whether it reads it as labels."""
     if isinstance(expression, Name):
         yield expression.name, as_labels
-    as_labels = (as_labels and isinstance(expression, Call) and expression.function == "C") or _compares_labels(
-        expression, kinds
-    )
+    as_labels = as_labels and isinstance(expression, Call) and expression.function in ("C", "i")
     for operand in _operands(expression):
-        yield from columns_read(operand, kinds, as_labels)
+        yield from columns_read(operand, kinds, as_labels or _compares_labels(expression, kinds))
 
 
 def stateful_calls(expression: Expression) -> Iterator[Call]:
@@ -82,21 +88,28 @@ class Evaluator:
     batch: Batch
     kinds: Mapping[str, Kind]
     states: Mapping[Call, State]
+    format_1: bool = False
+    """For a model saved in format 1, whose coefficients rest on operands that were not made comparable."""
 
     def columns(self, expression: Expression) -> list[Column]:
-        if isinstance(expression, Call) and expression.function in ("poly", "bs"):
+        """Return each column of a numeric factor."""
+        if isinstance(expression, Call) and expression.function in BASES:
             return expand(expression, self.states.get(expression), self.column(expression.argument))
         return [self.column(expression)]
 
     def column(self, expression: Expression) -> Column:
+        """Return an expression's value in every row."""
         value = self._value(expression)
         if value.shape:
             return value
         return DoubleDouble.of(value).each(lambda part: np.full(self.batch.rows, part))
 
     def labels(self, expression: Expression) -> Labels:
-        if isinstance(expression, Call) and expression.function == "C":
+        """Return a categorical factor's level in every row."""
+        if isinstance(expression, Call) and expression.function in ("C", "i"):
             expression = expression.argument
+        if isinstance(expression, Call) and expression.function == "cut":
+            return self._intervals(expression)
         if isinstance(expression, Name):
             return self.batch.labels[expression.name]
         value = DoubleDouble.of(self.column(expression))
@@ -124,12 +137,12 @@ class Evaluator:
     def _is_whole(self, expression: Expression) -> bool:
         match expression:
             case Name(name):
-                return self.kinds[name] == "integer"
+                return self.kinds[name] in WHOLE_KINDS
             case Constant(value):
                 return isinstance(value, int)
             case Binary("/" | "**"):
                 return False
-        plain = not isinstance(expression, Call) or expression.function in ("I", "abs")
+        plain = not isinstance(expression, Call) or expression.function in ("I", "abs", "clip")
         return plain and all(map(self._is_whole, _operands(expression)))
 
     def _value(self, expression: Expression) -> Column:
@@ -142,41 +155,73 @@ class Evaluator:
                 return -self._value(operand) if sign == "-" else self._value(operand)
             case Binary() if _compares_labels(expression, self.kinds):
                 return self._match(expression)
-            case Binary(operator, left, right):
-                return _apply(operator, self._beside(left, right), self._beside(right, left))
+            case Binary():
+                return self._binary(self.aligned(expression))
             case Call():
                 return self._call(expression)
         raise FormulaError(f"{spell(expression)} is not a number. Compare text with a text or date column.")
+
+    def aligned(self, whole: Binary) -> Binary:
+        """Return an operation with both sides in one unit of time."""
+        left, right = as_time(whole.left, whole.right, self.kinds), as_time(whole.right, whole.left, self.kinds)
+        whole = Binary(whole.operator, left, right)
+        return whole if self.format_1 else in_one_unit(whole, self.kinds)
+
+    def _binary(self, whole: Binary) -> Column:
+        left, right = self._value(whole.left), self._value(whole.right)
+        sides = (whole.left, whole.right), (whole.right, whole.left)
+        if whole.operator in _COMPARISONS and any(self._is_float32(a) and not columns_of(b) for a, b in sides):
+            left, right = as_float32(rounded(left)), as_float32(rounded(right))
+        return _apply(whole.operator, left, right)
+
+    def _is_float32(self, expression: Expression) -> bool:
+        return not self.format_1 and is_float32(expression, self.kinds)
 
     def _call(self, call: Call) -> Column:
         if call.function in LEARNING:
             return expand(call, self.states[call], self.column(call.argument))[0]
         value = self._value(call.argument)
+        if call.function == "clip":
+            options = options_of(call)
+            bounds = np.array([options.get("low", -np.inf), options.get("high", np.inf)], dtype=np.float64)
+            clipped = np.asarray(np.clip(rounded(value), *as_float32(bounds) if self._is_float32(call) else bounds))
+            if isinstance(value, DoubleDouble):
+                return DoubleDouble(clipped, np.where(clipped == value.high, value.low, 0.0))
+            return clipped
         if call.function == "abs" and isinstance(value, DoubleDouble):
             return value * np.sign(value.high)
-        return value if call.function == "I" else np.asarray(getattr(np, call.function)(rounded(value)))
+        function = "arcsinh" if call.function == "asinh" else call.function
+        return value if function == "I" else np.asarray(getattr(np, function)(rounded(value)))
 
-    def _beside(self, operand: Expression, other: Expression) -> Column:
-        """Return an operand's value; text beside a date column is a date."""
-        unit = {"date": 86_400e6, "datetime": 1e6}.get(self.kinds[other.name]) if isinstance(other, Name) else None
-        if not (unit and isinstance(operand, Constant) and isinstance(operand.value, str)):
-            return self._value(operand)
-        try:
-            moment = datetime.fromisoformat(operand.value)
-        except ValueError:
-            raise FormulaError(f"{operand.value!r} is not a date. Write it like '2025-01-31'.") from None
-        microseconds = round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1e6)
-        return elementwise("/", float(microseconds), unit)
+    def _intervals(self, call: Call) -> Labels:
+        """Label each value by its interval of `cut`. One outside them all is missing."""
+        options, values = options_of(call), rounded(self.column(call.argument))
+        breaks, right = np.array(options["breaks"], dtype=np.float64), options.get("right", True)
+        if self._is_float32(call.argument):
+            values, breaks = as_float32(values), as_float32(breaks)
+        codes = np.searchsorted(breaks, values, "left" if right else "right").astype(np.int32) - 1
+        codes[codes == len(breaks) - 1] = -1
+        names = pl.Series([f"({a}, {b}]" if right else f"[{a}, {b})" for a, b in pairwise(options["breaks"])])
+        return Labels(codes, Values(names, names))
 
     def _match(self, comparison: Binary) -> Vector:
-        left, right = (
-            Labels(np.zeros(1, np.int32), Values(pl.Series([each.value])))
-            if isinstance(each, Constant)
-            else self.labels(each)
-            for each in _operands(comparison)
-        )
-        same = _COMPARISONS[comparison.operator](left.codes, right.among(left.levels))
-        return np.where((left.codes < 0) | (right.codes < 0), np.nan, same)
+        left, right = map(self._compared, _operands(comparison))
+        if not self.format_1:
+            left = read_like(left, right, comparison, comparison.left)
+            right = read_like(right, left, comparison, comparison.right)
+        same = equal(left, right)
+        return same if comparison.operator == "==" else 1 - same
+
+    def _compared(self, side: Expression) -> Labels:
+        match side:
+            case Unary("-", Constant(int() | float() as number)):
+                return literal_labels(-number)
+            case Constant(value) | Unary(_, Constant(value)):
+                return literal_labels(value)
+        labels = self.labels(side)
+        # In format 1, a column that had value labels was text.
+        is_text = self.format_1 and isinstance(side, Name) and self.kinds[side.name] in LABEL_KINDS
+        return Labels(labels.codes, Values(labels.levels.shown()[0])) if is_text else labels
 
 
 def _apply(operator: str, left: Column, right: Column) -> Column:

@@ -12,7 +12,7 @@ import polars as pl
 from betahat.design.specification import MAX_COLUMNS, Specification, too_many_columns
 from betahat.design.transforms import options_of
 from betahat.errors import DataError, suggest
-from betahat.formula import Call, Factor, Piece, Term
+from betahat.formula import Call, Factor, Name, Piece, Term, spell
 from betahat.linalg.arrays import Codes, Indices
 from betahat.sources.labels import Labels, Values
 
@@ -35,6 +35,8 @@ class Layout:
     """The column of each of the dense block's products."""
     grids: tuple[Indices, ...]
     """For each block, the column of every cell and product; -1 where there is none, as for a reference level."""
+    references: Indices
+    """How many of each column's levels are references that the formula chose. See `yielding`."""
 
     def cells(self, factors: Sequence[str], labels: Sequence[Labels]) -> Codes:
         """Return each row's place in the grid of some factors' levels, the last varying fastest."""
@@ -42,7 +44,7 @@ class Layout:
         for name, each in zip(factors, labels, strict=True):
             codes = each.among(self.levels[name])
             if codes.min(initial=0) < 0:
-                unseen = str(each.levels.columns()[0][int(each.codes[np.argmin(codes)])])
+                unseen = str(each.levels.shown()[0][int(each.codes[np.argmin(codes)])])
                 raise DataError(
                     f"{name!r} has the level {unseen!r}, which was not in the fit, so there is no coefficient "
                     f"for it. {suggest(unseen, _spelled(self.levels[name]))}"
@@ -55,6 +57,14 @@ class Layout:
         """The kind of each column that is a data column as it stands."""
         kinds = [self.specification.kind_of(product) for product in self.specification.products]
         return tuple(kinds[product] for product in self.products)
+
+    def yielding(self, columns: Indices) -> Indices:
+        """Order columns so that a collinearity takes the last: in each role, chosen reference levels go to the end."""
+        return columns[np.lexsort((self.references[columns], ~np.isin(columns, self.roles["exogenous"])))]
+
+    def is_level(self, column: int) -> bool:
+        """Say whether a column belongs to a level of some factor."""
+        return column not in self.dense
 
     def variables(self, column: int) -> set[str]:
         """Return the data's columns that enter a column as numbers."""
@@ -95,7 +105,7 @@ def _lay_out(specification: Specification, levels: Mapping[str, Values]) -> Layo
     slots = {factors: {product: k for k, product in enumerate(block.products)} for factors, block in blocks.items()}
     grids = {factors: np.full([*map(sizes.__getitem__, factors), len(slots[factors])], -1) for factors in blocks}
     grids[()][0] = 0
-    names, products, roles = ["Intercept"], [0], {}
+    names, products, chosen_levels, roles = ["Intercept"], [0], [0], {}
     terms: list[Term | None] = [None]
     for role, pieces in specification.pieces.items():
         first = 0 if role == "exogenous" and specification.intercept else len(names)
@@ -107,6 +117,14 @@ def _lay_out(specification: Specification, levels: Mapping[str, Values]) -> Layo
                 else specification.choices(piece, each)
                 for each in piece.factors
             ]
+            has_dummies = any(each.function == "i" for each in piece.factors)
+            yields = {  # a factor that i() is crossed with yields its first level
+                each.name: references(each, levels[each.name])
+                for each in piece.factors
+                if each.name in levels
+                and (each.has_reference or (has_dummies and each.function != "i"))
+                and not specification.format_1
+            }
             for backwards in itertools.product(*reversed(choices)):
                 chosen = {each.name: which for each, (which, _) in zip(piece.factors, backwards[::-1], strict=True)}
                 product = specification.products[
@@ -119,32 +137,61 @@ def _lay_out(specification: Specification, levels: Mapping[str, Values]) -> Layo
                 names.append(":".join(name for _, name in reversed(backwards)))
                 terms.append(piece.term)
                 products.append(product)
+                chosen_levels.append(sum(chosen[name] in indices for name, indices in yields.items()))
         roles[role] = np.arange(first, len(names))
     _refuse_clashes(names[0 if specification.intercept else 1 : roles["responses"][0]])
     dense, *others = (grid.reshape(-1, grid.shape[-1]) for grid in grids.values())
-    return Layout(specification, levels, tuple(names), tuple(terms), np.array(products), roles, dense[0], tuple(others))
+    return Layout(
+        specification,
+        levels,
+        tuple(names),
+        tuple(terms),
+        np.array(products),
+        roles,
+        dense[0],
+        tuple(others),
+        np.array(chosen_levels),
+    )
 
 
 def _spelled(levels: Values) -> list[str]:
-    return [str(label) for label in levels.values.to_list()]
+    return [str(label) for label in levels.shown()[0].to_list()]
+
+
+def level_names(factor: Factor, levels: Values) -> list[str]:
+    """Return the levels as the columns' names show them. Those of `i()` are 3 for 3.0, as missing values make it."""
+    is_float = factor.function == "i" and levels.shown()[0].dtype.is_float()
+    return [name.removesuffix(".0") if is_float else name for name in _spelled(levels)]
+
+
+def references(factor: Factor, levels: Values) -> list[int]:
+    """Return the indices of a categorical factor's reference levels: those chosen, or else the first."""
+    chosen = options_of(factor.expression).get("ref") if isinstance(factor.expression, Call) else None
+    if chosen is None:
+        return [0]
+    indices = []
+    for wanted in chosen if isinstance(chosen, tuple) else (chosen,):
+        if (index := int(levels.locate(Values(pl.Series([wanted])))[0])) < 0:
+            raise DataError(
+                f"In {factor.name}, the reference level {wanted!r} is not among the rows used. "
+                f"{suggest(str(wanted), level_names(factor, levels))}"
+            )
+        indices.append(index)
+    return indices
 
 
 def reference(factor: Factor, levels: Values) -> int:
-    """Return the place of a categorical factor's reference level."""
-    wanted = options_of(factor.expression).get("ref") if isinstance(factor.expression, Call) else None
-    if wanted is None:
-        return 0
-    if (place := int(levels.locate(Values(pl.Series([wanted])))[0])) < 0:
-        raise DataError(
-            f"In {factor.name}, the reference level {wanted!r} is not among the rows used. "
-            f"{suggest(str(wanted), _spelled(levels))}"
-        )
-    return place
+    """Return the index of a categorical factor's reference level, or of the first of several."""
+    return references(factor, levels)[0]
 
 
 def _contrasts(piece: Piece, factor: Factor, levels: Values) -> list[tuple[int, str]]:
-    left_out, mark = (reference(factor, levels), "T.") if factor.name in piece.reduced else (-1, "")
-    return [(k, f"{factor.name}[{mark}{label}]") for k, label in enumerate(_spelled(levels)) if k != left_out]
+    left_out = references(factor, levels) if factor.name in piece.reduced else []
+    if isinstance(call := factor.expression, Call) and call.function == "i":
+        start = f"{call.argument.name if type(call.argument) is Name else spell(call.argument)}["
+    else:
+        start = f"{factor.name}[{'T.' if left_out else ''}"
+    return [(k, f"{start}{label}]") for k, label in enumerate(level_names(factor, levels)) if k not in left_out]
 
 
 def _refuse_clashes(names: Sequence[str]) -> None:

@@ -1,4 +1,4 @@
-"""The passes in which center, scale, poly and bs learn their state from the sample."""
+"""The passes in which center, scale, poly and the splines learn their state from the sample."""
 
 import math
 from collections.abc import Sequence
@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 
 from betahat.design.evaluation import stateful_calls
 from betahat.design.rows import Design
-from betahat.design.transforms import State, constant, inner_knots, options_of, powers, sortable
+from betahat.design.splines import sortable
+from betahat.design.transforms import State, constant, inner_knots, options_of, powers
 from betahat.errors import DataError
 from betahat.formula import Call, spell
+from betahat.formula.functions import SPLINES
 from betahat.linalg.arrays import Vector
 from betahat.linalg.cholesky import cholesky
 from betahat.linalg.columns import Column
@@ -102,7 +104,7 @@ def _observe(design: Design, calls: Sequence[Call], batch: Batch) -> Sums:
         x, options = rows.numbers[spell(call)][0], options_of(call)
         if call in design.states:  # poly's second pass, in which x is standardised
             seen.append(cross_products([None, *powers(x, options.get("degree", 1))], rows.size, counts))
-        elif call.function != "bs":
+        elif call.function not in SPLINES:
             seen.append(_Spread.of(x, counts))
         elif "df" in options or not rows.size:
             everything = _Distribution(((sortable(x), np.ones(rows.size) if counts is None else counts),))
@@ -114,7 +116,7 @@ def _observe(design: Design, calls: Sequence[Call], batch: Batch) -> Sums:
 
 
 def _conclude(call: Call, earlier: State | None, summary: Any) -> State:
-    if call.function == "bs":
+    if call.function in SPLINES:
         return (_breaks(call, *summary.merged()),)
     if earlier is not None:
         orthogonal = cholesky(summary)
@@ -137,19 +139,39 @@ def _breaks(call: Call, values: NDArray[Any], counts: Vector) -> DoubleDouble:
     low = constant(options["lower_bound"]) if "lower_bound" in options else seen[0]
     high = constant(options["upper_bound"]) if "upper_bound" in options else seen[-1]
     knots = [constant(knot) for knot in sorted(options.get("knots", ()))]
-    if not all(sortable(low) <= sortable(each) <= sortable(high) for each in (seen[0], seen[-1], *knots)):
+    is_natural = call.function == "ns"  # which goes on beyond its bounds
+    within = knots if is_natural else (seen[0], seen[-1], *knots)
+    inside = (sortable(low) <= values) & (values <= sortable(high))
+    if not inside.any() or not all(sortable(low) <= sortable(each) <= sortable(high) for each in within):
         raise DataError(
-            f"In {spell(call)}, the data ({seen.high[0]:g} to {seen.high[-1]:g}) and the knots must lie within the "
-            f"bounds ({low.high:g} to {high.high:g}). Move the knots, or set lower_bound and upper_bound wider."
+            f"In {spell(call)}, {'some of ' * is_natural}the data ({seen.high[0]:g} to {seen.high[-1]:g}) and the "
+            f"knots must lie within the bounds ({low.high:g} to {high.high:g}). Move the knots, or set lower_bound "
+            "and upper_bound wider."
         )
     if sortable(low) == sortable(high):
         raise no_spread(call)
     if "df" in options:
-        inner, ends = inner_knots(call), np.cumsum(counts)
+        inner, ends, seen = inner_knots(call), np.cumsum(counts[inside]), seen[inside]
         ranks = (ends[-1] - 1) * np.arange(1, inner + 1) / (inner + 1)
         below, above = (seen[np.searchsorted(ends, side(ranks), "right")] for side in (np.floor, np.ceil))
         knots = [below + (above - below) * (ranks % 1)]
-    return DoubleDouble.concatenate([each.reshape(-1) for each in (low, *knots, high)])
+    breaks = DoubleDouble.concatenate([each.reshape(-1) for each in (low, *knots, high)])
+    return _off_the_bounds(call, breaks) if is_natural else breaks
+
+
+def _off_the_bounds(call: Call, breaks: DoubleDouble) -> DoubleDouble:
+    """Move knots that lie on a bound an eighth of the way to the next one, as R does."""
+    for bound in (0, -1):
+        tied = sortable(breaks)[1:-1] == sortable(breaks)[bound]
+        if tied.any():
+            if tied.all():
+                raise DataError(
+                    f"All the knots of {spell(call)} lie on its bound, {breaks.high[bound]:g}. "
+                    "Give it knots= between the bounds."
+                )
+            nearest = breaks[1:-1][~tied][bound]
+            breaks[1 + np.flatnonzero(tied)] = breaks[bound] + (nearest - breaks[bound]) / 8.0
+    return breaks
 
 
 def no_spread(call: Call) -> DataError:

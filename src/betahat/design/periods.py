@@ -12,7 +12,7 @@ import polars as pl
 from betahat.errors import DataError
 from betahat.linalg.arrays import Codes, Indices, Vector
 from betahat.linalg.numbering import number
-from betahat.sources.labels import Labels, Values, unnamed
+from betahat.sources.labels import Labels, Levels, Values, unnamed
 from betahat.sources.spelling import all_numbers, infinite_times
 
 Unit: TypeAlias = Literal["year", "quarter", "month", "week", "day", "nanosecond", "number"]
@@ -45,19 +45,14 @@ def periods_of(
     the longest of year, quarter, month, week and day in which no unit has two rows, and the step is the greatest
     common divisor of the differences. Where that is a day or less, days on which nobody has a row are not counted.
     """
-    assert isinstance(time.levels, Values)
     values = _ordered(name, time.levels)
     if not len(values):
         return np.zeros(0, dtype=np.int64), calendar or Calendar("number")
     is_dated = values.dtype in (pl.Date, pl.Datetime)
-    if calendar and is_dated != (calendar.unit in _DATE_UNITS) and calendar.unit != "nanosecond":
-        raise DataError(f"{name!r} held {'numbers' if is_dated else 'dates'} in the fit. Give it the same type here.")
-    if is_dated and infinite_times(values).any():
-        raise _infinite(name)
-    if is_dated:
-        unit = calendar.unit if calendar else _coarsest(values, time.codes, units)
-    else:
-        unit = "nanosecond" if values.dtype.is_temporal() else "number"
+    if calendar and calendar.unit not in ((*_DATE_UNITS, "nanosecond") if is_dated else (_finest(values),)):
+        held = "numbers" if calendar.unit == "number" else "dates or times"
+        raise DataError(f"{name!r} held {held} in the fit. Give it the same type here.")
+    unit = calendar.unit if calendar else _coarsest(values, time.codes, units) if is_dated else _finest(values)
     distinct, indices = np.unique(_count(name, values, unit), return_inverse=True)
     differences = np.diff(distinct)
     calendar = calendar or Calendar(unit, _step(differences))
@@ -67,9 +62,23 @@ def periods_of(
     return np.append(0, np.cumsum(_in_steps(name, differences, calendar)))[indices], calendar
 
 
-def _ordered(name: str, levels: Values) -> pl.Series:
+def times_of(name: str, time: Labels, units: Codes | None = None, coarsen: bool = True) -> Indices | Vector:
+    """Return a number that orders each of the time's levels, with dates coarsened as in `periods_of`."""
+    values = _ordered(name, time.levels)
+    is_dated = coarsen and values.dtype in (pl.Date, pl.Datetime)
+    return _count(name, values, _coarsest(values, time.codes, units) if is_dated else _finest(values))
+
+
+def _finest(values: pl.Series) -> Unit:
+    return "day" if values.dtype == pl.Date else "nanosecond" if values.dtype.is_temporal() else "number"
+
+
+def _ordered(name: str, levels: Levels) -> pl.Series:
     """Return the levels as numbers or times. Text spells those, or is a category in the order of time."""
+    assert isinstance(levels, Values)
     values = unnamed(levels.values)
+    if values.dtype in (pl.Date, pl.Datetime) and infinite_times(values).any():
+        raise _infinite(name)
     if values.dtype != pl.String or not len(values):
         return values
     if (numbers := all_numbers(values)) is not None:
@@ -90,7 +99,9 @@ def _ordered(name: str, levels: Values) -> pl.Series:
 
 def _first_day(text: str) -> date | None:
     """Read a period as pandas, Stata and ISO 8601 write one: 2025Q1, 2025m1, 2025-01, 2025-W05, 2025-01-31."""
-    match = re.fullmatch(r"(\d{4})[-/ ]?([QMWH]?)(\d\d?)(?:[-/](\d\d?)(?:/\d{4}-\d\d-\d\d)?)?", text.strip().upper())
+    match = re.fullmatch(
+        r"(\d{4})[-/_. ]?([QMWH]?)(\d\d?)(?:[-/_.](\d\d?)(?:/\d{4}-\d\d-\d\d)?)?", text.strip().upper()
+    )
     if match is None:
         return None
     year, letter, count, day = int(match[1]), match[2], int(match[3]), int(match[4] or 1)

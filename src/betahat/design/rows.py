@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
 
-from betahat.design.evaluation import Evaluator, stateful_calls
+from betahat.design.evaluation import stateful_calls
 from betahat.design.sample import Named, SampleCounts, blame, check_weights, refuse_infinities
 from betahat.design.scaling import Scaling
 from betahat.design.specification import Specification
@@ -16,9 +16,9 @@ from betahat.formula import Call, spell
 from betahat.linalg.arrays import Flags, Indices, Mask, Vector
 from betahat.linalg.columns import Column, times
 from betahat.linalg.doubledouble import DoubleDouble, rounded
-from betahat.linalg.scan import INFINITE, MISSING, RowScan, Scan, scan
+from betahat.linalg.scan import INFINITE, MISSING, Scan, scan
 from betahat.sources.base import Batch
-from betahat.sources.labels import Labels, Levels, combine
+from betahat.sources.labels import Labels, Levels
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +90,7 @@ class Design:
     scaling: Scaling = field(default_factory=Scaling)
     """Of the specification's products."""
 
-    def rows(self, batch: Batch, learning: Sequence[Call] = (), known: RowScan | None = None) -> Rows:
+    def rows(self, batch: Batch, learning: Sequence[Call] = (), known: Scan | None = None) -> Rows:
         """Evaluate the factors and take the sample.
 
         While transforms are `learning`, their arguments stand in for the factors that wait for them.
@@ -105,15 +105,21 @@ class Design:
         labels = [batch.labels[name] for name in request.labels]
         coded = [(each.codes, each.levels.hashes) for each in labels]
         chosen = self.selected(batch)
-        # As one more column, missing where it fails, the condition drops its rows and enters the fingerprint.
-        seen = scan(batch.rows, columns if chosen is None else [*columns, np.where(chosen, 1.0, np.nan)], coded, known)
+
+        def scanned() -> Scan:
+            # As one more column, missing where it fails, the condition drops its rows and enters the fingerprint.
+            return scan(batch.rows, columns if chosen is None else [*columns, np.where(chosen, 1.0, np.nan)], coded)
+
+        seen = batch.remembered("scan", (request, specification.where), lambda: known or scanned())
 
         factors: dict[str, Labels] = {}
         terms = self._derive(batch, learning, numbers, factors) if specification.derived else []
         weights = rounded(batch.numbers[specification.weights]) if specification.weights else None
         named: Named = [*zip([*dict(request.numbers), *request.labels], [*columns, *labels], strict=True)]
-        index, sample = self._sample(seen, chosen, weights, named, terms)
-        index, effects, singletons = self._absorbed(batch, index)
+        index, sample = self._sample(batch, seen, chosen, weights, named, terms)
+        index, effects, singletons = batch.remembered(
+            "effects", (self, *learning), partial(self._absorbed, batch, index)
+        )
         sample = replace(sample, singletons=singletons) if singletons else sample
         factors = {name: _take(values, index) for name, values in factors.items()}
         weights = None if weights is None else _take(weights, index)
@@ -124,13 +130,13 @@ class Design:
         if (condition := self.specification.condition) is None:
             return None
         with np.errstate(all="ignore"):
-            return Evaluator(batch, self.specification.kinds, {}).holds(condition)
+            return self.specification.evaluator(batch, {}).holds(condition)
 
     def _derive(
         self, batch: Batch, learning: Sequence[Call], numbers: dict[str, Sequence[Column]], factors: dict[str, Labels]
     ) -> Named:
         """Add the derived factors to `numbers` and `factors`, and return those that may hold new gaps."""
-        evaluator = Evaluator(batch, self.specification.kinds, self.states)
+        evaluator = self.specification.evaluator(batch, self.states)
         terms: Named = []
         with np.errstate(all="ignore"):
             for call in learning:
@@ -150,22 +156,29 @@ class Design:
         return terms
 
     def _sample(
-        self, seen: Scan, chosen: Mask | None, weights: Vector | None, columns: Named, terms: Named
+        self, batch: Batch, seen: Scan, chosen: Mask | None, weights: Vector | None, columns: Named, terms: Named
     ) -> tuple[Indices | None, SampleCounts]:
-        """Drop rows not chosen, those with missing values, then those of zero weight. Only then is infinity refused."""
-        flags, used, excluded, missing, zero_weight = seen.flags, None, 0, 0, 0
+        """Drop rows not chosen, then those without their lags, with missing values, and of zero weight.
+
+        Only then is an infinity an error.
+        """
+        flags, used, missing, zero_weight, lagged = seen.flags, None, 0, 0, 0
+        excluded = 0 if chosen is None else batch.rows - int(np.count_nonzero(chosen))
+        if self.specification.reach:
+            reached = rounded(batch.numbers[self.specification.reach_column]) != 0
+            chosen = reached if chosen is None else chosen & reached
+            lagged = batch.rows - excluded - int(np.count_nonzero(chosen))
         if chosen is None:
             gaps = {name: count for (name, _), count in zip(columns, seen.gaps.tolist(), strict=True) if count}
         else:
-            excluded = len(chosen) - int(np.count_nonzero(chosen))
             gaps = {} if flags is None else blame(chosen & (flags & MISSING != 0), columns)
-        if (undefined := _flags_of(terms, seen.fingerprint.rows)) is not None:
+        if (undefined := _flags_of(terms, batch.rows)) is not None:
             # A term is blamed only where its columns are whole.
             gaps |= blame((undefined if flags is None else undefined & ~flags) & MISSING != 0, terms)
             flags = undefined if flags is None else flags | undefined
         if flags is not None:
             used = flags & MISSING == 0
-            missing = len(used) - int(np.count_nonzero(used)) - excluded
+            missing = len(used) - int(np.count_nonzero(used)) - excluded - lagged
         if weights is not None:
             present = weights if used is None else weights[used]
             check_weights(self.specification.weights or "", present, self.specification.frequency)
@@ -173,13 +186,12 @@ class Design:
                 used = weights != 0 if used is None else used & (weights != 0)
         if flags is not None and used is not None:
             refuse_infinities(used & (flags == INFINITE), columns + terms)
-        sample = SampleCounts(seen.fingerprint, missing, zero_weight, 0, gaps, excluded)
+        sample = SampleCounts(seen.fingerprint, missing, zero_weight, 0, gaps, excluded, lagged)
         return None if used is None else np.flatnonzero(used), sample
 
     def _absorbed(self, batch: Batch, index: Indices | None) -> tuple[Indices | None, list[Labels], int]:
         """Label the rows by each fixed effect, and drop those outside its known levels."""
-        names = [effect.columns for effect in self.specification.formula.effects]
-        effects = [combine([_take(batch.labels[name], index) for name in parts]) for parts in names]
+        effects = [batch.combined(effect.columns, index) for effect in self.specification.formula.effects]
         if self.effects is None:
             return index, effects, 0
         effects = [Labels(each.among(known), known) for each, known in zip(effects, self.effects, strict=True)]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from betahat.errors import DataError
+from betahat.formula.hints import INSTRUMENTS
 from betahat.linalg.arrays import Mask, Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import rounded
@@ -31,7 +32,7 @@ class SampleCounts:
     excluded: int = 0
     """Rows in which `where` is false or missing. They are in no other count."""
     lagged: int = 0
-    """Rows that lack nothing but a period that some lag or lead reaches for."""
+    """Of the others, those whose unit has no row in a period that some lag or lead needs."""
 
     @property
     def rows(self) -> int:
@@ -74,6 +75,7 @@ class SampleCounts:
             ". Check the condition."
             if self.excluded == self.rows
             else ". Take the column at fault out of the model, or correct it.",
+            f" {INSTRUMENTS}" if self.singletons else "",
         )
 
 

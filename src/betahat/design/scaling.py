@@ -32,6 +32,7 @@ class Scaling:
             {k: self.exponents[j] for k, j in places if j in self.exponents},
         )
 
+    @np.errstate(over="ignore")
     def working(self, j: int, values: Column) -> Column:
         """Return a column of the data in working units."""
         moved = elementwise("-", values, self.origins[j]) if j in self.origins else values

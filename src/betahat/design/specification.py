@@ -6,25 +6,29 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, reduce
 from typing import NamedTuple, TypeAlias
 
-from betahat.design.evaluation import columns_read, is_categorical, stateful_calls
-from betahat.design.transforms import options_of, suffixes
-from betahat.errors import FormulaError, LimitError, OptionError
+from betahat.design.evaluation import Evaluator, columns_read, is_categorical, stateful_calls
+from betahat.design.periods import Calendar
+from betahat.design.transforms import State, options_of, suffixes
+from betahat.errors import DataError, FormulaError, LimitError, OptionError
 from betahat.formula import (
     Binary,
     Call,
     Expression,
     Factor,
     Formula,
+    Lagged,
     Name,
     Piece,
     Term,
-    columns_of,
     parse,
     parse_condition,
     pieces,
+    spell,
 )
-from betahat.messages import keyword
-from betahat.sources.base import Request, Source
+from betahat.formula.expressions import leaves, origin
+from betahat.formula.hints import check_instruments, respelling
+from betahat.messages import keyword, option
+from betahat.sources.base import Batch, Request, Source
 from betahat.sources.numbers import LABEL_KINDS, Kind
 
 MAX_COLUMNS = 5_000
@@ -63,6 +67,14 @@ class Specification:
     """Lags are taken by `time` within `panel`. A row needs these only for that, unless they are among the keys."""
     numbers: tuple[str, ...] = ()
     """Numeric columns, such as coordinates, that a used row must have."""
+    calendar: Calendar | None = None
+    """The periods that the lags count, once the data have shown them."""
+    format_1: bool = False
+    """Whether it was first saved in format 1, and so keeps the rules that its coefficients rest on."""
+
+    def evaluator(self, batch: Batch, states: Mapping[Call, State]) -> Evaluator:
+        """Return what evaluates this model's expressions on a batch."""
+        return Evaluator(batch, self.kinds, states, self.format_1)
 
     def restricted(self, factors: Iterable[str]) -> "Specification":
         """Return the specification for new rows, which need only some factors, no weights, and meet no condition."""
@@ -76,18 +88,37 @@ class Specification:
 
     @cached_property
     def has_lags(self) -> bool:
-        return False
+        return bool(self.lags)
+
+    @cached_property
+    def lags(self) -> tuple[Lagged, ...]:
+        """The lagged columns that it reads."""
+        expressions = [each.expression for each in self.factors] + ([self.condition] if self.condition else [])
+        found = [leaf for each in expressions for leaf in leaves(each)]
+        found += [part for effect in self.formula.effects for part in effect.parts]
+        return tuple(dict.fromkeys(leaf for leaf in found if isinstance(leaf, Lagged)))
+
+    @cached_property
+    def reach(self) -> tuple[int, ...]:
+        """How many periods earlier the rows lie that a used row needs. New rows are not counted by it."""
+        required = {*dict(self.required.numbers), *self.required.labels} if self.only is None else ()
+        return tuple(sorted({lag.periods for lag in self.lags if lag.name in required}))
+
+    @cached_property
+    def reach_column(self) -> str:
+        """The name of the column, added with the lags, that is 0 where one of those rows does not exist."""
+        return f"`rows at lags {self.reach}"  # no formula can spell it
 
     @cached_property
     def condition(self) -> Expression | None:
         return None if self.where is None else parse_condition(self.where)
 
     @cached_property
-    def columns(self) -> tuple[str, ...]:
-        """Every column that the model names."""
-        named = [name for each in (*self.formula.factors, *self.formula.effects) for name in each.columns]
-        named += [*self.keys, *self.numbers, *([self.weights] if self.weights else [])]
-        return tuple(dict.fromkeys([*named, *(columns_of(self.condition) if self.condition else ())]))
+    def columns(self) -> dict[str, str]:
+        """Every column that the model names, with the column of the data that it is, or is a lag of."""
+        found = (*self.formula.leaves, *(leaves(self.condition) if self.condition else ()))
+        others = (*self.keys, *self.numbers, *([self.weights] if self.weights else []))
+        return {leaf.name: origin(leaf) for leaf in found} | {name: name for name in others}
 
     @cached_property
     def intercept(self) -> bool:
@@ -117,9 +148,6 @@ class Specification:
     @cached_property
     def categorical(self) -> tuple[str, ...]:
         numeric = {each.name for each in self.formula.responses + self.formula.offsets}
-        for response in self.formula.responses:
-            if isinstance(call := response.expression, Call) and call.function in ("C", "poly", "bs"):
-                raise FormulaError(f"The response must be one numeric column, which {response.name} is not.")
         for effect in self.formula.effects:
             for slope in effect.slopes:
                 if is_categorical(slope.expression, self.kinds):
@@ -147,11 +175,12 @@ class Specification:
 
     @cached_property
     def request(self) -> Request:
-        """The columns that a pass reads: those `required`, and then the condition's."""
-        if self.condition is None:
-            return self.required
-        extra = self._request_for(list(columns_read(self.condition, self.kinds, False)))
+        """The columns that a pass reads: those `required`, and then any that decide which rows are used."""
+        reads = list(columns_read(self.condition, self.kinds, False)) if self.condition else []
+        extra = self._request_for(reads)
         numbers = dict(self.required.numbers) | dict(extra.numbers)
+        if self.reach:
+            numbers[self.reach_column] = "float"
         return Request(tuple(numbers.items()), (self.required | extra).labels)
 
     @cached_property
@@ -247,7 +276,7 @@ class Specification:
         dense = [products[k] for k in self.dense.products[1:]]
         columns = [self.plain.get(product[0][0]) if len(product) == 1 else None for product in dense]
         columns += [self.weights] if self.weights else []
-        return self.where is None and columns == list(dict(self.request.numbers))
+        return self.where is None and not self.reach and columns == list(dict(self.request.numbers))
 
     def kind_of(self, product: Product) -> Kind | None:
         """Return the kind of the column that a product is, or None if it is derived."""
@@ -284,11 +313,31 @@ def specify(
     if not isinstance(where, str | None):
         raise OptionError(keyword("where"), f" is a condition in text, such as 'x > 0', not a {type(where).__name__}.")
     apart += (weights,) if weights else ()
-    apart += keys
     dot = tuple(name for name in source.names if name not in apart) if "." in text else ()
     panel = (panel,) if isinstance(panel, str) else panel or ()
-    draft = _draft(text, dot, apart, weights, frequency, keys, where, time, panel, numbers)
-    return _with_kinds(draft, tuple(source.kinds(draft.columns).values()))
+    try:
+        draft = _draft(text, dot, apart, weights, frequency, keys, where, time, panel, numbers)
+        kinds = source.kinds(dict.fromkeys(draft.columns.values()))
+    except (FormulaError, DataError) as error:
+        if hint := respelling(text, source.names) or (where and respelling(where, source.names)):
+            raise type(error)(hint) from None
+        raise
+    if draft.has_lags:
+        draft = replace(draft, time=_time_of(draft, source))
+    return _with_kinds(draft, tuple(kinds[name] for name in draft.columns.values()))
+
+
+def _time_of(draft: Specification, source: Source) -> str:
+    if (time := draft.time or source.time_index) is None:
+        raise OptionError(
+            f"{spell(draft.lags[0])} needs to know which row comes before which. Name the column of periods with ",
+            option("time"),
+            ", and in a panel the column of units with ",
+            option("panel"),
+            ".",
+        )
+    source.kinds((time, *draft.panel))
+    return time
 
 
 @lru_cache(maxsize=128)
@@ -313,4 +362,6 @@ def _draft(
 
 @lru_cache(maxsize=128)
 def _with_kinds(draft: Specification, kinds: tuple[Kind, ...]) -> Specification:
-    return replace(draft, kinds=dict(zip(draft.columns, kinds, strict=True)))
+    named = dict(zip(draft.columns, kinds, strict=True))
+    check_instruments(draft.formula, {name for name, kind in named.items() if kind in ("float", "float32")})
+    return replace(draft, kinds=named)

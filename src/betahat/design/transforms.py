@@ -1,11 +1,12 @@
-"""center, scale, poly and bs: the columns that they give, once their state is known."""
+"""center, scale, poly, bs and ns: the columns that they give, once their state is known."""
 
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
+from betahat.design.splines import b_splines, natural_splines
 from betahat.formula import Call, Expression
+from betahat.formula.functions import BASES
 from betahat.linalg.columns import Column
 from betahat.linalg.combine import combine
 from betahat.linalg.doubledouble import DoubleDouble, elementwise
@@ -20,11 +21,13 @@ def options_of(call: Call) -> dict[str, Any]:
 
 def suffixes(expression: Expression) -> list[str]:
     """Return what follows a numeric factor's name in the name of each of its columns."""
-    if not isinstance(expression, Call) or expression.function not in ("poly", "bs"):
+    if not isinstance(expression, Call) or expression.function not in BASES:
         return [""]
     options = options_of(expression)
     if expression.function == "poly":
         count, first = options.get("degree", 1), 0 if options.get("raw") else 1
+    elif expression.function == "ns":
+        count, first = options.get("df", 1 + len(options.get("knots", ()))), 1
     else:
         whole = options.get("include_intercept", False)
         count = options.get("df", options.get("degree", 3) + whole + len(options.get("knots", ())))
@@ -35,7 +38,8 @@ def suffixes(expression: Expression) -> list[str]:
 def inner_knots(call: Call) -> int:
     """Return how many knots a spline has between its bounds."""
     options = options_of(call)
-    return len(suffixes(call)) - int(options.get("degree", 3) + options.get("include_intercept", False))
+    fewest = 1 if call.function == "ns" else options.get("degree", 3) + options.get("include_intercept", False)
+    return len(suffixes(call)) - int(fewest)
 
 
 def expand(call: Call, state: State | None, x: Column) -> list[Column]:
@@ -45,7 +49,9 @@ def expand(call: Call, state: State | None, x: Column) -> list[Column]:
         return powers(x, options.get("degree", 1))
     if call.function == "bs":
         splines = b_splines(x, state[0], options.get("degree", 3))
-        return splines[0 if options.get("include_intercept") else 1 :]
+        return [*splines[0 if options.get("include_intercept") else 1 :]]
+    if call.function == "ns":
+        return [*natural_splines(x, state[0])]
     centred = elementwise("-", x, state[0])
     if call.function == "center":
         return [centred]
@@ -78,29 +84,3 @@ def constant(number: float) -> DoubleDouble:
     """Return a number that a formula spells out, with all the digits of a long whole one."""
     high = float(repr(number + 0))  # too long a whole number is infinite
     return DoubleDouble(np.array(high), np.array(float(number - int(high)) if 2**53 <= abs(high) < np.inf else 0.0))
-
-
-def sortable(x: Column) -> NDArray[Any]:
-    """Return numbers that numpy orders exactly: a double-double's parts become those of a complex number."""
-    if not isinstance(x, DoubleDouble):
-        return x
-    return x.high + 1j * np.nan_to_num(x.low) if x.low.any() else x.high
-
-
-def b_splines(x: Column, breaks: DoubleDouble, degree: int) -> list[Column]:
-    """The Cox-de Boor recurrence. Outside the first and last break there is no basis: NaN."""
-    at, knots = sortable(x), np.pad(sortable(breaks), degree, mode="edge")
-    # The upper bound belongs to the last interval that has any width.
-    interval = np.minimum(np.searchsorted(knots, at, "right"), np.searchsorted(knots, knots[-1])) - 1
-    outside = np.where((at >= knots[0]) & (at <= knots[-1]), 0.0, np.nan)
-    basis: list[Any] = [(interval == k) + outside for k in range(len(knots) - 1)]
-    for order in range(1, degree + 1):
-        ramps = [_gap(a, at) / _gap(a, b) if b > a else 0.0 for a, b in zip(knots, knots[order:], strict=False)]
-        basis = [ramps[k] * basis[k] + (1 - ramps[k + 1]) * basis[k + 1] for k in range(len(basis) - 1)]
-    return basis
-
-
-def _gap(start: Any, end: Any) -> Any:
-    """Subtract `sortable` numbers part by part, so that a long offset cancels before anything is rounded."""
-    step = end - start
-    return step.real + step.imag if np.iscomplexobj(step) else step

@@ -45,7 +45,7 @@ class Solution:
     """Weighs the columns into e: minus the coefficients, and 1 for the response."""
     residual_squares: float
     identities: DoubleDouble
-    """For each dropped regressor, the combination of it with earlier ones that is zero."""
+    """For each dropped regressor, the combination of it with kept ones that is zero."""
     spans_constant: bool
     instruments: Indices | None = None
     """With two-stage least squares, the kept columns of the first stages."""
@@ -164,15 +164,32 @@ class Solution:
 
 
 def least_squares(system: System, roles: Roles) -> Solution:
-    """Regress one of the system's columns on others, dropping each regressor that earlier ones explain."""
+    """Regress one of the system's columns on others, dropping each regressor that earlier ones explain.
+
+    Where that would drop a level of a factor, a reference level that the formula chose goes instead, if it can.
+    """
+    solution, layout = _in_order(system, roles), system.layout
+    if not len(solution.identities) or not layout.references[solution.kept].any():
+        return solution
+    levels = [column for column in solution.dropped.tolist() if layout.is_level(column)]
+    candidates = layout.yielding(np.union1d(solution.kept, np.array(levels, dtype=np.int64)))
+    kept = np.sort(candidates[factorise(system, candidates, len(candidates)).kept])
+    if np.array_equal(kept, solution.kept):
+        return solution
+    order = np.append(kept, np.setdiff1d(roles.regressors, kept))
+    return replace(_in_order(system, Roles(order, roles.response), len(kept)), roles=roles)
+
+
+def _in_order(system: System, roles: Roles, candidates: int | None = None) -> Solution:
+    """Eliminate the regressors in the order given. Only the first `candidates` may be kept."""
     count, size = len(roles.regressors), len(system.raw)
     intercept = count > 0 and roles.regressors.item(0) == 0
-    if intercept and count == roles.response == size - 1:
+    if intercept and count == roles.response == size - 1 and candidates is None:
         columns, factorised = None, cholesky(system.within, system.noise, count)
     else:
         # Last of all comes the constant, to see whether the regressors span it.
         columns = np.array([*roles.regressors, roles.response, *([] if intercept else [0])])
-        factorised = factorise(system, columns, count)
+        factorised = factorise(system, columns, count if candidates is None else candidates)
     combinations = factorised.combinations if columns is None else widened(factorised.combinations, columns, size)
     kept: Indices | slice = slice(count)
     dropped: Indices | slice = slice(0)
@@ -194,10 +211,11 @@ def least_squares(system: System, roles: Roles) -> Solution:
 
 def least_squares_each(system: System, regressors: Indices, responses: Indices) -> list[Solution]:
     """Regress each of several columns on the same others, from one factorisation."""
-    first, columns = least_squares(system, Roles(regressors, int(responses[0]))), np.append(regressors, responses)
+    first = least_squares(system, Roles(regressors, int(responses[0])))
     if len(responses) == 1:
         return [first]
-    factorised = factorise(system, columns, len(regressors))
+    columns = np.append(first.kept, responses)
+    factorised = factorise(system, columns, len(first.kept))
     combinations = widened(factorised.combinations, columns, len(system.raw))
     return [
         replace(
@@ -207,7 +225,7 @@ def least_squares_each(system: System, regressors: Indices, responses: Indices) 
             residual=combinations[place],
             residual_squares=float(factorised.factor.high[place, place]),
         )
-        for place, response in enumerate(responses.tolist(), len(regressors))
+        for place, response in enumerate(responses.tolist(), len(first.kept))
     ]
 
 

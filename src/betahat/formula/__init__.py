@@ -1,7 +1,7 @@
 """The formula language: text to terms. It knows no data and never runs code."""
 
 from betahat.formula.coding import Piece, pieces
-from betahat.formula.expressions import Binary, Call, Constant, Expression, Name, Unary, columns_of, spell
+from betahat.formula.expressions import Binary, Call, Constant, Expression, Lagged, Name, Unary, columns_of, spell
 from betahat.formula.parts import parse, parse_condition
 from betahat.formula.stepwise import expand
 from betahat.formula.terms import Effect, Factor, Formula, Term
@@ -14,6 +14,7 @@ __all__ = [
     "Expression",
     "Factor",
     "Formula",
+    "Lagged",
     "Name",
     "Piece",
     "Term",

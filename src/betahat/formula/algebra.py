@@ -1,11 +1,12 @@
 """Wilkinson and Rogers' algebra: expanding `+ - * : / **` into a list of terms."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from betahat.errors import LimitError
-from betahat.formula.factors import column, is_factor, number, read_factor
+from betahat.formula.factors import column, is_factor, read_products
 from betahat.formula.limits import MAX_FACTORS, MAX_STEPS, MAX_TERMS
+from betahat.formula.literals import number
 from betahat.formula.syntax import Fault, Node
 from betahat.formula.terms import Factor, Term
 
@@ -61,7 +62,7 @@ class Expansion:
 
     def _expand(self, node: Node) -> Terms:
         if is_factor(node):
-            return self._main_effects([read_factor(node)], node)
+            return self._register(read_products(node), node)
         if node.kind == "dot":
             return self._all_columns(node)
         if node.kind == "power":
@@ -75,11 +76,11 @@ class Expansion:
             return terms
         raise Fault(node.place, _misuse(node))
 
-    def _main_effects(self, factors: list[Factor], node: Node) -> Terms:
-        for factor in factors:
+    def _register(self, products: Sequence[tuple[Factor, ...]], node: Node) -> Terms:
+        for factor in chain.from_iterable(products):
             if self._factors.setdefault(factor.name, factor) != factor:
                 raise Fault(node.place, f"{factor.name!r} is both a column and a term. Rename the column.")
-        return self._add({}, [(factor.name,) for factor in factors])
+        return self._add({}, [tuple(dict.fromkeys(factor.name for factor in each)) for each in products])
 
     def _all_columns(self, node: Node) -> Terms:
         if self._dot is None:
@@ -87,7 +88,7 @@ class Expansion:
         if not self._dot:
             raise Fault(node.place, ". stands for the data's other columns, and there are none.")
         self._removable = self._set_aside
-        return self._main_effects([column(name) for name in self._dot], node)
+        return self._register([(column(name),) for name in self._dot], node)
 
     def _multiply(self, operator: str, left: Terms, right: Terms) -> Terms:
         if operator == ":":

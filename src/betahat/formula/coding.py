@@ -37,12 +37,16 @@ def pieces(terms: tuple[Term, ...], categorical: frozenset[str], intercept: bool
     spanned: set[Names] = {frozenset()} if intercept else set()
     result = []
     for term in terms:
-        blocks = [block for block in _blocks(term, categorical) if block not in spanned]
+        # The columns of i() are as written, so they count as numbers here. Only a bare i(g) is coded like C(g).
+        chosen = frozenset(each.name for each in term.factors if each.function == "i" and each.has_reference)
+        crossed = {each.name for each in term.factors if each.function == "i" and len(term.factors) > 1}
+        coded = frozenset(each.name for each in term.factors if each.name in categorical) - chosen - crossed
+        blocks = [block for block in _blocks(term, coded) if block not in spanned]
         spanned.update(blocks)
         if len(spanned) > MAX_CONTRASTS:
             raise _too_many(term)
-        for names, reduced in _merge(blocks, categorical):
-            result.append(Piece(term, tuple(f for f in term.factors if f.name in names), reduced))
+        for names, reduced in _merge(blocks, coded):
+            result.append(Piece(term, tuple(f for f in term.factors if f.name in names), reduced | chosen))
     return tuple(result)
 
 

@@ -2,7 +2,8 @@
 
 from betahat.formula.algebra import summands
 from betahat.formula.expressions import Call, Name
-from betahat.formula.factors import is_factor, read_factor
+from betahat.formula.factors import is_factor, read_factor, read_factors
+from betahat.formula.hints import INSTRUMENTS
 from betahat.formula.syntax import Fault, Node
 from betahat.formula.terms import Effect, Factor
 
@@ -14,38 +15,40 @@ def read_effects(part: Node) -> tuple[Effect, ...]:
     effects: dict[frozenset[str], Effect] = {}
     for added, node in summands(part):
         if not added:
-            raise Fault(node.place, "A fixed effect cannot be removed with -. Leave it out.")
+            raise Fault(node.place, f"A fixed effect cannot be removed with -. Leave it out. {INSTRUMENTS}")
         effect = _effect(node)
         first = effects.get(key := frozenset(effect.columns), effect)
         slopes = tuple(dict.fromkeys(first.slopes + effect.slopes))
-        effects[key] = Effect(tuple(dict.fromkeys(first.columns)), slopes, first.intercept or effect.intercept)
+        effects[key] = Effect(tuple(dict.fromkeys(first.parts)), slopes, first.intercept or effect.intercept)
     return tuple(effects.values())
 
 
 def _effect(node: Node) -> Effect:
     if node.kind == "power":  # brackets bind more tightly, so those of a^b[x] come with b
         last = _effect(node.children[1])
-        return Effect(_columns(node.children[0]) + last.columns, last.slopes, last.intercept)
+        return Effect(_columns(node.children[0]) + last.parts, last.slopes, last.intercept)
     if node.kind != "index":
         return Effect(_columns(node))
     grouping, *slopes = node.children
     doubled = len(slopes) == 1 and slopes[0].kind == "list" and bool(slopes[0].children)
-    return Effect(_columns(grouping), tuple(map(_slope, slopes[0].children if doubled else slopes)), not doubled)
+    listed = slopes[0].children if doubled else slopes
+    return Effect(_columns(grouping), tuple(slope for each in listed for slope in _slopes(each)), not doubled)
 
 
-def _columns(node: Node) -> tuple[str, ...]:
+def _columns(node: Node) -> tuple[Name, ...]:
     if node.kind == "power":
         return tuple(name for child in node.children for name in _columns(child))
     match read_factor(node).expression if is_factor(node) else None:
-        case Name(name) | Call("C", Name(name), ()):
-            return (name,)
+        case (Name() as leaf) | Call("C" | "i", Name() as leaf, ()):
+            return (leaf,)
     raise Fault(
         node.place,
-        "A fixed effect is a column, or columns combined as a^b, with any slopes last: a^b[x]. Join several with +.",
+        "A fixed effect is a column, or columns combined as a^b, with any slopes last: a^b[x]. Join several with +. "
+        + INSTRUMENTS,
     )
 
 
-def _slope(node: Node) -> Factor:
+def _slopes(node: Node) -> list[Factor]:
     if not is_factor(node):
         raise Fault(node.place, "List the slopes' variables with commas, and arithmetic in I(): id[x, I(x * z)].")
-    return read_factor(node)
+    return read_factors(node)

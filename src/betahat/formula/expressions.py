@@ -13,10 +13,26 @@ class Name:
 
 
 @dataclass(frozen=True, slots=True)
+class Lagged(Name):
+    """A `column` some `periods` earlier, or later if they are negative. It is read as a column of its own."""
+
+    column: str
+    periods: int
+    written: str = field(default="", compare=False, repr=False)
+
+    @staticmethod
+    def of(column: str, periods: int) -> "Lagged":
+        return Lagged(f"{'l' if periods > 0 else 'f'}({spell(Name(column))}, {abs(periods)})", column, periods)
+
+
+Scalar: TypeAlias = int | float | str | bool
+
+
+@dataclass(frozen=True, slots=True)
 class Constant:
     """A literal. Whole numbers stay `int`, so that long ones are exact."""
 
-    value: int | float | str | bool | tuple[float, ...]
+    value: Scalar | tuple[Scalar, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,12 +93,24 @@ def walk(expression: Expression) -> Iterator[tuple[Expression, int]]:
 
 def columns_of(expression: Expression) -> tuple[str, ...]:
     """Return the columns that an expression reads, each once, in order of appearance."""
-    return tuple(dict.fromkeys(node.name for node, _ in walk(expression) if isinstance(node, Name)))
+    return tuple(dict.fromkeys(leaf.name for leaf in leaves(expression)))
+
+
+def leaves(expression: Expression) -> Iterator[Name]:
+    """Yield the columns, lagged or not, that an expression reads."""
+    return (node for node, _ in walk(expression) if isinstance(node, Name))
+
+
+def origin(leaf: Name) -> str:
+    """Return the column of the data from which a leaf takes its values."""
+    return leaf.column if isinstance(leaf, Lagged) else leaf.name
 
 
 def spell(expression: Expression, binding: int = 0) -> str:
     """Return an expression's text, in parentheses if it binds less tightly than `binding`."""
     match expression:
+        case Lagged(name, written=written):
+            return written or name
         case Name(name):
             bare = name.replace(".", "_").isidentifier() and name[0] != "." and name not in TRUTH
             return name if bare else f"`{name}`"

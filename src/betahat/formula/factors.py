@@ -1,7 +1,7 @@
 """Reading one factor: a column, or a call with the arithmetic inside it."""
 
-import math
-import re
+from dataclasses import replace
+from typing import Any
 
 from betahat.errors import LimitError
 from betahat.formula.expressions import (
@@ -17,12 +17,12 @@ from betahat.formula.expressions import (
     spell,
     walk,
 )
-from betahat.formula.functions import FUNCTIONS, LEARNING, OUTERMOST, check_options, resolve
+from betahat.formula.functions import FUNCTIONS, LEARNING, OUTERMOST, SHIFTS, check_options, resolve
 from betahat.formula.limits import MAX_DEPTH
+from betahat.formula.literals import is_literal, literal, number, reference_level
+from betahat.formula.shifts import shift
 from betahat.formula.syntax import Fault, Node
 from betahat.formula.terms import Factor
-
-_TREATMENT = ("Treatment", "contr.treatment")
 
 
 def column(name: str) -> Factor:
@@ -39,10 +39,21 @@ def is_offset(node: Node) -> bool:
     return node.kind == "call" and node.token == "offset"
 
 
-def read_factor(node: Node) -> Factor:
-    """Return the factor for a node that `is_factor`."""
+def read_products(node: Node) -> list[tuple[Factor, ...]]:
+    """Return the terms that a node stands for, if it `is_factor`. `i(g, x)` is the product `i(g):x`."""
+    if node.kind == "call" and node.token == "i" and len(node.children) > 1:
+        levels, variable, *options = node.children
+        if variable.kind != "keyword" and not is_literal(variable):
+            dummies = read_factor(replace(node, children=(levels, *options)))
+            others = read_factors(variable if is_factor(variable) else Node("call", "I", variable.place, (variable,)))
+            return [(dummies, other) for other in others]
+    return [(factor,) for factor in read_factors(node)]
+
+
+def read_factors(node: Node) -> list[Factor]:
+    """Return the factor for a node that `is_factor`, or one for each lag of a range."""
     if node.kind in ("name", "quoted"):
-        return column(node.token.strip("`"))
+        return [column(node.token.strip("`"))]
     if is_offset(node):
         raise Fault(node.place, "offset() is added to the terms on its own, as in y ~ x + offset(z).")
     if node.kind == "power":
@@ -50,7 +61,26 @@ def read_factor(node: Node) -> Factor:
             raise Fault(node.place, "a^b combines fixed effects, after |. Here write a:b, or I(a ** b).")
         node = Node("call", "I", node.place, (node,))
     call = _call(node)
-    return Factor(call.written, call)
+    return _shifts(call, node.place) if call.function in SHIFTS else [Factor(call.written, call)]
+
+
+def read_factor(node: Node) -> Factor:
+    """As `read_factors`, where only one can stand."""
+    return _only(read_factors(node), node.place)
+
+
+def _only(factors: list[Factor], place: int) -> Factor:
+    if len(factors) > 1:
+        raise Fault(place, "Several lags are several terms, so their call comes outermost, as in l(log(x), 1:3).")
+    return factors[0]
+
+
+def _shifts(call: Call, place: int) -> list[Factor]:
+    periods: Any = dict(call.options).get("k", Constant(1)).value
+    written = {periods: call.written}
+    if isinstance(periods, tuple):
+        written = {k: f"{call.function}({spell(call.argument)}, {k})" for k in periods}
+    return [Factor(text, shift(call.function, call.argument, k, text, place)) for k, text in written.items()]
 
 
 def read_offset(node: Node) -> Factor:
@@ -68,15 +98,6 @@ def read_condition(node: Node) -> Expression:
     return condition
 
 
-def number(node: Node) -> int | float:
-    """Return a literal's value. A whole number that fits 64 bits is exact."""
-    if node.token.isdigit() and len(node.token) <= 20 and int(node.token) < 2**64:
-        return int(node.token)
-    if math.isinf(value := float(node.token)):
-        raise Fault(node.place, "This number is too large for float64.")
-    return value
-
-
 def arithmetic(node: Node, text_allowed: bool = False) -> Expression:
     match node.kind:
         case "name" if node.token in TRUTH:
@@ -86,7 +107,7 @@ def arithmetic(node: Node, text_allowed: bool = False) -> Expression:
         case "number":
             return Constant(number(node))
         case "text" if text_allowed:
-            return _literal(node)[0]
+            return literal(node)[0]
         case "text":
             raise Fault(node.place, "Quoted text can only be compared. A column's name goes in backticks.")
         case "sign":
@@ -96,7 +117,8 @@ def arithmetic(node: Node, text_allowed: bool = False) -> Expression:
         case "call" if (function := resolve(node)) in OUTERMOST:
             raise Fault(node.place, f"{function}() cannot be used inside arithmetic or another function.")
         case "call":
-            return _call(node, outermost=False)
+            call = _call(node, outermost=False)
+            return _only(_shifts(call, node.place), node.place).expression if call.function in SHIFTS else call
         case "run" if node.token not in (":", "~"):
             return _run(node)
     raise Fault(node.place, f"{node.token!r} has no meaning inside a function. Write arithmetic on columns.")
@@ -122,7 +144,9 @@ def _call(node: Node, outermost: bool = True) -> Call:
     function = resolve(node)
     if not node.children or node.children[0].kind == "keyword":
         raise Fault(node.place, f"{function}() needs a column or an expression first, as in {function}(x).")
-    argument = _bounded(arithmetic(node.children[0]))
+    inner = node.children[0]
+    names_intervals = function in ("C", "i") and (inner.kind, inner.token) == ("call", "cut")
+    argument = _call(inner) if names_intervals else _bounded(arithmetic(inner))
     if outermost and not columns_of(argument):
         raise Fault(node.place, "This term reads no column. For a constant, use the intercept.")
     options, written = _options(function, node.children[1:])
@@ -147,40 +171,6 @@ def _options(function: str, arguments: tuple[Node, ...]) -> tuple[dict[str, Cons
             raise Fault(node.place, f"{function}() has an argument too many. {remedy}")
         if name in options:
             raise Fault(node.place, f"{name} is given twice.")
-        options[name], text = _reference(value) if (function, name) == ("C", "ref") else _literal(value)
+        options[name], text = reference_level(value) if (function, name) == ("C", "ref") else literal(value)
         written.append(prefix + text)
     return options, written
-
-
-def _reference(node: Node) -> tuple[Constant, str]:
-    """Read a reference level, also from patsy's `Treatment("b")` and formulaic's `contr.treatment("b")`."""
-    if node.kind == "call" and node.token in _TREATMENT and len(node.children) == 1:
-        (inner,) = node.children
-        named = inner.kind == "keyword" and inner.token in ("reference", "base")
-        level, text = _literal(inner.children[0] if named else inner)
-        return level, f"{node.token}({f'{inner.token}=' if named else ''}{text})"
-    if node.kind in ("call", "name") and node.token not in TRUTH:
-        raise Fault(node.place, "C() has treatment coding only. Quote its reference level: C(g, ref='b').")
-    return _literal(node)
-
-
-def _literal(node: Node) -> tuple[Constant, str]:
-    """Return an option's value and its text."""
-    if node.kind == "list" or (node.kind, node.token) == ("call", "c"):
-        value = Constant(tuple(map(_signed_number, node.children)))
-    elif node.kind == "text":
-        value = Constant(re.sub(r"""\\([\\'"])""", r"\1", node.token[1:-1]))
-    elif node.kind == "name" and node.token in TRUTH:
-        value = Constant(TRUTH[node.token])
-    else:
-        value = Constant(_signed_number(node))
-    return value, spell(value)
-
-
-def _signed_number(node: Node) -> int | float:
-    if node.kind == "sign":
-        size = _signed_number(node.children[0])
-        return -size if node.token == "-" else size
-    if node.kind != "number":
-        raise Fault(node.place, "Write this option out as a plain value: it cannot be computed or looked up.")
-    return number(node)

@@ -1,12 +1,14 @@
 """The closed table of functions, and the checks on their options."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from betahat.errors import suggest
 from betahat.formula.expressions import Constant
-from betahat.formula.limits import MAX_DEGREE, MAX_SPLINE_COLUMNS
+from betahat.formula.limits import MAX_DEGREE, MAX_LAG, MAX_LAGS, MAX_SPLINE_COLUMNS
 from betahat.formula.syntax import Fault, Node
 from betahat.messages import Message
 
@@ -23,19 +25,43 @@ def _whole(low: int, high: int) -> Option:
     return Option(f"a whole number from {low} to {high:,}", lambda v: type(v) is int and low <= v <= high)
 
 
+def _is_finite(value: Any) -> bool:
+    return type(value) in (int, float) and math.isfinite(value)
+
+
+def _list(value: Any, accepts: Callable[[Any], bool], low: int, high: int) -> bool:
+    return isinstance(value, tuple) and low <= len(value) <= high and all(map(accepts, value))
+
+
 _FLAG = Option("True or False", lambda value: isinstance(value, bool))
-_NUMBER = Option("a number", lambda value: type(value) in (int, float))
+_NUMBER = Option("a number", _is_finite)
+_BOUND = Option("a number", lambda value: type(value) in (int, float))
 _LEVEL = Option("a level, such as 'b' or 6", lambda value: not isinstance(value, tuple))
+_LEVELS = Option("a level or a list of them, such as -1 or ['a', 'b']", lambda value: value != ())
 _KNOTS = Option(
     f"a list of up to {MAX_SPLINE_COLUMNS:,} numbers, such as [10, 20]",
-    lambda value: isinstance(value, tuple) and len(value) <= MAX_SPLINE_COLUMNS,
+    lambda value: _list(value, _is_finite, 0, MAX_SPLINE_COLUMNS),
 )
-_NUMPY = ("log", "log1p", "log2", "log10", "exp", "sqrt", "abs")
+_BREAKS = Option(
+    f"a list of 2 to {MAX_SPLINE_COLUMNS:,} rising numbers, such as [0, 18, 65, inf]",
+    lambda value: _list(value, _BOUND.accepts, 2, MAX_SPLINE_COLUMNS) and all(a < b for a, b in pairwise(value)),
+)
+_LAG = _whole(-MAX_LAG, MAX_LAG)
+_LAGS = Option(
+    f"a whole number of periods up to {MAX_LAG:,}, a range such as 0:2, or a list such as [1, 12]",
+    lambda value: _LAG.accepts(value) or _list(value, _LAG.accepts, 1, MAX_LAGS),
+)
+_NUMPY = ("log", "log1p", "log2", "log10", "exp", "sqrt", "abs", "sin", "cos")
+SHIFTS = ("l", "f", "d")
 
 # Each function's options, in the order in which they may be given without their names.
 FUNCTIONS: dict[str, dict[str, Option]] = {
-    **{name: {} for name in ("I", *_NUMPY, "center", "scale", "offset")},
+    **{name: {} for name in ("I", *_NUMPY, "asinh", "center", "scale", "offset")},
+    **{name: {"k": _LAGS} for name in SHIFTS},
     "C": {"ref": _LEVEL},
+    "i": {"ref": _LEVELS},
+    "clip": {"low": _BOUND, "high": _BOUND},
+    "cut": {"breaks": _BREAKS, "right": _FLAG},
     "poly": {"degree": _whole(1, MAX_DEGREE), "raw": _FLAG},
     "bs": {
         "df": _whole(1, MAX_SPLINE_COLUMNS),
@@ -45,20 +71,28 @@ FUNCTIONS: dict[str, dict[str, Option]] = {
         "lower_bound": _NUMBER,
         "upper_bound": _NUMBER,
     },
+    "ns": {"df": _whole(1, MAX_SPLINE_COLUMNS), "knots": _KNOTS, "lower_bound": _NUMBER, "upper_bound": _NUMBER},
 }
-OUTERMOST = frozenset({"C", "poly", "bs", "offset"})
-LEARNING = ("center", "scale", "poly", "bs")
+CATEGORICAL = ("C", "i", "cut")
+SPLINES = ("bs", "ns")
+BASES = ("poly", *SPLINES)
+"""The functions that give several columns of numbers."""
+OUTERMOST = (*CATEGORICAL, *BASES, "offset")
+LEARNING = ("center", "scale", *BASES)
 """The transforms that learn their state from the sample."""
 STEPWISE = ("sw", "sw0", "csw", "csw0")
-_ALIASES = {"factor": "C", "as.factor": "C"} | {f"np.{name}": name for name in _NUMPY}
+_ALIASES = {"factor": "C", "as.factor": "C"} | {f"np.{name}": name for name in (*_NUMPY, "clip", "asinh")}
+_ALIASES |= {"np.arcsinh": "asinh", "arcsinh": "asinh"}
 
 _MANY = Message("ols_many", shell="--many")
 _UNSUPPORTED = {
-    "i": "Write C(g), or C(g):x for a slope per level.",
     "c": "For several responses write y1 + y2 ~ x with " + _MANY + "; for a categorical, a capital C().",
     "cbind": "For several responses write y1 + y2 ~ x with " + _MANY + ".",
     "Q": "Put the name in backticks, as in `unit price`.",
-    **dict.fromkeys(("l", "f", "d", "lag"), "Compute the lag, lead or difference as a column first."),
+    **dict.fromkeys(("L", "lag", "shift"), "Write l(x) for a lag, l(x, 2) for the second, and l(x, 1:3) for several."),
+    **dict.fromkeys(("F", "lead"), "Write f(x) for a lead, f(x, 2) for the second, and f(x, 1:3) for several."),
+    **dict.fromkeys(("D", "diff"), "Write d(x) for a difference."),
+    "sunab": "Sun and Abraham's estimator is " + Message("event_study", shell="betahat event-study") + ".",
     "mvsw": "For every subset write sw0(a) + sw0(b) with " + _MANY + ".",
 }
 
@@ -84,18 +118,28 @@ def check_options(function: str, options: Mapping[str, Constant], place: int) ->
             raise Fault(place, f"{function}() has no option {name!r}. {suggest(name, known)}")
         if not known[name].accepts(constant.value):
             raise Fault(place, f"In {function}(), {name} must be {known[name].wanted}.")
-    if function == "bs":
-        _check_spline({name: constant.value for name, constant in options.items()}, place)
+    values = {name: constant.value for name, constant in options.items()}
+    if function in SPLINES:
+        _check_spline(function, values, place)
+    if function == "clip":
+        _check_clip(values, place)
+    if function == "cut" and "breaks" not in options:
+        raise Fault(place, f"cut() needs its breaks: {_BREAKS.wanted}.")
 
 
-def _check_spline(options: Mapping[str, Any], place: int) -> None:
-    fewest = options.get("degree", 3) + options.get("include_intercept", False)
-    low, high = options.get("lower_bound", float("-inf")), options.get("upper_bound", float("inf"))
+def _check_clip(options: Mapping[str, Any], place: int) -> None:
+    if not options or not options.get("low", -math.inf) < options.get("high", math.inf):
+        raise Fault(place, "clip() needs a low bound, a high bound, or both in that order: clip(x, -5, 5).")
+
+
+def _check_spline(function: str, options: Mapping[str, Any], place: int) -> None:
+    fewest = options.get("degree", 3) + options.get("include_intercept", False) if function == "bs" else 1
+    low, high = options.get("lower_bound", -math.inf), options.get("upper_bound", math.inf)
     if "df" in options and "knots" in options:
-        raise Fault(place, "Give bs() either df or knots, not both.")
+        raise Fault(place, f"Give {function}() either df or knots, not both.")
     if options.get("df", fewest) < fewest:
         raise Fault(place, f"In bs(), df must be at least {fewest} for this degree. Or lower the degree.")
     if not options.get("df", fewest + len(options.get("knots", ()))):
         raise Fault(place, "bs() of degree 0 has no columns. Give it df or knots.")
     if low >= high or not all(low <= knot <= high for knot in options.get("knots", ())):
-        raise Fault(place, "In bs(), lower_bound must be below upper_bound, with the knots between them.")
+        raise Fault(place, f"In {function}(), lower_bound must be below upper_bound, with the knots between them.")

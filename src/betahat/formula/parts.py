@@ -8,8 +8,9 @@ from functools import lru_cache
 from betahat.errors import FormulaError
 from betahat.formula.algebra import Expansion, Summand, summands
 from betahat.formula.effects import read_effects
-from betahat.formula.expressions import Call, Expression, Name
-from betahat.formula.factors import column, is_factor, is_offset, read_condition, read_factor, read_offset
+from betahat.formula.expressions import Call, Expression, leaves, origin
+from betahat.formula.factors import is_factor, is_offset, read_condition, read_factors, read_offset
+from betahat.formula.functions import OUTERMOST
 from betahat.formula.syntax import Fault, Node, read
 from betahat.formula.terms import Factor, Formula, Term
 
@@ -54,7 +55,7 @@ def _assemble(text: str, columns: tuple[str, ...], apart: tuple[str, ...]) -> Fo
     effects = read_effects(absorbed) if absorbed else ()
     endogenous, instruments = map(_stage, stages) if stages else ((), ())
     others = Formula(text, responses, intercept, (), offsets, effects, endogenous, instruments)
-    used = frozenset(name for each in (*effects, *others.factors) for name in each.columns)
+    used = frozenset(map(origin, others.leaves))
     terms = Expansion(tuple(name for name in columns if name not in used), used.union(apart)).terms(regressors)
     if not (intercept or terms or effects or endogenous):
         raise Fault(right.place, "The formula has nothing to estimate. Add a term, or keep the intercept.")
@@ -82,9 +83,9 @@ def _responses(side: Node) -> tuple[Factor, ...]:
     for added, node in summands(side):
         if not (added and is_factor(node)):
             raise Fault(node.place, "Arithmetic on the response goes inside I(), as in I(y - x) ~ z.")
-        responses.append(response := read_factor(node))
-        if isinstance(call := response.expression, Call) and call.function in ("C", "poly", "bs"):
-            raise Fault(node.place, f"The response must be one numeric column, not {call.function}().")
+        responses += read_factors(node)
+        if (function := responses[-1].function) in OUTERMOST:
+            raise Fault(node.place, f"The response must be one numeric column, not {function}().")
     return tuple(dict.fromkeys(responses))
 
 
@@ -125,15 +126,14 @@ def _check_names(formula: Formula) -> None:
     names = Counter(term.name for term in terms)
     names["Intercept"] += formula.intercept and not formula.absorbs_constant
     factors = Counter(factor.name for factor in formula.factors)
-    for name, count in (names | factors).items():
+    for name, count in (names | factors | Counter(leaf.name for leaf in formula.leaves)).items():
         if count > 1:
             raise FormulaError(f"{name!r} is both a column and another term's name. Rename the column.")
 
 
 def _check_responses(formula: Formula) -> None:
     right = _factors(formula.terms + formula.endogenous + formula.instruments)
-    right += [*formula.slopes, *(column(name) for effect in formula.effects for name in effect.columns)]
-    values = set(map(_value, right))
+    values = {*map(_value, (*right, *formula.slopes)), *(part for effect in formula.effects for part in effect.parts)}
     for response in formula.responses:
         if _value(response) in values:
             raise FormulaError(f"The response {response.name!r} is also on the right of ~. Remove it there.")
@@ -148,7 +148,7 @@ def _check_instruments(formula: Formula) -> None:
     for role, terms in (("regressors", formula.terms), ("slopes", slopes), ("instruments", formula.instruments)):
         for term in terms:
             key = frozenset(map(_value, term.factors))
-            inputs = [value for f in term.factors for value in (_value(f), *map(Name, f.columns))]
+            inputs = [value for f in term.factors for value in (_value(f), *leaves(f.expression))]
             for candidate in (key, *(frozenset([value]) for value in inputs)):
                 if candidate in endogenous:
                     raise FormulaError(

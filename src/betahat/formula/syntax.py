@@ -57,7 +57,9 @@ TEXT: /"([^"\\]|\\.)*"|'([^'\\]|\\.)*'/
 
 # What the writer probably meant, by the text at the place where reading stopped.
 _HINTS = (
+    (r"\.\w", "Write Stata's L(1/3).x as l(x, 1:3), and join terms with +."),
     (r"\.\.", "fixest's macros (..x) are not supported. Write the terms out."),
+    (r"#", "Write Stata's a#b as a:b, and a##b as a * b. There i.g is C(g), and c.x is x."),
     (r"[`'\"]", "A quote here is out of place, empty or never closed."),
     (r"[−–—×∼“”‘’]", "Retype this character as its plain keyboard form."),
     (r"\{", "Write arithmetic inside I(), as in I(x + 1)."),

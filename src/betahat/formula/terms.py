@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from betahat.formula.expressions import Expression, columns_of, spell
+from betahat.formula.expressions import Call, Expression, Name, columns_of, leaves, spell
 from betahat.formula.syntax import right_side
 
 
@@ -18,6 +18,21 @@ class Factor:
         """The data columns that it reads."""
         return columns_of(self.expression)
 
+    @property
+    def function(self) -> str | None:
+        """The plain name of its outermost function, if it is a call."""
+        return self.expression.function if isinstance(self.expression, Call) else None
+
+    @property
+    def has_reference(self) -> bool:
+        """Whether `ref=` was chosen for it."""
+        return isinstance(self.expression, Call) and "ref" in dict(self.expression.options)
+
+    @property
+    def text(self) -> str:
+        """Its name as a formula spells it."""
+        return spell(self.expression) if self.expression == Name(self.name) else self.name
+
 
 @dataclass(frozen=True, slots=True)
 class Term:
@@ -32,11 +47,16 @@ class Term:
 
 @dataclass(frozen=True, slots=True)
 class Effect:
-    """An absorbed effect. Each combination of the `columns`' labels has its own intercept, slopes, or both."""
+    """An absorbed effect. Each combination of the `parts`' labels has its own intercept, slopes, or both."""
 
-    columns: tuple[str, ...]
+    parts: tuple[Name, ...]
     slopes: tuple[Factor, ...] = ()
     intercept: bool = True
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of the columns of labels."""
+        return tuple(part.name for part in self.parts)
 
     @property
     def grouping(self) -> str:
@@ -72,7 +92,7 @@ class Formula:
         if len(self.responses) == 1:
             return self
         response = self.responses[index]
-        return replace(self, text=f"{spell(response.expression)} {right_side(self.text)}", responses=(response,))
+        return replace(self, text=f"{response.text} {right_side(self.text)}", responses=(response,))
 
     @property
     def fixed_effects(self) -> tuple[tuple[str, ...], ...]:
@@ -95,3 +115,9 @@ class Formula:
         terms = self.terms + self.endogenous + self.instruments
         right = (factor for term in terms for factor in term.factors)
         return tuple(dict.fromkeys((*self.responses, *right, *self.offsets, *self.slopes)))
+
+    @property
+    def leaves(self) -> tuple[Name, ...]:
+        """Every column that it reads, lagged or not, each once."""
+        found = [leaf for factor in self.factors for leaf in leaves(factor.expression)]
+        return tuple(dict.fromkeys(found + [part for effect in self.effects for part in effect.parts]))

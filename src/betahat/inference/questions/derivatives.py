@@ -8,8 +8,10 @@ from typing import TypeAlias
 import numpy as np
 
 from betahat.design.evaluation import Evaluator
-from betahat.design.transforms import State, b_splines, options_of, powers, suffixes
+from betahat.design.splines import b_spline_rates, natural_splines
+from betahat.design.transforms import State, options_of, powers, suffixes
 from betahat.formula import Binary, Call, Constant, Expression, Name, Unary
+from betahat.formula.functions import BASES, CATEGORICAL
 from betahat.linalg.arrays import Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.combine import combine
@@ -25,6 +27,9 @@ RATES: dict[str, Callable[[Vector], Vector]] = {
     "exp": np.exp,
     "sqrt": lambda x: 0.5 / np.sqrt(x),
     "abs": np.sign,
+    "asinh": lambda x: 1 / np.hypot(1, x),
+    "sin": np.cos,
+    "cos": lambda x: -np.sin(x),
 }
 
 
@@ -45,7 +50,8 @@ def is_smooth(expression: Expression, name: str) -> bool:
         case Unary(_, operand):
             return is_smooth(operand, name)
         case Call(function, argument):
-            return function != "C" and options_of(expression).get("degree") != 0 and is_smooth(argument, name)
+            is_stepped = function in CATEGORICAL or options_of(expression).get("degree") == 0
+            return not is_stepped and is_smooth(argument, name)
         case Binary("+" | "-" | "*" | "/" | "%" | "**", left, right):
             return is_smooth(left, name) or is_smooth(right, name)
     return False
@@ -60,7 +66,7 @@ class Derivative:
 
     def columns(self, expression: Expression) -> list[Slope]:
         """Return the derivative of each column of a numeric factor."""
-        if not isinstance(expression, Call) or expression.function not in ("poly", "bs"):
+        if not isinstance(expression, Call) or expression.function not in BASES:
             return [self(expression)]
         if (inner := self(expression.argument)) is None or options_of(expression).get("degree") == 0:
             return [None] * len(suffixes(expression))
@@ -74,7 +80,10 @@ class Derivative:
             case Unary(sign, operand):
                 return times(self(operand), lambda: np.array(-1.0 if sign == "-" else 1.0))
             case Binary():
-                return self._binary(expression, self(expression.left), self(expression.right))
+                whole = self.evaluator.aligned(expression)
+                return self._binary(whole, self(whole.left), self(whole.right))
+            case Call("clip", argument):
+                return times(self(argument), lambda: rounded(self.evaluator.column(Binary("==", expression, argument))))
             case Call("I" | "center", argument):
                 return self(argument)
             case Call("scale", argument):
@@ -107,12 +116,14 @@ class Derivative:
 
 
 def _basis_rates(call: Call, state: State | None, x: Column) -> list[Column]:
-    """Return the derivative of each column of `poly` or `bs` in its argument."""
+    """Return the derivative of each column of a basis in its argument."""
     options, count = options_of(call), len(suffixes(call))
     if state is None:
         return _power_rates(x, count)
     if call.function == "bs":
-        return _spline_rates(x, state[0], options.get("degree", 3))[-count:]
+        return [*b_spline_rates(x, state[0], options.get("degree", 3))[-count:]]
+    if call.function == "ns":
+        return [*natural_splines(x, state[0], derivative=True)]
     if len(state) == 2:
         return [1 / state[1]]
     rates = _power_rates(elementwise("-", x, state[0]) / state[1], count)
@@ -123,13 +134,3 @@ def _basis_rates(call: Call, state: State | None, x: Column) -> list[Column]:
 def _power_rates(x: Column, degree: int) -> list[Column]:
     lower = [np.ones(len(x)), *powers(x, degree - 1)][:degree]
     return [elementwise("*", each, float(k + 1)) for k, each in enumerate(lower)]
-
-
-def _spline_rates(x: Column, breaks: DoubleDouble, degree: int) -> list[Column]:
-    """A B-spline's derivative is a difference of two of the next lower degree."""
-    knots = breaks.each(lambda part: np.pad(part, degree - 1, mode="edge"))
-    widths = (knots[degree:] - knots[:-degree]).high
-    lower = zip(b_splines(x, breaks, degree - 1), widths, strict=True)
-    zero = np.zeros(len(x))
-    scaled = [rounded(spline) * (degree / width) if width else zero for spline, width in lower]
-    return [before - after for before, after in zip([zero, *scaled], [*scaled, zero], strict=True)]

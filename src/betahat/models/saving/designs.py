@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from betahat.design.periods import Calendar, Unit
 from betahat.design.rows import Design
 from betahat.design.scaling import Scaling
 from betahat.design.specification import Specification
 from betahat.design.transforms import State, inner_knots, suffixes
 from betahat.formula import Call, parse
+from betahat.formula.functions import SPLINES
 from betahat.formula.syntax import names_in
 from betahat.models.saving.values import (
     LevelReader,
@@ -20,6 +22,7 @@ from betahat.sources.numbers import Kind
 
 
 def write_specification(specification: Specification) -> dict[str, Any]:
+    calendar = specification.calendar
     return {
         "formula": specification.formula.text,
         "dot": [name for name in specification.dot if name in specification.kinds],
@@ -32,6 +35,8 @@ def write_specification(specification: Specification) -> dict[str, Any]:
         "time": specification.time,
         "panel": list(specification.panel),
         "numbers": list(specification.numbers),
+        "calendar": calendar and {"unit": calendar.unit, "step": calendar.step},
+        "format_1": specification.format_1,
     }
 
 
@@ -50,9 +55,18 @@ def read_specification(stored: Any) -> Specification:
         time=read_plain(str | None, stored.get("time")),
         panel=read_plain(tuple[str, ...], stored.get("panel", [])),
         numbers=read_plain(tuple[str, ...], stored.get("numbers", [])),
+        calendar=_read_calendar(stored["calendar"]) if stored.get("calendar") else None,
+        format_1=read_plain(bool, stored.get("format_1", True)),
     )
+    check(not specification.has_lags or bool(specification.time and specification.calendar), "the lags have no time")
     check(specification.kinds.keys() >= {*specification.request.labels}, "a column has no kind")
     return specification
+
+
+def _read_calendar(stored: Any) -> Calendar:
+    step = stored["step"]
+    check(type(step) in (int, float) and 0 < step < 2**63, "the periods have no length")
+    return Calendar(read_plain(Unit, stored["unit"]), step)
 
 
 def write_design(design: Design, levels: LevelWriter) -> dict[str, Any]:
@@ -93,6 +107,6 @@ def _read_state(call: Call, stored: Any) -> State:
         "center": [()],
         "scale": [(), ()],
         "poly": [(), (), (width, width + 1)],
-        "bs": [(inner_knots(call) + 2,)],
+        **{name: [(inner_knots(call) + 2,)] for name in SPLINES},
     }
     return tuple(read_pair(each, shape) for each, shape in zip(stored, shapes[call.function], strict=True))

@@ -1,0 +1,259 @@
+"""A view of a source with its lagged columns added.
+
+The lagged columns are held in memory, in slots by unit and period. Each batch looks its rows up by their own labels,
+so the rows may come in any order, and from any file or worker.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from betahat.design.periods import Calendar, periods_of
+from betahat.design.specification import Specification
+from betahat.errors import DataError
+from betahat.formula import Lagged
+from betahat.linalg.arrays import Indices
+from betahat.linalg.columns import Column
+from betahat.linalg.doubledouble import DoubleDouble
+from betahat.messages import Message, Note, option
+from betahat.sources.base import Batch, Reader, Request, Result, Source
+from betahat.sources.labels import Labels, Levels
+from betahat.sources.numbers import Kind
+from betahat.sources.views import Held, Mapped, SourceView
+
+_SLOTS_PER_ROW = 4  # up to which every period of every unit has a slot, and beyond which slots are searched for
+_REMEDY = "Lag fewer columns, or compute the lags beforehand."
+
+
+def with_lags(source: Source, specifications: Sequence[Specification]) -> tuple[Source, list[Specification]]:
+    """Return one view for models that share a time and a panel, and the models with the calendar that it found."""
+    if not (lagging := [each for each in specifications if each.has_lags]):
+        return source, list(specifications)
+    view = _LagView(without_lags(source), lagging, None)
+    return view, [replace(each, calendar=view.slots.calendar) if each.has_lags else each for each in specifications]
+
+
+def for_new_rows(source: Source, specification: Specification) -> tuple[Source, Specification]:
+    """Prepare to apply a model to other data. Their lags count the fit's periods, and their float32 stays float32."""
+    under = source
+    while isinstance(under, SourceView) and not isinstance(under, _LagView):
+        under = under.source
+    if specification.has_lags and not isinstance(under, _LagView):  # the fit's own rows have them already
+        source = _LagView(source, [specification], specification.calendar)
+    found = source.kinds(name for name, kind in specification.required.numbers if kind == "float")
+    if short := {name: kind for name, kind in found.items() if kind == "float32"}:
+        specification = replace(specification, kinds={**specification.kinds, **short})
+    return source, specification
+
+
+def without_lags(source: Source) -> Source:
+    """Return the data under a view that `with_lags` made."""
+    return source.source if isinstance(source, _LagView) else source
+
+
+@dataclass(frozen=True, eq=False)
+class _Slots:
+    """Numbers each unit's periods in turn, with `margin` empty slots between units, so that a lag is a subtraction."""
+
+    time: str
+    panel: tuple[str, ...]
+    calendar: Calendar
+    times: Levels
+    periods: Indices
+    units: Levels | None
+    margin: int
+    occupied: Indices | None = None
+    """In a sparse panel, the slots that have rows, in order. Only those are stored."""
+
+    @property
+    def stride(self) -> int:
+        return int(self.periods.max(initial=0)) + 1 + self.margin
+
+    @property
+    def size(self) -> int:
+        if self.occupied is not None:
+            return len(self.occupied) + 1
+        return 2 * self.margin + 1 + self.stride * (1 if self.units is None else len(self.units))
+
+    def of(self, batch: Batch) -> Indices:
+        """Return each row's slot. That of a row without a time or a unit is `margin`, which has no neighbours."""
+        rows = _complete(batch, (self.time, *self.panel))
+        times = batch.combined([self.time], rows).among(self.times)
+        units = times[:1] * 0 if self.units is None else batch.combined(self.panel, rows).among(self.units)
+        if min(times.min(initial=0), units.min(initial=0)) < 0:
+            raise DataError("The data have changed since their lags were taken. Fit again, or restore the data.")
+        slots = (self.periods + 2 * self.margin + 1).take(times)
+        slots += units * np.int64(self.stride)
+        return slots if rows is None else _placed(slots, rows, batch.rows, self.margin)
+
+    def stored(self, slots: Indices) -> Indices:
+        """Return where slots are stored. In a sparse panel, all the empty ones share the last place."""
+        if self.occupied is None:
+            return slots
+        indices = np.searchsorted(self.occupied, slots)
+        return np.where(self.occupied.take(indices, mode="clip") == slots, indices, len(self.occupied))
+
+
+def _complete(batch: Batch, names: Iterable[str]) -> Indices | None:
+    """Return the rows that have all of these labels, or None if every row does."""
+    partial = [codes >= 0 for name in names if (codes := batch.labels[name].codes).min(initial=0) < 0]
+    return np.flatnonzero(np.all(partial, axis=0)) if partial else None
+
+
+def _placed(values: Any, indices: Indices, size: int, otherwise: float) -> Any:
+    placed = np.full(size, otherwise, dtype=values.dtype)
+    placed[indices] = values
+    return placed
+
+
+def _number_slots(batch: Batch, time: str, panel: tuple[str, ...], margin: int, calendar: Calendar | None) -> _Slots:
+    rows = _complete(batch, (time, *panel))
+    times, units = batch.combined([time], rows).used(), batch.combined(panel, rows) if panel else None
+    periods, calendar = periods_of(time, times, units.codes if units else None, calendar)
+    distinct, indices = np.unique(periods, return_inverse=True)
+    periods = np.cumsum(np.minimum(np.diff(distinct, prepend=0), margin + 1))[indices]  # no lag spans a longer gap
+    slots = _Slots(time, panel, calendar, times.levels, periods, units.levels if units else None, margin)
+    return slots if slots.size <= _SLOTS_PER_ROW * batch.rows or not len(periods) else _sparse(slots, batch)
+
+
+def _sparse(slots: _Slots, batch: Batch) -> _Slots:
+    return replace(slots, occupied=np.unique(slots.of(batch)))
+
+
+class _LagView(SourceView):
+    def __init__(self, source: Source, specifications: Sequence[Specification], calendar: Calendar | None) -> None:
+        super().__init__(source)
+        self.lags = {lag.name: lag for each in specifications for lag in each.lags}
+        self.reaches = {each.reach_column: each.reach for each in specifications if each.reach}
+        self.numbers: dict[tuple[str, Kind], Column] = {}
+        self.labels: dict[str, Labels] = {}
+        time, panel = specifications[0].time, specifications[0].panel
+        assert time is not None
+        self.keys = Request(labels=(time, *panel))
+        wanted = Request()
+        for each in specifications:
+            wanted |= self._origins(each.request)
+        source.kinds([*dict(wanted.numbers), *wanted.labels, *self.keys.labels])
+        batch = Held.read(source, wanted | self.keys, _REMEDY).batch
+        self.slots = _number_slots(batch, time, panel, max(abs(lag.periods) for lag in self.lags.values()), calendar)
+        own = self.slots.of(batch)
+        self.present = self._stored(np.ones(batch.rows, dtype=np.bool_), self.slots.stored(own), False)
+        if np.count_nonzero(self.present) < np.count_nonzero(own != self.slots.margin):
+            raise _repeated(batch, own, self.slots)
+        self._hold(wanted, batch, own)
+
+    def kind(self, name: str) -> Kind:
+        if name in self.reaches:
+            return "float"
+        return self.source.kind(self.lags[name].column if name in self.lags else name)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        slots = self.slots
+        if slots.calendar == Calendar("number"):
+            return self.source.notes
+        return (*self.source.notes, Note(f"One lag is {slots.calendar} in {slots.time}.", topic="lags"))
+
+    def open(self, request: Request) -> Reader:
+        wanted = self._origins(request)
+        new = Request(
+            tuple(each for each in wanted.numbers if each not in self.numbers),
+            tuple(name for name in wanted.labels if name not in self.labels),
+        )
+        if new != Request():
+            batch = Held.read(self.source, new | self.keys, _REMEDY).batch
+            self._hold(new, batch, self.slots.of(batch))
+        lookup = _Lookup(
+            self.slots,
+            {lag: self.numbers[lag.column, kind] for name, kind in request.numbers if (lag := self.lags.get(name))},
+            {lag: self.labels[lag.column] for name in request.labels if (lag := self.lags.get(name))},
+            {name: self.reaches[name] for name, _ in request.numbers if name in self.reaches},
+            self.present,
+        )
+        own = Request(
+            tuple(each for each in request.numbers if each[0] not in self.lags and each[0] not in self.reaches),
+            tuple(name for name in request.labels if name not in self.lags),
+        )
+        return self.source.open(request) if own == request else Mapped(self.source.open(own | self.keys), lookup)
+
+    def _origins(self, request: Request) -> Request:
+        """Return the columns of the data whose lags are requested."""
+        numbers = {self.lags[name].column: kind for name, kind in request.numbers if name in self.lags}
+        labels = dict.fromkeys(self.lags[name].column for name in request.labels if name in self.lags)
+        return Request(tuple(numbers.items()), tuple(labels))
+
+    def _hold(self, request: Request, batch: Batch, slots: Indices) -> None:
+        indices = self.slots.stored(slots)
+        for name, kind in request.numbers:
+            values = batch.numbers[name]
+            if isinstance(values, DoubleDouble):
+                self.numbers[name, kind] = values.each(lambda part: self._stored(part, indices, np.nan))
+            else:
+                self.numbers[name, kind] = self._stored(values, indices, np.nan)
+        for name in request.labels:
+            self.labels[name] = Labels(self._stored(batch.labels[name].codes, indices, -1), batch.labels[name].levels)
+
+    def _stored(self, values: Any, indices: Indices, empty: float) -> Any:
+        stored = _placed(values, indices, self.slots.size, empty)
+        stored[self.slots.stored(np.array([self.slots.margin]))] = empty  # where rows without a time or unit went
+        return stored
+
+
+def _repeated(batch: Batch, own: Indices, slots: _Slots) -> DataError:
+    distinct, first, counts = np.unique(own, return_index=True, return_counts=True)
+    row = first[(counts > 1) & (distinct != slots.margin)].min()
+    columns = {name: batch.labels[name] for name in (*slots.panel, slots.time)}
+    shared = [f"{name} = {each.levels.shown()[0][int(each.codes[row])]}" for name, each in columns.items()]
+    is_coarse = slots.calendar.unit not in ("number", "nanosecond", "day")
+    return DataError(
+        f"Lags need one row for each {'unit and ' * bool(slots.panel)}period, but several have {' and '.join(shared)}",
+        f", or lie in its {slots.calendar.unit}. " if is_coarse else ". ",
+        "Remove or combine the repeats."
+        if slots.panel
+        else Message("In a panel, name the units with ", option("panel"), "."),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Lookup:
+    """Adds the lagged columns to a batch. It holds only those that one request reads, as it may travel to workers."""
+
+    slots: _Slots
+    numbers: Mapping[Lagged, Column]
+    labels: Mapping[Lagged, Labels]
+    reaches: Mapping[str, tuple[int, ...]]
+    present: Any
+
+    def __call__(self, batch: Batch) -> Batch:
+        numbers, labels = batch.remembered("lags", self, lambda: self._columns(batch))
+        return _Extended(batch.rows, batch.numbers | numbers, batch.labels | labels, batch)
+
+    def _columns(self, batch: Batch) -> tuple[dict[str, Column], dict[str, Labels]]:
+        own = self.slots.of(batch)
+        numbers: dict[str, Column] = {}
+        labels: dict[str, Labels] = {}
+        reached = {name: np.ones(batch.rows, dtype=np.bool_) for name in self.reaches}
+        lags = (*self.numbers, *self.labels)
+        for periods in {lag.periods for lag in lags}.union(*self.reaches.values()):
+            indices = self.slots.stored(own - periods)
+            numbers |= {lag.name: each[indices] for lag, each in self.numbers.items() if lag.periods == periods}
+            labels |= {lag.name: each[indices] for lag, each in self.labels.items() if lag.periods == periods}
+            present = self.present.take(indices)
+            for name, reach in self.reaches.items():
+                if periods in reach:
+                    reached[name] &= present
+        # A row without a time or a unit has a missing value, and is counted with those.
+        numbers |= {name: (each | (own == self.slots.margin)).astype(np.float64) for name, each in reached.items()}
+        return numbers, labels
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Extended(Batch):
+    """A batch with more columns than the `original`, which remembers for it."""
+
+    original: Batch
+
+    def remembered(self, topic: str, key: object, find: Callable[[], Result]) -> Result:
+        return self.original.remembered(topic, key, find)
