@@ -52,4 +52,4 @@ class _Marked(SourceView):
 
 def _marked(design: Design, batch: Batch) -> Batch:
     rows = design.rows(batch)
-    return replace(batch, numbers=batch.numbers | {COLUMN: rows.spread(np.ones(rows.size))})
+    return Batch(batch.rows, batch.numbers | {COLUMN: rows.spread(np.ones(rows.size))}, batch.labels)

@@ -1,0 +1,269 @@
+"""Every way to a regression gives the numbers and the notes of `ols` on the same rows."""
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from models.many.alike import assert_is_ols, quietly, rows_of
+from polars.testing import assert_frame_equal
+
+import betahat as bh
+from betahat.estimate import gathering
+from betahat.estimate.many import partition
+
+RIGHT_SIDES = [
+    "x + z",
+    "x + f",
+    "0 + x + z",
+    "x + near",
+    "x + I(2 * x) + z",
+    "x + spelled",
+    "x + stamp",
+    "poly(x, 2) + offset(z)",
+    "x | store",
+    "x + f | store + week",
+    "x | z ~ weak",
+    "x | store | z ~ strong",
+]
+OPTIONS = [
+    {},
+    {"weights": "w"},
+    {"weights": "n", "weight_kind": "frequency", "vcov": "HC1"},
+    {"vcov": "HC3", "where": "week > 0 & f != 'c'"},
+    {"cluster": "store"},
+    {"cluster": ["store", "week"], "weights": "w"},
+    {"cluster": "store^f"},
+    {"cluster": "store", "vcov": "CR2"},
+    {"vcov": "NW", "time": "k"},
+    {"vcov": "DK", "time": "week"},
+]
+
+
+def shops(seed, rows=360):
+    rng = np.random.default_rng(seed)
+    x, strong, weak, u = rng.normal(size=(4, rows))
+    z = strong + u
+    columns = {
+        "x": x,
+        "z": z,
+        "strong": strong,
+        "weak": weak,
+        "near": x + 1e-8 * weak,
+        "stamp": rng.integers(1000, size=rows) + 10**18,
+        "y": np.where(rng.random(rows) < 0.04, np.nan, x + z + u),
+        "v": rng.normal(size=rows) - x,
+        "g": rng.integers(3, size=rows),
+        "f": rng.choice(list("abc"), rows),
+        "spelled": rng.choice(["no", "No", "yes"], rows),
+        "store": np.where(np.arange(rows) < 4, 100 + np.arange(rows), rng.integers(9, size=rows)),
+        "week": rng.integers(7, size=rows),
+        "w": rng.uniform(0.3, 3, rows),
+        "n": rng.integers(0, 4, rows),
+        "k": np.arange(rows),
+    }
+    return pl.DataFrame(columns, nan_to_null=True)
+
+
+def assert_alike(fit, expected):
+    assert_frame_equal(fit.tidy(), expected.tidy(), rel_tol=1e-7)
+    assert_frame_equal(fit.glance(), expected.glance(), rel_tol=1e-7)
+    assert fit.notes == expected.notes
+
+
+def assert_all_are_ols(fits, cases, options, numbers=None):
+    """Each case is a formula and its rows. The table, each `Fit`, and the notes of the whole must all agree."""
+    rows, each, topics = rows_of(fits), list(fits) if numbers is None else [fits[k] for k in numbers], set()
+    for number, fit, (formula, data) in zip(numbers or range(len(fits)), each, cases, strict=True):
+        expected = quietly(bh.ols, formula, data, **options)
+        assert_is_ols(rows[number], formula, data, rtol=1e-7, **options)
+        assert_alike(fit, expected)
+        topics |= {note.topic for note in expected.notes}
+    assert topics <= {getattr(note, "topic", "") for note in fits.notes}
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_every_entry_point_is_ols(seed):
+    right, options = RIGHT_SIDES[seed % len(RIGHT_SIDES)], OPTIONS[(seed + 3 * (seed // 12)) % len(OPTIONS)]
+    data, formula = shops(seed), f"y ~ {right}"
+    groups = [data.filter(g=key) for key in range(3)]
+    both = f"y + v ~ {right}"
+    assert_all_are_ols(quietly(bh.ols_many, both, data, **options), [(f"{y} ~ {right}", data) for y in "yv"], options)
+    cases = [(f"{y} ~ {right}", rows) for rows in groups for y in "yv"]
+    assert_all_are_ols(quietly(bh.ols_by, both, data, "g", **options), cases, options)
+    updated = quietly(quietly(bh.ols, formula, data[:200], **options).update, data[200:])
+    assert_alike(updated, quietly(bh.ols, formula, data, **options))
+    if "where" not in options and options.get("time") != "week":
+        windows = quietly(bh.rolling, formula, data, 357, **options)
+        assert_all_are_ols(windows, [(formula, data[k - 356 : k + 1]) for k in (356, 359)], options, [356, 359])
+
+
+def test_arrays_and_a_covariance_table_are_ols():
+    data = shops(0).drop_nulls()
+    expected = bh.ols("y ~ x + near", data)
+    assert_alike(bh.ols_arrays(data.select("x", "near"), data["y"]), expected)
+    frame = data.select("y", "x", "z", "weak").to_pandas()
+    found, expected = (
+        bh.from_covariance("y ~ x | z ~ weak", frame.cov(), frame.mean(), len(frame)),
+        bh.ols("y ~ x | z ~ weak", frame),
+    )
+    np.testing.assert_allclose(np.asarray(found.se), np.asarray(expected.se), rtol=1e-9)
+    assert found.notes[1:] == expected.notes != []
+
+
+@pytest.mark.parametrize("options", [{}, {"cluster": "store"}, {"vcov": "HC2", "weights": "w"}])
+def test_steps_are_their_own_regressions(options):
+    data = shops(1).with_columns(pl.when(pl.col("k") % 17 > 0).then("z"))
+    fits = bh.ols_many(["y + v ~ x + csw0(f, z, x:f) | sw0(store)", "y ~ x:f", "x ~ y"], data, **options)
+    formulas = fits.coef["formula"].to_list()
+    assert len(set(formulas)) == 18 and [fit.formula for fit in fits] == formulas
+    assert_all_are_ols(fits, [(formula, data) for formula in formulas], options)
+    assert fits.tidy().height == sum(len(fit.coef) for fit in fits)
+    assert fits[formulas[3]] is fits[3]
+
+
+def test_models_on_one_sample_share_their_passes(monkeypatch):
+    calls, take = [], gathering._take
+    monkeypatch.setattr(gathering, "_take", lambda *arguments: calls.append(1) or take(*arguments))
+    fits = bh.ols_many("v + weak + strong ~ x + csw0(z, f, w) | week", shops(2), cluster="store")
+    assert (len(fits), len(calls)) == (12, 1)
+
+
+def test_a_common_sample_lacks_every_models_missing_rows_and_singletons():
+    data = shops(3)
+    fits = bh.ols_many("v ~ sw(x, log(z), y) | sw0(store)", data, common_sample=True, where="week != 2")
+    common = data.filter(pl.col("z") > 0, pl.col("y").is_not_null(), pl.col("week") != 2).filter(
+        pl.len().over("store") > 1
+    )
+    for row, fit in zip(rows_of(fits), fits, strict=True):
+        assert_is_ols(row, fit.formula, common)
+        assert np.isfinite(fit.residuals).sum() == len(common) and len(fit.residuals) == len(data)
+    assert np.isfinite(fits[0].predict(data)).all()
+
+
+@pytest.mark.parametrize("door", ["csv", "dask", "rounds"])
+def test_groups_with_effects_from_every_source(door, tmp_path, monkeypatch):
+    data, arguments = (
+        shops(4),
+        {"formula": "y ~ x + sw(z, f) | store + week", "by": "g", "cluster": "store", "where": "k > 9"},
+    )
+    expected, source = bh.ols_many(data=data, common_sample=True, **arguments), data
+    if door == "csv":
+        data.write_csv(source := tmp_path / "shops.csv")
+    elif door == "dask":
+        source = dd.from_pandas(data.to_pandas(), npartitions=3)
+    else:
+        monkeypatch.setattr(partition, "HELD_VALUES", 500)
+    fits = bh.ols_many(data=source, common_sample=True, **arguments)
+    assert_frame_equal(fits.tidy(), expected.tidy(), rel_tol=1e-9)
+    assert_frame_equal(fits[2, 1].with_vcov(cluster="week").tidy(), expected[2, 1].with_vcov(cluster="week").tidy())
+
+
+def test_taking_every_group_reads_the_rows_once(monkeypatch):
+    loads, load = [], partition.Partition._load
+    fits = bh.ols_by("y ~ x", shops(5), "store")
+    monkeypatch.setattr(partition.Partition, "_load", lambda *arguments: loads.append(1) or load(*arguments))
+    assert sum(fit.nobs for fit in fits if fit) == fits.glance()["nobs"].sum() and len(loads) == 1
+
+
+def test_groups_with_effects_predict_and_keep_their_rows():
+    data = shops(6).to_pandas().set_index(np.arange(360)[::-1])
+    fits = bh.ols_by("y ~ x | store", data, "g")
+    own = bh.ols("y ~ x | store", data[data.g == 1])
+    assert fits[1].residuals.index.equals(own.residuals.index)
+    np.testing.assert_allclose(fits.residuals[data.g == 1], own.residuals, atol=1e-13)
+    np.testing.assert_allclose(fits.predict(data)[data.g == 1], own.predict(data[data.g == 1]))
+
+
+def test_a_group_with_one_cluster_spoils_no_other():
+    data = shops(7).with_columns(store=pl.when(pl.col("g") == 1).then(0).otherwise("store"))
+    with pytest.warns(bh.BetahatWarning, match="only one cluster"):
+        fits = bh.ols_by("y ~ x", data, "g", cluster="store")
+    assert fits.coef["x"].is_null().to_list() == [False, True, False]
+    assert str(bh.table(fits)) == str(bh.table({"0": fits[0], "2": fits[2]}))
+
+
+def test_tests_and_their_adjustment():
+    fits = bh.ols_by("v ~ x + weak", shops(8), "week", vcov="HC1")
+    assert fits.t["weak"].to_list() == pytest.approx([fit.t["weak"] for fit in fits])
+    assert fits.p["weak"].to_list() == pytest.approx([fit.p["weak"] for fit in fits])
+    adjusted = fits.tidy(adjust="bonferroni").filter(term="weak")
+    np.testing.assert_allclose(adjusted["p_adjusted"], np.minimum(1, 7 * fits.p["weak"].to_numpy()))
+
+
+def test_windows_skip_the_rows_that_fail_the_condition_and_take_several_outcomes():
+    data = shops(9)
+    fits, kept = bh.rolling("y + v ~ x", data, 30, where="week > 1"), (data["week"] > 1).to_numpy()
+    for outcome in "yv":
+        alone = bh.rolling(f"{outcome} ~ x", data.filter(kept), 30)
+        for table, expected in ((fits.coef, alone.coef), (fits.forecast(), alone.forecast())):
+            assert_frame_equal(table.filter(outcome=outcome).drop("outcome").filter(kept), expected)
+
+
+def test_a_window_learns_its_own_transforms():
+    data = shops(10, 60)
+    forecast = bh.rolling("v ~ scale(x) | week", data, 50).forecast()["prediction"]
+    assert forecast[55] == pytest.approx(bh.ols("v ~ scale(x) | week", data[5:55]).predict(data[55])[0])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_nearly_perfect_windows_have_their_errors(seed):
+    rng = np.random.default_rng(seed)
+    x = np.arange(40.0) * 10.0 ** rng.integers(3, 9)
+    data = pl.DataFrame({"x": x, "y": 3 * x * (1 + 3e-16 * rng.normal(size=40))})
+    found = bh.rolling("y ~ x", data, 30).se["Intercept"][-1]
+    assert found == pytest.approx(bh.ols("y ~ x", data[10:]).se["Intercept"], rel=1e-6, abs=0) and found > 0
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_coefficient_that_is_zero_is_not_rounding(seed):
+    rng = np.random.default_rng(seed)
+    x, z = rng.integers(-50, 50, (2, 12)) + (seed % 2) * 10**12
+    fit = bh.ols("y ~ x + z", {"x": x, "z": z, "y": 3 * x})
+    assert dict(fit.coef) == {"Intercept": 0, "x": 3, "z": 0}
+
+
+def test_a_small_coefficient_beside_a_huge_one_is_kept():
+    fit = bh.ols("y ~ 0 + g", {"g": list("aabb"), "y": [1e40, 3e40, 1.0, 3.0]})
+    assert fit.coef["g[b]"] == 2
+
+
+@pytest.mark.parametrize(("freq", "months"), [("ME", 6), ("BME", 3), ("QE", 12), ("MS", 1 + 4)])
+def test_months_are_whole(freq, months):
+    data = (
+        shops(11, 60).to_pandas().set_index(pd.date_range("2015", periods=60, freq=freq)).sample(frac=1, random_state=0)
+    )
+    nobs = bh.rolling("v ~ 1", data, f"{months}mo").glance().nobs.sort_index()
+    assert set(nobs[months:]) == {months // (3 if freq == "QE" else 1)}
+
+
+def test_a_month_before_a_months_end_is_the_previous_months_end():
+    days = pl.date_range(pl.date(2023, 1, 1), pl.date(2023, 12, 31), eager=True)
+    glance = bh.rolling("v ~ 1", shops(12, 365).with_columns(t=days), "1mo", time="t").glance()
+    ends = glance.filter(pl.col("t") == pl.col("t").dt.month_end())[1:]
+    assert ends["nobs"].to_list() == ends["t"].dt.day().to_list()
+
+
+def test_too_many_windows_to_fit_alone_are_refused(monkeypatch):
+    monkeypatch.setattr("betahat.estimate.many.windows.MAX_SINGLES", 10)
+    with pytest.raises(bh.BetahatError, match="fitted alone"):
+        bh.rolling("y ~ x", shops(0), 30, vcov="HC1")
+    fits = bh.rolling(
+        "v ~ x", shops(0).with_columns(v=pl.when(pl.col("k") < 99).then(pl.col("x") / 3).otherwise("v")), 30
+    )
+    assert fits.coef["x"].null_count() == 99 and any("70 windows" in note for note in fits.notes)
+
+
+@pytest.mark.parametrize(
+    ("use", "hint"),
+    [
+        (lambda data: bh.ols("y ~ x", data).params, "fit.coef"),
+        (lambda data: bh.ols("y ~ x", data).summary(), "print"),
+        (lambda data: bh.ols("y ~ x", data, cov_type="HC1"), "vcov="),
+        (lambda data: bh.ols_by("y ~ x", data, "g", subset="x > 0"), "where="),
+        (lambda data: bh.ols_arrays(data["y"].to_numpy(), data.select("x", "z").to_numpy()), "come first"),
+    ],
+)
+def test_other_libraries_names_get_a_hint(use, hint):
+    with pytest.raises((AttributeError, bh.BetahatError), match=hint):
+        use(shops(0))
