@@ -1,5 +1,6 @@
 """Two-stage least squares, from the same cross-products: least squares on the instruments' coordinates."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,9 @@ import numpy as np
 from betahat.errors import DataError
 from betahat.estimate.solution import Roles, Solution, factorise, least_squares, widened
 from betahat.estimate.system import System
+from betahat.linalg.arrays import Matrix
 from betahat.linalg.cholesky import cholesky
+from betahat.linalg.doubledouble import DoubleDouble
 
 
 def solve(system: System, response: int = 0) -> Solution:
@@ -67,6 +70,35 @@ def first_stages(solution: Solution) -> list[Solution]:
     regressors = np.append(roles["exogenous"], roles["instruments"])
     endogenous = np.intersect1d(solution.kept, roles["endogenous"])
     return [least_squares(solution.system, Roles(regressors, int(column))) for column in endogenous]
+
+
+def combined(solutions: Sequence[Solution], weights: Sequence[float]) -> Solution:
+    """Return the regression of a weighted sum of responses, in working units, given each on the same regressors."""
+    first, row = solutions[0], np.asarray(weights, dtype=np.float64)
+    residual = row @ DoubleDouble.concatenate([each.residual[None] for each in solutions])
+    return replace(
+        first,
+        projections=row @ DoubleDouble.concatenate([each.projections[None] for each in solutions]),
+        residual=residual,
+        residual_squares=max(0.0, float((residual @ first.system.within @ residual).high)),
+        refinement=None,
+    )
+
+
+def weakest_stage(stages: Sequence[Solution]) -> tuple[Solution, Matrix]:
+    """Return the first stage of the combination of endogenous columns that the instruments explain least.
+
+    With it come the directions of its θ that the other canonical combinations do not use up. If the first stages
+    lack full rank, it is zero along those.
+    """
+    system = stages[0].system
+    excluded = np.isin(stages[0].kept, system.layout.roles["instruments"])
+    explained = DoubleDouble.concatenate([each.projections[None, np.flatnonzero(excluded)] for each in stages])
+    residuals = DoubleDouble.concatenate([each.residual[None] for each in stages])
+    whitening = cholesky(explained @ explained.T + residuals @ system.within @ residuals.T).combinations
+    among_stages, _, among_instruments = np.linalg.svd((whitening @ explained).high)
+    directions = among_instruments[len(stages) - 1 :] @ np.eye(len(excluded))[excluded]
+    return combined(stages, (among_stages[:, -1] @ whitening).high.tolist()), directions
 
 
 def formula_of(solution: Solution) -> str:

@@ -74,16 +74,66 @@ def test_endogenous_variables_that_share_their_error_count_once(data):
     assert results(instrumented(data)).df["wu_hausman"] == 1
 
 
-def test_weak_instruments_get_a_note(data):
-    assert "weak" not in str(instrumented(data).notes)
-    assert "weak: the first-stage F of d1" in str(bh.ols("y ~ x | d1 ~ z3", data).notes)
-    assert "Cragg-Donald" in str(instrumented(data.assign(d2=data.d1 + data.z / 2)).notes)
+def weak(fit):
+    return " ".join(note for note in fit.notes if getattr(note, "topic", "") == "weak_instruments")
+
+
+def test_weak_instruments_get_a_note_with_the_worst_statistic_that_suits_the_covariance(data):
+    assert not weak(instrumented(data))
+    assert "weak: the first-stage F of d1" in weak(bh.ols("y ~ x | d1 ~ z3", data))
+    fit = bh.ols("y ~ x | d1 ~ z3 + z", data, cluster="firm")
+    assert f"effective F of d1 is {results(fit).statistic['effective_f']:.3g}," in weak(fit)
+    assert "anderson_rubin" in weak(fit)
+    data["d2"] = data.d1 + data.z / 2
+    assert "Cragg-Donald" in weak(instrumented(data))
+    assert "Kleibergen-Paap" in weak(instrumented(data, vcov="HC1"))
+
+
+def test_the_note_outlives_a_missing_robust_f(data):
+    too_few = bh.ols("y ~ x | d1 ~ z3 + z + C(site)", data, cluster="state")
+    alone = bh.ols("y ~ x | d1 ~ own", data.assign(own=data.z * (data.state == 2)), cluster="state")
+    assert np.isnan([too_few.first_stage_f["d1"], alone.first_stage_f["d1"]]).all()
+    assert "effective F" in weak(too_few) and "classical first-stage F" in weak(alone)
+
+
+@pytest.mark.parametrize("options", [{}, {"vcov": "HC3"}, {"vcov": "CR2", "cluster": "firm"}])
+def test_the_effective_f(data, options):
+    got = results(bh.ols(f"y ~ x | d1 ~ {INSTRUMENTS}", data, **options)).statistic
+    stage, z, x = (
+        bh.ols(f"d1 ~ x + {INSTRUMENTS}", data, **options),
+        matrix(f"0 + {INSTRUMENTS}", data),
+        matrix("x", data),
+    )
+    q, pi = z.T @ (z - x @ np.linalg.pinv(x) @ z), np.asarray(stage.coef)[2:]
+    assert got["effective_f"] == pytest.approx(pi @ q @ pi / np.trace(np.asarray(stage.vcov)[2:, 2:] @ q))
+    assert got["kleibergen_paap"] == got["first_stage[d1]"]
+
+
+def test_kleibergen_paap_from_the_covariance_of_all_first_stages(data, tmp_path):
+    x = matrix("x", data)
+    z, d = (
+        each - x @ np.linalg.pinv(x) @ each for each in (matrix(f"0 + {t}", data) for t in (INSTRUMENTS, "d1 + d2"))
+    )
+    z, d = np.linalg.qr(z)[0], np.linalg.qr(d)[0]
+    theta = z.T @ d
+    left, _, right = np.linalg.svd(theta)
+    scores = np.einsum("ia,ib->iab", d - z @ theta, z).reshape(len(data), -1)
+    picked = np.kron(right[1:], left[:, 1:].T)
+    smallest = picked @ theta.T.ravel()
+    want = smallest @ np.linalg.solve(picked @ scores.T @ scores @ picked.T, smallest) / 3
+    assert results(instrumented(data, vcov="HC0")).statistic["kleibergen_paap"] == pytest.approx(want)
+    classical = results(instrumented(data)).statistic
+    assert classical["kleibergen_paap"] == pytest.approx(classical["cragg_donald"])
+    fit = instrumented(data.assign(d2=data.d1 + data.z / 2), vcov="CR2", cluster="firm")
+    fit.save(tmp_path / "model.json")
+    assert weak(bh.load(tmp_path / "model.json")) == weak(fit) != ""
+    assert np.isfinite(results(fit).statistic.drop("effective_f")).all()
 
 
 def test_diagnose_and_the_report_include_the_tests(data, tmp_path):
     fit = instrumented(data, cluster="firm")
     found = fit.diagnose(explain=True).set_index("test")[6:]
-    assert found.statistic.equals(results(fit).statistic[3:])
+    assert found.statistic.equals(results(fit).statistic[5:])
     assert "least squares would be biased" in found.reading["wu_hausman"]
     fit.report(tmp_path / "report.html")
     assert "Hansen J" in (tmp_path / "report.html").read_text(encoding="utf-8")

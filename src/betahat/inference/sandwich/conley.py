@@ -39,7 +39,8 @@ def conley(estimator: Conley, solution: Solution, passes: Passes) -> Meat:
             option("vcov", "HC1"),
             ".",
         )
-    root, notes = _repaired(meat * ratio(solution.nobs, solution.df_resid))
+    meat *= ratio(solution.nobs, solution.df_resid)
+    root, notes = _repaired(meat)
     description = (
         f"spatial (Conley, {estimator.kernel}, {estimator.cutoff_km:,g} km) by {estimator.lat} and {estimator.lon} "
         f"({len(north):,} locations)"

@@ -10,7 +10,7 @@ import numpy as np
 
 from betahat.estimate.passes import Passes
 from betahat.estimate.solution import Solution
-from betahat.estimate.two_stage import first_stages
+from betahat.estimate.two_stage import first_stages, weakest_stage
 from betahat.inference.sandwich.clustered import clustered
 from betahat.inference.sandwich.conley import conley
 from betahat.inference.sandwich.cr2_cr3 import adjusted
@@ -47,8 +47,12 @@ class Covariance:
     """B, such that the residuals cannot show the share u'Bu of the classical variance along a unit direction u."""
     notes: tuple[str, ...] = ()
     satterthwaite: Satterthwaite | None = None
+    unrepaired: Matrix | None = None
+    """For the kinds that can have negative eigenvalues, root' root before those were removed."""
     stages: tuple["Covariance", ...] = ()
     """With instruments, the same kind of covariance for each first stage."""
+    weakest: "Covariance | None" = None
+    """If it is robust and there are several, that for `weakest_stage`."""
 
     @property
     def kind(self) -> str:
@@ -59,6 +63,12 @@ class Covariance:
     def options(self) -> Estimator:
         """As `estimator`."""
         return self.estimator
+
+    def meat(self, size: int) -> Matrix:
+        """Return Var(θ) / scale², for that many coordinates, as the estimator's formula gives it."""
+        if self.unrepaired is not None:
+            return self.unrepaired
+        return np.eye(size) if self.root is None else self.root.T @ self.root
 
     def errors(self, directions: Matrix) -> Vector:
         """Return the standard error of d·θ for each row d."""
@@ -92,6 +102,10 @@ class Covariance:
             return np.zeros(len(units), dtype=np.bool_)
         return np.asarray(is_hidden(shares(self.hidden, units)))
 
+    def is_missing_on_average(self, units: Matrix) -> bool:
+        """As `is_missing`, for the total variance of several."""
+        return self.hidden is not None and not self.estimator.textbook and is_hidden(shares(self.hidden, units).mean())
+
     def is_untestable(self, units: Matrix) -> bool:
         """Whether any combination of some orthonormal directions has no error, so that they have no joint test."""
         if self.hidden is None or self.estimator.textbook:
@@ -117,18 +131,28 @@ def covariances(estimator: Estimator, solutions: Sequence[Solution], passes: Pas
     assert passes is not None
     for solution in solutions:
         estimator.check_model(solution.system.design.specification.frequency, solution.instruments is not None)
-    stages = [[] if solution.instruments is None else first_stages(solution) for solution in solutions]
-    everything = [*solutions, *chain.from_iterable(stages)]
-    found = list(map(partial(_of_meat, estimator), everything, _meats(estimator, everything, passes)))
-    rest = iter(found[len(solutions) :])
-    return [replace(each, stages=tuple(islice(rest, len(own)))) for each, own in zip(found, stages, strict=False)]
+    families = [[solution, *_stages(solution)] for solution in solutions]
+    everything = list(chain.from_iterable(families))
+    found = map(partial(_of_meat, estimator), everything, _meats(estimator, everything, passes))
+    return [_with_stages(*islice(found, len(family))) for family in families]
+
+
+def _stages(solution: Solution) -> list[Solution]:
+    """Return any first stages and, if there are several, that of their weakest combination."""
+    stages = [] if solution.instruments is None else first_stages(solution)
+    return stages if len(stages) < 2 else [*stages, weakest_stage(stages)[0]]
+
+
+def _with_stages(own: Covariance, *stages: Covariance) -> Covariance:
+    if len(stages) < 2:
+        return replace(own, stages=stages)
+    return replace(own, stages=stages[:-1], weakest=replace(stages[-1], satterthwaite=None, notes=()))
 
 
 def _of_meat(estimator: Estimator, solution: Solution, meat: Meat) -> Covariance:
     df = meat.df if solution.df_resid else math.nan
-    return Covariance(
-        estimator, meat.description, solution.sigma, df, meat.root, meat.blind, meat.notes, meat.satterthwaite
-    )
+    parts = meat.root, meat.blind, meat.notes, meat.satterthwaite, getattr(meat, "unrepaired", None)
+    return Covariance(estimator, meat.description, solution.sigma, df, *parts)
 
 
 def _meats(estimator: Estimator, solutions: Sequence[Solution], passes: Passes) -> list[Meat]:

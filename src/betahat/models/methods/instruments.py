@@ -2,19 +2,19 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from betahat.estimate.two_stage import first_stages
 from betahat.inference.diagnostics.finding import finding_columns
+from betahat.inference.questions.anderson_rubin import AndersonRubin, anderson_rubin
 from betahat.inference.questions.instruments import instrument_findings
 from betahat.models.methods.view import View
 from betahat.models.output import ByTerm
 
-if TYPE_CHECKING:
-    pass
-
 
 class InstrumentMethods(View):
+    """The first stages, the tests of the instruments, and inference that weak ones do not upset."""
+
     @cached_property
     def first_stage_f(self) -> ByTerm:
         """For each endogenous variable, the Wald F of the excluded instruments under the fit's covariance."""
@@ -28,7 +28,14 @@ class InstrumentMethods(View):
         return {fit._regression.response: fit for fit in fits}
 
     def instrument_tests(self) -> Any:
-        """Return the first-stage F tests, Wu-Hausman and Sargan, and under a robust covariance their robust forms."""
+        """Return the measures of strength, and Wu-Hausman and Sargan with, if the fit is robust, their robust forms."""
         return self._table(
             finding_columns(instrument_findings(self._solution, self._covariance, self._regression.passes))
         )
+
+    def anderson_rubin(self, level: float = 0.95) -> AndersonRubin:
+        """Test that the one endogenous variable has no effect, and give its exact confidence set.
+
+        Both use the fit's covariance, and hold however weak the instruments are.
+        """
+        return anderson_rubin(self._solution, self._covariance, self._regression.passes, level)

@@ -34,7 +34,7 @@ def write_covariance(covariance: Covariance, everything: bool = False) -> Any:
     degrees = covariance.satterthwaite
     if isinstance(degrees, EachCluster) and not everything:
         degrees = degrees.tabulated()
-    stored = write_plain(replace(covariance, satterthwaite=None, stages=()))
+    stored = write_plain(replace(covariance, satterthwaite=None, unrepaired=None, stages=()))
     if degrees is not None:
         stored["satterthwaite"] = {name: write_plain(getattr(degrees, name)) for name in _arguments(degrees)}
     return stored | {"stages": [write_covariance(each, everything) for each in covariance.stages]}
@@ -53,6 +53,7 @@ def read_covariance(stored: Any) -> Covariance:
         estimator=_read(_FAMILIES[estimator["kind"]], estimator),
         satterthwaite=degrees,
         stages=tuple(map(read_covariance, stored["stages"])),
+        weakest=stored["weakest"] and read_covariance(stored["weakest"]),
     )
     return found
 
@@ -73,4 +74,10 @@ def _from_format_1(stored: Any) -> Any:
         degrees = degrees | {"mean": write_plain(identity if hidden is None else identity - read_array(hidden))}
     estimator = options | {"ways": [[name] for name in options["clusters"]]}
     notes = [note for note in stored["notes"] if "the fewest Satterthwaite" not in note]  # a rule that is gone
-    return stored | {"estimator": estimator, "hidden": hidden, "satterthwaite": degrees, "notes": notes}
+    return stored | {
+        "estimator": estimator,
+        "hidden": hidden,
+        "satterthwaite": degrees,
+        "notes": notes,
+        "weakest": None,
+    }

@@ -1,0 +1,200 @@
+"""The Anderson-Rubin test, which keeps its size however weak the instruments are, and the set that it accepts.
+
+Under the hypothesis that d's coefficient is b, the instruments explain nothing of y - b d. Write that as u - t v,
+where v is d and u is y with d taken out, each rescaled, so that nothing cancels. Its coordinates g along the
+instruments are linear in t, and their covariance V is quadratic in t, so three regressions give both for every t.
+The Wald statistic g'V⁻¹g equals a critical value c just where det(c V - g g') = 0: a quadratic eigenvalue problem.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+from scipy import special
+
+from betahat.errors import DataError, OptionError
+from betahat.estimate.passes import Passes
+from betahat.estimate.solution import Solution, least_squares
+from betahat.estimate.two_stage import combined, first_stages
+from betahat.inference.questions.instruments import require_instruments
+from betahat.inference.questions.wald import WaldTest, wald
+from betahat.inference.sandwich.clustered import _repaired
+from betahat.inference.sandwich.covariance import Covariance, covariances
+from betahat.inference.sandwich.estimators import Classical
+from betahat.inference.student import critical_value
+from betahat.inference.subspaces import instrument_directions
+from betahat.linalg.arrays import Matrix, Vector
+
+Intervals = list[tuple[float, float]]
+
+_GRID = np.tan(np.linspace(-math.pi / 2, math.pi / 2, 1003)[1:-1])
+_FAR = 1e13  # a root that only rounding keeps from infinity
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class AndersonRubin:
+    """The F test that the coefficient of `term` is zero, and the values that are not rejected at the `level`.
+
+    `intervals` lists pairs (low, high). There may be several, with infinite ends, or none.
+    """
+
+    term: str
+    statistic: float
+    df: int
+    df_denominator: float
+    p_value: float
+    level: float
+    intervals: Intervals
+    note: str = ""
+
+    def __repr__(self) -> str:
+        return (
+            f"Anderson-Rubin test of {self.term} = 0: F({self.df}, {round(self.df_denominator, 1):.15g}) = "
+            f"{self.statistic:.6g}, p = {self.p_value:.4g}\n"
+            f"{100 * self.level:.10g}% confidence set: {describe_set(self.intervals)}\n{self.note}"
+        ).strip()
+
+
+@dataclass(frozen=True, eq=False)
+class ReducedForm:
+    """The regressions on the instruments of u and v, where y - b d is a multiple of u - t v."""
+
+    u: Solution
+    v: Solution
+    origin: float
+    unit: float
+    """b = origin + unit · t."""
+
+    @staticmethod
+    def of(solution: Solution) -> "ReducedForm":
+        """Return those of a fit with one endogenous column."""
+        require_instruments(solution)
+        stage, *others = first_stages(solution)
+        if others:
+            raise OptionError(
+                f"The Anderson-Rubin set is for one endogenous variable, and this model has {1 + len(others)}. "
+                "To test values of them all, subtract their part from the response and test the instruments."
+            )
+        if not solution.residual_length:
+            raise DataError("The fit is perfect, so there is no error to test against. Check the model and the data.")
+        system, response = solution.system, solution.roles.response
+        own = least_squares(system, stage.roles._replace(response=response))
+        slope = _product(own, stage) / _product(stage, stage)
+        rest = combined([own, stage], [1.0, -slope])
+        first, second = (math.sqrt(_product(each, each)) for each in (rest, stage))
+        exponent = solution.response_exponent - stage.response_exponent
+        u, v = combined([rest], [1 / first]), combined([stage], [1 / second])
+        return ReducedForm(u, v, math.ldexp(slope, exponent), math.ldexp(first / second, exponent))
+
+    def at(self, t: float) -> Solution:
+        """Return the regression of u - t v."""
+        return combined([self.u, self.v], [1.0, -t])
+
+
+def _product(first: Solution, second: Solution) -> float:
+    """Return an inner product in working units: of the coordinates along the instruments, and of their errors."""
+    tested, errors = instrument_directions(first), first.residual @ first.system.within @ second.residual
+    explained = (tested @ first.projections.high) @ (tested @ second.projections.high)
+    return float(explained + errors.high / max(1, first.df_resid))
+
+
+def _variance(solution: Solution) -> float:
+    return solution.residual_squares / solution.df_resid if solution.sigma > 0 else 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class _Tests:
+    """The test at any t. `terms` holds the coefficients of 1, t and t² in the covariance, and `means` those in θ."""
+
+    like: Covariance
+    tested: Matrix
+    means: Matrix
+    terms: Matrix
+
+    @staticmethod
+    def of(form: ReducedForm, found: Sequence[Covariance], solutions: Sequence[Solution], ratio: float) -> "_Tests":
+        """Take the covariances of u, v and u + ratio v."""
+        first, second, both = (
+            _variance(each) * own.meat(len(each.kept)) for each, own in zip(solutions, found, strict=True)
+        )
+        terms = np.array([first, (first - both) / ratio + ratio * second, second])
+        means = np.array([form.u.projections.high, -form.v.projections.high])
+        return _Tests(found[2], instrument_directions(form.u), means, terms)
+
+    def __call__(self, t: float) -> WaldTest:
+        meat = np.tensordot([1, t, t * t], self.terms, 1)
+        if self.like.unrepaired is None:  # then the other coordinates have no bearing
+            root = _repaired(self.tested @ meat @ self.tested.T)[0] @ self.tested
+        else:
+            root = _repaired(meat)[0]
+        return wald(replace(self.like, scale=1.0, root=root), self.tested, self.tested @ ([1, t] @ self.means))
+
+    def roots(self, critical: float) -> Vector:
+        """Return the t at which the F statistic is about the critical value, were no eigenvalue removed."""
+        from scipy.linalg import eigvals
+
+        (a, b), count = self.means @ self.tested.T, len(self.tested)
+        squares = np.array([np.outer(a, a), np.outer(a, b) + np.outer(b, a), np.outer(b, b)])
+        constant, linear, square = critical * count * (self.tested @ self.terms @ self.tested.T) - squares
+        zero, one = np.zeros((count, count)), np.eye(count) * np.abs(constant).max()
+        found = eigvals(np.block([[zero, one], [-constant, -linear]]), np.block([[one, zero], [zero, square]]))
+        found = found[np.abs(found) < _FAR]
+        return np.asarray(found.real[np.abs(found.imag) < 1e-4 * (1 + np.abs(found.real))])
+
+
+def anderson_rubin(
+    solution: Solution, fitted: Covariance, passes: Callable[[str, Sequence[str]], Passes], level: float
+) -> AndersonRubin:
+    """Return the test at zero and the set, under the fit's covariance. Only a robust one reads the rows."""
+    critical_value(1.0, level)
+    form, estimator = ReducedForm.of(solution), fitted.estimator
+    reading = None if isinstance(estimator, Classical) else passes("A robust Anderson-Rubin test", estimator.labels)
+    ratio = math.sqrt(_variance(form.u) / _variance(form.v)) if _variance(form.u) and _variance(form.v) else 1.0
+    solutions = form.u, form.v, form.at(-ratio)
+    tests = _Tests.of(form, covariances(estimator, solutions, reading), solutions, ratio)
+    test = tests(-form.origin / form.unit)
+    if math.isnan(test.p_value):
+        raise DataError(
+            f"The instruments have no Anderson-Rubin test under {fitted.kind}. {test.note} "
+            "Use fewer instruments, or another covariance."
+        )
+    left = test.df_denominator - (test.df - 1) * (tests.like.satterthwaite is not None)
+    roots = tests.roots(float(special.fdtri(test.df, left, level)) * test.df_denominator / left)
+    # Removing negative eigenvalues bends the statistic, so that it can cross the critical value elsewhere too.
+    guesses = roots if tests.like.unrepaired is None else np.append(roots, _GRID)
+    pieces = accepted(lambda t: float(np.nan_to_num(tests(t).p_value, nan=1.0)) - (1 - level), guesses)
+    intervals = [(form.origin + form.unit * low, form.origin + form.unit * high) for low, high in pieces]
+    note = " ".join(filter(None, [test.note, _reading(intervals)]))
+    return AndersonRubin(
+        solution.names[-1], test.statistic, test.df, test.df_denominator, test.p_value, level, intervals, note
+    )
+
+
+def accepted(margin: Callable[[float], float], guesses: Vector) -> Intervals:
+    """Return the intervals in which a function is not negative, given a guess near each change of its sign."""
+    from scipy.optimize import brentq
+
+    marks = np.unique(np.append(guesses, 0.0))
+    probes = np.sort([2 * marks[0] - 1, *marks, *(marks[1:] + marks[:-1]) / 2, 2 * marks[-1] + 1])
+    inside = [margin(t) >= 0 for t in probes]
+    changes = [
+        pair for pair, (first, second) in zip(pairwise(probes), pairwise(inside), strict=True) if first != second
+    ]
+    ends = [float(brentq(margin, *pair, xtol=1e-15, maxiter=500)) for pair in changes]
+    ends = [-math.inf] * inside[0] + ends + [math.inf] * inside[-1]
+    return list(zip(ends[::2], ends[1::2], strict=True))
+
+
+def describe_set(intervals: Intervals) -> str:
+    """Return a set of intervals in words."""
+    pieces = (f"{'[('[math.isinf(low)]}{low:.6g}, {high:.6g}{'])'[math.isinf(high)]}" for low, high in intervals)
+    return " and ".join(pieces) or "empty"
+
+
+def _reading(intervals: Intervals) -> str:
+    if not intervals:
+        return "Every value is rejected: the instruments disagree with one another, so some are not valid."
+    is_bounded = math.isfinite(intervals[0][0]) and math.isfinite(intervals[-1][1])
+    return "" if is_bounded else "The set is unbounded: at this level the instruments may have no effect at all."
