@@ -64,7 +64,7 @@ def betahat(work: Workload, data: Any) -> Entry:
     elif work.given_as == "arrays":
         fit = partial(bh.ols_arrays, *data)
     else:
-        fit = partial(bh.ols, work.formula.replace("i(rel", "C(rel"), data)
+        fit = partial(bh.ols, work.formula, data)
 
     def run() -> Any:
         result = fit(**options)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from betahat.linalg.arrays import Codes, Indices, Matrix
-from betahat.linalg.columns import BLOCK, Column, address, addresses, aligned, read, times, weigh
-from betahat.linalg.compensated import add
+from betahat.linalg.columns import BLOCK, Column, address, addresses, aligned, read, times
+from betahat.linalg.compensated import add, product
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.jit import kernel, subroutine
-from betahat.linalg.vectors import gather_quad, load_quad, pointer_to, prefetch, store
+from betahat.linalg.vectors import gather_quad, load_quad, minus, pointer_to, prefetch, store
 
 _AHEAD = 24  # rows between asking for a group's sums and needing them
 # Rows of one group often lie together, and each would wait for the sum before it. So a block's are taken in leaps.
@@ -39,11 +39,11 @@ def add_to_each(
     sums: Sequence[GroupSums], codes: Sequence[Codes], columns: Sequence[Column | None], weights: Column | None = None
 ) -> None:
     """Add the same rows to the sums of several groupings, reading and weighing them once."""
-    rows, width = len(codes[0]), sums[0].table.shape[1]
+    rows = len(codes[0])
     codes = [np.ascontiguousarray(each, dtype=np.int32) for each in codes]
     groupings = [(address(c, rows), s.table.ctypes.data) for c, s in zip(codes, sums, strict=True)]
-    where, blocks, quads = addresses([*columns, weights], rows), aligned(width + 2, BLOCK), aligned(BLOCK, width)
-    _group_sums(np.array(groupings), rows, where, blocks, quads, np.zeros((2, BLOCK + _AHEAD), dtype=np.int64))
+    where, blocks, quads = addresses([*columns, weights], rows), aligned(10, BLOCK), aligned(BLOCK, 8)
+    _group_sums(np.array(groupings), rows, where, blocks, quads, np.zeros((3, BLOCK + _AHEAD), dtype=np.int64))
 
 
 def group_sums(
@@ -80,53 +80,66 @@ def crossed_sums_by_each(
 
 @kernel(writes="blocks quads indices")
 def _group_sums(groupings: Indices, rows: int, where: Indices, blocks: Matrix, quads: Matrix, indices: Indices) -> None:
-    """`quads` takes a block's rows in the order of adding, each laid out like a group's sums."""
-    size, width, order, lines = len(where) - 1, quads.shape[1], indices[0], indices[1]
-    lows, weights, weighted = width // 2, blocks[width:], where[size, 0] != 0
-    exact = not weighted
-    for j in range(size):
-        exact = exact and where[j, 1] == 0
+    """`quads` takes four columns of a block's rows in the order of adding, laid out like a group's sums."""
+    size, order, lines, ahead = len(where) - 1, indices[0], indices[1], indices[2]
+    width, weighted = -(-size // 4) * 8, where[size, 0] != 0
     for start in range(0, rows, BLOCK):
         count = min(BLOCK, rows - start)
         for i in range(count if start == 0 or count < BLOCK else 0):
             order[i] = i * _LEAP % BLOCK if count == BLOCK else i
         if weighted:
-            read(where[size, 0], 1.0, start, count, weights[0])
-            read(where[size, 1], 0.0, start, count, weights[1])
-        for j in range(size):
-            read(where[j, 0], 1.0, start, count, blocks[j])
-            if not exact:
-                read(where[j, 1], 0.0, start, count, blocks[lows + j])
-            if weighted:
-                weigh(weights, blocks[j], blocks[lows + j], blocks[j], blocks[lows + j])
-        for j in range(0, size, 4):
-            for i in range(count):
-                store(quads, i * width + 2 * j, gather_quad(blocks, j * BLOCK + order[i], BLOCK))
-            for i in range(0 if exact else count):
-                store(quads, i * width + 2 * j + 4, gather_quad(blocks, (lows + j) * BLOCK + order[i], BLOCK))
-        for g in range(len(groupings)):
-            codes = pointer_to(groupings[g, 0] + 4 * start, np.int32)
-            for i in range(count):
-                lines[i] = codes[order[i]] * width
-            _add_block(groupings[g, 1], lines, quads, count, exact)
+            read(where[size, 0], 1.0, start, count, blocks[8])
+            read(where[size, 1], 0.0, start, count, blocks[9])
+        for first in range(0, size, 4):
+            columns, has_low = min(4, size - first), False
+            for j in range(columns):
+                read(where[first + j, 0], 1.0, start, count, blocks[j])
+                has_low |= where[first + j, 1] != 0
+            for j in range(columns if has_low else 0):
+                read(where[first + j, 1], 0.0, start, count, blocks[4 + j])
+            _lay_out(blocks, order, count, has_low, weighted, quads)
+            for g in range(len(groupings)):
+                codes = pointer_to(groupings[g, 0] + 4 * start, np.int32)
+                for i in range(count):
+                    lines[i] = codes[order[i]] * width + 2 * first
+                for j in range(8):  # the next block of these columns, of the weights and of the codes
+                    source = where[first + j, 0] if j < columns else where[size, 0] if j == 4 else 0
+                    ahead[j] = source + 8 * (start + BLOCK) if source else groupings[g, 0] + 4 * (start + BLOCK)
+                _add_block(groupings[g, 1], lines, quads, count, weighted or has_low, ahead)
 
 
 @subroutine
-def _add_block(origin: int, lines: Indices, quads: Matrix, count: int, exact: bool) -> None:
-    width, table = quads.shape[1], pointer_to(origin, np.float64)
-    for j in range(0, width, 8):
-        for i in range(min(count, _AHEAD)):
-            prefetch(origin + 8 * (lines[i] + j))
+def _lay_out(blocks: Matrix, order: Indices, count: int, has_low: bool, weighted: bool, quads: Matrix) -> None:
+    if not (weighted or has_low):
         for i in range(count):
-            prefetch(origin + 8 * (lines[np.uint64(i + _AHEAD)] + j))
-            at, row = lines[i] + j, i * width + j
-            high, low = load_quad(table, at, 0), load_quad(table, at + 4, 0)
-            if exact:
-                high, low = add(high, low, load_quad(quads, row, 0), -0.0)
-            else:
-                high, low = add(high, low, load_quad(quads, row, 0), load_quad(quads, row + 4, 0))
-            store(table, at, high)
-            store(table, at + 4, low)
+            store(quads, 8 * i, gather_quad(blocks, order[i], BLOCK))
+        return
+    for i in range(count):
+        r = np.uint64(order[i])
+        x = gather_quad(blocks, r, BLOCK)
+        x_low = gather_quad(blocks, 4 * BLOCK + order[i], BLOCK) if has_low else minus(x, x)
+        if weighted:
+            x, x_low = product(blocks[8, r], blocks[9, r], x, x_low)
+        store(quads, 8 * i, x)
+        store(quads, 8 * i + 4, x_low)
+
+
+@subroutine
+def _add_block(origin: int, lines: Indices, quads: Matrix, count: int, has_low: bool, ahead: Indices) -> None:
+    table = pointer_to(origin, np.float64)
+    for i in range(min(count, _AHEAD)):
+        prefetch(origin + 8 * lines[i])
+    for i in range(count):
+        prefetch(origin + 8 * lines[np.uint64(i + _AHEAD)])
+        prefetch(ahead[i & 7] + 8 * (i & -8))
+        at = lines[i]
+        high, low = load_quad(table, at, 0), load_quad(table, at + 4, 0)
+        if has_low:
+            high, low = add(high, low, load_quad(quads, 8 * i, 0), load_quad(quads, 8 * i + 4, 0))
+        else:
+            high, low = add(high, low, load_quad(quads, 8 * i, 0), -0.0)
+        store(table, at, high)
+        store(table, at + 4, low)
 
 
 @kernel(writes="high low")

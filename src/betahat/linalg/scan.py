@@ -42,7 +42,6 @@ class Scan(NamedTuple):
     fingerprint: Fingerprint
 
 
-RowScan = Scan
 Coded = Sequence[tuple[Codes, Indices]]
 """Columns of labels, each as its codes and a hash for each level."""
 
@@ -74,10 +73,8 @@ class Scanner(NamedTuple):
         return Scan(self.flags if flagged else None, self.missing, Fingerprint(rows, content, order))
 
 
-def scan(rows: int, columns: Sequence[Column], labels: Coded = (), known: Scan | None = None) -> Scan:
-    """Look at numbers and labels, unless the result is `known` already."""
-    if known:
-        return known
+def scan(rows: int, columns: Sequence[Column], labels: Coded = ()) -> Scan:
+    """Look at numbers and labels."""
     scanner = Scanner.blank(rows, len(columns), labels)
     _scan(addresses(columns, rows), *scanner, np.empty(BLOCK, np.int64))
     return scanner.found()

@@ -1,0 +1,53 @@
+"""What a frame in memory saves on, by sharing and putting off work, changes no result."""
+
+import pickle
+
+import numpy as np
+import polars as pl
+import pytest
+
+import betahat as bh
+from betahat.sources.base import Request
+from betahat.sources.dispatch import source_of
+
+FORMULA = "y ~ x + C(c) + C(c):x | unit + a^b"
+
+
+def panel(seed, rows=40_000):
+    rng = np.random.default_rng(seed)
+    sizes = {"c": 4, "unit": rows // 6, "a": 9, "b": 7, "g": 60}
+    frame = pl.DataFrame({name: rng.integers(size, size=rows) for name, size in sizes.items()})
+    frame = frame.with_columns(x=rng.normal(size=rows), y=rng.normal(size=rows), w=rng.uniform(1, 2, rows))
+    return frame.with_columns(pl.when(pl.Series(rng.random(rows) > 0.01)).then(name).alias(name) for name in "axg")
+
+
+def estimates(fit):
+    return fit.tidy().select("estimate", "std_error").to_numpy()
+
+
+@pytest.mark.parametrize("threads", ["1", "2", "64"])
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_a_frame_gives_what_a_file_does(tmp_path, monkeypatch, threads, weights):
+    monkeypatch.setenv("BETAHAT_THREADS", threads)
+    frame = panel(int(threads))
+    frame.write_parquet(tmp_path / "rows.parquet")
+    fit, wanted = (bh.ols(FORMULA, data, weights=weights, cluster="g") for data in (frame, tmp_path / "rows.parquet"))
+    assert fit.nobs == wanted.nobs
+    np.testing.assert_allclose(estimates(fit), estimates(wanted), rtol=1e-11)
+
+
+def test_sums_that_were_put_off_can_be_updated_and_pickled_after_the_data_change():
+    frame = panel(0, 4_000).drop_nulls().with_columns(unit=pl.col("unit") % 200)
+    first = {name: frame[name][:3_000].to_numpy().copy() for name in frame.columns}
+    fit = bh.ols("y ~ C(c):x | unit", first)
+    first["x"][:] = 0
+    wanted = estimates(bh.ols("y ~ C(c):x | unit", frame))
+    for each in (fit, pickle.loads(pickle.dumps(fit))):
+        np.testing.assert_allclose(estimates(each.update(frame[3_000:])), wanted, rtol=1e-12)
+
+
+def test_many_threads_do_not_multiply_the_tables_of_many_levels(monkeypatch):
+    monkeypatch.setenv("BETAHAT_THREADS", "64")
+    frame = pl.DataFrame({"y": np.zeros(400_000), "unit": np.arange(400_000) // 20})
+    batches = len(list(source_of(frame).open(Request((("y", "float"),), ("unit",))).parts()))
+    assert 2 <= batches <= 5
