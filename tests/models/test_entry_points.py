@@ -267,3 +267,26 @@ def test_too_many_windows_to_fit_alone_are_refused(monkeypatch):
 def test_other_libraries_names_get_a_hint(use, hint):
     with pytest.raises((AttributeError, bh.BetahatError), match=hint):
         use(shops(0))
+
+
+@pytest.mark.parametrize("right", ["l(x) + d(z)", "l(x, 0:2) | store"])
+def test_lags_are_taken_before_the_rows_are_split(right):
+    data = shops(13).with_columns(store=pl.col("k") // 30, week=pl.col("k") % 30, g=pl.col("k") // 120)
+    data, options = (
+        data.filter(pl.col("k") % 23 > 0).sample(fraction=1, shuffle=True, seed=0),
+        {"time": "week", "panel": "store"},
+    )
+    formula, groups = f"y ~ {right}", [data.filter(g=key) for key in range(3)]
+    fits = bh.ols_by(formula, data, "g", **options)
+    assert_all_are_ols(fits, [(formula, rows) for rows in groups], options)
+    np.testing.assert_allclose(
+        fits.predict(data)[data["g"] == 1], bh.ols(formula, groups[1], **options).predict(groups[1])
+    )
+    many = bh.ols_many(f"y + f(v) ~ {right}", data, **options)
+    assert_all_are_ols(many, [(f"{y} ~ {right}", data) for y in ("y", "f(v)")], options)
+    assert_alike(bh.ols(formula, data[:200], **options).update(data[200:]), bh.ols(formula, data, **options))
+    windows = bh.rolling(formula, data, "expanding", by="store", time="week", min_rows=8)
+    last = data.with_row_index().filter(store=4, week=29)["index"][0]
+    assert_is_ols(rows_of(windows)[last], formula, data.filter(store=4), **options)
+    earlier = bh.ols(formula, data.filter(pl.col("week") < 29, store=4), **options)
+    assert windows.forecast()["prediction"][last] == pytest.approx(earlier.predict(data)[last])

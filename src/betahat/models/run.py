@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import or_
 
+from betahat.design.lags import with_lags
 from betahat.design.sample import NoRowsLeft
 from betahat.design.specification import Specification
 from betahat.errors import BetahatError, ConvergenceError, DataError
@@ -50,8 +51,7 @@ def run_one(problem: Problem) -> Regression:
 
 
 def _stages(problem: Problem) -> Results:
-    models = problem.models()
-    source = problem.source
+    source, models = with_lags(problem.source, problem.models())
     if problem.common_sample:
         models, source = on_common_sample(models, source)
     if problem.by or problem.window:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from betahat.design.lags import without_lags
 from betahat.errors import DataError
 from betahat.estimate.gathering import gather
 from betahat.estimate.growth import NeedsOldRows, grow
@@ -21,16 +22,18 @@ from betahat.sources.views import Absent
 def update(fit: Regression, data: Any) -> Regression:
     """Return the regression on its old rows and then some more, from the old sums if they suffice."""
     more, estimator = source_of(data), fit.covariance.estimator
-    more.kinds([*fit.specification.kinds, *estimator.labels])
+    more.kinds([*fit.specification.columns.values(), *estimator.labels])
     if fit.source is None and estimator.kind != "iid":
         raise _gone(f"its {estimator.kind} errors rest on every row's residual", "call with_vcov('iid') first")
-    both = None if fit.source is None else Stacked(fit.source, more)
-    problem = Problem(
-        (fit.specification,), both or Absent(fit.pandas), estimator, sums=partial(_system, fit, more, both)
-    )
-    updated = replace(
-        run_one(problem), pandas=fit.pandas, source_notes=tuple(dict.fromkeys(fit.source_notes + more.notes))
-    )
+    if fit.source is None and fit.specification.has_lags:
+        raise _gone("new rows change the lags of old ones", "use a model without that")
+    both = None if fit.source is None else Stacked(without_lags(fit.source), more)
+    sums = None if fit.specification.has_lags else partial(_system, fit, more, both)
+    if sums is None:
+        fit.passes("update").reduce(lambda chunk: 0)  # refuses if the old rows have changed
+    updated = run_one(Problem((fit.specification,), both or Absent(fit.pandas), estimator, sums=sums))
+    notes = tuple(dict.fromkeys(fit.source_notes + more.notes)) if sums else updated.source_notes
+    updated = replace(updated, pandas=fit.pandas, source_notes=notes)
     if fit.solution.roles.response not in fit.solution.system.layout.roles["responses"]:
         updated = next(stage for stage in updated.first_stages() if stage.response == fit.response)
     if updated.dropped != fit.dropped:

@@ -14,7 +14,7 @@ from betahat.estimate.many.dense_design import DenseDesign, Eliminated
 from betahat.estimate.many.estimates import Block, blank, references
 from betahat.estimate.many.partition import group_sizes, groups_of
 from betahat.estimate.passes import check_unchanged
-from betahat.lanes.elimination import ESTIMATES, Systems, eliminate, solve
+from betahat.lanes.elimination import ESTIMATES, NOBS, RANK, Systems, eliminate, solve
 from betahat.lanes.residuals import influence_squares, residualise
 from betahat.lanes.sums import group_products, row_starts
 from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
@@ -112,6 +112,8 @@ class GroupSystems:
         doubtful = np.concatenate(list(cancelled)) > _TRUSTED
         for j in np.flatnonzero(columns.exact[: columns.regressors]).tolist():
             doubtful |= np.isnan(table[ESTIMATES + j]) & (self._sizes(j) > 2**20)  # an origin may bring it back
+        if self.dense.layout.references.any():  # in a collinearity, the chosen reference is to yield
+            doubtful |= (table[RANK] < columns.regressors) & (table[NOBS] > 0)
         lacking = {name: self._tally(_REFERENCES + k) == 0 for k, name in enumerate(references(self.dense.layout))}
         return Block(
             self.dense.layout,

@@ -13,7 +13,7 @@ from betahat.design.rows import Rows
 from betahat.estimate.many.dense_design import DenseDesign, Eliminated
 from betahat.estimate.many.estimates import Block, blank
 from betahat.estimate.many.windows import Windows
-from betahat.lanes.elimination import Systems, eliminate, solve
+from betahat.lanes.elimination import RANK, Systems, eliminate, solve
 from betahat.lanes.sliding import window_products
 from betahat.lanes.sums import Packed
 from betahat.linalg.arrays import Indices, Mask, Vector
@@ -98,6 +98,8 @@ class WindowSystems:
             doubtful[run] = solve(dense.columns, systems, self._last_rows[run], table) > _TRUSTED
 
         self._sweep(visit)
+        if dense.layout.references.any():  # in a collinearity, the chosen reference is to yield
+            doubtful |= table[RANK, self._last_rows] < dense.columns.regressors
         columns = self._columns
         return Block(
             dense.layout,

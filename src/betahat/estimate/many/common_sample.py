@@ -24,7 +24,7 @@ def on_common_sample(models: Sequence[Specification], source: Source) -> tuple[l
     for effect in (effect for model in models for effect in model.formula.effects):
         known = effects.get(effect.columns, effect)
         slopes = tuple(dict.fromkeys(known.slopes + effect.slopes))
-        effects[effect.columns] = Effect(effect.columns, slopes, known.intercept or effect.intercept)
+        effects[effect.columns] = replace(effect, slopes=slopes, intercept=known.intercept or effect.intercept)
     factors = dict.fromkeys(factor for model in models for factor in model.formula.factors)
     terms = tuple(Term((factor,)) for factor in factors if factor not in first.formula.responses)
     formula = replace(

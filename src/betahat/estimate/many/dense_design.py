@@ -17,6 +17,7 @@ from betahat.estimate.estimability import keeps_identities
 from betahat.estimate.many.estimates import references
 from betahat.estimate.moments import check_text
 from betahat.estimate.system import EXACT_KINDS, ROUNDING_FLOAT32
+from betahat.formula.functions import SPLINES
 from betahat.lanes.elimination import Columns
 from betahat.lanes.residuals import residualise
 from betahat.lanes.sums import row_starts
@@ -37,7 +38,9 @@ _PIECE_VALUES = 1 << 25  # of dummies at a time
 def suits_lanes(specification: Specification) -> bool:
     """Say whether a model is plain least squares on columns that are the same whichever rows are fitted."""
     fixed = (
-        call.function == "bs" and "df" not in options_of(call) and {"lower_bound", "upper_bound"} <= {*options_of(call)}
+        call.function in SPLINES
+        and "df" not in options_of(call)
+        and {"lower_bound", "upper_bound"} <= {*options_of(call)}
         for call in specification.transforms
     )
     return all(fixed) and not specification.formula.effects and not specification.formula.endogenous

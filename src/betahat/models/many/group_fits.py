@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from betahat.design.lags import for_new_rows
 from betahat.errors import DataError, OptionError, suggest
 from betahat.estimate.many.partition import Partition, key_labels
 from betahat.estimate.passes import check_unchanged
@@ -81,6 +82,8 @@ class GroupFits(Fits):
         groups, lanes = self._groups, self._results.lanes.get(0)
         singles = {k: each for k, each in self._results.singles.items() if isinstance(each, Regression)}
         if new is not None:
+            model = self._results.models[0]
+            new = for_new_rows(new, model.restricted(set(model.all_factors) - {model.formula.responses[0].name}))[0]
             request = for_prediction(next(iter(singles.values())).solution).request if singles else Request()
             groups = groups.over(new, request)
         if lanes and lanes.groups:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from betahat.design.evaluation import Evaluator, stateful_calls
+from betahat.design.evaluation import stateful_calls
 from betahat.errors import LimitError, OptionError
 from betahat.estimate.many.parts import Part, Picked
 from betahat.estimate.many.windows import Windows
@@ -64,7 +64,7 @@ class WindowFits(Fits):
         if any(stateful_calls(response)):
             raise OptionError(f"{spell(response)} has other units in each window, so it has no forecast error.")
         with np.errstate(all="ignore"):
-            actual = Evaluator(windows.batch, model.kinds, {}).column(response)
+            actual = model.evaluator(windows.batch, {}).column(response)
         return np.array([found.high, (DoubleDouble.of(actual) - found).high])
 
     @property
