@@ -1,4 +1,4 @@
-"""An error is missing exactly where leaving out one cluster loses the coefficient, at any number of levels."""
+"""What single clusters hide equals the projection that dense dummies give, by either search."""
 
 import pickle
 
@@ -7,40 +7,82 @@ import numpy as np
 import pandas as pd
 import pytest
 from inference.textbook import matrix, panel
-from scipy.linalg import null_space
+from scipy.linalg import orth
 
 import betahat as bh
-from betahat.inference.sandwich import leave_clusters_out
+from betahat.inference.sandwich import leave_clusters_out, single_cluster
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dropped")
 
 
-def lost_with_one_cluster(data, names, effects, cluster):
-    """By dense dummies: a coefficient is lost if it has a part in a combination that vanishes on the other rows."""
-    design = np.hstack([data[names], *(matrix(f"0 + C({name})", data) for name in effects)])
-    parts = [null_space(design[data[cluster] != each], 1e-10)[: len(names)] for each in data[cluster].unique()]
-    return [name for name, row in zip(names, np.hstack(parts), strict=True) if np.abs(row).max(initial=0) > 1e-6]
+def hidden_shares(data, names, effects, cluster, weights=None):
+    """Project each estimate's weights on the eigenvectors of the clusters' own hat matrices whose eigenvalue is 1."""
+    roots = np.sqrt(data[weights].to_numpy(float))[:, None] if weights else 1.0
+    dummies = orth(roots * np.hstack([matrix(f"0 + {name}", data) for name in effects]))
+    x = roots * data[names].to_numpy(float)
+    x -= dummies @ (dummies.T @ x)
+    whole, z, hidden = np.hstack([dummies, orth(x)]), np.linalg.pinv(x).T, 0.0
+    for rows in data.groupby(cluster).indices.values():
+        vectors, values, _ = np.linalg.svd(whole[rows], full_matrices=False)
+        hidden += np.square(vectors[:, values > 1 - 1e-10].T @ z[rows]).sum(axis=0)
+    return hidden / np.square(z).sum(axis=0)
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_the_missing_errors_are_those_that_dense_dummies_lose(seed, monkeypatch):
-    monkeypatch.setattr(leave_clusters_out, "_SAMPLE", 50)
+def found_shares(fit):
+    hidden, root = fit._covariance.hidden, fit._solution.root.high
+    return np.zeros(len(root)) if hidden is None else np.diag(root @ hidden @ root.T) / np.square(root).sum(axis=1)
+
+
+def missing(fit):
+    return [name for name, error in fit.se.items() if np.isnan(error)]
+
+
+@pytest.fixture(params=["eigenproblem", "halving"])
+def search(request, monkeypatch):
+    other = "by_halving" if request.param == "eigenproblem" else "confined_directions"
+    monkeypatch.setattr(single_cluster, other, lambda *args: None)
+
+
+@pytest.fixture
+def refits(monkeypatch):
+    """The rows of each absorption that the search makes."""
+    calls, reweighted = [], leave_clusters_out.reweighted
+    monkeypatch.setattr(leave_clusters_out, "reweighted", lambda *args: calls.append(args) or reweighted(*args))
+    return calls
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_hidden_shares_are_those_of_dense_dummies(seed, search):
     rng, data = np.random.default_rng(seed), panel(seed, 300)
     effects = [["year"], ["firm", "year"], ["site", "year"], ["firm", "site", "year"]][seed % 4]
-    cluster = rng.choice(["state", "firm", "site", "year"])
+    cluster = str(rng.choice(["state", "firm", "site", "year"]))
     if seed % 3 == 0:
         data[cluster] = data[cluster].mask(rng.random(300) < 0.8, -1)  # one cluster has most of every level
     for name in "abc":
         inside = data[cluster].isin(rng.choice(data[cluster].unique(), rng.choice([1, 1, 2]), replace=False))
         absorbed = sum(rng.normal(size=2100)[data[each]] for each in effects)
         data[name] = inside * rng.normal(size=300) + rng.choice([0, 1]) * absorbed + (rng.random() < 0.2) * data.x
-    formula = f"y ~ x + z + a + b + c | {' + '.join(effects)}"
+    formula, weights = f"y ~ x + z + a + b + c | {' + '.join(effects)}", "w" if seed % 2 else None
     source = dd.from_pandas(data.sort_values(cluster, ignore_index=True), npartitions=3) if seed % 5 == 0 else data
-    options = {"vcov": "DK", "time": "year"} if cluster == "year" else {"cluster": str(cluster)}
-    fit = bh.ols(formula, source, weights="w" if seed % 2 else None, **options)
-    missing = [name for name, error in fit.se.items() if np.isnan(error)]
-    assert missing == lost_with_one_cluster(data, list(fit.coef), effects, cluster)
-    assert ("rest on one are missing" in str(fit.notes)) == bool(missing)
+    options = {"vcov": "DK", "time": "year"} if cluster == "year" else {"cluster": cluster}
+
+    fit = bh.ols(formula, source, weights=weights, **options)
+
+    expected = hidden_shares(data, list(fit.coef), [f"C({name})" for name in effects], cluster, weights)
+    assert found_shares(fit) == pytest.approx(expected, abs=2e-3)
+    assert missing(fit) == [name for name, share in zip(fit.coef, expected, strict=True) if share > 0.1]
+    assert ("alone identif" in str(fit.notes)) == bool(missing(fit))
+
+
+@pytest.mark.parametrize("repeats", [3, 100])
+def test_a_ring_hides_everything_though_no_cluster_has_leverage(repeats, search):
+    cluster, side, _ = np.indices((40, 2, repeats)).reshape(3, -1)
+    data = pd.DataFrame({"g": cluster, "level": (cluster + side) % 40, "x": side * (cluster == 0) * 1.0})
+    data["y"] = np.random.default_rng(0).normal(size=len(data))
+
+    fit = bh.ols("y ~ x | g + level", data, cluster="g")
+
+    assert found_shares(fit) == pytest.approx([1.0], abs=1e-5) and missing(fit) == ["x"]
 
 
 @pytest.fixture(scope="module")
@@ -54,53 +96,54 @@ def daily():
 @pytest.mark.parametrize("untreated", [[3], [3, 4]])
 def test_one_untreated_state_among_a_thousand_absorbed_days(daily, formula, untreated):
     data = daily.assign(treated=~daily.state.isin(untreated) & (daily.day > 500), z=daily.z + daily.x)
-    errors = bh.ols(formula, data, cluster="state").se
-    assert np.isnan(errors["treated"]) == (len(untreated) == 1) and np.isfinite(errors["x"])
+    fit = bh.ols(formula, data, cluster="state")
+    assert missing(fit) == (["treated"] if len(untreated) == 1 else [])
+    assert ("state = 3 alone" in str(fit.notes)) == (len(untreated) == 1)
 
 
-@pytest.mark.parametrize("weight", [500.0, 1e6])
-def test_a_treated_cluster_that_outweighs_the_others_in_its_levels(daily, weight):
+@pytest.mark.parametrize("weight", [1.0, 500.0, 600.0, 1e6])
+def test_a_treated_cluster_hides_less_the_more_it_outweighs_the_others(daily, weight):
     data = daily.assign(treated=(daily.firm == 0) & (daily.day > 500), w=np.where(daily.firm == 0, weight, 1.0))
-    errors = bh.ols("y ~ x + treated | firm + day", data, cluster="firm", weights="w").se
-    assert np.isnan(errors["treated"]) and np.isfinite(errors["x"])
+    fit = bh.ols("y ~ x + treated | firm + day", data, cluster="firm", weights="w")
+    assert missing(fit) == (["treated"] if 59 / (59 + weight) > 0.1 else [])
 
 
 @pytest.mark.parametrize("cluster", ["state", ["site", "state"]])
-def test_files_repeats_and_offsets_lose_the_same_errors(data, cluster, tmp_path, monkeypatch):
-    moments = leave_clusters_out._remainders
-    monkeypatch.setattr(leave_clusters_out, "_remainders", lambda *args: pickle.loads(pickle.dumps(moments(*args))))
+def test_files_repeats_and_offsets_lose_the_same_errors(data, cluster, tmp_path):
     data["treated"] = (data.state != 3) * (data.year > 2006) + data.firm * 10**9
     for state, rows in data.groupby("state"):
-        rows.assign(state=f"s{state}").to_csv(tmp_path / f"{state}.csv", index=False)
+        rows.assign(state=f"s{state}").to_parquet(tmp_path / f"{state}.parquet", index=False)
     options = {"cluster": cluster, "weights": "count", "weight_kind": "frequency"}
-    errors = bh.ols("y ~ x + treated + g | firm + year", tmp_path, **options).se
-    assert [name for name in errors if np.isnan(errors[name])] == ["treated"]
+    fit = bh.ols("y ~ x + treated + g | firm + year", tmp_path, **options)
+    assert missing(fit) == missing(pickle.loads(pickle.dumps(fit))) == ["treated"]
 
 
-def test_a_trend_for_each_cluster_takes_few_refits(daily, monkeypatch):
-    calls, lost = [], leave_clusters_out.Remainders.lost
-    monkeypatch.setattr(leave_clusters_out.Remainders, "lost", lambda *args: calls.append(1) or lost(*args))
-    errors = bh.ols("y ~ x + C(state):day | firm + day", daily, cluster="state").se
-    assert [name for name in errors if np.isfinite(errors[name])] == ["x"] and len(calls) <= 6
+def test_a_trend_for_each_cluster_takes_few_refits(daily, refits):
+    fit = bh.ols("y ~ x + C(state):day | firm + day", daily.query("firm < 30"), cluster="state")
+    assert list(fit.coef)[1:] == missing(fit) and len(refits) <= 5
 
 
-def test_an_ordinary_fit_needs_no_search_or_only_a_sample(daily, monkeypatch):
-    calls, lost = [], leave_clusters_out.Remainders.lost
-    monkeypatch.setattr(leave_clusters_out.Remainders, "lost", lambda *args: calls.append(args[-1]) or lost(*args))
-    assert np.isfinite(bh.ols("y ~ x + z | firm + day", daily, cluster="state").vcov).all() and not calls
-    few = daily.assign(state=daily.state % 4)
-    assert np.isfinite(bh.ols("y ~ x + z | firm + day", few, cluster="state").vcov).all() and calls == [True]
+def test_a_control_cluster_for_each_of_many_blocks_takes_no_refit(refits):
+    block, member, _ = np.indices((150, 4, 5)).reshape(3, -1)
+    data = {"block": block, "g": 4 * block + member, "treated": (member > 0) * 1.0}
+    data["y"] = np.random.default_rng(0).normal(size=len(block))
+    fit = bh.ols("y ~ C(block):treated | block", data, cluster="g")
+    assert found_shares(fit) == pytest.approx([0.75] * 150) and not refits
 
 
-def test_a_treated_cluster_with_nearly_all_of_its_level_has_no_leverage_but_is_found():
-    rng = np.random.default_rng(0)
-    cluster = np.concatenate([np.zeros(60_000, int), np.arange(1, 301), np.repeat(np.arange(1, 301), 100)])
-    level = np.where(np.arange(len(cluster)) < 60_300, 0, cluster)  # each other cluster has one row in level 0
-    x, y = rng.normal(size=(2, len(cluster)))
-    x[cluster == 0] *= 0.01  # or x would give it leverage
-    data = {"y": y, "x": x, "treated": (cluster == 0) * 1.0, "level": level, "cluster": cluster}
+def test_an_ordinary_fit_needs_no_search_or_only_a_sample(daily, refits, monkeypatch):
+    monkeypatch.setattr(single_cluster, "confined_directions", None)
+    data = daily.assign(firm=np.arange(len(daily)) // 10, day=daily.day % 10)
+    assert np.isfinite(bh.ols("y ~ x + z | firm + day", data, cluster="state").vcov).all() and not refits
+    few = data.assign(state=data.state % 4)
+    assert np.isfinite(bh.ols("y ~ x + z | firm + day", few, cluster="state").vcov).all() and len(refits) == 1
 
-    fit = bh.ols("y ~ x + treated | level", data, cluster="cluster")
 
-    assert np.isnan(fit.se["treated"])
-    assert fit.se["x"] == pytest.approx(bh.ols("y ~ x + treated + C(level)", data, cluster="cluster").se["x"], rel=1e-9)
+def test_one_small_lone_cluster_leaves_an_average_its_textbook_error():
+    rng, (state, year) = np.random.default_rng(0), np.indices((40, 6)).reshape(2, -1)
+    own, others = (state == 0) * (year > 2) * 1.0, (state > 0) * (state < 20) * (year > 2) * 1.0
+    data = {"y": rng.normal(size=240), "own": own, "others": others, "state": state, "year": year}
+    fit = bh.ols("y ~ own + others | state + year", data, cluster="state")
+    assert missing(fit) == ["own"]
+    assert np.isfinite(fit.test("0.05 * own + 0.95 * others = 0").statistic)
+    assert np.isnan(fit.test("0.5 * own + 0.5 * others = 0").statistic)

@@ -1,122 +1,226 @@
-"""The scores' sums within groups of rows, which merge across batches."""
+"""The one pass of a clustered covariance: each cluster's scores, and how much of each estimate it carries.
 
-from collections.abc import Sequence
+With Qᵍ a cluster's rows of q, times √w, and Aᵍ = Qᵍ'Qᵍ, the cluster holds the share u'Aᵍu of the classical
+variance of u·θ. The Aᵍ sum to the identity, and the trace of one is the cluster's leverage.
+
+Several models share the work. If U is an orthonormal basis of all their regressors and E holds what is left of
+each response, then every model's q and e are combinations of [U E]. So each cluster's U'[U E] is all they need.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from betahat.estimate.scoring import Chunk
-from betahat.inference.sandwich.outer import located
-from betahat.inference.sandwich.scores import Scores
-from betahat.linalg.arrays import Codes, Matrix, Vector
-from betahat.linalg.columns import BLOCK, aligned, read
-from betahat.linalg.jit import kernel
-from betahat.linalg.vectors import fma, gather_quad, load_quad, pointer_to, prefetch, store
-from betahat.sources.labels import Combinations, Labels, Levels, combine, stacked
+from betahat.estimate.passes import Passes
+from betahat.estimate.scoring import ROUGH_ENOUGH, Chunk
+from betahat.estimate.solution import Solution, factorise, widened
+from betahat.inference.sandwich.cell_sums import CellSums, grid_codes
+from betahat.inference.sandwich.group_products import Columns, GroupProducts, padded
+from betahat.inference.sandwich.nesting import nestings
+from betahat.inference.sandwich.scores import MAX_HELD, cluster_labels
+from betahat.linalg.arrays import Matrix, Vector
+from betahat.linalg.doubledouble import DoubleDouble
+from betahat.linalg.lengths import unit_rows
+from betahat.sources.base import Sums
+from betahat.sources.labels import Labels, Levels
 
-_LOOSE = 1 << 21  # sums that may pile up before those of the same group are merged
+FEW_EFFECTIVE = 20
+"""The effective number of clusters under which CR1 is not to be trusted."""
+
+_NARROW = 12  # coordinates up to which Aᵍ costs no more than the coefficients' shares alone
+_MANY = 200  # clusters for each coordinate, from which it is unlikely that one is prominent
+
+Way = Sequence[str]
+"""The columns whose combination makes a cluster."""
 
 
 class ClusterScores(NamedTuple):
-    """For each level a row of `sums`: Σ w e q, then Σ w |q|² and Σ w."""
+    """One solution's sums by one way of clustering."""
 
+    way: Way
     levels: Levels
-    sums: Matrix
-
-    @property
-    def scores(self) -> Matrix:
-        """A contiguous row for each coordinate."""
-        return np.ascontiguousarray(self.sums[:, :-2].T)
-
-    @property
-    def leverage(self) -> Vector:
-        return self.sums[:, -2]
-
-    @property
-    def weight(self) -> Vector:
-        return self.sums[:, -1]
-
-    def coarsened(self, columns: Sequence[int]) -> "ClusterScores":
-        """Return the sums by only some of the columns that make up the levels."""
-        if not isinstance(self.levels, Combinations) or len(columns) == len(self.levels.parts):
-            return self
-        return _summed(combine([self.levels.parts[k] for k in columns]).used(), [self.sums])
+    scores: Matrix
+    """Σ w e q / σ: a contiguous row for each coordinate, and a column for each cluster."""
+    bounds: Vector
+    """For each cluster, a number no less than its share of any estimate."""
+    shares: Matrix | None
+    """Each cluster's share of each coefficient. None only if every bound is under 1 / `FEW_EFFECTIVE`."""
+    nested: Sequence[bool]
+    """Whether each fixed effect is nested in the clusters."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class ScoreRuns:
-    """Runs of groups, among which a level may repeat, or have no rows."""
+class Clusterings(NamedTuple):
+    """One solution's sums by every way of clustering."""
 
-    runs: tuple[ClusterScores, ...]
+    ways: list[ClusterScores]
+    overlap: Matrix | float
+    """What the ways' Σ s s' count in excess, as some pairs of rows share a cluster in more than one."""
+
+
+def cluster_scores(
+    solutions: Sequence[Solution], passes: Passes, ways: Sequence[Way], with_shares: bool = False
+) -> Iterator[Clusterings]:
+    """Yield the sums of each solution of one system. One pass serves as many as memory is sure to allow."""
+    groups, done = passes.system.moments.sample.used, 0
+    while done < len(solutions):
+        held = groups * np.cumsum([len(each.kept) for each in solutions[done:]])
+        some = solutions[done : done + max(1, np.count_nonzero(held <= MAX_HELD // 2))]
+        found = _read(some, passes, ways, with_shares)
+        clusterings = [way for each in found for way in each.ways]
+        if any(way.shares is None and way.bounds.max() * FEW_EFFECTIVE > 1 for way in clusterings):
+            found = _read(some, passes, ways, with_shares=True)
+        yield from found
+        groups, done = len(clusterings[0].levels) if len(ways) == 1 else groups, done + len(some)
+
+
+def _read(solutions: Sequence[Solution], passes: Passes, ways: Sequence[Way], with_shares: bool) -> list[Clusterings]:
+    indices: dict[bytes, list[int]] = {}
+    for index, solution in enumerate(solutions):
+        indices.setdefault(solution.basis.high.tobytes(), []).append(index)
+    families = [[solutions[index] for index in each] for each in indices.values()]
+    shared = _Shared.of(families) if len(families) > 1 and len(ways) == 1 else None
+    readers = [shared] if shared else list(map(_Family.of, families))
+    effects = passes.system.layout.specification.formula.fixed_effects
+    nested, sums = passes.reduce(partial(_of_chunk, readers, effects, ways, with_shares))
+    holds = [[each.holds for each in way] for way in nested]
+    found: dict[int, Clusterings] = {}
+    for own, family, tables in zip(indices.values(), families, sums, strict=True):
+        found.update(zip(own, _unpacked(family, ways, holds, tables), strict=True))
+    return [found[index] for index in range(len(solutions))]
+
+
+def _of_chunk(
+    readers: Sequence["_Family | _Shared"], effects: Sequence[Way], ways: Sequence[Way], with_shares: bool, chunk: Chunk
+) -> Sums:
+    clusters = [cluster_labels(chunk, way) for way in ways]
+    nested = Sums(map(partial(nestings, effects, chunk), ways, clusters))
+    return Sums((nested, Sums(each for reader in readers for each in reader(chunk, clusters, with_shares))))
+
+
+@dataclass(frozen=True, eq=False)
+class _Family:
+    """Solutions with one basis. The columns are q, each e, and for a wide model each coefficient's direction."""
+
+    columns: Columns
+    responses: int
+    directions: Matrix
 
     @staticmethod
-    def of(scores: Scores, chunk: Chunk, labels: Labels) -> "ScoreRuns":
-        size, done = scores.count + 2, 0
-        width = -(-size // 4) * 4  # whole registers
-        table, blocks = aligned(len(labels.levels), width), aligned(width, BLOCK)
-        for piece in chunk.split(scores.width):
-            q, e = scores(piece)
-            weights = e[:0] if piece.weights is None else piece.weights
-            _add_scores(labels.codes[done : done + piece.size], *located(q), len(q), e, weights, blocks, table)
-            done += piece.size
-        return ScoreRuns((ClusterScores(labels.levels, np.ascontiguousarray(table[:, :size])),))
-
-    def __add__(self, later: "ScoreRuns") -> "ScoreRuns":
-        first, *others = self.runs + later.runs
-        if len(others) == 1 and others[0].levels is first.levels:
-            return ScoreRuns((ClusterScores(first.levels, first.sums + others[0].sums),))
-        both = ScoreRuns((first, *others))
-        return (
-            ScoreRuns((both.total(),)) if sum(run.sums.size for run in others) > max(_LOOSE, first.sums.size) else both
+    def of(solutions: Sequence[Solution]) -> "_Family":
+        first, directions = solutions[0], unit_rows(solutions[0].root.high)[0]
+        k, ill_conditioned = len(directions), first.amplification > ROUGH_ENOUGH
+        rows = [first.basis, *(each.residual[None] for each in solutions)]
+        precise = [ill_conditioned] * k + [
+            each.cancellation**2 > ROUGH_ENOUGH**2 * each.residual_squares for each in solutions
+        ]
+        if k > _NARROW:
+            spare = -len(precise) % 4
+            rows += DoubleDouble.zeros((spare, first.basis.shape[1])), directions @ first.basis
+            precise += [False] * spare + [ill_conditioned] * k
+        return _Family(
+            Columns.of(first.system, DoubleDouble.concatenate(rows), k, np.array(precise)), len(solutions), directions
         )
 
-    def total(self) -> ClusterScores:
-        """Return each group that has rows, once."""
-        found = self.runs[0]
-        if len(self.runs) > 1:
-            labels = stacked([Labels(np.arange(len(run.levels), dtype=np.int32), run.levels) for run in self.runs])
-            found = _summed(labels, [run.sums for run in self.runs])
-        present = np.flatnonzero(found.weight)
-        return (
-            found if len(present) == len(found.sums) else ClusterScores(found.levels.take(present), found.sums[present])
-        )
+    def __call__(self, chunk: Chunk, clusters: Sequence[Labels], with_shares: bool) -> list[Sums]:
+        """Return the sums by each way, and with several ways, the scores by all of them together."""
+        k = len(self.directions)
+        residuals, totals = range(k, k + self.responses), []
+        for each in clusters:
+            by_cluster = partial(GroupProducts, each.codes, len(each.levels))
+            if len(each.levels) > _MANY * k and not with_shares:
+                totals.append(by_cluster(residuals, k))
+            elif k > _NARROW:
+                totals.append(by_cluster(residuals, k, range(padded(residuals.stop), padded(residuals.stop) + k)))
+            else:
+                totals.append(by_cluster(range(k), residuals.stop))
+        if len(clusters) == 1:
+            self.columns.add(chunk, totals)
+            return [Sums([self._packed(clusters[0], totals[0])])]
+        sizes, grid = [len(each.levels) for each in clusters], grid_codes(clusters)
+        codes, count = (np.arange(chunk.size, dtype=np.int32), chunk.size) if grid is None else (grid, math.prod(sizes))
+        self.columns.add(chunk, [*totals, cells := GroupProducts(codes, count, residuals, k, bare=True)])
+        scores, labels = cells.table, clusters
+        if grid is not None:
+            parts = np.indices(sizes, dtype=np.int32).reshape(len(sizes), -1)
+            labels = [Labels(part, each.levels) for part, each in zip(parts, clusters, strict=True)]
+        return [Sums([*map(self._packed, clusters, totals), CellSums.of(labels, scores)])]
+
+    def _packed(self, clusters: Labels, total: GroupProducts) -> CellSums:
+        if total.left.start == 0 and len(self.directions):
+            return _from_products(clusters, total.leverage, total.products, self.directions)
+        return _pack(clusters, total.leverage, total.leverage, total.products, total.squares)
 
 
-def _summed(labels: Labels, parts: Sequence[Matrix]) -> ClusterScores:
-    table, done = np.zeros((len(labels.levels), parts[0].shape[1])), 0
-    for part in parts:
-        _add_rows(labels.codes[done : done + len(part)], part, table)
-        done += len(part)
-    return ClusterScores(labels.levels, table)
+@dataclass(frozen=True, eq=False)
+class _Shared:
+    """Several families, whose q and e are combinations of the columns [U E]."""
+
+    columns: Columns
+    families: Sequence[tuple[Matrix, Matrix]]
+    """For each, the weights of the columns in its q and each e, and its coefficients' directions."""
+
+    @staticmethod
+    def of(families: Sequence[Sequence[Solution]]) -> "_Shared | None":
+        """Return None if the regressors together are too many for this to pay, or are collinear."""
+        system = families[0][0].system
+        rows = [DoubleDouble.concatenate([own[0].basis, *(each.residual[None] for each in own)]) for own in families]
+        spanning = [each for own in families for each in (own[0].kept, np.nonzero(own[0].basis.high)[1])]
+        regressors, used = np.unique(np.concatenate(spanning)), np.nonzero(np.vstack([each.high for each in rows]))[1]
+        columns = np.append(regressors, np.setdiff1d(used, regressors))
+        size = len(regressors)
+        if size * len(columns) > _NARROW * sum(map(len, rows)):
+            return None
+        found = factorise(system, columns, size)
+        if not found.kept[:size].all():
+            return None
+        weights, parts = widened(found.combinations, columns, len(system.raw)), DoubleDouble.of(np.eye(len(columns)))
+        parts[:size] = found.factor[:size]  # each of the layout's columns, as a combination of [U E]
+        squares = np.append(np.ones(size), found.factor.high.diagonal()[size:])
+        precise = (np.abs(weights.high) @ system.lengths) ** 2 > ROUGH_ENOUGH**2 * squares
+        combinations = [(each[:, columns] @ parts.T).high for each in rows]
+        directions = [unit_rows(own[0].root.high)[0] for own in families]
+        return _Shared(Columns.of(system, weights, size, precise), list(zip(combinations, directions, strict=True)))
+
+    def __call__(self, chunk: Chunk, clusters: Sequence[Labels], with_shares: bool) -> list[Sums]:
+        size, labels = self.columns.orthonormal, clusters[0]
+        total = GroupProducts(labels.codes, len(labels.levels), range(size), self.families[0][0].shape[1])
+        self.columns.add(chunk, [total])
+        products = (weights[: len(each), :size] @ total.products @ weights.T for weights, each in self.families)
+        directions = (each for _, each in self.families)
+        return [Sums([each]) for each in map(partial(_from_products, labels, total.leverage), products, directions)]
 
 
-@kernel(writes="table")
-def _add_rows(codes: Codes, rows: Matrix, table: Matrix) -> None:
-    for r in range(len(codes)):
-        for j in range(rows.shape[1]):
-            table[np.uint64(codes[r]), j] += rows[r, j]
+def _from_products(clusters: Labels, leverage: Vector, products: Matrix, directions: Matrix) -> CellSums:
+    """From each cluster's Qᵍ'[Qᵍ e]. No eigenvalue of Aᵍ is above the greatest absolute sum of one of its rows."""
+    own, scores = products[:, :, : len(directions)], products[:, :, len(directions) :]
+    bounds = np.einsum("gab->ag", np.abs(own), order="C").max(axis=0, initial=0.0)
+    shares = np.einsum("gjb,jb->gj", directions @ own, directions)
+    return _pack(clusters, leverage, np.minimum(bounds, leverage), scores.swapaxes(1, 2), shares)
 
 
-@kernel(writes="blocks table")
-def _add_scores(
-    codes: Codes, address: int, stride: int, count: int, e: Vector, weights: Vector, blocks: Matrix, table: Matrix
-) -> None:
-    """Work out a block of the terms column by column, and then add each row's to its group, four at a time."""
-    width, squares, weight = table.shape[1], blocks[count], blocks[count + 1]
-    for start in range(0, len(codes), BLOCK):
-        by = e[start : start + BLOCK]
-        read(int(np.int64(weights.ctypes.data)) if len(weights) else 0, 1.0, start, len(by), weight)
-        read(0, 0.0, 0, 0, squares)
-        for j in range(count):
-            q, block = pointer_to(address + 8 * (j * stride + start), np.float64), blocks[j]
-            for r in range(len(by)):
-                weighted = weight[r] * q[r]
-                block[r], squares[r] = weighted * by[r], squares[r] + weighted * q[r]
-        for r in range(len(by)):
-            line = codes[np.uint64(start + r)] * width
-            later = np.int64(table.ctypes.data) + 8 * width * codes[np.uint64(min(start + r + 24, len(codes) - 1))]
-            for j in range(0, width, 4):
-                prefetch(later + 8 * j)
-                terms = gather_quad(blocks, j * BLOCK + r, BLOCK)
-                store(table, line + j, fma(terms, 1.0, load_quad(table, line + j, 0)))
+def _pack(clusters: Labels, leverage: Vector, bounds: Vector, scores: Matrix, shares: Matrix) -> CellSums:
+    """Return a row for each cluster that has rows: its bound, each response's scores, and any shares."""
+    sums = np.hstack([bounds[:, None], scores.reshape(len(scores), scores.shape[1] * scores.shape[2]), shares])
+    present = np.flatnonzero(leverage).astype(np.int32)
+    return CellSums.of([Labels(present, clusters.levels)], sums if len(present) == len(sums) else sums[present])
+
+
+def _unpacked(
+    family: Sequence[Solution], ways: Sequence[Way], nested: Sequence[Sequence[bool]], tables: Sequence[CellSums]
+) -> Iterator[Clusterings]:
+    k, totals = len(family[0].kept), [each.total() for each in tables[: len(ways)]]
+    levels, end = [labels[0].levels.take(labels[0].codes) for labels, _ in totals], 1 + len(family) * k
+    spans = [slice(index * padded(k), index * padded(k) + k) for index in range(len(family))]
+    overlaps = tables[-1].overlaps(spans) if len(ways) > 1 else [0.0] * len(family)
+    for index, (solution, overlap) in enumerate(zip(family, overlaps, strict=True)):
+        scale = math.sqrt(solution.df_resid / solution.residual_squares) if solution.sigma > 0 else 0.0
+        found = []
+        for way, own, (_, sums), holds in zip(ways, levels, totals, nested, strict=True):
+            scores = np.multiply(sums[:, 1 + index * k :][:, :k].T, scale, order="C")
+            shares = sums[:, end:] if sums.shape[1] == end + k else None
+            found.append(ClusterScores(way, own, scores, sums[:, 0], shares, holds))
+        yield Clusterings(found, overlap * scale**2)

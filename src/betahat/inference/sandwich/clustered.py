@@ -1,42 +1,79 @@
-"""CR1: errors that are correlated in any way within the clusters of one or more columns."""
+"""CR1: errors that are correlated in any way within the clusters of one or more ways of clustering."""
 
 from collections.abc import Sequence
-from functools import partial
-from itertools import combinations
+from typing import Any
 
 import numpy as np
 
 from betahat.design.text import lookalikes
 from betahat.errors import DataError
 from betahat.estimate.passes import Passes
-from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
-from betahat.inference.sandwich.cluster_scores import ClusterScores, ScoreRuns
-from betahat.inference.sandwich.nesting import Nesting, nestings
-from betahat.inference.sandwich.scores import Meat, Scores, complete_labels, gram, ratio, square_root
-from betahat.inference.sandwich.single_cluster import confined, unseen_clusters
-from betahat.linalg.arrays import Matrix
-from betahat.linalg.doubledouble import DoubleDouble
-from betahat.sources.base import Sums
-from betahat.sources.labels import Levels, combine
+from betahat.inference.sandwich.cluster_scores import FEW_EFFECTIVE, ClusterScores, Way, cluster_scores
+from betahat.inference.sandwich.estimators import Clustered
+from betahat.inference.sandwich.hidden import _listed as listed
+from betahat.inference.sandwich.hidden import is_hidden, shares
+from betahat.inference.sandwich.scores import Meat, gram, ratio, square_root
+from betahat.inference.sandwich.single_cluster import Lone, lone_clusters
+from betahat.linalg.arrays import Matrix, Vector
+from betahat.linalg.lengths import unit_rows
+from betahat.messages import Message, Note, option
+from betahat.sources.labels import Levels
 
-FEW_CLUSTERS = 50
 _ROUNDING = 1e-14  # of an eigenvalue, as a share of the largest
 
-Nestings = Sequence[Sequence[Nesting]]
+
+def clustered(names: Any, solution: Solution, passes: Passes) -> Meat:
+    """The former call."""
+    return cr1(Clustered("CR1", tuple((name,) for name in names)), [solution], passes)[0]
 
 
-def cluster_sums(solution: Solution, passes: Passes, names: Sequence[str]) -> tuple[ClusterScores, Nestings]:
-    """Return the scores' sums by the columns together, and for each column the nesting of each fixed effect."""
-    effects = solution.system.layout.specification.formula.fixed_effects
-    scores = Scores.of(solution, summed_in_levels=all(set(names) <= set(parts) for parts in effects))
-    tally, nested = passes.reduce(partial(_cluster_sums, scores, effects, names))
-    return tally.total(), nested
+def cluster_sums(solution: Solution, passes: Passes, names: Any) -> Any:
+    """The former call."""
+    return next(cluster_scores([solution], passes, [names])).ways[0], [None]
 
 
-def _cluster_sums(scores: Scores, effects: Sequence[Sequence[str]], names: Sequence[str], chunk: Chunk) -> Sums:
-    clusters = {name: complete_labels(chunk, name) for name in names}
-    return Sums((ScoreRuns.of(scores, chunk, combine(list(clusters.values()))), nestings(effects, chunk, clusters)))
+def _repaired(meat: Matrix) -> Any:
+    """The former call."""
+    values, vectors = np.linalg.eigh(meat)
+    root = (vectors[:, values > 0] * np.sqrt(values[values > 0])).T
+    return root, ("Each negative eigenvalue was set to zero.",) * bool(values[0] < 0)
+
+
+def cr1(estimator: Clustered, solutions: Sequence[Solution], passes: Passes) -> list[Meat]:
+    """Return the meat of each solution of one system."""
+    meats: list[Meat] = []
+    searched: dict[bytes, list[Lone]] = {}
+    for solution, (ways, overlap) in zip(solutions, cluster_scores(solutions, passes, estimator.ways), strict=True):
+        if not meats:
+            counts = {name: len(way.levels) for name, way in zip(estimator.clusters, ways, strict=True)}
+            description, fewest = describe_clusters("CR1", counts), min(counts.values())
+            alike = [note for name, way in zip(counts, ways, strict=True) for note in alike_clusters(name, way.levels)]
+        if (basis := solution.basis.high.tobytes()) not in searched:
+            searched[basis] = [lone for way in ways if (lone := lone_clusters(solution, passes, way))]
+        hidden = [lone.hidden for lone in searched[basis]]
+        notes = [note for lone in searched[basis] for note in lone.notes(solution, estimator.textbook)]
+        n = solution.nobs
+        factor = fewest / (fewest - 1) * ratio(n - 1, n - _parameters(solution, ways))
+        if len(ways) == 1:
+            meat, root = None, square_root(gram(ways[0].scores), factor)
+        else:
+            meat = factor * (np.sum([gram(way.scores).high for way in ways], axis=0) - overlap)
+            root, lost, repairs = repaired(solution, meat, "multi-way")
+            hidden, notes = hidden if lost is None else [*hidden, lost], [*notes, *repairs]
+        total = np.sum(hidden, axis=0) if hidden else None
+        notes += *alike, *_few_clusters(solution, ways, None if estimator.textbook else total)
+        meats.append(Meat(description, fewest - 1, root, total, tuple(notes), unrepaired=meat))
+    return meats
+
+
+def sums_by(
+    way: Way, solution: Solution, passes: Passes, textbook: bool
+) -> tuple[ClusterScores, Matrix | None, tuple[Note, ...]]:
+    """Return the scores by one grouping of the rows, what single groups hide, and a note on that."""
+    groups = next(cluster_scores([solution], passes, [way], with_shares=True)).ways[0]
+    lone = lone_clusters(solution, passes, groups) if len(groups.levels) > 1 else None
+    return (groups, lone.hidden, lone.notes(solution, textbook)) if lone else (groups, None, ())
 
 
 def describe_clusters(kind: str, counts: dict[str, int]) -> str:
@@ -45,65 +82,84 @@ def describe_clusters(kind: str, counts: dict[str, int]) -> str:
         if count < 2:
             raise DataError(
                 f"Cannot cluster by {name!r}: all the rows used share one value, so there is only one cluster. "
-                "Choose a column with several groups, or use vcov='HC1'."
+                "Choose a column with several groups, or use ",
+                option("vcov", "HC1"),
+                ".",
             )
     return f"clustered ({kind}) by " + " and ".join(f"{name} ({count:,} clusters)" for name, count in counts.items())
 
 
 def alike_clusters(name: str, levels: Levels) -> tuple[str, ...]:
+    """Return a note if some labels differ only by case or padding."""
     return tuple(lookalikes(name, levels, "counted as different clusters"))
 
 
-def clustered(names: Sequence[str], solution: Solution, passes: Passes) -> Meat:
-    cells, nested = cluster_sums(solution, passes, names)
-    ways = {name: cells.coarsened([k]) for k, name in enumerate(names)}
-    counts = {name: len(groups.levels) for name, groups in ways.items()}
-    description, fewest = describe_clusters("CR1", counts), min(counts.values())
-    n, parameters = solution.nobs, _parameters(solution, nested)
-    factor = fewest / (fewest - 1) * ratio(n - 1, n - parameters)
-    blind, notes = unseen_clusters(
-        [
-            (name, confined(solution, passes, name, groups, each))
-            for (name, groups), each in zip(ways.items(), nested, strict=True)
-        ]
-    )
-    if len(names) == 1:
-        root = square_root(gram(cells.scores), factor)
-    else:
-        root, repairs = _repaired(factor * _inclusion_exclusion(cells, len(names)))
-        notes += repairs
-    notes += tuple(note for name, groups in ways.items() for note in alike_clusters(name, groups.levels))
-    if fewest < FEW_CLUSTERS:
-        remedy = " Consider vcov='CR2'." if len(names) == 1 and solution.instruments is None else ""
-        notes += (f"With only {fewest} clusters, CR1 errors tend to be too small.{remedy}",)
-    return Meat(description, fewest - 1, root, blind, notes)
-
-
-def _parameters(solution: Solution, nested: Nestings) -> int:
-    """Count the parameters, without the fixed effects that are nested in clusters."""
-    if not (absorbed := solution.system.absorbed):
-        return solution.rank
-    free = sum(size - 1 for f, size in enumerate(absorbed.sizes) if not any(column[f].holds for column in nested))
-    return min(solution.rank, len(solution.kept) + 1 + free)
-
-
-def _inclusion_exclusion(cells: ClusterScores, ways: int) -> Matrix:
-    """Return Σ s s' over the pairs of rows that share a cluster in any column, counting each pair once."""
-    total = DoubleDouble.of(0.0)
-    for size in range(1, ways + 1):
-        for columns in combinations(range(ways), size):
-            total = total + gram(cells.coarsened(columns).scores) * (-1.0) ** (size + 1)
-    return total.high
-
-
-def _repaired(meat: Matrix) -> tuple[Matrix, tuple[str, ...]]:
-    """Return the square root of a matrix without its negative eigenvalues, and a note if it had any."""
+def positive_root(meat: Matrix) -> tuple[Matrix, Matrix]:
+    """Return the square root of a meat without its negative eigenvalues, and their eigenvectors as columns."""
     values, vectors = np.linalg.eigh(meat)
     rounding = _ROUNDING * np.abs(values).max(initial=0.0)
-    root = (vectors[:, values > rounding] * np.sqrt(values[values > rounding])).T
-    if not (count := int(np.count_nonzero(values < -100 * rounding))):
-        return root, ()
-    return root, (
-        f"The multi-way covariance had {count} negative eigenvalue{'s' * (count > 1)}, set to zero in coordinates "
-        "that do not depend on the regressors' units.",
+    return (vectors[:, values > rounding] * np.sqrt(values[values > rounding])).T, vectors[:, values < -100 * rounding]
+
+
+def repaired(solution: Solution, meat: Matrix, kind: str) -> tuple[Matrix, Matrix | None, tuple[Note, ...]]:
+    """Return the `positive_root` of a meat, what that hides, and a note if it had negative eigenvalues.
+
+    Their directions count as hidden only if they take all of some coefficient's variance.
+    """
+    root, negative = positive_root(meat)
+    if not (count := negative.shape[1]):
+        return root, None, ()
+    said = (
+        f"The {kind} covariance had {count} negative eigenvalue{'s' * (count > 1)}, set to zero in coordinates "
+        "that do not depend on the regressors' units."
+    )
+    lost = shares(negative @ negative.T, unit_rows(solution.root.high)[0]) > 1 - 1e-9
+    if names := [solution.names[j] for j in np.flatnonzero(lost)]:
+        said += (
+            f" That leaves no variance for {listed(names)}, so no standard error is given. Choose another covariance."
+        )
+    return root, negative @ negative.T if names else None, (Note(said, topic="negative_eigenvalues", names=names),)
+
+
+def _parameters(solution: Solution, ways: Sequence[ClusterScores]) -> int:
+    """Count the parameters, without the intercepts of the fixed effects that are nested in clusters."""
+    absorbed = solution.system.absorbed
+    if not absorbed.sizes:
+        return solution.rank
+    counted = (has and not any(way.nested[f] for way in ways) for f, has in enumerate(absorbed.intercepts))
+    free = sum(size - 1 for size, each in zip(absorbed.sizes, counted, strict=True) if each) + sum(
+        absorbed.slope_counts
+    )
+    return min(solution.rank, len(solution.kept) + absorbed.spans_constant + free)
+
+
+def effective_clusters(groups: ClusterScores) -> Vector:
+    """Return 1 / Σ share² for each coefficient: so many equal clusters would estimate its variance as well."""
+    if groups.shares is None:  # enough, as no share is above its bound
+        return np.full(len(groups.scores), 1 / groups.bounds.max())
+    return np.asarray(1 / np.einsum("gj,gj->j", groups.shares, groups.shares))
+
+
+def _few_clusters(solution: Solution, ways: Sequence[ClusterScores], hidden: Matrix | None) -> tuple[Note, ...]:
+    """Return a note on the coefficients that have an error, but one that few clusters carry."""
+    counts = np.min([effective_clusters(way) for way in ways], axis=0)
+    few = counts < FEW_EFFECTIVE * (1 - 1e-9)
+    if hidden is not None:
+        few &= ~is_hidden(shares(hidden, unit_rows(solution.root.high)[0]))
+    if not few.any() or not solution.df_resid:
+        return ()
+    indices = sorted(np.flatnonzero(few), key=lambda j: round(counts[j], 1))
+    each = [f"{solution.names[j]} ({counts[j]:.1f})" for j in indices]
+    bootstrap = Message("fit.bootstrap", shell="--bootstrap")
+    remedy = Message(option("vcov", "CR2"), " or ", bootstrap) if len(ways) == 1 else bootstrap
+    total = min(len(way.levels) for way in ways)
+    return (
+        Note(
+            f"Of the {total:,} clusters, few effectively carry {listed(each)}. ",
+            "CR1 errors then tend to be too small. Use ",
+            remedy,
+            ".",
+            topic="few_clusters",
+            names=[solution.names[j] for j in np.flatnonzero(few)],
+        ),
     )

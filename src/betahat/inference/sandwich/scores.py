@@ -5,6 +5,7 @@ identity too, whatever the units of the data.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -36,9 +37,16 @@ class Meat:
     description: str
     df: float
     root: Matrix
-    blind: Matrix | None = None
+    hidden: Matrix | None = None
     notes: tuple[str, ...] = ()
     satterthwaite: "Satterthwaite | None" = None
+    unrepaired: Matrix | None = None
+    """The meat with its negative eigenvalues, for the kinds that can have any."""
+
+    @property
+    def blind(self) -> Matrix | None:
+        """The former name."""
+        return self.hidden
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,18 +57,16 @@ class Scores:
     width: int
 
     @staticmethod
-    def of(solution: Solution, summed_in_levels: bool = False) -> "Scores":
-        """In sums over whole levels of every fixed effect q may keep its effects, since e sums to zero there."""
+    def of(solution: Solution) -> "Scores":
+        """Each of q and e is evaluated in double-double only if much cancels in it."""
         system = solution.system
         length = math.sqrt(solution.residual_squares) if solution.sigma > 0 else 0.0
         residual = solution.residual[None] * (math.sqrt(solution.df_resid) / length if length else 0.0)
         precise = solution.cancellation > ROUGH_ENOUGH * length
         if precise != (solution.amplification > ROUGH_ENOUGH):
             return Scores((coordinates(solution), Combination.of(system, residual, precise)), len(system.raw))
-        weights, within = DoubleDouble.concatenate([solution.basis, residual]), None
-        if summed_in_levels and not precise:
-            within = residual
-        return Scores((Combination.of(system, weights, precise, within),), len(system.raw))
+        weights = DoubleDouble.concatenate([solution.basis, residual])
+        return Scores((Combination.of(system, weights, precise),), len(system.raw))
 
     @property
     def count(self) -> int:
@@ -84,6 +90,7 @@ def square_root(meat: DoubleDouble, factor: float = 1.0) -> Matrix:
 
 
 def complete_labels(chunk: Chunk, name: str) -> Labels:
+    """Return a column of labels, refusing one that has missing values."""
     labels = chunk.labels(name)
     if labels.codes.min(initial=0) < 0:
         raise DataError(
@@ -93,12 +100,21 @@ def complete_labels(chunk: Chunk, name: str) -> Labels:
     return labels
 
 
+def cluster_labels(chunk: Chunk, way: Sequence[str]) -> Labels:
+    """Return each row's cluster: its combination of the labels in these columns."""
+    parts = [complete_labels(chunk, name) for name in way]
+    return parts[0] if len(parts) == 1 else chunk.rows.batch.combined(way, chunk.rows.index)[chunk.span]
+
+
 def check_held(solution: Solution, kind: str, instead: str) -> None:
+    """Refuse a covariance that would hold too many numbers. `instead` names one that would not."""
     rows, columns = solution.system.moments.sample.used, len(solution.kept) + 2
     if rows * columns > MAX_HELD:
         raise LimitError(
             f"{kind} holds {columns:,} numbers for each of the {rows:,} rows, which is past the limit of "
-            f"{MAX_HELD:,} in all. Use {instead}, which holds only sums."
+            f"{MAX_HELD:,} in all. Use ",
+            instead,
+            ", which holds only sums.",
         )
 
 

@@ -1,122 +1,92 @@
-"""Finding the directions of θ that one cluster alone identifies.
+"""The search for directions of θ that one cluster alone identifies.
 
-Such a direction belongs to a combination of the regressors and fixed effects that is zero outside the cluster.
-The residuals are orthogonal to it there, so no cluster's scores say anything of the error along it.
+Such a direction d belongs to a combination v of the regressors and fixed effects that is zero outside the cluster
+(see `hidden`). An estimate's weights on the rows are z = Qu, and what the cluster hides is the projection of z on
+its v. That is no longer than the cluster's own rows of z: a cluster hides at most its share u'Aᵍu.
+
+- If every effect is nested, v is a combination of q alone, so Aᵍd = d: the cluster has all of some estimate.
+- Otherwise z is v less its effects, which spread it over other clusters. Any cluster with over a tenth of some
+  estimate is a suspect.
+- Smaller shares can add up, and over more than k clusters. Let m clusters form a ring, in which each shares one
+  level with the next. One regressor is then identified by the whole ring and lost with any member: each has a
+  share of 1 / m, and all is hidden. So all clusters are suspects where the scores hardly vary along some
+  direction, and where the rows are so few that the search costs nothing.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial, reduce
-from operator import add
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.estimate.combination import Combination
 from betahat.estimate.passes import Passes
-from betahat.estimate.scoring import Chunk, coordinates
-from betahat.estimate.solution import Solution, widened
+from betahat.estimate.solution import Solution
 from betahat.inference.sandwich.cluster_scores import ClusterScores
-from betahat.inference.sandwich.leave_clusters_out import Remainders
-from betahat.inference.sandwich.nesting import DOMINANT_SHARE, Nesting, lots
-from betahat.linalg.arrays import Indices, Matrix, Vector
-from betahat.linalg.cholesky import cholesky
-from betahat.sources.labels import Levels
+from betahat.inference.sandwich.confinement import confined_directions
+from betahat.inference.sandwich.hidden import MOST_HIDDEN, hidden_in_clusters
+from betahat.inference.sandwich.leave_clusters_out import by_halving, is_cleared_by_sample
+from betahat.linalg.arrays import Indices, Matrix
+from betahat.linalg.products import matmul
+from betahat.messages import Note
+from betahat.sources.labels import Labels
 
+_FEW_ROWS = 2_000
+_FAINT = 0.05  # of the classical variance
 _NEGLIGIBLE = 1e-12
 
 
-def confined(
-    solution: Solution, passes: Passes, name: str, groups: ClusterScores, nested: Sequence[Nesting]
-) -> Matrix | None:
-    """Return Σ d d' over the directions d of θ that one cluster alone identifies, or None if there are none.
+class Lone(NamedTuple):
+    """The directions that single clusters identify, as rows, and the cluster of each."""
 
-    Such a cluster has a leverage Σ w |q|² of 1, which nearly always spares the search. Fixed effects that are
-    not nested hand part of that to other clusters: as much as its share of their levels' weight. So
-    if one cluster may dominate a level, leverage clears none.
-    """
-    if all(each.holds for each in nested):
-        if groups.leverage.max() < 0.999:
-            return None
-        directions = _confined_columns(coordinates(solution), passes, name, groups.levels)
-    else:
-        least = 1 - DOMINANT_SHARE if all(each.holds or each.is_spread for each in nested) else -np.inf
-        suspects = np.flatnonzero((groups.leverage > least) | (groups.weight > DOMINANT_SHARE * groups.weight.sum()))
-        directions = _by_leaving_out(Remainders(solution, passes, name), groups.levels, suspects)
-    return directions.T @ directions if np.square(directions).sum() > _NEGLIGIBLE else None
+    directions: Matrix
+    owners: Labels
+    name: str
+
+    @property
+    def hidden(self) -> Matrix:
+        """B = Σ d d'."""
+        return self.directions.T @ self.directions
+
+    def notes(self, solution: Solution, textbook: bool) -> tuple[Note, ...]:
+        """Return a note on the errors that are missing, if any are."""
+        return hidden_in_clusters(solution, self.directions, self.owners, self.name, textbook)
 
 
-def _by_leaving_out(remainders: Remainders, levels: Levels, suspects: Indices) -> Matrix:
-    """Halve the suspects, and then each half without which a direction is lost, down to single clusters."""
-
-    def halves(clusters: Indices, directions: Matrix, sampled: bool = False) -> list[tuple[Indices, Matrix]]:
-        parts = [part for part in (clusters[::2], clusters[1::2]) if len(part)]
-        lost = remainders.lost(directions, list(map(levels.take, parts)), sampled)
-        return [(part, each) for part, each in zip(parts, lost, strict=True) if len(each)]
-
-    everything = np.eye(len(remainders.solution.kept))
-    if not len(suspects) or not len(everything) or not halves(suspects, everything, sampled=True):
-        return everything[:0]
-    waiting = halves(suspects, everything)
-    # One pass finds all that need no fixed effect to be confined, such as a trend for each of many clusters.
-    found = _confined_regressors(remainders, levels) if waiting else everything[:0]
-    while waiting:
-        clusters, lost = waiting.pop()
-        if np.square(lost - lost @ found.T @ found).sum() < _NEGLIGIBLE:
-            continue
-        if len(clusters) > 1:
-            waiting += halves(clusters, lost)
-        else:
-            found = _orthonormal(np.vstack([found, lost]))
-    return found
-
-
-def _confined_regressors(remainders: Remainders, levels: Levels) -> Matrix:
-    """Return the directions of the confined combinations of the exogenous regressors and a constant."""
-    solution, system = remainders.solution, remainders.solution.system
-    exogenous = solution.kept if solution.instruments is None else np.intersect1d(solution.kept, solution.instruments)
-    columns = np.append(0, exogenous)
-    factorised = cholesky(system.raw[np.ix_(columns, columns)])
-    basis = widened(factorised.combinations[factorised.kept], columns, len(system.raw))
-    q = replace(Combination.of(system, basis), effects=())
-    vectors = _confined_columns(q, remainders.passes, remainders.name, levels)
-    return _orthonormal(vectors @ (basis @ system.within @ solution.basis.T).high)
-
-
-def _orthonormal(rows: Matrix) -> Matrix:
-    _, lengths, basis = np.linalg.svd(rows, full_matrices=False)
-    return np.asarray(basis[lengths**2 > _NEGLIGIBLE])
-
-
-def _confined_columns(q: Combination, passes: Passes, name: str, levels: Levels) -> Matrix:
-    """Return, as rows, the combinations of orthonormal columns q that are zero outside one cluster.
-
-    Give every cluster a number r. A combination is confined exactly if multiplying it by r, row by row, only
-    rescales it: it is then an eigenvector of Σ w r q q', under which r has no variance.
-    """
-    plain, first, second = passes.reduce(partial(_moments, q, name, levels, lots(levels)))
-    vectors = np.linalg.eigh(first)[1]
-    total, mean, square = (((each @ vectors) * vectors).sum(axis=0) for each in (plain, first, second))
-    return np.asarray(vectors[:, square / total - (mean / total) ** 2 < _NEGLIGIBLE].T)
-
-
-def _moments(combination: Combination, name: str, levels: Levels, drawn: Vector, chunk: Chunk) -> Matrix:
-    """Return Σ w rᵖ q q' for p = 0, 1, 2."""
-    numbers = drawn[levels.locate(chunk.labels(name).levels)]
-
-    def of(piece: Chunk) -> Matrix:
-        q = combination(piece.points)
-        q = q if piece.weights is None else q * np.sqrt(piece.weights)
-        moved = q * numbers[piece.labels(name).codes]
-        return np.array([q @ q.T, moved @ q.T, moved @ moved.T])
-
-    return reduce(add, map(of, chunk.split(len(combination.dense))))
-
-
-def unseen_clusters(blinds: Sequence[tuple[str, Matrix | None]]) -> tuple[Matrix | None, tuple[str, ...]]:
-    """Return the blind directions of all the named cluster columns together, and a note on each."""
-    found = {name: blind for name, blind in blinds if blind is not None}
-    return reduce(np.add, found.values()) if found else None, tuple(
-        f"Some coefficients are identified by a single value of {name} alone, whose residuals cannot show its "
-        "error. Standard errors and tests that rest on one are missing."
-        for name in found
+def lone_clusters(solution: Solution, passes: Passes, groups: ClusterScores) -> Lone | None:
+    """Return what single clusters hide, which depends on the regressors alone, or None if it is nothing."""
+    suspects = _suspects(solution, groups)
+    if not len(suspects) or is_cleared_by_sample(solution, passes, groups, suspects):
+        return None
+    directions, owners = confined_directions(solution, passes, groups) or by_halving(solution, passes, groups, suspects)
+    real = np.square(directions).sum(axis=1) > _NEGLIGIBLE
+    return (
+        Lone(directions[real], Labels(owners[real].astype(np.int32), groups.levels), "^".join(groups.way))
+        if real.any()
+        else None
     )
+
+
+def confined(solution: Solution, passes: Passes, name: str, groups: ClusterScores, nested: Any) -> Any:
+    """The former call."""
+    lone = lone_clusters(solution, passes, groups)
+    return (lone.hidden, lone.notes(solution, False)) if lone else (None, ())
+
+
+def unseen_clusters(found: Any) -> Any:
+    """The former call."""
+    return found[0][1]
+
+
+def _suspects(solution: Solution, groups: ClusterScores) -> Indices:
+    """Return them from the greatest leverage down."""
+    k, count = groups.scores.shape
+    least = 0.999 if all(groups.nested) else MOST_HIDDEN
+    if (
+        k
+        and not all(groups.nested)
+        and (
+            solution.system.moments.sample.used <= _FEW_ROWS
+            or (count > 2 * k and np.linalg.eigvalsh(matmul(groups.scores, groups.scores.T))[0] < _FAINT)
+        )
+    ):
+        least = 0.0
+    suspects = np.flatnonzero(groups.bounds > least)
+    return suspects[np.argsort(-groups.bounds[suspects])]

@@ -1,0 +1,173 @@
+"""Every combination of the model's columns that is zero outside one cluster, from one pass and one eigenproblem.
+
+Give each cluster its own number r, and let Z be an orthonormal basis of the regressors and the effects' dummies.
+A combination v = Zc is confined to a cluster exactly if multiplying it by r, row by row, only rescales it. Then c
+is an eigenvector of Z'rZ whose eigenvalue is that cluster's number, and c'Z'r²Zc is its square: r has no variance
+under v². As q is the start of Z, the start of c is the direction d.
+
+The sums are taken of the layout's columns and the dummies as they are, of which a row has few, and weighed into Z
+afterwards. An effect that is nested in the clusters is projected out instead, since r is constant in its levels.
+"""
+
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from betahat.design.layout import Layout
+from betahat.estimate.cells import variables_of
+from betahat.estimate.passes import Passes
+from betahat.estimate.scoring import Chunk
+from betahat.estimate.solution import Solution
+from betahat.estimate.sparse import Sparse
+from betahat.inference.sandwich.cluster_scores import ClusterScores, Way
+from betahat.inference.sandwich.scores import cluster_labels
+from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
+from betahat.linalg.columns import address, addresses
+from betahat.linalg.jit import kernel
+from betahat.linalg.vectors import fma, load_quad, pointer_to, store
+from betahat.sources.base import Sums
+from betahat.sources.labels import Levels
+
+_NUMBERED = 4096  # the clusters of greatest leverage, whose numbers are far enough apart to tell
+_TOLERANCE = 1e-7  # of a mean or variance of r, a hundred times the rounding that is allowed
+_SOUND = 1e-5  # the least share of a dummy's squares that float64 can be trusted to have left
+
+
+def confined_directions(solution: Solution, passes: Passes, groups: ClusterScores) -> tuple[Matrix, Indices] | None:
+    """Return the directions as rows, and the cluster of each.
+
+    Return None if the effects are so many that this would cost more than a few fits, or float64 is not enough.
+    """
+    system, k = solution.system, len(solution.kept)
+    absorbed, width = system.absorbed, len(system.raw)
+    projected = max(np.flatnonzero(groups.nested), key=absorbed.sizes.__getitem__, default=None)
+    levels = 1 if projected is None else absorbed.sizes[projected]
+    effects = [f for f, variables in enumerate(variables_of(system.design.specification)) for _ in variables]
+    shares = [each.high for each, f in zip(absorbed.shares, effects, strict=True) if f != projected]
+    if sum(map(len, shares)) > 2 * width + min(500, 20_000_000 // levels):
+        return None
+    ranked = np.argsort(-groups.bounds)[:_NUMBERED]
+    rng, numbers = np.random.default_rng(0), np.zeros(len(groups.levels))
+    numbers[ranked] = (1 + rng.permutation(len(ranked)) + rng.uniform(0, 0.5, len(ranked))) / len(ranked)
+    upper, by_level = passes.reduce(
+        _Moments(system.layout, absorbed.sizes, projected, groups.way, groups.levels, numbers)
+    )
+    moments = np.moveaxis(upper + upper.swapaxes(0, 1), 2, 0)[:3, :-1, :-1]
+    lengths, (explained, rank) = np.sqrt(moments[0].diagonal()[width:]), _explained(by_level, len(moments[0]))
+    moments = moments - explained
+
+    q = np.hstack([solution.basis.high, *(-solution.basis.high @ each.T for each in shares)])
+    dummies = _whitening(moments[0, width:, width:], lengths)
+    dummies = dummies[dummies.any(axis=1)]
+    if rank + len(dummies) != absorbed.rank or np.abs(q @ moments[0] @ q.T - np.eye(k)).max() > _TOLERANCE / 100:
+        return None
+    basis = np.vstack([q, np.pad(dummies, [(0, 0), (width, 0)])])
+    means, vectors = np.linalg.eigh(basis @ moments[1] @ basis.T)
+    owners = ranked[np.abs(means[:, None] - numbers[ranked]).argmin(axis=1)]
+    matched = np.flatnonzero(np.abs(means - numbers[owners]) < _TOLERANCE)
+    columns = vectors[:, matched].T @ basis
+    found = matched[((columns @ moments[2]) * columns).sum(axis=1) - means[matched] ** 2 < _TOLERANCE]
+    return vectors[:k, found].T, owners[found]
+
+
+def _whitening(products: Matrix, lengths: Vector) -> Matrix:
+    """Return as rows orthonormal combinations of columns that once had these lengths, and zeros for the rest."""
+    scales = 1 / np.where(lengths > 0, lengths, np.inf)[..., None, :]
+    values, vectors = np.linalg.eigh(products * scales * scales.swapaxes(-1, -2))
+    return np.asarray(vectors.swapaxes(-1, -2) * scales / np.sqrt(np.where(values > _SOUND, values, np.inf))[..., None])
+
+
+def _explained(by_level: Matrix, width: int) -> tuple[Matrix | float, int]:
+    """Return the projected effect's part of the three moments, and its rank."""
+    if not by_level.size:
+        return 0.0, 0
+    own, numbers = by_level[:, :, width + 1 : -2], by_level[:, 0, -1] / by_level[:, 0, -2]
+    whitening = _whitening(own, np.sqrt(np.einsum("lss->ls", own)))
+    sums = np.einsum("lst,ltc->lsc", whitening, by_level[:, :, :width])
+    plain, moved = sums.reshape(-1, width), (sums * numbers[:, None, None]).reshape(-1, width)
+    return np.array([plain.T @ plain, moved.T @ plain, moved.T @ moved]), np.count_nonzero(whitening.any(axis=2))
+
+
+@dataclass(frozen=True, eq=False)
+class _Moments:
+    """Gives half of Σ w rᵖ z z' for p = 0, 1, 2, with z the layout's columns, the dummies and a spare column.
+
+    And for each level of the `projected` effect and each of its variables x: Σ w x z, Σ w x x', Σ w and Σ w r.
+    """
+
+    layout: Layout
+    sizes: list[int]
+    projected: int | None
+    way: Way
+    clusters: Levels
+    numbers: Vector
+
+    def __call__(self, chunk: Chunk) -> Sums:
+        rows, effects = chunk.size, chunk.points.dummies
+        sets = [(f, codes, x) for f, codes in enumerate(effects.codes) for x in effects.variables[f]]
+        others = (Sparse.dummies(codes, self.sizes[f], x) for f, codes, x in sets if f != self.projected)
+        z = reduce(Sparse.beside, others, Sparse.of(self.layout, chunk.points))
+        entries = [(part.cells, x, part.grid[:, j]) for part in z.parts for j, x in enumerate(part.values)]
+        own = [(codes, x) for f, codes, x in sets if f == self.projected]
+        starts = np.cumsum([0, *(len(grid) for _, _, grid in entries)])
+        clusters = cluster_labels(chunk, self.way)
+        upper = np.zeros((z.width + 1, z.width + 1, 4))
+        by_level = np.zeros(
+            (0 if self.projected is None else self.sizes[self.projected], len(own), z.width + len(own) + 3)
+        )
+        _add_moments(
+            clusters.codes,
+            self.numbers[self.clusters.locate(clusters.levels)],
+            np.array(
+                [
+                    (0 if cells is None else address(cells, rows), start)
+                    for (cells, _, _), start in zip(entries, starts, strict=False)
+                ]
+            ),
+            np.concatenate([grid for _, _, grid in entries]) % (z.width + 1),
+            addresses([*(x for _, x, _ in entries), *(x for _, x in own), chunk.weights], rows),
+            own[0][0] if own else clusters.codes,
+            np.empty(len(entries) + len(own), dtype=np.int64),
+            np.zeros(len(entries) + len(own) + 5),
+            upper,
+            by_level,
+        )
+        return Sums((upper, by_level))
+
+
+@kernel(writes="columns values upper by_level")
+def _add_moments(
+    clusters: Codes,
+    numbers: Vector,
+    cells: Indices,
+    grids: Indices,
+    where: Indices,
+    levels: Codes,
+    columns: Indices,
+    values: Vector,
+    upper: Matrix,
+    by_level: Matrix,
+) -> None:
+    """A row's entries are first listed: their `columns` and `values`, which end with w, then 1, r, r² and 0."""
+    entries, width, powers = len(cells), len(upper), len(where)
+    for s in range(by_level.shape[1]):
+        columns[entries + s] = width + s
+    for i in range(len(clusters)):
+        for a in range(entries):
+            columns[a] = grids[cells[a, 1] + (pointer_to(cells[a, 0], np.int32)[i] if cells[a, 0] else 0)]
+        for a in range(powers):
+            values[a] = pointer_to(where[a, 0], np.float64)[i] if where[a, 0] else 1.0
+        weight, r = values[powers - 1], numbers[clusters[i]]
+        values[powers], values[powers + 1], values[powers + 2] = 1.0, r, r * r
+        for a in range(entries):
+            quad = fma(load_quad(values, powers, 0), weight * values[a], 0.0)
+            for b in range(a, entries):
+                at = 4 * (columns[a] * width + columns[b])
+                store(upper, at, fma(quad, values[b] if b > a else values[b] / 2, load_quad(upper, at, 0)))
+        for s in range(by_level.shape[1]):
+            sums = by_level[levels[i], s]
+            for a in range(len(columns)):
+                sums[columns[a]] += weight * values[entries + s] * values[a]
+            sums[-2] += weight
+            sums[-1] += weight * r
