@@ -86,10 +86,12 @@ class RecordLayout:
 
     def _is_even(self, part: np.ndarray) -> bool:
         """Tell whether every line of text without quotes has the right number of separators."""
-        marks, starts = part == ord(self.separator), np.append(0, np.flatnonzero(part[:-1] == _NEWLINE) + 1)
+        return self._has_width(part == ord(self.separator), np.flatnonzero(part == _NEWLINE))
+
+    def _has_width(self, marks: np.ndarray, ends: np.ndarray) -> bool:
         counter = np.min_scalar_type(self.width)  # it may wrap, but the total then shows it
-        counts = np.add.reduceat(marks.view(np.uint8), starts, dtype=counter)
-        return bool((counts == self.width - 1).all() and np.count_nonzero(marks) == len(starts) * (self.width - 1))
+        counts = np.add.reduceat(marks.view(np.uint8), np.append(0, ends[:-1] + 1), dtype=counter)
+        return bool((counts == self.width - 1).all() and np.count_nonzero(marks) == len(ends) * (self.width - 1))
 
     def _quoted(self, part: np.ndarray) -> int:
         """Return the size of the whole records, if quotes only enclose fields and the fields are right."""
@@ -98,10 +100,11 @@ class RecordLayout:
         edges[[separator, _QUOTE, _NEWLINE, _RETURN]] = True
         if not (edges[part[quotes[0::2] - 1]].all() and edges[part[quotes[1::2] + 1]].all()):
             return 0
-        marks, ends = np.flatnonzero(part == separator), np.flatnonzero(part == _NEWLINE)
-        marks, ends = (places[np.searchsorted(quotes, places) % 2 == 0] for places in (marks, ends))
-        regular = len(ends) and (np.diff(np.searchsorted(marks, ends), prepend=0) == self.width - 1).all()
-        return int(ends[-1]) + 1 if regular else 0
+        runs = np.diff(quotes, prepend=0, append=len(part))
+        is_outside = np.repeat(np.arange(len(runs)) & 1 == 0, runs)
+        ends = np.flatnonzero((part == _NEWLINE) & is_outside)
+        size = int(ends[-1]) + 1 if len(ends) else 0
+        return size if size and self._has_width(((part == separator) & is_outside)[:size], ends) else 0
 
     def _rewritten(self, text: bytes, above: int) -> Records:
         written, empty, stop = io.StringIO(), 0, above
