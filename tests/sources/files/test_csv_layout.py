@@ -45,6 +45,8 @@ SAVED = {
     "prose": 'g,x,note,y\na,1.5,"one; two,\n""three""",10\nb,2.25,a;b,20\nc,-3,it\'s;,30\n',
     "long field": f'g,x,shape,y\na,1.5,"{"1 2," * 50_000}",10\nb,2.25,,20\nc,-3,,30\n',
     "unused twins": "g,x,y,z,z\na,1.5,10,?,\nb,2.25,20,1,\nc,-3,30,2,\n",
+    "savetxt": "# " + CLEAN,
+    "savetxt with spaces": "# " + CLEAN.replace(",", " "),
     "spaces": CLEAN.replace(",", "   "),
     "blanks": CLEAN.replace(",", " \t", 3).replace(",", "\t\t", 2).replace(",", "  ").replace("\n", " \n\t"),
     "write.table": '"g" "x" "z" "y"\n"1" "a" 1.5 "5\\" b" 10\n"2" "b" 2.25 "" 20\n"3" "c" -3 NA 30\n',

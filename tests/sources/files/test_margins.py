@@ -50,6 +50,7 @@ FORMS = {
     "a short row of units": "{header}in kg\n{rows}",
     "second table": "{header}{rows}\nYearly\n{header}{rows}{rows}\nEnd\n",
     "padded second table": "{header}{rows}\nYearly,,\nyear,sales,cost\n{rows}",
+    "second table of years": "{header}{rows}\nBy year,,\nname,2020,2021\n{rows}",
     "wider second table": "{header}{rows}\na,b,c,d\n1,2,3,4\n",
     "row names": "x,y\n{rows_named}",
 }

@@ -106,7 +106,7 @@ class FileTable(ABC):
         return [name for name in dict.fromkeys((*self.header, *self.file.keys)) if name]
 
     def column(self, name: str) -> str:
-        """Return the file's spelling of a name: itself, or else the only one that differs in letter case."""
+        """Return the file's spelling of a name: itself, or else the only one that is alike when `folded`."""
         alike = self._by_folded_name.get(folded(name), [])
         found = [column for column in alike if column == name] or alike
         if not found:
@@ -125,8 +125,8 @@ class FileTable(ABC):
 
 
 def folded(name: str) -> str:
-    """Return a name without padding or letter case."""
-    return unicodedata.normalize("NFC", name.strip()).casefold()
+    """Return a name without padding, letter case or the # that numpy writes before a header."""
+    return unicodedata.normalize("NFC", name.strip().removeprefix("# ")).casefold()
 
 
 @contextmanager

@@ -53,7 +53,7 @@ class Delimited(TextFile):
         self.header, spare = find_fields(rows[first], [rows[k] for k in body], quoted, options.row_names, file.shown)
         self._indices = {name: index for index, name in enumerate(self.header)}
         self._empty: dict[int, int] = {}  # the empty lines of each block of the last whole pass
-        self.layout = RecordLayout(file.shown, separator, len(self.header) + spare, spare, self._line_advice)
+        self.layout = RecordLayout(file.shown, separator, self.header, spare, self._line_advice)
         self.title_lines, self.above = skipped + lines[first], skipped + lines[last + 1]
 
     def advice(self, name: str) -> str:

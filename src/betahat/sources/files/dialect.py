@@ -18,6 +18,8 @@ def find_separator(top: str, shown: str) -> str:
     lines = [line for line in re.sub(r'"[^"]*"', "", top).splitlines() if line.strip(" ")]
     present = [mark for mark in SEPARATORS if any(mark in line for line in lines)]
     separator = _sniffed(lines, present)
+    if present == [separator] != ["\t"] and all(separator in line for line in lines):
+        return separator
     if (fit := _regularity(top, separator, shown)) < 1 and (separator == "\t" or not fit):
         return " " if _regularity(top, " ", shown) > max(fit, 0.5) else separator
     return separator
@@ -39,7 +41,8 @@ def _regularity(top: str, separator: str, shown: str) -> float:
     """Return the share of rows that are as wide as the header, or 0 if the header is one field."""
     rows = list(filter(filled, split(top, separator)))
     header, *body = rows[find_header(rows, shown) :]
-    widths = [len(header), len(header) + (separator == " ")]  # R gives its row names no heading
+    # With spaces, numpy's # is a field of the header, and R's row names have no heading.
+    widths = [len(header), len(header) + (separator == " ") * (-1 if header[0] == "#" else 1)]
     fits = max(sum(len(row) == width for row in body) for width in widths)
     return 0 if len(header) == 1 else fits / len(body) if body else 1
 
@@ -53,6 +56,8 @@ def find_fields(header: Row, body: Sequence[Row], quoted: bool, row_names: bool 
     widths = [len(row) for row in rows]
     width = max(set(widths), key=widths.count, default=len(header) + bool(row_names))
     rows = [row for row in rows if len(row) == width]
+    if header[0] == "#" and width == len(header) - 1:
+        header = header[1:]
     if row_names is None and width == len(header) + 1 and len({row[0] for row in rows}) == len(rows):
         is_used = any(row[-1].strip() for row in rows)
         row_names = quoted and is_used

@@ -39,6 +39,16 @@ def find_header(rows: Sequence[Row], shown: str) -> int:
     return places[k]
 
 
+def is_heading(row: Row, header: Row) -> bool:
+    """Tell a row that starts as the header does, or whose numbers are three or more years in a run."""
+    numbers = list(filter(_NUMBER.fullmatch, filled(row)))
+    years = [int(cell) for cell in numbers if re.fullmatch(r"(19|20)\d\d", cell)]
+    is_run = len(numbers) == len(years) > 2 and years == list(range(years[0], years[0] + len(years)))
+    return is_run or any(
+        cell.strip() == name for cell, name in zip(row, header[:1], strict=False) if name[:1].isalpha()
+    )
+
+
 def header_advice(name: str, rows: Sequence[Row], lines: Sequence[int]) -> str:
     """Point to a row near the top that holds a name. `lines` has the number of lines above each row."""
     for row, above in zip(rows, lines, strict=False):

@@ -10,7 +10,7 @@ import polars as pl
 
 from betahat.errors import DataError
 from betahat.messages import Message
-from betahat.sources.files.header import Row, filled
+from betahat.sources.files.header import Row, filled, is_heading
 from betahat.sources.files.options import File, file_option
 from betahat.sources.files.text_types import MISSING, NumberText
 from betahat.sources.files.totals import LAST_ROWS, is_total
@@ -41,10 +41,10 @@ class Surroundings:
         """Return the option that leaves out this row with all its kind, or nothing if it lies among the data."""
         others = next((k for k, row in enumerate(self.after) if self._is_data(row)), len(self.after))
         is_last = others == len(self.after)
-        if not is_last and not any(map(self._is_data, self.before)):
+        if not any(map(self._is_data, self.before)):
             count = self.options.header_rows + len(self.before) + others
             lead = f"If the header takes up {count} rows, as with questions or units under the names, use "
-            return Message(lead, file_option(header_rows=count), ". ") if others else ""
+            return Message(lead, file_option(header_rows=count), ". ") if others and not is_last else ""
         is_note = self.remaining == 1 or 2 * sum(map(_is_numeric, self.after[0])) <= len(filled(self.after[0]))
         if others and ((is_last and is_note) or any(map(self._is_heading, self.after[:others]))):
             count = self.remaining + self._footer_above()
@@ -62,12 +62,13 @@ class Surroundings:
         return len(row) >= len(self.header) and not filled(row[len(self.header) :])
 
     def _is_data(self, row: Row) -> bool:
-        return self._is_whole(row) and any(_is_numeric(row[j]) for j in self._numeric)
+        has_numbers = self._is_whole(row) and any(_is_numeric(row[j]) for j in self._numeric)
+        return has_numbers and not is_heading(row, self.header)
 
     def _is_heading(self, row: Row) -> bool:
         words = {cell for cell in filled(row) if not _is_numeric(cell) and cell not in MISSING}
         if self._is_whole(row):  # one stray spelling of missing, however often, is no heading
-            return len(words & {row[j].strip() for j in self._numeric}) > 1 or filled(row) == filled(self.header)
+            return len(words & {row[j].strip() for j in self._numeric}) > 1 or is_heading(row, self.header)
         return len(words) == len(filled(row)) > 1
 
     def _footer_above(self) -> int:
@@ -80,10 +81,13 @@ class Surroundings:
         return len(self.before) - len(rows)
 
     def _ends_in_sum(self, rows: Sequence[Row]) -> bool:
-        reading, whole = NumberText(self.options.decimal or "."), list(filter(self._is_whole, rows))
-        columns = (pl.Series([row[j].strip() for row in whole], dtype=pl.String) for j in self._numeric)
-        values = np.nan_to_num([reading.parse(text).cast(pl.Float64).to_numpy() for text in columns])
-        return self.options.refuses_totals and is_total(values[:, -1], values[:, :-1].sum(1), values[:, :-1], len(rows))
+        whole = list(filter(self._is_whole, rows))
+        columns = [pl.Series([row[j].strip() for row in whole], dtype=pl.String) for j in self._numeric]
+        for mark in (self.options.decimal or ".,") if self.options.refuses_totals else "":
+            values = np.nan_to_num([NumberText(mark).parse(text).cast(pl.Float64).to_numpy() for text in columns])
+            if is_total(values[:, -1], values[:, :-1].sum(1), values[:, :-1], len(rows)):
+                return True
+        return False
 
 
 def _total_label(row: Row, earlier: Iterable[Row]) -> str | None:

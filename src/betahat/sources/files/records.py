@@ -9,13 +9,14 @@ refuses it or writes it again.
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
 
 from betahat.errors import DataError
+from betahat.sources.files.header import filled, is_heading
 
 _QUOTE, _NEWLINE, _RETURN = b'"\n\r'
 _LONGEST_FIELD = 1 << 25
@@ -35,13 +36,18 @@ class Records:
 
 @dataclass(frozen=True)
 class RecordLayout:
-    """`width` counts a row's fields, of which the last `spare` are empty. `advice` explains a line that is no row."""
+    """A row has a field for each of `header`, then `spare` empty ones. `advice` explains a line that is no row."""
 
     shown: str
     separator: str
-    width: int
+    header: Sequence[str]
     spare: int
     advice: Callable[[int], str]
+
+    @property
+    def width(self) -> int:
+        """The number of fields in a row."""
+        return len(self.header) + self.spare
 
     def records(self, chunks: Iterable[bytes], above: int) -> Iterator[Records]:
         """Regroup chunks of whole lines into whole records."""
@@ -107,15 +113,22 @@ class RecordLayout:
         return size if size and self._has_width(((part == separator) & is_outside)[:size], ends) else 0
 
     def _rewritten(self, text: bytes, above: int) -> Records:
-        written, empty, stop = io.StringIO(), 0, above
+        written, empty, stop, parted = io.StringIO(), 0, above, False
         writer = csv.writer(written, delimiter=self.separator)
         for start, stop, fields in self._rows(text, above):  # noqa: B007
             if self._is_empty(fields):
-                empty += 1
-            elif self.width - self.spare <= len(fields) <= self.width or not fields:
-                writer.writerow(fields + [""] * (self.width - len(fields)))
-            else:
+                empty, parted = empty + 1, True
+                continue
+            if fields and not len(self.header) <= len(fields) <= self.width:
                 raise self.ragged(start + 1, len(fields), self.separator.join(fields))
+            if parted and is_heading(fields, self.header):
+                raise DataError(
+                    f"Line {start + 1:,} of {self.shown} follows an empty line, and looks like another header. ",
+                    self.advice(start + 1),
+                    "If it is data, remove the empty line.",
+                )
+            parted = parted and len(filled(fields)) < 2  # a title may come first
+            writer.writerow(fields + [""] * (self.width - len(fields)))
         original = b"".join(text.splitlines(keepends=True)[: stop - above])
         return Records(original, above, stop - above, written.getvalue().encode(), empty)
 

@@ -87,7 +87,7 @@ class Files(Source):
         if len(notes) > _NOTES_SHOWN + 1 and len(self.catalogue.tables) > 1:
             notes[_NOTES_SHOWN:] = [f"There are {len(notes) - _NOTES_SHOWN:,} more notes of this kind on other files."]
         if matched := [f"{name!r} is {column!r}" for name, column in self._spellings.items() if name != column]:
-            notes.append(f"Matched to the header in another letter case: {', '.join(matched)}.")
+            notes.append(f"Matched to the header in another spelling: {', '.join(matched)}.")
         notes += [f"In {name!r}, {verdict.note}." for name, verdict in self.catalogue.verdicts.items() if verdict.note]
         return tuple(note if isinstance(note, Note) else Note(note, topic="files") for note in self._left_out + notes)
 

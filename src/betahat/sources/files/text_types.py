@@ -21,7 +21,7 @@ PADDED = r"^([+-]?\d*\.\d*[1-9])0+$"
 
 def tidy(text: pl.Series, missing: tuple[str, ...], keep_na: bool = False) -> pl.Series:
     """Return text without padding, with accents composed, and with null for each spelling of missing."""
-    text = unnamed(text).str.strip_chars()
+    text = unnamed(text).str.strip_chars_end("\0").str.strip_chars()
     if text.str.len_bytes().sum() != text.str.len_chars().sum():
         text = text.str.normalize("NFC")
     is_missing = text.is_in([*(each for each in MISSING if not (keep_na and each == "NA")), *missing])
