@@ -97,6 +97,10 @@ def test_ordinary_rows_are_not_taken_for_totals(write):
         lambda shape: rng.choice([-1, 1], shape),
         lambda shape: rng.normal(size=shape).round(2),
         lambda shape: rng.lognormal(2, 2, shape).round(),
+        lambda shape: rng.poisson(1, shape) * 10**9 + rng.integers(0, 2, shape),
+        lambda shape: rng.integers(-2, 3, shape) * np.log(2),
+        lambda shape: rng.poisson(1, shape) * 2500,
+        lambda shape: -np.sort(-rng.zipf(1.8, shape), axis=0),
         lambda shape: 2 ** np.indices(shape)[0],
         lambda shape: 0.5 ** np.indices(shape)[0],
     ]

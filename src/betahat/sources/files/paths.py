@@ -15,9 +15,7 @@ from urllib.parse import unquote
 from betahat.errors import DataError
 from betahat.files import path_of
 from betahat.messages import Note
-from betahat.sources.files.formats import FORMATS as FORMATS
-from betahat.sources.files.formats import format_named as format_named
-from betahat.sources.files.formats import is_bookkeeping, uncompressed
+from betahat.sources.files.formats import format_named, is_bookkeeping, uncompressed
 from betahat.sources.files.lakes import refuse_logged_tables
 from betahat.sources.files.options import PathLike
 from betahat.sources.files.temporary import copied

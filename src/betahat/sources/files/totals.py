@@ -2,8 +2,9 @@
 
 Any row may equal such a sum by luck, so a match counts by how unlikely it is. A value v that is no total falls within
 a window of width w around the sum with a chance of about w / s, where s is the size of the column's values or of v.
-If v also exceeds each of the m values summed, that is far rarer: at most one of m + 1 rows can be the sum of the rest,
-and hardly any is unless the tail is very heavy. The chance is then divided by m². Columns' chances multiply.
+The window is at least the unit of which the values are multiples. If v is exactly the sum and exceeds each of the m
+values in it, that is far rarer: at most one of m + 1 rows can be the sum of the rest, and hardly any is unless the
+tail is very heavy. The chance is then divided by m². Columns' chances multiply.
 """
 
 import math
@@ -28,17 +29,32 @@ _AT_AN_END, _ELSEWHERE = 1e-3, 1e-6  # the chances below which a match is not ta
 
 def is_total(values: Vector, sums: Vector, others: Matrix, rows: int, limit: float = _AT_AN_END) -> bool:
     """Tell whether a row's values are the sums of that many rows. `others` has some of those for each column."""
-    chances = []
-    for j in np.flatnonzero((np.abs(values - sums) <= _slack(values, rows)) & (values != 0)):
-        value, count, peak = abs(float(values[j])), np.count_nonzero(others[j]), np.abs(others[j]).max(initial=0)
-        exponent = Decimal(f"{value:.15g}").as_tuple().exponent
-        step, difference = max(10.0 ** int(exponent), 1e-12 * value), abs(values[j] - sums[j])
-        rounding = step * math.sqrt(rows)  # of the values summed, which the total may not have had
-        is_doubling = abs(2 * peak - value) <= step and np.any(np.abs(4 * np.abs(others[j]) - value) <= step)
-        if count >= 3 and difference <= rounding and not is_doubling:  # in 1, 2, 4, 8 each is nearly such a sum
-            chances.append(min(1, max(step, 2 * difference) / max(value, peak) / (count**2 if value > peak else 1)))
+    near = np.flatnonzero((np.abs(values - sums) <= _slack(values, rows)) & (values != 0))
+    chances = [_chance(abs(values[j]), abs(values[j] - sums[j]), np.abs(others[j]), rows) for j in near]
+    if len(near) < max(2, len(values)):  # a total may have means in some columns, but then needs firmer evidence
+        limit /= 100
     best = np.cumsum(np.log(sorted(chances)))
     return any(log + math.log(math.comb(len(values), k)) < math.log(limit) for k, log in enumerate(best, 1))
+
+
+def _chance(value: float, difference: float, others: Vector, rows: int) -> float:
+    count, peak = np.count_nonzero(others), float(others.max(initial=0))
+    digit = max(10.0 ** int(Decimal(f"{value:.15g}").as_tuple().exponent), 1e-12 * value)
+    rounding = digit * math.sqrt(rows)  # of the values summed, which the total may not have had
+    is_doubling = abs(2 * peak - value) <= digit and np.any(np.abs(4 * others - value) <= digit)  # as in 1, 2, 4, 8
+    if count < 3 or difference > rounding or is_doubling:
+        return 1
+    window = max(digit, 2 * difference, _unit(np.unique(others[others > digit])[:20].tolist()))
+    return min(1, window / max(value, peak) / (count**2 if value > peak and 2 * difference < digit else 1))
+
+
+def _unit(values: Sequence[float]) -> float:
+    """Return the largest number of which all are nearly multiples, by Euclid's algorithm."""
+    unit = values[0] if values else 0.0
+    for value in values:
+        while (rest := abs(math.remainder(value, unit))) > 0.005 * unit and unit > 1e-12 * values[0]:
+            value, unit = unit, rest
+    return unit
 
 
 def _slack(values: Matrix, rows: int) -> Matrix:
