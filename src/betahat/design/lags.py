@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from betahat.design.periods import Calendar, periods_of
-from betahat.design.specification import Specification
+from betahat.design.specification import Specification, presence
 from betahat.errors import DataError
 from betahat.formula import Lagged
-from betahat.linalg.arrays import Indices
+from betahat.linalg.arrays import Indices, Mask
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.messages import Message, Note, option
@@ -126,7 +126,7 @@ class _LagView(SourceView):
     def __init__(self, source: Source, specifications: Sequence[Specification], calendar: Calendar | None) -> None:
         super().__init__(source)
         self.lags = {lag.name: lag for each in specifications for lag in each.lags}
-        self.reaches = {each.reach_column: each.reach for each in specifications if each.reach}
+        self.reaches = {presence(lag.periods): lag.periods for lag in self.lags.values()}
         self.numbers: dict[tuple[str, Kind], Column] = {}
         self.labels: dict[str, Labels] = {}
         time, panel = specifications[0].time, specifications[0].panel
@@ -223,8 +223,8 @@ class _Lookup:
     slots: _Slots
     numbers: Mapping[Lagged, Column]
     labels: Mapping[Lagged, Labels]
-    reaches: Mapping[str, tuple[int, ...]]
-    present: Any
+    reaches: Mapping[str, int]
+    present: Mask
 
     def __call__(self, batch: Batch) -> Batch:
         numbers, labels = batch.remembered("lags", self, lambda: self._columns(batch))
@@ -234,18 +234,13 @@ class _Lookup:
         own = self.slots.of(batch)
         numbers: dict[str, Column] = {}
         labels: dict[str, Labels] = {}
-        reached = {name: np.ones(batch.rows, dtype=np.bool_) for name in self.reaches}
-        lags = (*self.numbers, *self.labels)
-        for periods in {lag.periods for lag in lags}.union(*self.reaches.values()):
+        unplaced = own == self.slots.margin  # such a row has a missing value, and is counted with those
+        for periods in {*(lag.periods for lag in (*self.numbers, *self.labels)), *self.reaches.values()}:
             indices = self.slots.stored(own - periods)
             numbers |= {lag.name: each[indices] for lag, each in self.numbers.items() if lag.periods == periods}
             labels |= {lag.name: each[indices] for lag, each in self.labels.items() if lag.periods == periods}
-            present = self.present.take(indices)
-            for name, reach in self.reaches.items():
-                if periods in reach:
-                    reached[name] &= present
-        # A row without a time or a unit has a missing value, and is counted with those.
-        numbers |= {name: (each | (own == self.slots.margin)).astype(np.float64) for name, each in reached.items()}
+            if presence(periods) in self.reaches:
+                numbers[presence(periods)] = (self.present.take(indices) | unplaced).astype(np.float64)
         return numbers, labels
 
 

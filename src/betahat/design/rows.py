@@ -132,6 +132,11 @@ class Design:
         with np.errstate(all="ignore"):
             return self.specification.evaluator(batch, {}).holds(condition)
 
+    def reached(self, batch: Batch) -> Mask | None:
+        """Return the rows whose unit has every period that their lags need, if there are lags."""
+        present = [rounded(batch.numbers[name]) != 0 for name in self.specification.reach]
+        return reduce(np.logical_and, present) if present else None
+
     def _derive(
         self, batch: Batch, learning: Sequence[Call], numbers: dict[str, Sequence[Column]], factors: dict[str, Labels]
     ) -> Named:
@@ -164,8 +169,7 @@ class Design:
         """
         flags, used, missing, zero_weight, lagged = seen.flags, None, 0, 0, 0
         excluded = 0 if chosen is None else batch.rows - int(np.count_nonzero(chosen))
-        if self.specification.reach:
-            reached = rounded(batch.numbers[self.specification.reach_column]) != 0
+        if (reached := self.reached(batch)) is not None:
             chosen = reached if chosen is None else chosen & reached
             lagged = batch.rows - excluded - int(np.count_nonzero(chosen))
         if chosen is None:

@@ -99,15 +99,10 @@ class Specification:
         return tuple(dict.fromkeys(leaf for leaf in found if isinstance(leaf, Lagged)))
 
     @cached_property
-    def reach(self) -> tuple[int, ...]:
-        """How many periods earlier the rows lie that a used row needs. New rows are not counted by it."""
+    def reach(self) -> tuple[str, ...]:
+        """The `presence` column of each other period that a used row needs. New rows are not counted by these."""
         required = {*dict(self.required.numbers), *self.required.labels} if self.only is None else ()
-        return tuple(sorted({lag.periods for lag in self.lags if lag.name in required}))
-
-    @cached_property
-    def reach_column(self) -> str:
-        """The name of the column, added with the lags, that is 0 where one of those rows does not exist."""
-        return f"`rows at lags {self.reach}"  # no formula can spell it
+        return tuple(dict.fromkeys(presence(lag.periods) for lag in self.lags if lag.name in required))
 
     @cached_property
     def condition(self) -> Expression | None:
@@ -179,8 +174,7 @@ class Specification:
         reads = list(columns_read(self.condition, self.kinds, False)) if self.condition else []
         extra = self._request_for(reads)
         numbers = dict(self.required.numbers) | dict(extra.numbers)
-        if self.reach:
-            numbers[self.reach_column] = "float"
+        numbers |= dict.fromkeys(self.reach, "float")
         return Request(tuple(numbers.items()), (self.required | extra).labels)
 
     @cached_property
@@ -281,6 +275,11 @@ class Specification:
     def kind_of(self, product: Product) -> Kind | None:
         """Return the kind of the column that a product is, or None if it is derived."""
         return self.kinds[self.plain[product[0][0]]] if len(product) == 1 and product[0][0] in self.plain else None
+
+
+def presence(periods: int) -> str:
+    """Name the column, added with the lags, that is 0 where a unit has no row so many periods earlier."""
+    return f"`row at lag {periods}"  # no formula can spell it
 
 
 def _products_of(factor: Factor) -> list[Product]:
