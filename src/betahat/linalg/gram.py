@@ -59,13 +59,13 @@ def cross_products(
     where = addresses([*columns, weights], rows)
     planes = 4 if weights is not None else 2 if DoubleDouble in map(type, columns) else 1
     result = np.zeros((2, size, size))
-    blocks = aligned(planes * padded + 3, BLOCK)  # then a spare one, and the weights' high and low parts
+    blocks = aligned(planes * padded + 2, BLOCK)  # then the weights' high and low parts
     height, begin = corner or (size, 0)
     _cross_products(where, rows, height, begin, blocks, np.zeros((2 * TILE_ROWS + 3, padded)), *scanner, result)
     return DoubleDouble(result[0], result[1])
 
 
-@kernel(writes="blocks work hashes every_flag missing totals total")
+@kernel(writes="blocks work hashes every_flag missing totals suspects total")
 def _cross_products(
     where: Indices,
     rows: int,
@@ -78,6 +78,7 @@ def _cross_products(
     every_flag: Flags,
     missing: Indices,
     totals: Hashes,
+    suspects: Indices,
     total: Matrix,
 ) -> None:
     size, padded = len(where) - 1, work.shape[1]
@@ -86,7 +87,7 @@ def _cross_products(
         count = min(BLOCK, rows - start)
         finite, flags = _load(where, start, count, blocks, work, hashes[:count]), every_flag[start : start + count]
         if len(flags) and not finish_rows(coded, start, hashes[:count], flags, missing, totals) & finite:
-            totals[2] |= np.uint64(_leave_out(where, start, blocks, work, flags, missing))
+            totals[2] |= np.uint64(_leave_out(where, start, blocks, work, flags, missing, suspects))
         _weigh(where, count, blocks, work)
         fetched, wait, pace = 0, 0, height // (2 * TILE_ROWS * TILE_COLUMNS)
         for first in range(0, size, _PANEL):
@@ -138,10 +139,12 @@ def _load(where: Indices, start: int, count: int, blocks: Matrix, work: Matrix, 
 
 
 @subroutine
-def _leave_out(where: Indices, start: int, blocks: Matrix, work: Matrix, flags: Flags, missing: Indices) -> int:
+def _leave_out(
+    where: Indices, start: int, blocks: Matrix, work: Matrix, flags: Flags, missing: Indices, suspects: Indices
+) -> int:
     """Flag the block's rows that are not finite, make all flagged rows zeros, which add nothing, and count them."""
-    size, padded, rows = len(where) - 1, work.shape[1], blocks[len(blocks) - 3].view(np.int64)
-    rows = rows[: flag(where[1:], start, flags, missing, rows)]
+    size, padded = len(where) - 1, work.shape[1]
+    rows = suspects[: flag(where[1:], start, flags, missing, suspects)]
     for j in range(size):
         _blank(blocks[j], rows)
         if where[j, 1]:

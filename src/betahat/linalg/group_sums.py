@@ -13,7 +13,7 @@ from betahat.linalg.vectors import gather_quad, load_quad, minus, pointer_to, pr
 
 _AHEAD = 24  # rows between asking for a group's sums and needing them
 # Rows of one group often lie together, and each would wait for the sum before it. So a block's are taken in leaps.
-_LEAP = 73
+_ORDERS = np.outer([1, 73], np.arange(BLOCK)) % BLOCK  # for a last, short block, and for a whole one
 
 
 class GroupSums:
@@ -43,7 +43,7 @@ def add_to_each(
     codes = [np.ascontiguousarray(each, dtype=np.int32) for each in codes]
     groupings = [(address(c, rows), s.table.ctypes.data) for c, s in zip(codes, sums, strict=True)]
     where, blocks, quads = addresses([*columns, weights], rows), aligned(10, BLOCK), aligned(BLOCK, 8)
-    _group_sums(np.array(groupings), rows, where, blocks, quads, np.zeros((3, BLOCK + _AHEAD), dtype=np.int64))
+    _group_sums(np.array(groupings), rows, where, _ORDERS, blocks, quads, np.zeros((2, BLOCK + _AHEAD), dtype=np.int64))
 
 
 def group_sums(
@@ -79,24 +79,24 @@ def crossed_sums_by_each(
 
 
 @kernel(writes="blocks quads indices")
-def _group_sums(groupings: Indices, rows: int, where: Indices, blocks: Matrix, quads: Matrix, indices: Indices) -> None:
+def _group_sums(
+    groupings: Indices, rows: int, where: Indices, orders: Indices, blocks: Matrix, quads: Matrix, indices: Indices
+) -> None:
     """`quads` takes four columns of a block's rows in the order of adding, laid out like a group's sums."""
-    size, order, lines, ahead = len(where) - 1, indices[0], indices[1], indices[2]
+    size, lines, ahead = len(where) - 1, indices[0], indices[1]
     width, weighted = -(-size // 4) * 8, where[size, 0] != 0
     for start in range(0, rows, BLOCK):
         count = min(BLOCK, rows - start)
-        for i in range(count if start == 0 or count < BLOCK else 0):
-            order[i] = i * _LEAP % BLOCK if count == BLOCK else i
-        if weighted:
-            read(where[size, 0], 1.0, start, count, blocks[8])
-            read(where[size, 1], 0.0, start, count, blocks[9])
+        order = orders[int(count == BLOCK)]
+        for part in range(2 * weighted):
+            read(where[size, part], 0.0, start, count, blocks[8 + part])
         for first in range(0, size, 4):
-            columns, has_low = min(4, size - first), False
+            columns, has_low = min(4, size - first), where[first, 1] != 0
             for j in range(columns):
-                read(where[first + j, 0], 1.0, start, count, blocks[j])
                 has_low |= where[first + j, 1] != 0
-            for j in range(columns if has_low else 0):
-                read(where[first + j, 1], 0.0, start, count, blocks[4 + j])
+            for part in range(1 + has_low):
+                for j in range(columns):
+                    read(where[first + j, part], 1.0 - part, start, count, blocks[4 * part + j])
             _lay_out(blocks, order, count, has_low, weighted, quads)
             for g in range(len(groupings)):
                 codes = pointer_to(groupings[g, 0] + 4 * start, np.int32)
@@ -127,7 +127,7 @@ def _lay_out(blocks: Matrix, order: Indices, count: int, has_low: bool, weighted
 @subroutine
 def _add_block(origin: int, lines: Indices, quads: Matrix, count: int, has_low: bool, ahead: Indices) -> None:
     table = pointer_to(origin, np.float64)
-    for i in range(min(count, _AHEAD)):
+    for i in range(_AHEAD):
         prefetch(origin + 8 * lines[i])
     for i in range(count):
         prefetch(origin + 8 * lines[np.uint64(i + _AHEAD)])

@@ -56,15 +56,16 @@ class Scanner(NamedTuple):
     missing: Indices
     totals: Hashes
     """The two sums of the fingerprint so far, and whether any row has been flagged."""
+    suspects: Indices
+    """Room to list the flagged rows of one block."""
 
     @staticmethod
     def blank(rows: int, columns: int, labels: Coded = ()) -> "Scanner":
         """The caller keeps the labels alive while a kernel reads them."""
         coded = np.array([(address(codes, rows), hashes.ctypes.data) for codes, hashes in labels], dtype=np.int64)
         flags, missing = np.zeros(rows, np.uint8), np.zeros(columns + len(labels), np.int64)
-        return Scanner(
-            coded.reshape(-1, 2), np.empty(min(rows, BLOCK), np.uint64), flags, missing, np.zeros(3, np.uint64)
-        )
+        hashes, suspects = np.empty(min(rows, BLOCK), np.uint64), np.empty(BLOCK, np.int64)
+        return Scanner(coded.reshape(-1, 2), hashes, flags, missing, np.zeros(3, np.uint64), suspects)
 
     def found(self) -> Scan:
         """Return the result, once a kernel has been through all rows."""
@@ -76,7 +77,7 @@ class Scanner(NamedTuple):
 def scan(rows: int, columns: Sequence[Column], labels: Coded = ()) -> Scan:
     """Look at numbers and labels."""
     scanner = Scanner.blank(rows, len(columns), labels)
-    _scan(addresses(columns, rows), *scanner, np.empty(BLOCK, np.int64))
+    _scan(addresses(columns, rows), *scanner)
     return scanner.found()
 
 
