@@ -4,13 +4,13 @@ Any row may equal such a sum by luck, so a match counts by how unlikely it is. A
 a window of width w around the sum with a chance of about w / s, where s is the size of the column's values or of v.
 The window is at least the unit of which the values are multiples. If v is exactly the sum and exceeds each of the m
 values in it, that is far rarer: at most one of m + 1 rows can be the sum of the rest, and hardly any is unless the
-tail is very heavy. The chance is then divided by m². Columns' chances multiply.
+tail is very heavy. The chance is then divided by m², or by m if v is the sum only up to
+rounding. Columns' chances multiply.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
@@ -29,23 +29,40 @@ _AT_AN_END, _ELSEWHERE = 1e-3, 1e-6  # the chances below which a match is not ta
 
 def is_total(values: Vector, sums: Vector, others: Matrix, rows: int, limit: float = _AT_AN_END) -> bool:
     """Tell whether a row's values are the sums of that many rows. `others` has some of those for each column."""
-    near = np.flatnonzero((np.abs(values - sums) <= _slack(values, rows)) & (values != 0))
-    chances = [_chance(abs(values[j]), abs(values[j] - sums[j]), np.abs(others[j]), rows) for j in near]
+    digits = _last_digits(values)
+    windows = _windows(values, sums, digits, rows)
+    near = np.flatnonzero(np.isfinite(windows))
+    chances = [_chance(abs(values[j]), digits[j], windows[j], np.abs(others[j])) for j in near]
     if len(near) < max(2, len(values)):  # a total may have means in some columns, but then needs firmer evidence
         limit /= 100
     best = np.cumsum(np.log(sorted(chances)))
     return any(log + math.log(math.comb(len(values), k)) < math.log(limit) for k, log in enumerate(best, 1))
 
 
-def _chance(value: float, difference: float, others: Vector, rows: int) -> float:
-    count, peak = np.count_nonzero(others), float(others.max(initial=0))
-    digit = max(10.0 ** int(Decimal(f"{value:.15g}").as_tuple().exponent), 1e-12 * value)
-    rounding = digit * math.sqrt(rows)  # of the values summed, which the total may not have had
+@np.errstate(all="ignore")
+def _last_digits(values: Matrix) -> Matrix:
+    """Return the place value of each number's last decimal, or of its twelfth digit."""
+    digits = np.zeros_like(values)
+    for decimals in range(8, -1, -1):
+        digits[values.round(decimals) == values] = 10.0**-decimals
+    return np.maximum(digits, 1e-12 * np.abs(values))
+
+
+def _windows(values: Matrix, sums: Matrix, digits: Matrix, rows: int) -> Matrix:
+    """Return how closely each value is its sum, or infinity if the rounding of that many rows cannot explain it."""
+    differences = np.abs(values - sums)
+    is_near = (differences <= digits * math.sqrt(rows)) & (values != 0)
+    return np.where(is_near, np.maximum(digits, 2 * differences), np.inf)
+
+
+def _chance(value: float, digit: float, window: float, others: Vector) -> float:
+    count, peak = int(np.count_nonzero(others)), float(others.max(initial=0))
     is_doubling = abs(2 * peak - value) <= digit and np.any(np.abs(4 * others - value) <= digit)  # as in 1, 2, 4, 8
-    if count < 3 or difference > rounding or is_doubling:
+    if count < 3 or is_doubling:
         return 1
-    window = max(digit, 2 * difference, _unit(np.unique(others[others > digit])[:20].tolist()))
-    return min(1, window / max(value, peak) / (count**2 if value > peak and 2 * difference < digit else 1))
+    rarity = 1 if value <= peak else count if window > digit else count**2
+    unit = _unit(np.unique(others[others > digit])[:20].tolist())
+    return min(1, max(window, unit) / max(value, peak) / rarity)
 
 
 def _unit(values: Sequence[float]) -> float:
@@ -55,13 +72,6 @@ def _unit(values: Sequence[float]) -> float:
         while (rest := abs(math.remainder(value, unit))) > 0.005 * unit and unit > 1e-12 * values[0]:
             value, unit = unit, rest
     return unit
-
-
-def _slack(values: Matrix, rows: int) -> Matrix:
-    """Bound the rounding that `is_total` allows, for many values at once."""
-    fraction = np.where(values == np.rint(values), 1, 0.1)
-    slack: Matrix = math.sqrt(rows) * (fraction + 1e-12 * np.abs(values))
-    return slack
 
 
 class Total(NamedTuple):
@@ -128,10 +138,12 @@ def _find(samples: Sequence[_Sample]) -> Total | None:
     through = np.cumsum(values, axis=1)
     above = np.where(is_head, through, sums - np.cumsum(values[:, ::-1], axis=1)[:, ::-1] + values) - values
     above[:, ~(is_head | is_tail)] = np.nan
-    slack = _slack(values, rows)
+    # A lower bound on every row's chance at once leaves only a few to be tried one by one.
+    digits, peaks = _last_digits(values), np.maximum.accumulate(np.abs(values), axis=1)
+    scales = peaks[:, -1:] * np.where(np.diff(peaks, prepend=0) > 0, len(indices) ** 2, 1)
     for targets, is_prefix in ((above, True), (sums - values, False)):
-        near = (np.abs(values - targets) <= slack) & (values != 0)
-        for k in np.flatnonzero(near.any(axis=0)):
+        bounds = np.fmin(1, _windows(values, targets, digits, rows) / scales).prod(axis=0)
+        for k in np.flatnonzero(bounds < _AT_AN_END):
             row, others = int(indices[k]), values[:, :k] if is_prefix else np.delete(values, k, axis=1)
             # At the end means that at most one more row has numbers, as a row of means under the sums does.
             is_last = bool(is_tail[k] and values[:, k + 1 :].any(axis=0).sum() <= 1)
