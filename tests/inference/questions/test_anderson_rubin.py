@@ -5,16 +5,16 @@ import pytest
 from inference.textbook import panel
 
 import betahat as bh
-from betahat.inference.sandwich.estimators import Conley
 
 COVARIANCES = [
     {},
     {"vcov": "HC1"},
     {"vcov": "HC3"},
     *({"vcov": f"CR{k}", "cluster": "firm"} for k in (1, 2, 3)),
+    {"cluster": ["firm", "site"]},
     {"vcov": "DK", "time": "year", "lags": 1},
     {"vcov": "NW", "time": "year", "panel": "firm"},
-    {"vcov": Conley("z", "z3", cutoff_km=40)},
+    {"vcov": bh.Conley("z", "z3", cutoff_km=40)},
 ]
 
 

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 import betahat as bh
-from betahat.inference.sandwich.estimators import Conley
 
 STORED = pd.read_csv(Path(__file__).parent / "from_r" / "errors.csv", index_col="case")
 PLAIN, EFFECTS, INSTRUMENTED = "y ~ x + d", "y ~ x + d | firm + year", "y ~ x | d ~ z1 + z2"
@@ -20,7 +19,7 @@ CASES = {
     "fixest NW": (EFFECTS, {"vcov": "NW", "lags": 3, "time": "year", "panel": "firm", "weights": "w"}),
     "fixest DK": (EFFECTS, {"vcov": "DK", "lags": 3, "time": "year", "weights": "w"}),
     "fixest two-way": (PLAIN, {"cluster": ["firm", "site"]}),
-    "fixest Conley": (PLAIN, {"vcov": Conley("lat", "lon", cutoff_km=100)}),
+    "fixest Conley": (PLAIN, {"vcov": bh.Conley("lat", "lon", cutoff_km=100)}),
     "estimatr CR2": ("y ~ x + d | year", {"vcov": "CR2", "cluster": "site"}),
     **{f"estimatr instruments {kind}": (INSTRUMENTED, {"vcov": kind, "weights": "w"}) for kind in ("HC2", "HC3")},
     "estimatr instruments CR2": (INSTRUMENTED, {"vcov": "CR2", "cluster": "site"}),

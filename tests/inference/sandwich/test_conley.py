@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose
 
 import betahat as bh
 from betahat.inference.sandwich import conley, sphere
-from betahat.inference.sandwich.estimators import Conley
 
 REGIONS = {
     "plains": (35, 45, -105, -90),
@@ -67,13 +66,13 @@ def test_the_dense_formula_with_effects_weights_and_instruments(kernel, effects,
     data, after = placed("date line"), " | " * bool(effects) + " + ".join(effects)
     kernels = weights(angles(data.lat, data.lon) * 6371.0088, 120, kernel)
     for formula, instruments in (f"y ~ x + d1{after}", None), (f"y ~ x{after} | d1 ~ z1 + z2", "x + z1 + z2"):
-        fit = bh.ols(formula, data, weights=weighted, vcov=Conley("lat", "lon", cutoff_km=120, kernel=kernel))
+        fit = bh.ols(formula, data, weights=weighted, vcov=bh.Conley("lat", "lon", cutoff_km=120, kernel=kernel))
         dense = Dense(data, "x + d1", effects, weighted, instruments)
         assert_allclose(fit.vcov, dense.sandwich(kernels) * dense.n / (dense.n - dense.rank), rtol=1e-9)
 
 
 def test_files_partitions_repeated_rows_and_saved_models_agree(tmp_path):
-    data, vcov = placed("north pole"), Conley("lat", "lon", cutoff_km=80, kernel="bartlett")
+    data, vcov = placed("north pole"), bh.Conley("lat", "lon", cutoff_km=80, kernel="bartlett")
     data["lat"] = data.lat.mask(data.index % 31 == 0)
     want = bh.ols("y ~ x | site", data, weights="count", weight_kind="frequency", vcov=vcov)
     repeated = data.loc[data.index.repeat(data["count"])].reset_index()
@@ -86,7 +85,7 @@ def test_files_partitions_repeated_rows_and_saved_models_agree(tmp_path):
 
 
 def test_negative_eigenvalues_go():
-    fit = bh.ols("y ~ x + z + z1 + z2 + g", placed("plains"), vcov=Conley("lat", "lon", cutoff_km=900))
+    fit = bh.ols("y ~ x + z + z1 + z2 + g", placed("plains"), vcov=bh.Conley("lat", "lon", cutoff_km=900))
     assert "negative eigenvalue" in str(fit.notes) and np.linalg.eigvalsh(np.asarray(fit.vcov))[0] > -1e-15
 
 
@@ -107,10 +106,23 @@ def test_negative_eigenvalues_go():
 )
 def test_refusals(lat, lon, options, message):
     with pytest.raises(bh.BetahatError, match=message):
-        bh.ols("y ~ x", placed("plains"), vcov=Conley(lat, lon, **{"cutoff_km": 100} | options))
+        bh.ols("y ~ x", placed("plains"), vcov=bh.Conley(lat, lon, **{"cutoff_km": 100} | options))
 
 
 def test_the_limit(monkeypatch):
     monkeypatch.setattr(conley, "MAX_PAIR_WORK", 100)
     with pytest.raises(bh.BetahatError, match=r"limit.*Round the coordinates"):
-        bh.ols("y ~ x", placed("plains"), vcov=Conley("lat", "lon", cutoff_km=100))
+        bh.ols("y ~ x", placed("plains"), vcov=bh.Conley("lat", "lon", cutoff_km=100))
+
+
+def test_a_treatment_in_one_area_has_no_error_and_one_in_few_gets_a_note():
+    data, vcov = placed("globe"), bh.Conley("lat", "lon", cutoff_km=100)
+    for city in range(3):
+        rows = data.index[6 * city : 6 * city + 6]
+        data.loc[rows, "lat"], data.loc[rows, "lon"] = 20.0 * city + data.z[rows] / 20, data.z1[rows] / 20
+    data["one"], data["three"] = data.index < 6, data.index < 18
+    fit = bh.ols("y ~ x + one", data, vcov=vcov)
+    assert np.isnan(fit.se["one"]) and np.isfinite(fit.se["x"]) and "One area" in str(fit.notes)
+    assert np.isfinite(fit.with_vcov(vcov, textbook=True).se["one"])
+    fit = bh.ols("y ~ x + three", data, vcov=vcov)
+    assert np.isfinite(fit.se["three"]) and [note.names for note in fit.notes] == [("three",)]

@@ -13,7 +13,7 @@ from inference.textbook import Dense, panel
 from numpy.testing import assert_allclose
 
 import betahat as bh
-from betahat.inference.sandwich import cluster_scores, cr2_cr3, scores
+from betahat.inference.sandwich import cell_sums, cr2_cr3, scores
 
 EFFECTS = [(), ("firm",), ("firm", "year"), ("site", "state"), ("year", "site", "state")]
 KINDS = [
@@ -142,7 +142,7 @@ def test_frequency_weights_are_repeated_rows(data, formula, options):
 
 @every_kind
 def test_files_and_partitions_give_the_frames_answer(data, options, tmp_path, monkeypatch):
-    monkeypatch.setattr(cluster_scores, "_LOOSE", 0)
+    monkeypatch.setattr(cell_sums, "_LOOSE", 0)
     data = data.assign(state=data.state.map("s{}".format), x=data.x.mask(data.index % 17 == 3))
     for k in range(5):
         data[k * 48 : k * 48 + 48].to_csv(tmp_path / f"{k}.csv", index=False)

@@ -62,3 +62,14 @@ def test_notes_name_the_clusters_the_coefficients_and_a_remedy(data):
     note = bh.ols("y ~ x + a + b", data, vcov="CR3", cluster="state").notes[0]
     assert (note.topic, note.names) == ("hidden_variance", ("a", "b"))
     assert ("state = 3, 7" in note or "state = 7, 3" in note) and "textbook=True" in note and "--textbook" in note.shell
+
+
+@pytest.mark.parametrize("vcov", ["HC1", "HC3", "CR2", "CR3"])
+def test_one_option_gives_the_textbook_number(data, vcov, tmp_path):
+    data["row"], cluster = data.index, "state" if vcov.startswith("CR") else None
+    data["own"] = data.z1 * (data[cluster or "row"] == 5)
+    fit = bh.ols("y ~ x + own", data, vcov=vcov, cluster=cluster, textbook=True)
+    assert_allclose(fit.vcov, textbook(Dense(data, "x + own"), vcov), rtol=1e-8)
+    assert "own is too small" in fit.notes[0]
+    fit.save(tmp_path / "model.json")
+    assert str(bh.load(tmp_path / "model.json")) == str(fit)

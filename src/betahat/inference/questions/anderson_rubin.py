@@ -20,7 +20,7 @@ from betahat.estimate.solution import Solution, least_squares
 from betahat.estimate.two_stage import combined, first_stages
 from betahat.inference.questions.instruments import require_instruments
 from betahat.inference.questions.wald import WaldTest, wald
-from betahat.inference.sandwich.clustered import _repaired
+from betahat.inference.sandwich.clustered import positive_root
 from betahat.inference.sandwich.covariance import Covariance, covariances
 from betahat.inference.sandwich.estimators import Classical
 from betahat.inference.student import critical_value
@@ -126,9 +126,9 @@ class _Tests:
     def __call__(self, t: float) -> WaldTest:
         meat = np.tensordot([1, t, t * t], self.terms, 1)
         if self.like.unrepaired is None:  # then the other coordinates have no bearing
-            root = _repaired(self.tested @ meat @ self.tested.T)[0] @ self.tested
+            root = positive_root(self.tested @ meat @ self.tested.T) @ self.tested
         else:
-            root = _repaired(meat)[0]
+            root = positive_root(meat)
         return wald(replace(self.like, scale=1.0, root=root), self.tested, self.tested @ ([1, t] @ self.means))
 
     def roots(self, critical: float) -> Vector:

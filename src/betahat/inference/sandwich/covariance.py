@@ -11,7 +11,7 @@ import numpy as np
 from betahat.estimate.passes import Passes
 from betahat.estimate.solution import Solution
 from betahat.estimate.two_stage import first_stages, weakest_stage
-from betahat.inference.sandwich.clustered import clustered
+from betahat.inference.sandwich.clustered import cr1
 from betahat.inference.sandwich.conley import conley
 from betahat.inference.sandwich.cr2_cr3 import adjusted
 from betahat.inference.sandwich.estimators import (
@@ -58,11 +58,6 @@ class Covariance:
     def kind(self) -> str:
         """The estimator's short name."""
         return self.estimator.kind
-
-    @property
-    def options(self) -> Estimator:
-        """As `estimator`."""
-        return self.estimator
 
     def meat(self, size: int) -> Matrix:
         """Return Var(θ) / scale², for that many coordinates, as the estimator's formula gives it."""
@@ -130,7 +125,7 @@ def covariances(estimator: Estimator, solutions: Sequence[Solution], passes: Pas
         return list(map(classical, solutions))
     assert passes is not None
     for solution in solutions:
-        estimator.check_model(solution.system.design.specification.frequency, solution.instruments is not None)
+        estimator.check_model(solution.system.design.specification.frequency)
     families = [[solution, *_stages(solution)] for solution in solutions]
     everything = list(chain.from_iterable(families))
     found = map(partial(_of_meat, estimator), everything, _meats(estimator, everything, passes))
@@ -151,7 +146,7 @@ def _with_stages(own: Covariance, *stages: Covariance) -> Covariance:
 
 def _of_meat(estimator: Estimator, solution: Solution, meat: Meat) -> Covariance:
     df = meat.df if solution.df_resid else math.nan
-    parts = meat.root, meat.blind, meat.notes, meat.satterthwaite, getattr(meat, "unrepaired", None)
+    parts = meat.root, meat.hidden, meat.notes, meat.satterthwaite, meat.unrepaired
     return Covariance(estimator, meat.description, solution.sigma, df, *parts)
 
 
@@ -160,7 +155,7 @@ def _meats(estimator: Estimator, solutions: Sequence[Solution], passes: Passes) 
         case Heteroskedastic():
             return heteroskedastic(estimator, solutions, passes)
         case Clustered(kind="CR1"):
-            return [clustered(estimator.clusters, each, passes) for each in solutions]
+            return cr1(estimator, solutions, passes)
         case Clustered():
             return [adjusted(estimator, each, passes) for each in solutions]
         case NeweyWest():

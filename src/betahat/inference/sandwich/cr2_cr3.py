@@ -23,14 +23,14 @@ from betahat.inference.sandwich.estimators import Clustered
 from betahat.inference.sandwich.hidden import hidden_in_clusters
 from betahat.inference.sandwich.nesting import Nesting
 from betahat.inference.sandwich.satterthwaite import satterthwaite
-from betahat.inference.sandwich.scores import Meat, Scores, check_held, complete_labels, gram, square_root
+from betahat.inference.sandwich.scores import Meat, Scores, check_held, cluster_labels, gram, square_root
 from betahat.inference.subspaces import instrument_directions, slope_directions
 from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
 from betahat.linalg.lengths import unit_rows
 from betahat.linalg.threads import in_parallel
 from betahat.messages import option
 from betahat.sources.base import Sums
-from betahat.sources.labels import Labels, combine, stacked
+from betahat.sources.labels import Labels, stacked
 
 MAX_WIDTH = 2_000
 """Coefficients plus absorbed levels, not counting the largest factor's if it is nested in the clusters."""
@@ -145,8 +145,7 @@ def _rows(scores: Scores, names: Sequence[str], chunk: Chunk) -> Sums:
     rows = [np.vstack(scores(piece)).T.copy() for piece in chunk.split(scores.width)]
     roots = [] if chunk.weights is None else [np.sqrt(chunk.weights)]
     rows = [np.concatenate(rows) * roots[0][:, None]] if roots else rows
-    clusters = combine([complete_labels(chunk, name) for name in names])
-    return Sums((rows, roots, [clusters], [chunk.points.dummies]))
+    return Sums((rows, roots, [cluster_labels(chunk, names)], [chunk.points.dummies]))
 
 
 def _blocks(codes: Codes, width: int) -> Iterator[Indices]:

@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 from betahat.errors import LimitError, OptionError
+from betahat.habits import COVARIANCES
 from betahat.messages import Message, keyword, option
 
 if TYPE_CHECKING:
@@ -44,12 +45,7 @@ class Estimator:
         """The name of each way of clustering, such as "firm" or "state^year"."""
         return ()
 
-    @property
-    def columns(self) -> tuple[str, ...]:
-        """As `labels`."""
-        return self.labels
-
-    def check_model(self, frequency: bool, instrumented: bool = False) -> None:
+    def check_model(self, frequency: bool) -> None:
         """Refuse a model for which this covariance has no meaning."""
 
 
@@ -112,7 +108,7 @@ class NeweyWest(Serial):
 
     kind: str = field(default="NW", init=False, repr=False)
 
-    def check_model(self, frequency: bool, instrumented: bool = False) -> None:
+    def check_model(self, frequency: bool) -> None:
         if frequency:
             raise OptionError(
                 "Newey-West needs one row for each period, and frequency weights stand for repeated rows. Use ",
@@ -215,12 +211,11 @@ def _kind(vcov: object) -> str:
     if isinstance(vcov, str) and vcov.casefold() == "conley":
         spelled = Message("vcov=bh.Conley(lat, lon, cutoff_km=100)", shell="--conley LAT,LON --cutoff-km 100")
         raise OptionError("Conley errors need coordinates and a distance, as in ", spelled, ".")
-    raise OptionError(
-        keyword("vcov"),
-        f" must be one of {', '.join(map(repr, KINDS))} or 'robust', not {vcov!r}. For clustered errors, give ",
-        option("cluster", "column"),
-        ".",
-    )
+    hint = Message("For clustered errors, give ", option("cluster", "column"), ".")
+    if isinstance(vcov, str) and vcov.casefold() in COVARIANCES:
+        hint = Message(f"Use {COVARIANCES[vcov.casefold()]}.", shell=hint.shell)
+    known = ", ".join(map(repr, KINDS))
+    raise OptionError(keyword("vcov"), f" must be one of {known} or 'robust', not {vcov!r}. ", hint)
 
 
 def _ways(cluster: object, known: Sequence[str]) -> tuple[tuple[str, ...], ...]:
@@ -266,15 +261,3 @@ def _refuse_twice(names: Sequence[str]) -> None:
         raise OptionError(
             f"The covariance's options name the column {max(names, key=names.count)!r} twice. Give it once."
         )
-
-
-class VcovOptions(Estimator):
-    """The former way to call `estimator_of`."""
-
-    @staticmethod
-    def of(vcov: Any = None, cluster: Any = None, lags: Any = None, time: Any = None, panel: Any = None) -> Any:
-        found = estimator_of(vcov, cluster, lags, time, panel)
-        for name, column in {"time": time, "panel": panel}.items():
-            if column is not None and not isinstance(found, Serial):
-                raise no_use(name, vcov or found.kind)
-        return found

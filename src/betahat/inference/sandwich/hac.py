@@ -7,23 +7,25 @@ from operator import add
 import numpy as np
 import polars as pl
 
+from betahat.design.periods import times_of
 from betahat.errors import DataError
 from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
-from betahat.inference.sandwich.clustered import cluster_sums
+from betahat.inference.sandwich.clustered import sums_by
 from betahat.inference.sandwich.estimators import Serial
 from betahat.inference.sandwich.heteroskedastic import RowScores, hidden_in_rows
 from betahat.inference.sandwich.scores import Meat, check_held, complete_labels, gram, ratio, square_root
-from betahat.inference.sandwich.single_cluster import confined, unseen_clusters
-from betahat.linalg.arrays import Indices, Matrix
+from betahat.linalg.arrays import Codes, Indices, Matrix
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.threads import in_parallel
+from betahat.messages import Message, Note, keyword, option
 from betahat.sources.base import Sums
-from betahat.sources.labels import Labels, Levels, Values, stacked
-from betahat.sources.spelling import as_numbers
+from betahat.sources.labels import Combinations, Labels, combine, stacked
+from betahat.sources.spelling import all_numbers
 
 _WINDOWS = 1 << 14  # summed at a time
+_LEAST_WITHIN = 0.1  # the share of a panel's successive rows that must be within the lags
 
 
 def automatic_lags(periods: int) -> int:
@@ -32,63 +34,82 @@ def automatic_lags(periods: int) -> int:
 
 
 def newey_west(estimator: Serial, solution: Solution, passes: Passes) -> Meat:
-    check_held(solution, "Newey-West", "vcov='DK' or cluster")
+    """Return the meat of one series, or of the units of a panel."""
+    check_held(solution, "Newey-West", Message(option("vcov", "DK"), " or ", keyword("cluster")))
     rows = partial(_rows, RowScores.of(solution), estimator.labels)
-    pieces, batches, *alone = passes.reduce(rows, ordered=estimator.time is None)
-    scores, (blind, notes) = np.concatenate(pieces, axis=1), hidden_in_rows(solution, *alone, estimator.textbook)
+    pieces, batches, count, unseen = passes.reduce(rows, ordered=estimator.time is None)
+    scores, (hidden, notes) = (
+        np.concatenate(pieces, axis=1),
+        hidden_in_rows(solution, count, unseen, estimator.textbook),
+    )
     del pieces
     n = periods = scores.shape[1]
-    places, units = np.arange(n), np.zeros(n, dtype=np.int64)
-    labels = [stacked(each).used() for each in batches]
+    labels, times = [stacked(each).used() for each in batches], np.arange(n)
+    units = None if estimator.panel is None else labels[1].codes
     if estimator.time is not None:
-        ranks, uneven = _ranks(estimator.time, labels[0].levels)
-        places, periods, notes = ranks[labels[0].codes], len(ranks), notes + uneven
-    if estimator.panel is not None:
-        units = labels[1].codes.astype(np.int64)
+        ranks, periods, uneven = _ranks(estimator.time, labels[0], units)
+        times, notes = ranks[labels[0].codes], notes + uneven
     lags = automatic_lags(periods) if estimator.lags is None else estimator.lags
-    places = places + units * (periods + lags)  # units lie too far apart to share a window
-    order = np.argsort(places, kind="stable")
-    _refuse_repeats(estimator, labels, order[1:][np.diff(places[order]) == 0])
-    meat = _bartlett(scores, order, places[order], lags)
-    description = _describe("Newey-West", estimator, lags, periods)
-    if estimator.panel is None:
-        return Meat(description, solution.df_resid, square_root(meat, ratio(n, solution.df_resid)), blind, notes)
-    return Meat(description, periods - 1, square_root(meat, _panel_factor(solution, periods)), blind, notes)
+    if units is not None:
+        times = times + units * np.int64(periods + lags)  # units lie too far apart to share a window
+    order = np.argsort(times, kind="stable")
+    steps = np.diff(times[order])
+    _refuse_repeats(estimator, labels, order[1:][steps == 0])
+    if units is not None:
+        _refuse_staggered(estimator, lags, steps[np.diff(units[order]) == 0])
+    meat, description = _bartlett(scores, order, times[order], lags), _describe("Newey-West", estimator, lags, periods)
+    if units is None:
+        return Meat(description, solution.df_resid, square_root(meat, ratio(n, solution.df_resid)), hidden, notes)
+    return Meat(description, periods - 1, square_root(meat, _panel_factor(solution, periods)), hidden, notes)
 
 
 def driscoll_kraay(estimator: Serial, solution: Solution, passes: Passes) -> Meat:
-    """The periods' sums take in every unit, so `panel` only says what the units are."""
-    time = estimator.labels[0]
-    groups, nested = cluster_sums(solution, passes, [time])
-    ranks, uneven = _ranks(time, groups.levels)
-    periods = len(ranks)
-    lags = automatic_lags(periods) if estimator.lags is None else estimator.lags
-    meat = _bartlett(groups.scores, np.argsort(ranks), np.arange(periods), lags)
-    blind, notes = unseen_clusters([(time, confined(solution, passes, time, groups, nested[0]))])
-    root = square_root(meat, _panel_factor(solution, periods))
-    return Meat(_describe("Driscoll-Kraay", estimator, lags, periods), periods - 1, root, blind, notes + uneven)
+    """Return the meat. The periods' sums take in every unit, so `panel` only shows how long a period is."""
+    name = estimator.labels[0]
+    groups, hidden, notes = sums_by([name], solution, passes, estimator.textbook)
+    time, units = Labels(np.arange(len(groups.levels), dtype=np.int32), groups.levels), None
+    if estimator.panel is not None and not groups.levels.columns()[0].dtype.is_numeric():
+        time, units = _visits(estimator.labels, time, passes)
+    ranks, periods, uneven = _ranks(name, time, units)
+    lags, order = automatic_lags(periods) if estimator.lags is None else estimator.lags, np.argsort(ranks)
+    root = square_root(_bartlett(groups.scores, order, ranks[order], lags), _panel_factor(solution, periods))
+    return Meat(_describe("Driscoll-Kraay", estimator, lags, periods), periods - 1, root, hidden, notes + uneven)
+
+
+def _visits(names: Sequence[str], time: Labels, passes: Passes) -> tuple[Labels, Codes | None]:
+    """Return the time and unit of each pair that occurs. Units that are seldom seen twice show nothing of a period."""
+    batches = passes.reduce(partial(_labels, names))
+    pairs = combine([stacked(each) for each in batches]).levels
+    assert isinstance(pairs, Combinations)
+    times, units = pairs.parts[0], pairs.parts[1].used()
+    if len(pairs) < 2 * len(units.levels):
+        return time, None
+    return Labels(times.among(time.levels), time.levels), units.codes
+
+
+def _labels(names: Sequence[str], chunk: Chunk) -> Sums:
+    return Sums([complete_labels(chunk, name)] for name in names)
 
 
 def _rows(row_scores: RowScores, names: Sequence[str], chunk: Chunk) -> Sums:
-    labels = Sums([complete_labels(chunk, name)] for name in names)
     pieces = map(row_scores, chunk.split(row_scores.scores.width))
     scores, alone = zip(*((q * multipliers, alone) for q, multipliers, alone in pieces), strict=True)
-    return Sums((scores, labels, *reduce(add, alone)))
+    return Sums((scores, _labels(names, chunk), *reduce(add, alone)))
 
 
-def _bartlett(scores: Matrix, order: Indices, places: Indices, lags: int) -> DoubleDouble:
-    """Return Σ max(0, 1 - |tᵢ - tⱼ| / (L + 1)) sᵢ sⱼ', given the scores' order and sorted places. They are overwritten.
+def _bartlett(scores: Matrix, order: Indices, times: Indices, lags: int) -> DoubleDouble:
+    """Return Σ max(0, 1 - |tᵢ - tⱼ| / (L + 1)) sᵢ sⱼ', given the scores' order and sorted times. They are overwritten.
 
     Two rows share L + 1 - |tᵢ - tⱼ| of the windows of L + 1 periods. So this is the cross-product of the
     windows' sums, which takes the same time for any L.
     """
     for row in scores:
         np.cumsum(row[order], out=row)
-    events = np.concatenate([places, places + lags + 1])  # a row enters the window, or leaves it
+    events = np.concatenate([times, times + lags + 1])  # a row enters the window, or leaves it
     sequence = np.argsort(events, kind="stable")
     durations = np.diff(events[sequence])
     lasting = np.flatnonzero(durations)
-    entered = np.cumsum(sequence < len(places))[lasting]
+    entered = np.cumsum(sequence < len(times))[lasting]
     left, roots = lasting + 1 - entered, np.sqrt(durations[lasting] / (lags + 1))
 
     def part(start: int) -> DoubleDouble:
@@ -99,46 +120,43 @@ def _bartlett(scores: Matrix, order: Indices, places: Indices, lags: int) -> Dou
     return reduce(add, in_parallel(part, range(0, len(lasting), _WINDOWS)))
 
 
-def _ranks(name: str, levels: Levels) -> tuple[Indices, tuple[str, ...]]:
-    """Return each period's place in time, and a note if whole numbers skip some."""
-    assert isinstance(levels, Values)
-    if len(levels) < 2:
-        raise DataError(f"All the rows used share one value of {name!r}, so there is no time. Use vcov='HC1'.")
-    values = levels.values
-    if levels.declared is not None and _is_accidental(values.gather(levels.order())):
-        levels = Values(values)
-    if values.dtype == pl.String and not as_numbers(values).has_nulls():
-        values = as_numbers(values)
-    if values.dtype == pl.String and levels.declared is None:
-        shapes = values.str.replace_all("[0-9]", "0")
-        if shapes.n_unique() > 1 or not shapes[0].startswith("0000"):
-            raise DataError(
-                f"The periods in {name!r} are text, such as {values[0]!r}, whose order in time is not known. "
-                "Make them dates, numbers or a category in the order of time (an alphabetical one is not trusted), "
-                "or write them all alike with the year first."
-            )
-    order, ranks = levels.order(), np.empty(len(levels), dtype=np.int64)
-    ranks[order] = np.arange(len(levels))
-    if values.dtype.is_numeric():
-        steps = np.diff(values.cast(pl.Float64).to_numpy()[order])
-        if steps.max() > 1.5 * steps.min():
-            return ranks, (f"The values of {name} are not evenly spaced. Lags count the values that occur.",)
-    return ranks, ()
-
-
-def _is_accidental(ordered: pl.Series) -> bool:
-    """Whether a declared order may be just the alphabet's, as pandas makes it: Apr before Jan, and 10 before 2."""
-    shapes = ordered.str.replace_all("[0-9]", "0")
-    counted = shapes.n_unique() == 1 and shapes.str.count_matches("0+")[0] == 1  # such as Q1 to Q4
-    return ordered.is_sorted() and not counted
+def _ranks(name: str, time: Labels, units: Codes | None) -> tuple[Indices, int, tuple[Note, ...]]:
+    """Return each level's rank among the periods that occur, their count, and a note if numbers skip some."""
+    distinct, ranks = np.unique(times_of(name, time, units, coarsen=units is not None), return_inverse=True)
+    if len(distinct) < 2:
+        raise DataError(
+            f"All the rows used share one period of {name!r}, so there is no time. Use ", option("vcov", "HC1"), "."
+        )
+    values, steps = time.levels.columns()[0], np.diff(distinct)
+    is_numeric = all_numbers(values) is not None if values.dtype == pl.String else values.dtype.is_numeric()
+    uneven = Note(f"The values of {name} are not evenly spaced. Lags count the values that occur.", topic="uneven_time")
+    return ranks, len(distinct), (uneven,) if is_numeric and steps.max() > 1.5 * steps.min() else ()
 
 
 def _refuse_repeats(estimator: Serial, labels: Sequence[Labels], repeats: Indices) -> None:
     if len(repeats):
-        values = (each.levels.columns()[0][int(each.codes[repeats[0]])] for each in labels)
+        values = (each.levels.shown()[0][int(each.codes[repeats[0]])] for each in labels)
         shared = " and ".join(f"{name} = {value}" for name, value in zip(estimator.labels, values, strict=True))
-        remedy = "Remove the repeats" if estimator.panel else "For a panel, name the column of units with panel="
-        raise DataError(f"Newey-West needs one row for each period, but several have {shared}. {remedy}, or use 'DK'.")
+        remedy = Message("For a panel, name the column of units with ", option("panel"))
+        raise DataError(
+            f"Newey-West needs one row for each period, but several have {shared}. ",
+            "Remove the repeats" if estimator.panel else remedy,
+            ", or use 'DK'.",
+        )
+
+
+def _refuse_staggered(estimator: Serial, lags: int, steps: Indices) -> None:
+    """`steps` holds the periods from each row to its unit's next."""
+    if lags and np.count_nonzero(steps <= lags) < _LEAST_WITHIN * len(steps):
+        raise DataError(
+            f"A unit's rows are typically {np.median(steps):,.0f} periods of {estimator.time!r} apart, so {lags:,} "
+            f"lag{'s' * (lags != 1)} would allow for hardly any correlation. Number the periods so that units "
+            "which report at different times share them, give more ",
+            keyword("lags"),
+            ", or use ",
+            option("cluster", estimator.panel),
+            ".",
+        )
 
 
 def _panel_factor(solution: Solution, periods: int) -> float:

@@ -41,7 +41,7 @@ def hidden_note(solution: Solution, hidden: Matrix, cause: str, remedy: str, tex
     affected = is_hidden(shares(hidden, unit_rows(solution.root.high)[0]))
     if not (names := [solution.names[j] for j in np.flatnonzero(affected)]):
         return ()
-    subject = f"error of {_listed(names)} is" if len(names) == 1 else f"errors of {_listed(names)} are"
+    subject = f"error of {listed(names)} is" if len(names) == 1 else f"errors of {listed(names)} are"
     state = "too small" if textbook else "missing"
     said = f"{cause} The standard {subject} {state}, as over a tenth of the variance is hidden there. "
     other = (
@@ -58,8 +58,8 @@ def hidden_in_clusters(
     blame = np.bincount(owners.codes, parts[:, is_hidden(parts.sum(axis=0))].sum(axis=1))
     guilty = np.argsort(-blame.round(9), kind="stable")[: np.count_nonzero(blame > 1e-9)]
     labels = ["^".join(map(str, row)) for row in zip(*owners.levels.take(guilty).shown(), strict=True)]
-    subject = f"cluster {name} = {_listed(labels)} alone identifies"
-    subject = subject if len(labels) == 1 else f"clusters {name} = {_listed(labels)} each alone identify"
+    subject = f"cluster {name} = {listed(labels)} alone identifies"
+    subject = subject if len(labels) == 1 else f"clusters {name} = {listed(labels)} each alone identify"
     return hidden_note(
         solution,
         directions.T @ directions,
@@ -69,5 +69,9 @@ def hidden_in_clusters(
     )
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
+    """Return the first few names, and a count of the rest."""
     return ", ".join(names[:_LISTED]) + (f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else "")
+
+
+_listed = listed
