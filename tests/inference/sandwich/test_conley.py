@@ -85,7 +85,7 @@ def test_files_partitions_repeated_rows_and_saved_models_agree(tmp_path):
 
 
 def test_negative_eigenvalues_go():
-    fit = bh.ols("y ~ x + z + z1 + z2 + g", placed("plains"), vcov=bh.Conley("lat", "lon", cutoff_km=900))
+    fit = bh.ols("y ~ x + z + z1 + z2 + g", placed("plains"), vcov=bh.Conley("lat", "lon", cutoff_km=500))
     assert "negative eigenvalue" in str(fit.notes) and np.linalg.eigvalsh(np.asarray(fit.vcov))[0] > -1e-15
 
 

@@ -126,9 +126,9 @@ class _Tests:
     def __call__(self, t: float) -> WaldTest:
         meat = np.tensordot([1, t, t * t], self.terms, 1)
         if self.like.unrepaired is None:  # then the other coordinates have no bearing
-            root = positive_root(self.tested @ meat @ self.tested.T) @ self.tested
+            root = positive_root(self.tested @ meat @ self.tested.T)[0] @ self.tested
         else:
-            root = positive_root(meat)
+            root = positive_root(meat)[0]
         return wald(replace(self.like, scale=1.0, root=root), self.tested, self.tested @ ([1, t] @ self.means))
 
     def roots(self, critical: float) -> Vector:
