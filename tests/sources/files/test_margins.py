@@ -84,6 +84,11 @@ def test_totals_among_the_rows_are_refused(write, small_blocks, seed):
         read(write(HEADER + lines(first) + total + lines(second)))
 
 
+def test_a_spreadsheets_second_table_of_years_is_refused(write):
+    with pytest.raises(DataError, match=r"another header.*skip_footer=2"):
+        read(write(HEADER + lines(drawn(0)) + ",,\nname,2020,2021\nshop,1,2\n"))
+
+
 def test_subtotals_are_refused(write):
     groups = [drawn(seed).round(2) for seed in range(3)]
     with pytest.raises(DataError, match=f"Row {len(groups[0]) + 1} .* sum of other rows"):

@@ -169,6 +169,8 @@ class Delimited(TextFile):
         with reading(self.file.shown), self._decoding():
             numbers = {self._indices[name]: how for name, how in direct.items()}
             frame, empty[records.above] = parse(layout, records, [*indices, *spare], numbers)
+            if all(column.has_nulls() for column in frame):
+                layout.check_parting(records)
         for values in (frame[str(index)] for index in spare):
             if len(rows := (values.str.strip_chars() != "").arg_true()):
                 raise layout.ragged(layout.line(records, rows[0]), layout.width, f"...{values[rows[0]]}")

@@ -49,6 +49,12 @@ def is_heading(row: Row, header: Row) -> bool:
     )
 
 
+def other_header(where: str, shown: str, advice: str) -> DataError:
+    """Return the refusal of a row that `is_heading`, and that comes after an empty line."""
+    cause = f"{where} of {shown} follows an empty line, and looks like another header. "
+    return DataError(cause, advice, "If it is data, remove the empty line.")
+
+
 def header_advice(name: str, rows: Sequence[Row], lines: Sequence[int]) -> str:
     """Point to a row near the top that holds a name. `lines` has the number of lines above each row."""
     for row, above in zip(rows, lines, strict=False):

@@ -16,7 +16,7 @@ from itertools import islice
 import numpy as np
 
 from betahat.errors import DataError
-from betahat.sources.files.header import filled, is_heading
+from betahat.sources.files.header import filled, is_heading, other_header
 
 _QUOTE, _NEWLINE, _RETURN = b'"\n\r'
 _LONGEST_FIELD = 1 << 25
@@ -67,6 +67,11 @@ class RecordLayout:
         if all(map(self._is_even, _steps(records.original))):
             return replace(records, regular=records.original)
         return self._rewritten(records.original, records.above)
+
+    def check_parting(self, records: Records) -> None:
+        """Refuse another header after a row of bare separators, which is how a spreadsheet saves an empty line."""
+        if self.width > 1 and b"\n" + self.separator.encode() * (self.width - 1) in records.original:
+            self._rewritten(records.original, records.above)
 
     def line(self, records: Records, row: int) -> int:
         """Return the line on which one of the records starts."""
@@ -121,13 +126,9 @@ class RecordLayout:
                 continue
             if fields and not len(self.header) <= len(fields) <= self.width:
                 raise self.ragged(start + 1, len(fields), self.separator.join(fields))
-            if parted and is_heading(fields, self.header):
-                raise DataError(
-                    f"Line {start + 1:,} of {self.shown} follows an empty line, and looks like another header. ",
-                    self.advice(start + 1),
-                    "If it is data, remove the empty line.",
-                )
-            parted = parted and len(filled(fields)) < 2  # a title may come first
+            if parted and self.width > 1 and is_heading(fields, self.header):
+                raise other_header(f"Line {start + 1:,}", self.shown, self.advice(start + 1))
+            parted = len(filled(fields)) < (2 if parted else 1)  # a title may come first
             writer.writerow(fields + [""] * (self.width - len(fields)))
         original = b"".join(text.splitlines(keepends=True)[: stop - above])
         return Records(original, above, stop - above, written.getvalue().encode(), empty)
