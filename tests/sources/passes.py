@@ -36,7 +36,7 @@ def labels(data, name):
 def levels(data, name):
     """Return a column's distinct labels in the order that a factor gives them."""
     found = source_of(data).open(Request(labels=(name,))).reduce(lambda batch: batch.labels[name]).levels
-    return found.columns()[0].gather(found.order()).to_list()
+    return found.shown()[0].gather(found.order()).to_list()
 
 
 def _retrying(read):

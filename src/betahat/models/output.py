@@ -8,7 +8,7 @@ import polars as pl
 
 from betahat.errors import suggest
 from betahat.extras import require
-from betahat.linalg.arrays import Matrix, Vector
+from betahat.linalg.arrays import Vector
 from betahat.report.listing import listing
 
 
@@ -21,11 +21,6 @@ def table(columns: Mapping[str, Any], pandas: bool, index: Any = None) -> Any:
         return pl.DataFrame([_for_polars(values).alias(name) for name, values in columns.items()])
     plain = {name: _for_pandas(values) for name, values in columns.items()}
     return require("pandas", "pandas", "A fit on a pandas frame").DataFrame(plain, index=index)
-
-
-def term_table(terms: tuple[str, ...], names: Sequence[str], numbers: Matrix, pandas: bool) -> Any:
-    """As `table`, for the terms and a row of numbers for each name."""
-    return table({"term": list(terms), **dict(zip(names, numbers, strict=True))}, pandas)
 
 
 def apart_from(own: Mapping[str, Any], named: Mapping[str, Any]) -> dict[str, Any]:

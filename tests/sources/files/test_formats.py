@@ -157,7 +157,7 @@ def test_the_decimal_mark_applies_only_to_text_cells(workbook):
 def test_sheets_are_chosen_by_name(workbook):
     path = workbook(notes=[["Read me"]], data=[["x"], [1]])
     assert numbers(File(path, sheet="data"), "x") == [1]
-    with pytest.raises(DataError, match="--sheet data"):
+    with pytest.raises(DataError, match="sheet='data'"):
         numbers(path, "x")
     with pytest.raises(DataError, match=r"no sheet 'dta'.*'data'"):
         numbers(File(path, sheet="dta"), "x")
@@ -166,7 +166,7 @@ def test_sheets_are_chosen_by_name(workbook):
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [
-        ([["g", "x"], ["a", 1], ["b", 2], ["Total", 3]], "--skip-footer 1"),
+        ([["g", "x"], ["a", 1], ["b", 2], ["Total", 3]], "skip_footer=1"),
         ([["x"], [1], [], [2], ["?"]], "'\\?', on row 5"),
         ([], "is empty"),
     ],

@@ -3,17 +3,24 @@
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import polars as pl
 
 from betahat.errors import DataError, suggest
 from betahat.extras import require
+from betahat.messages import Note
 from betahat.sources.files.blocks import FileBlock, FileTable, reading
-from betahat.sources.files.header import TOP_ROWS, find_header, header_advice, margin_notes, refuse_total
-from betahat.sources.files.options import File, option
+from betahat.sources.files.header import TOP_ROWS, find_header, header_advice, margin_notes
+from betahat.sources.files.margins import CONTEXT_ROWS, Surroundings, refuse_labelled_total
+from betahat.sources.files.options import File, file_option
 from betahat.sources.files.paths import Located
 from betahat.sources.files.text_types import EXACT_LIMIT, tidy
+
+_DAY = 86_400_000  # milliseconds
 
 
 class Loaded(FileTable):
@@ -46,7 +53,7 @@ class Loaded(FileTable):
         return map(block, range(0, max(1, frame.height), rows))
 
 
-def _whole_if_so(values: pl.Series) -> pl.Series:
+def whole_if_so(values: pl.Series) -> pl.Series:
     """Return floats as integers if they all are, so that a level is named 4 and not 4.0."""
     values = values.fill_nan(None)
     return values.cast(pl.Int64) if ((values == values.floor()) & (values.abs() < EXACT_LIMIT)).all() else values
@@ -57,9 +64,7 @@ class Sheet(Loaded):
 
     def __init__(self, file: Located, options: File) -> None:
         super().__init__(file, options)
-        fastexcel = require("fastexcel", "excel", "Reading a workbook")
-        with reading(file.shown, fastexcel.FastExcelError, IndexError):
-            book = fastexcel.read_excel(file.path if file.path.suffix else file.path.read_bytes())
+        with self._book() as book:
             self.sheets, self.sheet = book.sheet_names, self._choose(book)
             # Cells as text are rounded to nine decimals, text is parsed as floats, and only text is no Boolean.
             self.text, self.floats, self.flags = (
@@ -68,7 +73,15 @@ class Sheet(Loaded):
             )
         self._find_table()
         if options.sheet is None and len(self.sheets) > 1:
-            self.notes["sheet"] = f"{file.shown}: read the sheet {self.sheet!r}, of {len(self.sheets)} sheets."
+            self.notes["sheet"] = Note(
+                f"{file.shown}: read the sheet {self.sheet!r}, of {len(self.sheets)} sheets.", topic="sheet"
+            )
+
+    @contextmanager
+    def _book(self) -> Iterator[Any]:
+        fastexcel, path = require("fastexcel", "excel", "Reading a workbook"), self.file.path
+        with reading(self.file.shown, fastexcel.FastExcelError, IndexError):
+            yield fastexcel.read_excel(path if path.suffix else path.read_bytes())
 
     def _choose(self, book: Any) -> str:
         names: list[str] = book.sheet_names
@@ -90,10 +103,10 @@ class Sheet(Loaded):
         used = [row for row in used if row >= (skipped or 0)]
         place = find_header(self._cells(used[: TOP_ROWS if skipped is None else 1]), shown)
         self.header = [name.strip() for name in self._cells([used[place]])[0]]
-        self.rows = used[place + 1 : max(0, len(used) - (footer or 0))]
-        if footer is None and self.rows:
-            refuse_total(self._cells(self.rows[-1:])[0], self._cells(self.rows[:-1][-1000:]), shown)
-        empty = self.rows[-1] - used[place] - len(self.rows) if self.rows else 0
+        self._below = used[place + self.options.header_rows :]
+        self.rows = self._below[: max(0, len(self._below) - (footer or 0))]
+        refuse_labelled_total(self._cells(self.rows[-1000:]), shown, self.options)
+        empty = self.rows[-1] - used[place] - self.options.header_rows + 1 - len(self.rows) if self.rows else 0
         self.notes |= margin_notes(shown, used[place], footer, empty)
 
     def _load(self, column: str) -> pl.Series:
@@ -104,15 +117,42 @@ class Sheet(Loaded):
         present = tidy(text, ()).is_not_null()
         is_number = flags.is_not_null() & floats.is_not_null() & ~text.is_in(["true", "false"])
         if is_number.filter(present).all() and present.any():
-            return _whole_if_so(floats.set(~present, None))
+            return whole_if_so(floats.set(~present, None))
         # A fourth decimal keeps the number 1.234 from being taken for a thousand.
         spelled = floats.cast(pl.String).str.strip_suffix(".0").str.replace(r"\.\d{3}$", "${0}0")
         text = pl.Series(spelled.str.replace(".", self.options.decimal or ".", literal=True).zip_with(is_number, text))
+        text = self._with_durations(place, text, floats.is_null() & text.str.contains(r"^\d{4}-\d\d-\d\d \d"))
         has_times = (text.str.contains(r"\d:\d\d") & ~text.str.ends_with(" 00:00:00")).any()
         return text if has_times else text.str.strip_suffix(" 00:00:00")
 
+    def _with_durations(self, index: int, text: pl.Series, is_time: pl.Series) -> pl.Series:
+        """Spell durations and times of day as 26:30:00. The reader gives them as dates near the workbook's day 0."""
+        if not (is_time & (text < "1950")).any():
+            return text
+        with self._book() as book:
+            cells = partial(book.load_sheet, self.sheet, header_row=None, use_columns=lambda each: each.index == index)
+            stored = cells(skip_rows=0, dtypes="duration").to_polars().to_series().gather(self.rows)
+            first = cells(skip_rows=self.rows[is_time.arg_true()[0]], n_rows=1).to_polars().dtypes[0]
+        stored = stored.dt.total_milliseconds()
+        # Only [h]:mm and its like are told by their format. But no real dates all lie in the first year.
+        if first != pl.Duration and (stored.abs() > 366 * _DAY).any():
+            return text
+        clock = (stored.abs() % 3_600_000).cast(pl.Datetime("ms")).dt.strftime(":%M:%S%.f")
+        signs = (stored < 0).replace_strict({True: "-", False: ""}, default=None)
+        spelled: pl.Series = signs + (stored.abs() // 3_600_000).cast(pl.String) + clock
+        return spelled.zip_with(stored.is_not_null(), text)
+
     def dtype(self, column: str) -> pl.DataType | None:
         return None if (dtype := self._series(column).dtype) == pl.String else dtype
+
+    def blocks(self, columns: Sequence[str], rows: int) -> Iterator[FileBlock]:
+        for k, block in enumerate(super().blocks(columns, rows)):
+            yield replace(block, around=partial(self._around, k * rows))
+
+    def _around(self, start: int, row: int) -> Surroundings:
+        before, after = self._below[: start + row], self._below[start + row :]
+        near = self._cells(before[-CONTEXT_ROWS:]), self._cells(after[:CONTEXT_ROWS])
+        return Surroundings(self.header, *near, len(after), self.options)
 
     def head(self) -> tuple[pl.DataFrame, bool]:
         return pl.DataFrame([self._series(name) for name in self.names if not self.is_key(name)]), True
@@ -123,7 +163,7 @@ class Sheet(Loaded):
     def advice(self, name: str) -> str:
         advice = header_advice(name, self._cells(slice(TOP_ROWS)), range(TOP_ROWS))
         if not advice and (others := [sheet for sheet in self.sheets if sheet != self.sheet]):
-            return f"The sheet read is {self.sheet!r}. For another, use {option('sheet', others[0])}."
+            return f"The sheet read is {self.sheet!r}. For another, use " + file_option(sheet=others[0]) + "."
         return advice
 
 
@@ -156,7 +196,7 @@ class Statistical(Loaded):
         if values.dtype == pl.String:
             values = values.set(values.str.strip_chars() == "", None)
         elif values.dtype.is_float():
-            values = _whole_if_so(values)
+            values = whole_if_so(values)
             if values.dtype.is_float() and meta.readstat_variable_types[column] == "float":
                 values = values.cast(pl.Float32)
         labels = meta.variable_value_labels.get(column) if self.options.value_labels else None

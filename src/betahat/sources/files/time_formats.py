@@ -22,7 +22,7 @@ _LEAPS = np.array(
 
 
 @dataclass(frozen=True)
-class Clock:
+class TimeFormat:
     """A stored number counts ticks of `tick` microseconds from `epoch`. A duration is stored in seconds."""
 
     kind: Kind
@@ -51,27 +51,27 @@ class Clock:
 
 
 _STATA = {
-    r"%-?t?d.*": Clock("date", _DAY),
-    r"%-?tc.*": Clock("datetime", 1000),
-    r"%-?tC.*": Clock("datetime", 1000, counts_leap_seconds=True),
+    r"%-?t?d.*": TimeFormat("date", _DAY),
+    r"%-?tc.*": TimeFormat("datetime", 1000),
+    r"%-?tC.*": TimeFormat("datetime", 1000, counts_leap_seconds=True),
 }
 _SPSS = {
-    r"[AEJS]?DATE|QYR|MOYR|WKYR": Clock("date", epoch=date(1582, 10, 14), resolution=10),
-    r"DATETIME|YMDHMS": Clock("datetime", epoch=date(1582, 10, 14), resolution=10),
-    r"[DM]?TIME": Clock("duration"),
+    r"[AEJS]?DATE|QYR|MOYR|WKYR": TimeFormat("date", epoch=date(1582, 10, 14), resolution=10),
+    r"DATETIME|YMDHMS": TimeFormat("datetime", epoch=date(1582, 10, 14), resolution=10),
+    r"[DM]?TIME": TimeFormat("duration"),
 }
 _SAS = {
     r"DATETIME|DATEAMPM|MDYAMPM|DT(DATE|MONYY|WKDATX|WEEKV|YEAR|YYQC)|NLDATM\w*|\w{3}DFDT"
-    r"|(B|E|IS|ND)8601(D[NTXZ]|LX)": Clock("datetime"),
-    r"TIME(AMPM)?|TOD|HHMM|HOUR|MMSS|NLTIM(E|AP)|(B|E|IS|ND)8601(T[MXZ]|LZ)": Clock("duration"),
+    r"|(B|E|IS|ND)8601(D[NTXZ]|LX)": TimeFormat("datetime"),
+    r"TIME(AMPM)?|TOD|HHMM|HOUR|MMSS|NLTIM(E|AP)|(B|E|IS|ND)8601(T[MXZ]|LZ)": TimeFormat("duration"),
     r"DATE|DAY|(DDMMYY|MMDDYY|YYMMDD|MMYY|YYMM|YYQR?)[BCDNPS]?|DOWNAME|JULDAY|JULIAN|MONNAME|MONTH|MONYY|QTRR?"
     r"|WEEKDAY|(WEEK|WORD)DAT[EX]|(YY)?WEEK[UVW]|YEAR|YYMON|YYQZ|NENGO|JNENGOT?W?|MINGUO|HDATE|HEBDATE|PDJUL[GI]|NLDATE\w*"
-    r"|\w{3}DF(DD|DE|DN|DWN|MN|MY|WDX|WKX)|(B|E|IS|ND)8601DA": Clock("date", _DAY),
+    r"|\w{3}DF(DD|DE|DN|DWN|MN|MY|WDX|WKX)|(B|E|IS|ND)8601DA": TimeFormat("date", _DAY),
 }
 
 
-def clock_of(suffix: str, display: str) -> Clock | None:
-    """Return the clock of a variable with that display format, in a file of that extension, if it holds times."""
+def time_format(suffix: str, display: str) -> TimeFormat | None:
+    """Return the time format of a variable with that display format, in a file of that extension, if it holds times."""
     families = {"dta": _STATA, "sas7bdat": _SAS, "xpt": _SAS}.get(suffix, _SPSS)
     name = display if families is _STATA else display.upper().rstrip("0123456789. ")
-    return next((clock for family, clock in families.items() if re.fullmatch(family, name)), None)
+    return next((found for family, found in families.items() if re.fullmatch(family, name)), None)
