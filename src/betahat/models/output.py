@@ -18,7 +18,7 @@ def table(columns: Mapping[str, Any], pandas: bool, index: Any = None) -> Any:
     What is missing is NaN for pandas, and null for polars.
     """
     if not pandas:
-        return pl.DataFrame([_for_polars(values).alias(name) for name, values in columns.items()])
+        return pl.DataFrame([_for_polars(name, values) for name, values in columns.items()])
     plain = {name: _for_pandas(values) for name, values in columns.items()}
     return require("pandas", "pandas", "A fit on a pandas frame").DataFrame(plain, index=index)
 
@@ -33,9 +33,11 @@ def apart_from(own: Mapping[str, Any], named: Mapping[str, Any]) -> dict[str, An
     return free
 
 
-def _for_polars(values: Any) -> pl.Series:
-    series = pl.Series("", values)
-    return pl.Series(series.to_numpy(), nan_to_null=True) if series.dtype.is_float() else series
+def _for_polars(name: str, values: Any) -> pl.Series:
+    if isinstance(values, np.ndarray):
+        return pl.Series(name, values, nan_to_null=True)
+    series = pl.Series(name, values)
+    return _for_polars(name, series.to_numpy()) if series.dtype.is_float() else series
 
 
 def _for_pandas(values: Any) -> Any:

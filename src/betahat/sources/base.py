@@ -100,6 +100,10 @@ class Source(ABC):
     def kind(self, name: str) -> Kind:
         """Return a column's kind, or raise `unknown(name)`."""
 
+    def time_zone(self, name: str) -> str | None:
+        """Return the named zone of a column of datetimes, which says where its days begin, if it has one."""
+        return None
+
     @abstractmethod
     def open(self, request: Request) -> Reader:
         """Prepare to read the data as they now are. A reader serves the passes of one public call."""

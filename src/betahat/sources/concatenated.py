@@ -20,6 +20,9 @@ class Stacked(Source):
     def kind(self, name: str) -> Kind:
         return [source.kind(name) for source in self.sources][0]  # noqa: RUF015 (each must have the column)
 
+    def time_zone(self, name: str) -> str | None:
+        return self.sources[0].time_zone(name)
+
     def open(self, request: Request) -> Reader:
         return _InTurn(self.sources, request)
 

@@ -18,7 +18,12 @@ from betahat.sources.memory import InMemory, Stored
 from betahat.sources.numbers import Kind, kind_of
 
 
-class PolarsFrame(InMemory):
+class _Frame(InMemory):
+    def time_zone(self, name: str) -> str | None:
+        return getattr(self.column(name).dtype, "time_zone", None)
+
+
+class PolarsFrame(_Frame):
     def __init__(self, frame: pl.DataFrame) -> None:
         self.frame = frame
 
@@ -39,7 +44,7 @@ class PolarsFrame(InMemory):
             raise self.unknown(name) from None
 
 
-class NamedColumns(InMemory):
+class NamedColumns(_Frame):
     """Anything that gives a column for a key: a dict or a pandas frame."""
 
     def __init__(self, columns: Any) -> None:
@@ -116,7 +121,7 @@ class PandasFrame(NamedColumns):
         return len(self.columns)
 
 
-class _ByPlace(InMemory):
+class _ByPlace(_Frame):
     """A table whose columns are taken by position."""
 
     def __init__(self, table: Any, names: Iterable[Any]) -> None:

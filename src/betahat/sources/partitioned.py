@@ -68,6 +68,9 @@ class DaskFrame(Source):
                 self.claimed[name] = NamedColumns({name: empty}).kind(name)
         return self.found.get(name) or self.claimed[name]
 
+    def time_zone(self, name: str) -> str | None:
+        return PandasFrame(self._select([name])._meta).time_zone(name)
+
     def settle(self, name: str) -> None:
         """Find a column's kind from all its values."""
         kinds = tree(Job(_kinds, name), self._select([name]).to_delayed()).compute()

@@ -34,6 +34,9 @@ class Query(Source):
             raise self.unknown(name)
         return kind_of(name, self.dtype(name))
 
+    def time_zone(self, name: str) -> str | None:
+        return getattr(self.dtype(name), "time_zone", None)
+
     def open(self, request: Request) -> Reader:
         return Steady(_Stream(self, request))
 

@@ -25,8 +25,9 @@ def add_up(results: Iterable[Summand]) -> Summand:
     sizes: list[int] = []
     for result in results:
         waiting.append(result)
-        sizes.append(_size(result))
         del result  # so that it is freed once added
+        if len(waiting) > 1:
+            sizes += map(_size, waiting[len(sizes) :])
         while len(waiting) > 1 and sizes[-2] <= 2 * sizes[-1]:
             waiting[-2:] = [waiting[-2] + waiting[-1]]
             sizes[-2:] = [_size(waiting[-1])]

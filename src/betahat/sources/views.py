@@ -1,4 +1,4 @@
-"""Other ways to see a source: held in memory as one batch, narrowed to some of its rows and columns, or gone."""
+"""Other ways to see a source: held in memory as one batch, with each batch changed, or gone."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,11 +8,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from betahat.errors import DataError, LimitError
-from betahat.linalg.arrays import Indices, Mask
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.base import Batch, Reader, Request, Result, Source
-from betahat.sources.labels import Labels, Levels, stacked
+from betahat.sources.labels import Labels, stacked
 from betahat.sources.numbers import Kind
 
 MAX_HELD = 1_000_000_000
@@ -111,6 +110,9 @@ class SourceView(Source):
     def kind(self, name: str) -> Kind:
         return self.source.kind(name)
 
+    def time_zone(self, name: str) -> str | None:
+        return self.source.time_zone(name)
+
     def open(self, request: Request) -> Reader:
         return self.source.open(request)
 
@@ -154,36 +156,3 @@ def _loaded(change: Callable[[Batch], Batch], load: Callable[[], Batch]) -> Batc
 
 def _on_changed(change: Callable[[Batch], Batch], function: Callable[[Batch], Result], batch: Batch) -> Result:
     return function(change(batch))
-
-
-class Narrowed(SourceView):
-    """The rows that have one given label in each of some columns. A `.` in a formula skips the `hidden` columns."""
-
-    def __init__(self, source: Source, labels: Mapping[str, Levels], hidden: Iterable[str]) -> None:
-        super().__init__(source)
-        self.labels, self.hidden = labels, set(hidden)
-
-    @property
-    def names(self) -> Sequence[str]:
-        return [name for name in self.source.names if name not in self.hidden]
-
-    def open(self, request: Request) -> Reader:
-        reader = self.source.open(request | Request(labels=tuple(self.labels)))
-        return Mapped(reader, partial(_matching, self.labels)) if self.labels else reader
-
-    @property
-    def index(self) -> Any:
-        if self.source.index is None or not self.labels:
-            return self.source.index
-        reader = self.source.open(Request(labels=tuple(self.labels)))
-        return self.source.index[np.concatenate(list(reader.map(partial(_matches, self.labels))))]
-
-
-def _matches(labels: Mapping[str, Levels], batch: Batch) -> Mask:
-    return np.all([batch.labels[name].among(wanted) == 0 for name, wanted in labels.items()], axis=0)  # type: ignore[no-any-return]
-
-
-def _matching(labels: Mapping[str, Levels], batch: Batch) -> Batch:
-    rows: Indices = np.flatnonzero(_matches(labels, batch))
-    numbers = {name: column[rows] for name, column in batch.numbers.items()}
-    return Batch(len(rows), numbers, {name: column[rows] for name, column in batch.labels.items()})

@@ -1,7 +1,8 @@
 """Formats whose readers load a column whole: workbooks, and the files of Stata, SPSS and SAS."""
 
+import re
 from abc import abstractmethod
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -59,6 +60,20 @@ def whole_if_so(values: pl.Series) -> pl.Series:
     return values.cast(pl.Int64) if ((values == values.floor()) & (values.abs() < EXACT_LIMIT)).all() else values
 
 
+def _spelled(sheet: Any) -> pl.DataFrame:
+    """Return a sheet's cells as text. The reader gives OpenDocument's durations, as PT36H00M, only in its errors."""
+    cells, failed = sheet.to_arrow_with_errors()
+    durations: defaultdict[int, dict[int, str]] = defaultdict(dict)
+    for error in failed.errors if failed else ():
+        if found := re.search(r'DurationIso\("(.+?)"\)', error.detail):
+            row, column = error.position
+            durations[column][row] = found[1]
+    columns = pl.DataFrame(cells).get_columns()
+    for column, by_row in durations.items():
+        columns[column].scatter(list(by_row), list(by_row.values()))
+    return pl.DataFrame(columns)
+
+
 class Sheet(Loaded):
     """A column of numeric cells is typed. Any other is spelled, and read as a CSV file's would be."""
 
@@ -67,10 +82,11 @@ class Sheet(Loaded):
         with self._book() as book:
             self.sheets, self.sheet = book.sheet_names, self._choose(book)
             # Cells as text are rounded to nine decimals, text is parsed as floats, and only text is no Boolean.
-            self.text, self.floats, self.flags = (
-                book.load_sheet(self.sheet, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
+            text, floats, flags = (
+                book.load_sheet(self.sheet, header_row=None, skip_rows=0, dtypes=dtype)
                 for dtype in ("string", "float", "boolean")
             )
+            self.text, self.floats, self.flags = _spelled(text), floats.to_polars(), flags.to_polars()
         self._find_table()
         if options.sheet is None and len(self.sheets) > 1:
             self.notes["sheet"] = Note(
