@@ -9,7 +9,7 @@ from betahat.linalg.arrays import Mask, Matrix, Vector
 from betahat.linalg.compensated import divide, multiply, root
 from betahat.linalg.doubledouble import DoubleDouble, add_multiple
 from betahat.linalg.jit import kernel
-from betahat.linalg.threads import in_parallel
+from betahat.linalg.threads import together
 
 ROUNDING = 1e-13
 """The share of a float64 column's size below which what is left of it counts as rounding."""
@@ -56,7 +56,7 @@ def cholesky(products: DoubleDouble, noise: Vector | None = None, candidates: in
         eliminate(first, last, first, last)
         if last < size:  # the later rows do not depend on one another
             shares = [(first, last, start, min(start + _STAGE, size)) for start in range(last, size, _STAGE)]
-            list(in_parallel(lambda share: eliminate(*share), shares))
+            together(lambda share: eliminate(*share), shares)
     return Cholesky(DoubleDouble(work[0], work[1]), DoubleDouble(work[2], work[3]), flags[0], flags[1])
 
 

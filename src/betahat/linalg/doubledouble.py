@@ -9,11 +9,11 @@ import numpy as np
 from betahat.linalg import compensated
 from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.jit import kernel, subroutine
-from betahat.linalg.threads import in_parallel
+from betahat.linalg.threads import together
 
 Operand: TypeAlias = "DoubleDouble | Vector | float"
 
-_SHARE = 1 << 17  # elements worth a thread
+_SHARE = 1 << 16  # elements worth a thread
 
 
 @dataclass(slots=True, eq=False)
@@ -138,7 +138,7 @@ def elementwise(operator: str, left: Operand, right: Operand) -> DoubleDouble:
     if result.high.size <= _SHARE:
         _elementwise(code, *arrays)
     else:
-        list(in_parallel(share, range(0, result.high.size, _SHARE)))
+        together(share, range(0, result.high.size, _SHARE))
     return result
 
 

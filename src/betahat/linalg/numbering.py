@@ -6,7 +6,7 @@ import numpy as np
 
 from betahat.linalg.arrays import Codes, Indices
 from betahat.linalg.jit import kernel, subroutine
-from betahat.linalg.threads import Result, in_parallel, spans
+from betahat.linalg.threads import Result, spans, together
 from betahat.linalg.vectors import prefetch
 
 _STRETCH = 1 << 17  # keys worth a thread
@@ -64,7 +64,7 @@ def _is_narrow(extent: int, rows: int) -> bool:
 
 
 def _in_spans(rows: int, function: Callable[[slice], Result]) -> list[Result]:
-    return list(in_parallel(function, spans(rows, _STRETCH)))
+    return together(function, spans(rows, _STRETCH))
 
 
 def _close_up(table: Codes, codes: Codes) -> Indices:

@@ -40,10 +40,41 @@ if hasattr(os, "register_at_fork"):  # a child inherits the pool, but not its th
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
+def _next(waiting: deque[Item]) -> Item | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None
+
+
 def spans(length: int, least: int) -> list[slice]:
     """Split a range into equal parts, one for each thread, but none shorter than `least` unless it is the only one."""
     count = max(1, min(thread_count(), length // least))
     return [slice(k * length // count, (k + 1) * length // count) for k in range(count)]
+
+
+def together(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Return `function(item)` for each item. The caller works too, so this starts sooner than `in_parallel`.
+
+    It never waits for a thread that has not begun, so workers may call it.
+    """
+    waiting, results = deque(enumerate(items)), {}
+
+    def work() -> None:
+        try:
+            while taken := _next(waiting):
+                results[taken[0]] = function(taken[1])
+        finally:
+            waiting.clear()
+
+    threads = thread_count() if len(waiting) > 1 else 1
+    helpers = [_pool(threads).submit(work) for _ in range(min(threads, len(waiting)) - 1)]
+    try:
+        work()
+    finally:
+        for helper in [each for each in helpers if not each.cancel()]:
+            helper.result()
+    return [results[k] for k in range(len(results))]
 
 
 def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

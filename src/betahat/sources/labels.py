@@ -13,7 +13,7 @@ import polars as pl
 
 from betahat.linalg.arrays import Codes, Indices
 from betahat.linalg.numbering import examples, number, number_codes, number_pairs, translated
-from betahat.linalg.threads import in_parallel
+from betahat.linalg.threads import together
 from betahat.sources.forks import require_polars
 from betahat.sources.spelling import all_numbers, as_text, comparable, infinite_times
 from betahat.sources.value_labels import ValueLabels, decoded, displayed, merged_labels
@@ -312,7 +312,7 @@ def encode_in_parts(series: pl.Series, parts: int) -> Labels:
     if parts < 2 or series.dtype != pl.String or len(series) < 1 << 19 or series.has_nulls():
         return encode(series)
     pieces = (series[k * len(series) // parts : (k + 1) * len(series) // parts] for k in range(parts))
-    return stacked(list(in_parallel(encode, pieces)))
+    return stacked(together(encode, pieces))
 
 
 def _keys(series: pl.Series, seed: int) -> tuple[Indices, bool]:

@@ -3,7 +3,8 @@
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from functools import cache, partial, reduce
+from operator import add
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,7 +12,7 @@ import polars as pl
 
 from betahat.linalg.arrays import Indices, Vector
 from betahat.linalg.columns import BLOCK, Column
-from betahat.linalg.threads import in_parallel, thread_count
+from betahat.linalg.threads import thread_count, together
 from betahat.sources.base import Batch, Reader, Request, Result, Source
 from betahat.sources.forks import require_polars
 from betahat.sources.labels import Labels, combine, encode_in_parts
@@ -99,25 +100,26 @@ class _Slices(Reader):
         self._combining = threading.Lock()
         width = len(request.numbers) + len(request.labels) + 1
         # Views cost nothing, so there the fewer batches the better, within what all threads may copy at once.
-        size = max(
-            8 * BLOCK, BATCH_VALUES * max(1, (8 if isinstance(numbers, _Views) else 4) // thread_count()) // width
-        )
+        values = BATCH_VALUES * max(1, (8 if isinstance(numbers, _Views) else 4) // thread_count())
         if request.labels:
             require_polars()
             _keep_freed_memory()
-            run = in_parallel if self.rows > 64 * BLOCK else map
+            run = together if self.rows > 64 * BLOCK else map
             coder = partial(encode_in_parts, parts=min(4, thread_count()) if len(request.labels) == 1 else 1)
             coded = run(coder, [pl.Series(source.column(name)) for name in request.labels])
             self.labels = dict(zip(request.labels, coded, strict=True))
         # Each batch pays for a table of all levels and one of all pairs of columns, so it needs many more rows.
         levels = max((len(labels.levels) for labels in self.labels.values()), default=0)
-        size = max(size, min(32 * levels, 16 * BATCH_VALUES))
+        size = max(8 * BLOCK, values // width, min(32 * levels, 16 * BATCH_VALUES))
         threads = min(thread_count(), max(2, self.rows // max(4 * levels, 8 * width, _WORTH_A_THREAD // width)))
         self.count = -(-self.rows // (size * threads)) * threads if self.rows > min(size, 64 * BLOCK) else 1
 
     def parts(self) -> Iterator[Callable[[], Batch]]:
         for k in range(self.count):
             yield partial(Slice, self, slice(k * self.rows // self.count, (k + 1) * self.rows // self.count))
+
+    def reduce(self, function: Callable[[Batch], Result]) -> Result:
+        return reduce(add, self.map(function))  # the batches share their levels, so a running sum does not grow
 
     def share(self, rows: int) -> float:
         return rows / max(1, self.rows)
