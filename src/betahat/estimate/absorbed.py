@@ -98,6 +98,11 @@ class Absorbed:
         """If not, `rank` may be too high."""
         return not self or self.absorber.rank_is_exact
 
+    @property
+    def null_vectors(self) -> list[Matrix]:
+        """Solutions of DA = 0, to which a row is orthogonal (within 1e-8) only if the data identify it."""
+        return self.absorber._null_vectors if len(self.levels) > 1 else [np.zeros((n, 1)) for n in self.set_sizes]
+
     def reweighted(self, weights: Vector | None) -> "Absorbed":
         """Return the same dummies under other weights of their cells, without the columns' shares."""
         return Absorbed(type(self.absorber)(self.absorber.codes, self.sizes, weights), self.levels)

@@ -5,16 +5,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from betahat.design.lags import for_new_rows
 from betahat.design.layout import Layout
 from betahat.design.rows import Design
 from betahat.design.specification import Specification
 from betahat.errors import DataError
 from betahat.estimate.absorbed import Absorbed
-from betahat.estimate.combination import Combination
+from betahat.estimate.estimability import EstimableRows
 from betahat.estimate.passes import by_row
 from betahat.estimate.scoring import Chunk, Fitted
 from betahat.estimate.solution import Solution
-from betahat.linalg.arrays import Matrix, Vector
+from betahat.linalg.arrays import Matrix
 from betahat.sources.base import Batch, Source, retrying
 
 
@@ -23,19 +24,15 @@ class _Predictor:
     design: Design
     layout: Layout
     function: Callable[[Chunk], Matrix]
-    identities: Combination | None
-    tolerances: Vector
+    estimable: EstimableRows
     absorbed: Absorbed
 
     def __call__(self, batch: Batch) -> Matrix:
         return by_row(self._identified, len(self.layout.names), False, Chunk.of(self.design, self.layout, batch))
 
     def _identified(self, chunk: Chunk) -> Matrix:
-        values = self.function(chunk)
-        if self.identities:
-            # A row that breaks a collinearity of the fit would need the coefficient that was dropped.
-            values[:, (np.abs(self.identities(chunk.points)) > self.tolerances[:, None]).any(axis=0)] = np.nan
-        return np.where(self.absorbed.identified(chunk.points.effects), values, np.nan)
+        known = self.estimable(chunk.points) & self.absorbed.identified(chunk.points.dummies)
+        return np.where(known, self.function(chunk), np.nan)
 
 
 def for_prediction(solution: Solution) -> Specification:
@@ -48,24 +45,25 @@ def for_prediction(solution: Solution) -> Specification:
     return layout.specification.restricted([*needed, *Fitted.offsets_of(solution)])
 
 
-def on_new_rows(solution: Solution, source: Source, function: Callable[[Chunk], Matrix]) -> Iterator[Matrix]:
+def on_new_rows(
+    solution: Solution, source: Source, function: Callable[[Chunk], Matrix], weighted: bool = False
+) -> Iterator[Matrix]:
     """Yield, batch by batch, a function's values with a column for each row.
 
     They are NaN for a row with a gap or an unseen fixed effect, or one that the fit cannot identify.
-    Only the regressors and offsets are read.
+    Only the regressors and offsets are read, and if `weighted` the weights.
     """
     system, layout = solution.system, solution.system.layout
     if layout.specification.means_unknown:
         raise DataError("A prediction needs the intercept, which covariances alone do not give. Pass means= as well.")
-    specification = for_prediction(solution)
-    source.kinds([*dict(specification.request.numbers), *specification.request.labels])
-    noise = np.linalg.norm(solution.identities.high * system.noise, axis=1)
-    predictor = _Predictor(
-        replace(system.design, specification=specification),
-        layout,
-        function,
-        Combination.of(system, solution.identities) if len(solution.identities) else None,
-        10 * noise * np.sqrt(system.moments.sample.used / system.total_weight),
-        system.absorbed,
-    )
-    return retrying(lambda: source.open(specification.request).map(predictor))
+    specification = replace(for_prediction(solution), weights=layout.specification.weights if weighted else None)
+
+    def predicted() -> Iterator[Matrix]:
+        rows, read = for_new_rows(source, specification)
+        rows.kinds([*dict(read.request.numbers), *read.request.labels])
+        design = replace(system.design, specification=read)
+        return rows.open(read.request).map(
+            _Predictor(design, layout, function, EstimableRows.of(solution), system.absorbed)
+        )
+
+    return retrying(predicted)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from betahat.errors import BetahatError
 from betahat.files import path_of, replacing
+from betahat.sources.forks import ForkError
 
 Result = TypeVar("Result")
 
@@ -44,6 +45,8 @@ def unseal(text: str | bytes, name: str, read: Callable[[Any], Result]) -> Resul
         raise ModelFileError(f"{name} is damaged: its content does not match its checksum. {remedy}")
     try:
         return read(envelope["model"])
+    except ForkError:
+        raise
     except Exception as error:  # a file from elsewhere can be wrong in any way at all
         raise ModelFileError(f"{name} is damaged: its parts do not fit together. {remedy}") from error
 
