@@ -14,9 +14,10 @@ from betahat.sources.files.compression import contents
 from betahat.sources.files.delimited import Delimited
 from betahat.sources.files.formats import UNREAD, format_named, with_extension
 from betahat.sources.files.json_lines import JsonLines
-from betahat.sources.files.loaded import Sheet, Statistical
+from betahat.sources.files.loaded import Sheet
 from betahat.sources.files.options import File
 from betahat.sources.files.paths import Located
+from betahat.sources.files.statistical import Statistical
 from betahat.sources.files.temporary import copied
 from betahat.sources.files.text_types import MISSING, are_bare_numbers, tidy, unpadded
 from betahat.sources.files.type_inference import Evidence, Verdict, decisive_marks, gather, judge

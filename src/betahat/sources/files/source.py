@@ -58,6 +58,10 @@ class Files(Source):
         self._spellings[name] = self.catalogue.tables[0].column(name)
         return self.catalogue.kind(name)
 
+    def time_zone(self, name: str) -> str | None:
+        table = self.catalogue.tables[0]
+        return None if is_spelled(table, name) else getattr(table.dtype(table.column(name)), "time_zone", None)
+
     def open(self, request: Request) -> Reader:
         files = self._locate()
         # A source that was pickled may have outlived the unpacked copies of its files.
