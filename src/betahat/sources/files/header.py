@@ -1,20 +1,19 @@
 """Where the table starts and ends among the rows that people put around it."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from statistics import median_high
 from typing import TypeAlias
 
 from betahat.errors import DataError
 from betahat.messages import Message, Note
 from betahat.sources.files.blocks import folded
-from betahat.sources.files.options import file_option, option
+from betahat.sources.files.options import file_option
 
 Row: TypeAlias = Sequence[str]
 
 TOP_ROWS = 100
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
-TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
 def filled(row: Row) -> list[str]:
@@ -63,16 +62,6 @@ def header_advice(name: str, rows: Sequence[Row], lines: Sequence[int]) -> str:
                 f"Line {above + 1} has that name. If it is the header, use ", file_option(skip_rows=above), "."
             )
     return ""
-
-
-def refuse_total(last: Row, earlier: Iterable[Row], shown: str) -> None:
-    """Refuse a last row that calls itself a total, unless other rows have the same label."""
-    place, label = next(((j, cell.strip()) for j, cell in enumerate(last) if cell.strip()), (0, ""))
-    if TOTAL.fullmatch(label) and not any(filled(row[place : place + 1]) == [label] for row in earlier):
-        raise DataError(
-            f"The last row of {shown} is labelled {label!r}, so it may be a total and not an observation. "
-            f"To leave it out, use {option('skip_footer', 1)}."
-        )
 
 
 def margin_notes(shown: str, above: int, below: int | None, empty: int) -> dict[str, str]:

@@ -1,14 +1,12 @@
 """Which files to read, and what the files cannot say for themselves."""
 
 import os
-import shlex
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias
 
-from betahat import messages
 from betahat.errors import OptionError
-from betahat.messages import Message, keyword
+from betahat.messages import Message, keyword, option
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -98,11 +96,6 @@ def _is_encoding(name: str) -> bool:
         return False
 
 
-def option(name: str, value: object) -> str:
-    """Spell an option for a message, as Python and as the command line take it."""
-    return f"File(..., {name}={value!r}) or --{name.replace('_', '-')} {shlex.quote(str(value))}"
-
-
 def file_option(**given: object) -> Message:
     """Name options of `File` in a message: `File(..., skip_rows=2)`, and `--skip-rows 2`."""
     flags = [_flag(name, each) for name, value in given.items() for each in _several(value)]
@@ -113,4 +106,4 @@ def file_option(**given: object) -> Message:
 def _flag(name: str, value: object) -> str:
     if isinstance(value, bool):
         return keyword(name if value else f"no_{name}").shell
-    return messages.option(name, "tab" if value == "\t" else value).shell
+    return option(name, "tab" if value == "\t" else value).shell
