@@ -57,4 +57,4 @@ def test_a_panel_takes_its_time_from_the_index(data):
     want = bh.ols("y ~ x", data, vcov="NW", time="year", panel="firm")
     assert_allclose(bh.ols("y ~ x", indexed, vcov="NW", panel="firm").vcov, want.vcov, rtol=1e-10)
     with pytest.raises(bh.BetahatError, match="one row for each period"):
-        bh.ols("y ~ x", data.set_index(pd.to_datetime(data.year, format="%Y").rename("t")), vcov="NW")
+        bh.ols("y ~ x", data.set_index(pd.to_datetime(data.year.astype(str)).rename("t")), vcov="NW")

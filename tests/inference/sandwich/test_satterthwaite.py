@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 import betahat as bh
 from betahat.inference.sandwich import satterthwaite
+from betahat.models.saving.covariances import read_covariance, write_covariance
 
 FEW, MANY = "x + z + g", "x + z + g + C(year) + C(site)"
 
@@ -64,3 +65,25 @@ def test_a_joint_test_past_the_limit_has_no_p_value(data, monkeypatch):
     monkeypatch.setattr(satterthwaite, "MAX_JOINT_WORK", 20)
     test = bh.ols(f"y ~ {MANY}", data, vcov="CR2", cluster="firm").test("x, z")
     assert np.isnan(test.p_value) and "CR3" in test.note
+
+
+def test_the_form_for_pickles_keeps_each_cluster(data):
+    found = bh.ols(f"y ~ {MANY}", data, vcov="CR2", cluster="firm")._covariance
+    directions = np.random.default_rng(0).normal(size=(3, found.root.shape[1]))
+    again = read_covariance(write_covariance(found, everything=True))
+    assert_allclose(again.degrees_of_freedom(directions), found.degrees_of_freedom(directions))
+
+
+def test_format_1_with_many_coefficients_keeps_the_df_of_each(data):
+    fit = bh.ols(f"y ~ {MANY}", data, vcov="CR2", cluster="firm")
+    new = write_covariance(fit._covariance)
+    old = {name: new[name] for name in ("description", "scale", "df", "root", "stages")} | {
+        "kind": "CR2",
+        "blind": None,
+        "notes": ["With more than 24 coefficients, a test of several takes the fewest Satterthwaite degrees."],
+        "satterthwaite": {"moments": None} | {name: new["satterthwaite"][name] for name in ("directions", "df")},
+        "options": {"kind": "CR2", "clusters": ["firm"], "lags": None, "time": None, "panel": None},
+    }
+    found = read_covariance(old)
+    assert_allclose(found.degrees_of_freedom(fit._solution.root.high), fit.tidy()["df"])
+    assert found.estimator == fit._covariance.estimator and not found.notes

@@ -161,7 +161,7 @@ def _with_controls(solution: Solution, endogenous: int) -> Solution:
         solution,
         kept=np.append(solution.kept, stand_ins),
         basis=combinations[found.kept],
-        inverse=DoubleDouble.of(np.eye(np.count_nonzero(found.kept))),  # its coefficients are its coordinates
+        inverse=DoubleDouble.of(np.eye(int(found.kept.sum()))),  # its coefficients are its coordinates
         projections=found.factor[found.kept, -1],
         residual=combinations[-1],
         residual_squares=float(found.factor.high[-1, -1]),

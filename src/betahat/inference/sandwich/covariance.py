@@ -35,7 +35,7 @@ from betahat.linalg.lengths import unit_rows
 
 @dataclass(frozen=True, eq=False)
 class Covariance:
-    """Var(θ) = scale² · root' root. Its size does not depend on the number of rows or clusters."""
+    """Var(θ) = scale² · root' root. Only CR2 with many coefficients holds anything by cluster."""
 
     estimator: Estimator
     description: str
@@ -157,7 +157,7 @@ def _meats(estimator: Estimator, solutions: Sequence[Solution], passes: Passes) 
         case Clustered(kind="CR1"):
             return cr1(estimator, solutions, passes)
         case Clustered():
-            return [adjusted(estimator, each, passes) for each in solutions]
+            return adjusted(estimator, solutions, passes)
         case NeweyWest():
             return [newey_west(estimator, each, passes) for each in solutions]
         case DriscollKraay():

@@ -5,7 +5,7 @@ So the work is done on the smaller of the two, for many clusters of about one si
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil, log
 from typing import NamedTuple
@@ -22,7 +22,7 @@ from betahat.inference.sandwich.clustered import alike_clusters, describe_cluste
 from betahat.inference.sandwich.estimators import Clustered
 from betahat.inference.sandwich.hidden import hidden_in_clusters
 from betahat.inference.sandwich.nesting import Nesting
-from betahat.inference.sandwich.satterthwaite import satterthwaite
+from betahat.inference.sandwich.satterthwaite import Satterthwaite, satterthwaite
 from betahat.inference.sandwich.scores import Meat, Scores, check_held, cluster_labels, gram, square_root
 from betahat.inference.subspaces import instrument_directions, slope_directions
 from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
@@ -78,8 +78,16 @@ class _Adjusted(NamedTuple):
     hiding_rows: Indices
 
 
-def adjusted(estimator: Clustered, solution: Solution, passes: Passes) -> Meat:
-    """Return the meat of CR2 or CR3."""
+def adjusted(estimator: Clustered, solutions: Sequence[Solution], passes: Passes) -> list[Meat]:
+    """Return each solution's meat. Degrees of freedom rest on the regressors alone, so outcomes share them."""
+    meats, degrees = [], dict[bytes, Satterthwaite | None]()
+    for solution in solutions:
+        meat = _meat(estimator, solution, passes)
+        meats.append(replace(meat, satterthwaite=degrees.setdefault(solution.basis.high.tobytes(), meat.satterthwaite)))
+    return meats
+
+
+def _meat(estimator: Clustered, solution: Solution, passes: Passes) -> Meat:
     kind, (name,) = estimator.kind, estimator.clusters
     check_held(solution, kind, option("vcov", "CR1"))
     size, absorbed = len(solution.kept), solution.system.absorbed
