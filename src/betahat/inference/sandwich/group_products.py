@@ -5,6 +5,7 @@ A row's combinations lie side by side, four to a register, so an absorbed effect
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +16,9 @@ from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.columns import address, addresses, aligned, read
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.jit import kernel, subroutine
-from betahat.linalg.vectors import fma, load_quad, opaque, pointer_to, prefetch, store
+from betahat.linalg.vectors import arithmetic, fma, load_quad, opaque, pointer_to, prefetch, store
 
 _BLOCK_VALUES = 2048  # fill half of the first cache
-_ITSELF, _ONE = -1, -2  # in the place of a combination that multiplies a register
 _PRESENT = 2.0**-600  # added to a row's leverage, so that only a group without rows has none
 
 
@@ -85,21 +85,19 @@ class Columns:
         for piece in chunk.split(len(self.precise.dense)) if self.precise else [chunk]:
             points, rows = piece.points, piece.size
             columns = [*(points.products[k] for k in self.rough.products), *(self.precise or _nothing)(points)]
-            lookups = [
-                (address(codes, rows), table.high.ctypes.data, addresses([by], rows)[0, 0])
-                for codes, table, by in self.rough.lookups(points)
-            ]
+            lookups = list(self.rough.lookups(points))
             span = slice(piece.span.start - chunk.span.start, piece.span.stop - chunk.span.start)
-            width = padded(max(max(1, each.left.stop, each.right, each.squared.stop) for each in totals))
-            block = 8 * max(8, _BLOCK_VALUES // 8 // width)
+            width = padded(max(max(each.left.stop, each.right, each.squared.stop) for each in totals))
+            block = 4 * max(4, _BLOCK_VALUES // 4 // (width + 4))
+            tables = [(address(each.codes, rows), each.table.high.ctypes.data) for each in lookups]
             _add_rows(
                 rows,
-                addresses([*columns, piece.weights], rows),
+                addresses([*columns, *(each.multiplier for each in lookups), piece.weights], rows),
                 self.dense,
-                np.array(lookups, dtype=np.int64).reshape(-1, 3),
+                np.array(tables, dtype=np.int64).reshape(-1, 2),
                 np.array([total.plan(span) for total in totals], dtype=np.int64),
-                (np.arange(padded(self.orthonormal)) < self.orthonormal) * 1.0,
-                np.empty((len(columns) + 2, block + 8)),
+                (np.arange(width) < self.orthonormal) * 1.0,
+                np.ones((2, block)),
                 aligned(block, width + 4),
             )
 
@@ -108,12 +106,12 @@ def _nothing(points: object) -> tuple[()]:
     return ()
 
 
-@kernel(writes="blocks values")
+@kernel(writes="where blocks values")
 def _add_rows(
     rows: int,
     where: Indices,
     dense: Matrix,
-    lookups: Indices,
+    tables: Indices,
     plans: Indices,
     orthonormal: Vector,
     blocks: Matrix,
@@ -121,87 +119,128 @@ def _add_rows(
 ) -> None:
     """A line of `values` takes a row's combinations, and in its last register the terms of its leverage.
 
-    Every step is a short loop over a block's rows, which also fetches the next block's lines of its table.
+    Each step takes four rows at a time. Past the end it repeats the last row, with no weight.
     """
-    weights, by, width = blocks[len(dense)], blocks[len(dense) + 1], values.shape[1]
+    ones, weights = blocks[0], blocks[1]
     for start in range(0, rows, len(values)):
         count = min(len(values), rows - start)
-        ahead = min(count, rows - start - count)
+        ahead = min(count, rows - start - count)  # the next block's lines of each table are fetched meanwhile
         for j in range(len(where)):
-            read(where[j, 0], 1.0, start, count, blocks[j])
-        for c in range(0, width - 4, 4):
-            _weigh(blocks, dense, c, count, values)
-        for f in range(len(lookups)):
-            read(lookups[f, 2], 1.0, start, count, by)
-            codes, stride = pointer_to(lookups[f, 0] + 4 * start, np.int32), dense.shape[1]
-            for c in range(0, width - 4, 4):
-                table = pointer_to(lookups[f, 1] + 8 * c, np.float64)
-                for r in range(count):
-                    prefetch(lookups[f, 1] + 8 * (stride * codes[r + ahead] + c))
-                    at = r * width + c
-                    store(values, at, fma(load_quad(table, codes[r] * stride, 0), by[r], load_quad(values, at, 0)))
-        for r in range(count):
-            store(values, r * width + width - 4, fma(load_quad(values, 0, 0), 0.0, _PRESENT))
-        for c in range(0, len(orthonormal), 4):
-            mask = load_quad(orthonormal, c, 0)
-            for r in range(count):
-                quad, at = load_quad(values, r * width + c, 0), r * width + width - 4
-                store(values, at, fma(fma(quad, mask, 0.0), quad, load_quad(values, at, 0)))
+            where[j, 1] = where[j, 0] + 8 * start if where[j, 0] else np.int64(ones.ctypes.data)
+        read(where[-1, 1], 1.0, 0, count, weights)
+        _evaluate(where, dense, tables, orthonormal, start, count, ahead, values)
         for g in range(len(plans)):
             _add_block(plans[g], start, count, ahead, values, weights)
 
 
 @subroutine
-def _weigh(blocks: Matrix, dense: Matrix, c: int, count: int, values: Matrix) -> None:
-    """Set one register of the values to the dense columns' part, four rows at a time."""
-    stride, width, first, last = dense.shape[1], values.shape[1], len(dense), 0
-    for j in range(len(dense)):  # R⁻¹ is triangular
-        if dense[j, c] or dense[j, c + 1] or dense[j, c + 2] or dense[j, c + 3]:
-            first, last = min(first, j), j + 1
-    x = pointer_to(np.int64(blocks.ctypes.data), np.float64)
-    for r in range(0, count, 4):
-        one = two = three = four = fma(load_quad(dense, c, 0), 0.0, 0.0)
-        for j in range(first, last):
-            by, at = load_quad(dense, opaque(j) * stride + c, 0), j * blocks.shape[1] + r
-            one, two = fma(by, x[at], one), fma(by, x[at + 1], two)
-            three, four = fma(by, x[at + 2], three), fma(by, x[at + 3], four)
-        store(values, r * width + c, one)
-        store(values, (r + 1) * width + c, two)
-        store(values, (r + 2) * width + c, three)
-        store(values, (r + 3) * width + c, four)
+def _evaluate(
+    where: Indices,
+    dense: Matrix,
+    tables: Indices,
+    orthonormal: Vector,
+    start: int,
+    count: int,
+    ahead: int,
+    values: Matrix,
+) -> None:
+    stride, width = dense.shape[1], values.shape[1]
+    zero = fma(load_quad(dense, 0, 0), 0.0, 0.0)
+    for r0 in range(0, count, 4):
+        r1, r2, r3 = min(r0 + 1, count - 1), min(r0 + 2, count - 1), min(r0 + 3, count - 1)
+        h0 = h1 = h2 = h3 = fma(zero, 0.0, _PRESENT)
+        for c in range(0, width - 4, 4):
+            v0 = v1 = v2 = v3 = zero
+            for j in range(len(dense)):
+                by, x = load_quad(dense, opaque(j) * stride + c, 0), pointer_to(where[j, 1], np.float64)
+                v0, v1, v2, v3 = fma(by, x[r0], v0), fma(by, x[r1], v1), fma(by, x[r2], v2), fma(by, x[r3], v3)
+            for f in range(len(tables)):
+                codes, line = pointer_to(tables[f, 0] + 4 * start, np.int32), tables[f, 1] + 8 * c
+                table, x = pointer_to(line, np.float64), pointer_to(where[np.uint64(len(dense) + f), 1], np.float64)
+                if not c:
+                    for r in (r0, r1, r2, r3):
+                        prefetch(line + 8 * stride * codes[r + ahead])
+                        prefetch(line + 8 * stride * (codes[r + ahead] + 1) - 8)
+                v0 = fma(load_quad(table, codes[r0] * stride, 0), x[r0], v0)
+                v1 = fma(load_quad(table, codes[r1] * stride, 0), x[r1], v1)
+                v2 = fma(load_quad(table, codes[r2] * stride, 0), x[r2], v2)
+                v3 = fma(load_quad(table, codes[r3] * stride, 0), x[r3], v3)
+            _store_four(values, r0 * width + c, width, v0, v1, v2, v3)
+            mask = load_quad(orthonormal, c, 0)
+            h0, h1 = _add_square(v0, mask, h0), _add_square(v1, mask, h1)
+            h2, h3 = _add_square(v2, mask, h2), _add_square(v3, mask, h3)
+        _store_four(values, r0 * width + width - 4, width, h0, h1, h2, h3)
 
 
 @subroutine
 def _add_block(plan: Indices, start: int, count: int, ahead: int, values: Matrix, weights: Vector) -> None:
     codes_at, table_at, size, left_start, left_stop, right, squared_start, squared_stop = plan
-    rows, at = (codes_at + 4 * start, size, count, ahead), table_at
-    for a in range(left_start, left_stop):
-        for c in range(0, right, 4):
-            _add_register(rows, at, values, weights, a, c)
+    codes, width = pointer_to(codes_at + 4 * start, np.int32), values.shape[1]
+    for r in range(0, count, 4):
+        last, at = count - 1, table_at
+        lines = (
+            codes[r] * size,
+            codes[min(r + 1, last)] * size,
+            codes[min(r + 2, last)] * size,
+            codes[min(r + 3, last)] * size,
+        )
+        if lines[0] != lines[3]:
+            for i in range(4):
+                later = table_at + 8 * size * codes[min(r + i, last) + ahead]
+                prefetch(later)
+                prefetch(later + 8 * size - 8)
+        w, v = (
+            pointer_to(np.int64(weights.ctypes.data) + 8 * r, np.float64),
+            pointer_to(np.int64(values.ctypes.data) + 8 * r * width, np.float64),
+        )
+        for a in range(left_start, left_stop):
+            by = w[0] * v[a], w[1] * v[width + a], w[2] * v[2 * width + a], w[3] * v[3 * width + a]
+            for c in range(0, right, 4):
+                _add_four(at, lines, _load_four(v, c, width), by)
+                at += 32
+        for c in range(squared_start, squared_stop, 4):
+            v0, v1, v2, v3 = _load_four(v, c, width)
+            _add_four(
+                at,
+                lines,
+                (v0, v1, v2, v3),
+                (fma(v0, w[0], 0.0), fma(v1, w[1], 0.0), fma(v2, w[2], 0.0), fma(v3, w[3], 0.0)),
+            )
             at += 32
-    for c in range(squared_start, squared_stop, 4):
-        _add_register(rows, at, values, weights, _ITSELF, c)
-        at += 32
-    if at < table_at + 8 * size:
-        _add_register(rows, at, values, weights, _ONE, values.shape[1] - 4)
+        if at < table_at + 8 * size:
+            _add_four(at, lines, _load_four(v, width - 4, width), (w[0], w[1], w[2], w[3]))
 
 
 @subroutine
-def _add_register(
-    rows: tuple[int, int, int, int], table_at: int, values: Matrix, weights: Vector, a: int, c: int
-) -> None:
-    """Add w vₐ times a register of v. Along a run of one group the sum stays in a register, and waits for no store."""
-    codes_at, size, count, ahead = rows
-    codes, table, width = pointer_to(codes_at, np.int32), pointer_to(table_at, np.float64), values.shape[1]
-    v, group, total = pointer_to(np.int64(values.ctypes.data), np.float64), -1, load_quad(values, 0, 0)
-    for r in range(count):
-        if codes[r] != group:
-            group = codes[r]
-            prefetch(table_at + 8 * size * codes[r + ahead])
-            total = load_quad(table, group * size, 0)
-        quad = load_quad(v, r * width + c, 0)
-        if a == _ITSELF:
-            total = fma(fma(quad, weights[r], 0.0), quad, total)
-        else:
-            total = fma(quad, weights[r] if a == _ONE else weights[r] * v[r * width + a], total)
-        store(table, group * size, total)
+def _add_four(at: int, lines: Any, v: Any, by: Any) -> None:
+    """Add each v·by to its line of a table. Rows of one group are summed first, or each would wait for the last."""
+    table = pointer_to(at, np.float64)
+    if lines[0] == lines[1] and lines[1] == lines[2] and lines[2] == lines[3]:
+        total = fma(v[0], by[0], fma(v[1], by[1], fma(v[2], by[2], fma(v[3], by[3], 0.0))))
+        store(table, lines[0], fma(total, 1.0, load_quad(table, lines[0], 0)))
+    else:
+        for i in range(4):
+            store(table, lines[i], fma(v[i], by[i], load_quad(table, lines[i], 0)))
+
+
+@subroutine
+def _load_four(values: Any, at: int, stride: int) -> Any:
+    return (
+        load_quad(values, at, 0),
+        load_quad(values, at + stride, 0),
+        load_quad(values, at + 2 * stride, 0),
+        load_quad(values, at + 3 * stride, 0),
+    )
+
+
+@subroutine
+def _store_four(values: Matrix, at: int, stride: int, v0: Any, v1: Any, v2: Any, v3: Any) -> None:
+    store(values, at, v0)
+    store(values, at + stride, v1)
+    store(values, at + 2 * stride, v2)
+    store(values, at + 3 * stride, v3)
+
+
+@arithmetic
+def _add_square(v: Any, mask: Any, total: Any) -> Any:
+    return fma(v * mask, v, total)
