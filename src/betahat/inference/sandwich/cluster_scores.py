@@ -24,6 +24,7 @@ from betahat.inference.sandwich.nesting import nestings
 from betahat.inference.sandwich.scores import MAX_HELD, cluster_labels
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
+from betahat.linalg.jit import kernel
 from betahat.linalg.lengths import unit_rows
 from betahat.sources.base import Sums
 from betahat.sources.labels import Labels, Levels
@@ -131,7 +132,7 @@ class _Family:
         residuals, totals = range(k, k + self.responses), []
         for each in clusters:
             by_cluster = partial(GroupProducts, each.codes, len(each.levels))
-            if len(each.levels) > _MANY * k and not with_shares:
+            if not with_shares and len(each.levels) > _MANY * k and _is_even(each):
                 totals.append(by_cluster(residuals, k))
             elif k > _NARROW:
                 totals.append(by_cluster(residuals, k, range(padded(residuals.stop), padded(residuals.stop) + k)))
@@ -142,7 +143,7 @@ class _Family:
             return [Sums([self._packed(clusters[0], totals[0])])]
         sizes, grid = [len(each.levels) for each in clusters], grid_codes(clusters)
         codes, count = (np.arange(chunk.size, dtype=np.int32), chunk.size) if grid is None else (grid, math.prod(sizes))
-        self.columns.add(chunk, [*totals, cells := GroupProducts(codes, count, residuals, k, bare=True)])
+        self.columns.add(chunk, [*totals, cells := GroupProducts(codes, count, residuals, k)])
         scores, labels = cells.table, clusters
         if grid is not None:
             parts = np.indices(sizes, dtype=np.int32).reshape(len(sizes), -1)
@@ -150,9 +151,12 @@ class _Family:
         return [Sums([*map(self._packed, clusters, totals), CellSums.of(labels, scores)])]
 
     def _packed(self, clusters: Labels, total: GroupProducts) -> CellSums:
-        if total.left.start == 0 and len(self.directions):
-            return _from_products(clusters, total.leverage, total.products, self.directions)
-        return _pack(clusters, total.leverage, total.leverage, total.products, total.squares)
+        k = len(self.directions)
+        if total.left.start < k:
+            return _pack(clusters, total.leverage, total.products, self.directions)
+        shares = total.table[:, self.responses * padded(k) :][:, : len(total.squared)]
+        scores = total.products.reshape(len(shares), self.responses * k)
+        return _present(clusters, np.hstack([total.leverage[:, None], scores, shares]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,22 +195,44 @@ class _Shared:
         self.columns.add(chunk, [total])
         products = (weights[: len(each), :size] @ total.products @ weights.T for weights, each in self.families)
         directions = (each for _, each in self.families)
-        return [Sums([each]) for each in map(partial(_from_products, labels, total.leverage), products, directions)]
+        return [Sums([each]) for each in map(partial(_pack, labels, total.leverage), products, directions)]
 
 
-def _from_products(clusters: Labels, leverage: Vector, products: Matrix, directions: Matrix) -> CellSums:
-    """From each cluster's Qᵍ'[Qᵍ e]. No eigenvalue of Aᵍ is above the greatest absolute sum of one of its rows."""
-    own, scores = products[:, :, : len(directions)], products[:, :, len(directions) :]
-    bounds = np.einsum("gab->ag", np.abs(own), order="C").max(axis=0, initial=0.0)
-    shares = np.einsum("gjb,jb->gj", directions @ own, directions)
-    return _pack(clusters, leverage, np.minimum(bounds, leverage), scores.swapaxes(1, 2), shares)
+def _is_even(clusters: Labels) -> bool:
+    """Guess from a few rows that no cluster is large."""
+    some = np.sort(clusters.codes[:: 1 + len(clusters.codes) // 500])
+    return not (some[10:] == some[:-10]).any()
 
 
-def _pack(clusters: Labels, leverage: Vector, bounds: Vector, scores: Matrix, shares: Matrix) -> CellSums:
-    """Return a row for each cluster that has rows: its bound, each response's scores, and any shares."""
-    sums = np.hstack([bounds[:, None], scores.reshape(len(scores), scores.shape[1] * scores.shape[2]), shares])
-    present = np.flatnonzero(leverage).astype(np.int32)
-    return CellSums.of([Labels(present, clusters.levels)], sums if len(present) == len(sums) else sums[present])
+def _pack(clusters: Labels, leverage: Vector, products: Matrix, directions: Matrix) -> CellSums:
+    """Return each cluster's bound, scores and shares, given its Qᵍ'[Qᵍ e]."""
+    k = len(directions)
+    sums = np.empty((len(products), 1 + k * (products.shape[2] - k + 1)))
+    _summarise(leverage, np.ascontiguousarray(products), directions, sums)
+    return _present(clusters, sums)
+
+
+def _present(clusters: Labels, sums: Matrix) -> CellSums:
+    present = np.flatnonzero(sums[:, 0]).astype(np.int32)
+    return CellSums.of([Labels(present, clusters.levels)], sums if len(present) == len(sums) else sums.take(present, 0))
+
+
+@kernel(writes="sums")
+def _summarise(leverage: Vector, products: Matrix, directions: Matrix, sums: Matrix) -> None:
+    """No eigenvalue of Aᵍ is above its trace, or above the greatest absolute sum of one of its rows."""
+    k = len(directions)
+    for g in range(len(sums)):
+        greatest = 5e-324
+        for j in range(k):
+            row = share = 0.0
+            for a in range(k):
+                row += abs(products[g, j, a])
+                for b in range(k):
+                    share += directions[j, a] * products[g, a, b] * directions[j, b]
+            for response in range(products.shape[2] - k):
+                sums[g, 1 + response * k + j] = products[g, j, k + response]
+            greatest, sums[g, j - k] = max(greatest, row), share
+        sums[g, 0] = min(greatest, leverage[g])
 
 
 def _unpacked(

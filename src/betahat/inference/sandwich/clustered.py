@@ -1,7 +1,6 @@
 """CR1: errors that are correlated in any way within the clusters of one or more ways of clustering."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,8 +10,7 @@ from betahat.estimate.passes import Passes
 from betahat.estimate.solution import Solution
 from betahat.inference.sandwich.cluster_scores import FEW_EFFECTIVE, ClusterScores, Way, cluster_scores
 from betahat.inference.sandwich.estimators import Clustered
-from betahat.inference.sandwich.hidden import _listed as listed
-from betahat.inference.sandwich.hidden import is_hidden, shares
+from betahat.inference.sandwich.hidden import is_hidden, listed, shares
 from betahat.inference.sandwich.scores import Meat, gram, ratio, square_root
 from betahat.inference.sandwich.single_cluster import Lone, lone_clusters
 from betahat.linalg.arrays import Matrix, Vector
@@ -21,23 +19,6 @@ from betahat.messages import Message, Note, option
 from betahat.sources.labels import Levels
 
 _ROUNDING = 1e-14  # of an eigenvalue, as a share of the largest
-
-
-def clustered(names: Any, solution: Solution, passes: Passes) -> Meat:
-    """The former call."""
-    return cr1(Clustered("CR1", tuple((name,) for name in names)), [solution], passes)[0]
-
-
-def cluster_sums(solution: Solution, passes: Passes, names: Any) -> Any:
-    """The former call."""
-    return next(cluster_scores([solution], passes, [names])).ways[0], [None]
-
-
-def _repaired(meat: Matrix) -> Any:
-    """The former call."""
-    values, vectors = np.linalg.eigh(meat)
-    root = (vectors[:, values > 0] * np.sqrt(values[values > 0])).T
-    return root, ("Each negative eigenvalue was set to zero.",) * bool(values[0] < 0)
 
 
 def cr1(estimator: Clustered, solutions: Sequence[Solution], passes: Passes) -> list[Meat]:

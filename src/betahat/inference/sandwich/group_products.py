@@ -19,6 +19,7 @@ from betahat.linalg.jit import kernel, subroutine
 from betahat.linalg.vectors import arithmetic, fma, load_quad, opaque, pointer_to, prefetch, store
 
 _BLOCK_VALUES = 2048  # fill half of the first cache
+_CACHED = 1 << 14  # values of a table that need not be fetched ahead
 _PRESENT = 2.0**-600  # added to a row's leverage, so that only a group without rows has none
 
 
@@ -28,14 +29,15 @@ def padded(count: int) -> int:
 
 
 class GroupProducts:
-    """For each group, with v the combinations: Σ w vₐ vᵦ for a in `left` and b < `right`, and Σ w vᵦ² for b in
-    `squared`, which starts a register. Unless it is `bare`, also the leverage: Σ w vᵦ² over the orthonormal ones."""
+    """Sums over each group's rows of products of the combinations v, to which chunks are added.
 
-    def __init__(
-        self, codes: Codes, groups: int, left: range, right: int, squared: range = range(0), bare: bool = False
-    ) -> None:
+    A line of `table` holds Σ w vₐ vᵦ for each a in `left` and b < `right`, padded, and then Σ w vᵦ² for b in
+    `squared`, which starts a register. `leverage` is Σ w vᵦ² over the orthonormal v: zero only without rows.
+    """
+
+    def __init__(self, codes: Codes, groups: int, left: range, right: int, squared: range = range(0)) -> None:
         self.codes, self.left, self.right, self.squared = codes, left, right, squared
-        self.table = aligned(groups, len(left) * padded(right) + padded(len(squared)) + 4 * (not bare))
+        self.table, self.leverage = aligned(groups, len(left) * padded(right) + padded(len(squared))), np.zeros(groups)
 
     @property
     def products(self) -> Matrix:
@@ -43,20 +45,11 @@ class GroupProducts:
         shape = len(self.table), len(self.left), padded(self.right)
         return self.table[:, : shape[1] * shape[2]].reshape(shape)[:, :, : self.right]
 
-    @property
-    def squares(self) -> Matrix:
-        """A row for each group."""
-        return self.table[:, len(self.left) * padded(self.right) :][:, : len(self.squared)]
-
-    @property
-    def leverage(self) -> Vector:
-        """Zero only for a group without rows."""
-        return self.table[:, -4] + self.table[:, -3] + self.table[:, -2] + self.table[:, -1]
-
     def plan(self, rows: slice) -> tuple[int, ...]:
         """Return what `_add_block` needs to add some of the rows."""
-        where = address(self.codes[rows], rows.stop - rows.start), self.table.ctypes.data, self.table.shape[1]
-        return *where, self.left.start, self.left.stop, self.right, self.squared.start, self.squared.stop
+        where = address(self.codes[rows], rows.stop - rows.start), self.table.ctypes.data, self.leverage.ctypes.data
+        spans = self.left.start, self.left.stop, self.right, self.squared.start, self.squared.stop
+        return *where, self.table.shape[1], *spans
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,26 +77,25 @@ class Columns:
         """Add a chunk's rows to each of the totals."""
         for piece in chunk.split(len(self.precise.dense)) if self.precise else [chunk]:
             points, rows = piece.points, piece.size
-            columns = [*(points.products[k] for k in self.rough.products), *(self.precise or _nothing)(points)]
+            written = self.precise(points) if self.precise else ()
+            columns = [*(points.products[k] for k in self.rough.products), *written]
             lookups = list(self.rough.lookups(points))
             span = slice(piece.span.start - chunk.span.start, piece.span.stop - chunk.span.start)
             width = padded(max(max(each.left.stop, each.right, each.squared.stop) for each in totals))
             block = 4 * max(4, _BLOCK_VALUES // 4 // (width + 4))
-            tables = [(address(each.codes, rows), each.table.high.ctypes.data) for each in lookups]
+            tables = [
+                (address(codes, rows), table.high.ctypes.data, table.high.size > _CACHED) for codes, table, _ in lookups
+            ]
             _add_rows(
                 rows,
                 addresses([*columns, *(each.multiplier for each in lookups), piece.weights], rows),
                 self.dense,
-                np.array(tables, dtype=np.int64).reshape(-1, 2),
+                np.array(tables, dtype=np.int64).reshape(-1, 3),
                 np.array([total.plan(span) for total in totals], dtype=np.int64),
                 (np.arange(width) < self.orthonormal) * 1.0,
-                np.ones((2, block)),
+                np.ones((3, block)),
                 aligned(block, width + 4),
             )
-
-
-def _nothing(points: object) -> tuple[()]:
-    return ()
 
 
 @kernel(writes="where blocks values")
@@ -121,7 +113,7 @@ def _add_rows(
 
     Each step takes four rows at a time. Past the end it repeats the last row, with no weight.
     """
-    ones, weights = blocks[0], blocks[1]
+    ones, weights, leverage = blocks[0], blocks[1], blocks[2]
     for start in range(0, rows, len(values)):
         count = min(len(values), rows - start)
         ahead = min(count, rows - start - count)  # the next block's lines of each table are fetched meanwhile
@@ -129,8 +121,10 @@ def _add_rows(
             where[j, 1] = where[j, 0] + 8 * start if where[j, 0] else np.int64(ones.ctypes.data)
         read(where[-1, 1], 1.0, 0, count, weights)
         _evaluate(where, dense, tables, orthonormal, start, count, ahead, values)
+        for r in range(len(values)):
+            leverage[r] = weights[r] * (values[r, -4] + values[r, -3] + values[r, -2] + values[r, -1]) + _PRESENT
         for g in range(len(plans)):
-            _add_block(plans[g], start, count, ahead, values, weights)
+            _add_block(plans[g], start, count, ahead, values, weights, leverage)
 
 
 @subroutine
@@ -148,7 +142,7 @@ def _evaluate(
     zero = fma(load_quad(dense, 0, 0), 0.0, 0.0)
     for r0 in range(0, count, 4):
         r1, r2, r3 = min(r0 + 1, count - 1), min(r0 + 2, count - 1), min(r0 + 3, count - 1)
-        h0 = h1 = h2 = h3 = fma(zero, 0.0, _PRESENT)
+        h0 = h1 = h2 = h3 = zero
         for c in range(0, width - 4, 4):
             v0 = v1 = v2 = v3 = zero
             for j in range(len(dense)):
@@ -157,10 +151,9 @@ def _evaluate(
             for f in range(len(tables)):
                 codes, line = pointer_to(tables[f, 0] + 4 * start, np.int32), tables[f, 1] + 8 * c
                 table, x = pointer_to(line, np.float64), pointer_to(where[np.uint64(len(dense) + f), 1], np.float64)
-                if not c:
+                if not c and tables[f, 2]:
                     for r in (r0, r1, r2, r3):
                         prefetch(line + 8 * stride * codes[r + ahead])
-                        prefetch(line + 8 * stride * (codes[r + ahead] + 1) - 8)
                 v0 = fma(load_quad(table, codes[r0] * stride, 0), x[r0], v0)
                 v1 = fma(load_quad(table, codes[r1] * stride, 0), x[r1], v1)
                 v2 = fma(load_quad(table, codes[r2] * stride, 0), x[r2], v2)
@@ -173,49 +166,47 @@ def _evaluate(
 
 
 @subroutine
-def _add_block(plan: Indices, start: int, count: int, ahead: int, values: Matrix, weights: Vector) -> None:
-    codes_at, table_at, size, left_start, left_stop, right, squared_start, squared_stop = plan
-    codes, width = pointer_to(codes_at + 4 * start, np.int32), values.shape[1]
+def _add_block(
+    plan: Indices, start: int, count: int, ahead: int, values: Matrix, weights: Vector, leverage: Vector
+) -> None:
+    codes_at, table_at, totals_at, size, left_start, left_stop, right, squared_start, squared_stop = plan
+    codes, totals = pointer_to(codes_at + 4 * start, np.int32), pointer_to(totals_at, np.float64)
+    width, last = values.shape[1], count - 1
     for r in range(0, count, 4):
-        last, at = count - 1, table_at
-        lines = (
-            codes[r] * size,
-            codes[min(r + 1, last)] * size,
-            codes[min(r + 2, last)] * size,
-            codes[min(r + 3, last)] * size,
-        )
-        if lines[0] != lines[3]:
-            for i in range(4):
-                later = table_at + 8 * size * codes[min(r + i, last) + ahead]
-                prefetch(later)
-                prefetch(later + 8 * size - 8)
-        w, v = (
+        groups = codes[r], codes[min(r + 1, last)], codes[min(r + 2, last)], codes[min(r + 3, last)]
+        together = not (groups[0] ^ groups[1]) | (groups[1] ^ groups[2]) | (groups[2] ^ groups[3])
+        w, h = (
             pointer_to(np.int64(weights.ctypes.data) + 8 * r, np.float64),
-            pointer_to(np.int64(values.ctypes.data) + 8 * r * width, np.float64),
+            pointer_to(np.int64(leverage.ctypes.data) + 8 * r, np.float64),
         )
+        if together:
+            totals[groups[0]] += h[0] + h[1] + h[2] + h[3]
+        else:
+            for i in range(4):
+                totals[groups[i]] += h[i]
+                later = codes[min(r + i, last) + ahead]
+                prefetch(totals_at + 8 * later)
+                prefetch(table_at + 8 * size * later)
+                prefetch(table_at + 8 * size * (later + 1) - 8)
+        lines = groups[0] * size, groups[1] * size, groups[2] * size, groups[3] * size
+        at, v = table_at, pointer_to(np.int64(values.ctypes.data) + 8 * r * width, np.float64)
         for a in range(left_start, left_stop):
             by = w[0] * v[a], w[1] * v[width + a], w[2] * v[2 * width + a], w[3] * v[3 * width + a]
             for c in range(0, right, 4):
-                _add_four(at, lines, _load_four(v, c, width), by)
+                _add_four(at, lines, together, _load_four(v, c, width), by)
                 at += 32
         for c in range(squared_start, squared_stop, 4):
-            v0, v1, v2, v3 = _load_four(v, c, width)
-            _add_four(
-                at,
-                lines,
-                (v0, v1, v2, v3),
-                (fma(v0, w[0], 0.0), fma(v1, w[1], 0.0), fma(v2, w[2], 0.0), fma(v3, w[3], 0.0)),
-            )
+            x = _load_four(v, c, width)
+            weighted = fma(x[0], w[0], 0.0), fma(x[1], w[1], 0.0), fma(x[2], w[2], 0.0), fma(x[3], w[3], 0.0)
+            _add_four(at, lines, together, x, weighted)
             at += 32
-        if at < table_at + 8 * size:
-            _add_four(at, lines, _load_four(v, width - 4, width), (w[0], w[1], w[2], w[3]))
 
 
 @subroutine
-def _add_four(at: int, lines: Any, v: Any, by: Any) -> None:
+def _add_four(at: int, lines: Any, together: bool, v: Any, by: Any) -> None:
     """Add each v·by to its line of a table. Rows of one group are summed first, or each would wait for the last."""
     table = pointer_to(at, np.float64)
-    if lines[0] == lines[1] and lines[1] == lines[2] and lines[2] == lines[3]:
+    if together:
         total = fma(v[0], by[0], fma(v[1], by[1], fma(v[2], by[2], fma(v[3], by[3], 0.0))))
         store(table, lines[0], fma(total, 1.0, load_quad(table, lines[0], 0)))
     else:

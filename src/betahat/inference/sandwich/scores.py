@@ -43,11 +43,6 @@ class Meat:
     unrepaired: Matrix | None = None
     """The meat with its negative eigenvalues, for the kinds that can have any."""
 
-    @property
-    def blind(self) -> Matrix | None:
-        """The former name."""
-        return self.hidden
-
 
 @dataclass(frozen=True, eq=False)
 class Scores:

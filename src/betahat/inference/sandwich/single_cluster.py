@@ -13,7 +13,7 @@ its v. That is no longer than the cluster's own rows of z: a cluster hides at mo
   direction, and where the rows are so few that the search costs nothing.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -62,17 +62,6 @@ def lone_clusters(solution: Solution, passes: Passes, groups: ClusterScores) -> 
         if real.any()
         else None
     )
-
-
-def confined(solution: Solution, passes: Passes, name: str, groups: ClusterScores, nested: Any) -> Any:
-    """The former call."""
-    lone = lone_clusters(solution, passes, groups)
-    return (lone.hidden, lone.notes(solution, False)) if lone else (None, ())
-
-
-def unseen_clusters(found: Any) -> Any:
-    """The former call."""
-    return found[0][1]
 
 
 def _suspects(solution: Solution, groups: ClusterScores) -> Indices:
