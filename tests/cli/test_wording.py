@@ -9,7 +9,7 @@ FIT = "fit", "body_mass_g ~ flipper_length_mm", "penguins.csv"
 
 
 def test_notes_name_flags_wherever_they_are_shown(betahat):
-    clustered, advice = (*FIT, "--cluster", "island"), "Consider --vcov CR2."
+    clustered, advice = (*FIT, "--cluster", "island"), "Use --vcov CR2 or --bootstrap."
     shown = [
         betahat(*clustered, "--save", "model.json").out,
         json.loads(betahat(*clustered, "--json").out)["notes"][-1],
@@ -19,7 +19,7 @@ def test_notes_name_flags_wherever_they_are_shown(betahat):
         betahat("table", "model.json").err,
     ]
     assert [text for text in shown if advice not in " ".join(text.split())] == []
-    assert bh.load("model.json").notes[-1].endswith("Consider vcov='CR2'.")
+    assert bh.load("model.json").notes[-1].endswith("Use vcov='CR2' or fit.bootstrap.")
 
 
 def test_readings_and_the_report_name_flags(betahat):
