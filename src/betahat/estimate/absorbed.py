@@ -10,7 +10,10 @@ from betahat.absorb.dummies import Dummies
 from betahat.linalg.arrays import Codes, Mask, Matrix, Vector
 from betahat.linalg.columns import Column, times
 from betahat.linalg.doubledouble import DoubleDouble, rounded
+from betahat.linalg.gram import cross_products
 from betahat.linalg.group_sums import GroupSums
+from betahat.linalg.numbering import number_codes
+from betahat.linalg.products import matmul
 from betahat.sources.labels import Levels
 
 
@@ -102,6 +105,32 @@ class Absorbed:
     def null_vectors(self) -> list[Matrix]:
         """Solutions of DA = 0, to which a row is orthogonal (within 1e-8) only if the data identify it."""
         return self.absorber._null_vectors if len(self.levels) > 1 else [np.zeros((n, 1)) for n in self.set_sizes]
+
+    def effects_of(self, weights: DoubleDouble, precise: bool = True) -> list[DoubleDouble]:
+        """Return each set's effects in some sums of the layout's columns, given a row of weights for each sum."""
+        if precise:
+            return [each @ weights.T for each in self.shares]
+        return [DoubleDouble.of(matmul(each.high, weights.high.T)) for each in self.shares]
+
+    @property
+    def cancels(self) -> bool:
+        """Whether intercepts and slopes cancel so far that float64 cannot add them up."""
+        return False
+
+    def afresh(self, rows: Dummies, columns: Matrix, weights: Vector) -> DoubleDouble:
+        """Return the cross-products of columns, each a row of the matrix, less effects fitted on these rows alone.
+
+        Weights may be zero, and levels absent.
+        """
+        if not len(used := np.flatnonzero(weights)):
+            return DoubleDouble.zeros((len(columns),) * 2)
+        listed, weights, rows = [None, *(each[used] for each in columns)], weights[used], rows[used]
+        products = cross_products(listed, len(used), weights)
+        if self:
+            codes, present = zip(*map(number_codes, rows.codes, self.sizes), strict=True)
+            sums = DummySums(list(map(len, present)), len(listed)).add(Dummies.plain(codes), listed, weights).total()
+            products = Absorber(codes, list(map(len, present)), weights).project(products, sums)[0]
+        return products[1:, 1:]
 
     def reweighted(self, weights: Vector | None) -> "Absorbed":
         """Return the same dummies under other weights of their cells, without the columns' shares."""
