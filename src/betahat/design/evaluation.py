@@ -10,7 +10,7 @@ import polars as pl
 
 from betahat.design.matching import equal, literal_labels, read_like
 from betahat.design.transforms import State, constant, expand, options_of, power
-from betahat.design.units import as_float32, as_time, in_one_unit, is_float32
+from betahat.design.units import LOCAL, aligned, as_float32, is_float32, zone_offsets
 from betahat.errors import DataError, FormulaError
 from betahat.formula import Binary, Call, Constant, Expression, Name, Unary, columns_of, spell
 from betahat.formula.functions import BASES, CATEGORICAL, LEARNING
@@ -163,9 +163,7 @@ class Evaluator:
 
     def aligned(self, whole: Binary) -> Binary:
         """Return an operation with both sides in one unit of time."""
-        left, right = as_time(whole.left, whole.right, self.kinds), as_time(whole.right, whole.left, self.kinds)
-        whole = Binary(whole.operator, left, right)
-        return whole if self.format_1 else in_one_unit(whole, self.kinds)
+        return aligned(whole, self.kinds, convert=not self.format_1)
 
     def _binary(self, whole: Binary) -> Column:
         left, right = self._value(whole.left), self._value(whole.right)
@@ -181,6 +179,9 @@ class Evaluator:
         if call.function in LEARNING:
             return expand(call, self.states[call], self.column(call.argument))[0]
         value = self._value(call.argument)
+        if call.function == LOCAL:
+            offsets = zone_offsets(rounded(value), options_of(call)["zone"])
+            return elementwise("-", value, offsets.reshape(value.shape))
         if call.function == "clip":
             options = options_of(call)
             bounds = np.array([options.get("low", -np.inf), options.get("high", np.inf)], dtype=np.float64)

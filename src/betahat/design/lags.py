@@ -40,7 +40,8 @@ def for_new_rows(source: Source, specification: Specification) -> tuple[Source, 
     under = source
     while isinstance(under, SourceView) and not isinstance(under, _LagView):
         under = under.source
-    if specification.has_lags and not isinstance(under, _LagView):  # the fit's own rows have them already
+    is_given = isinstance(under, _LagView) or all(lag.name in source.names for lag in specification.lags)
+    if not is_given:  # as they are in the fit's own rows, and in a table with columns such as `l(x, 1)`
         source = _LagView(source, [specification], specification.calendar)
     found = source.kinds(name for name, kind in specification.required.numbers if kind == "float")
     if short := {name: kind for name, kind in found.items() if kind == "float32"}:
@@ -155,6 +156,9 @@ class _LagView(SourceView):
         if slots.calendar == Calendar("number"):
             return self.source.notes
         return (*self.source.notes, Note(f"One lag is {slots.calendar} in {slots.time}.", topic="lags"))
+
+    def time_zone(self, name: str) -> str | None:
+        return self.source.time_zone(self.lags[name].column if name in self.lags else name)
 
     def open(self, request: Request) -> Reader:
         wanted = self._origins(request)

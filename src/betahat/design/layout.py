@@ -39,7 +39,7 @@ class Layout:
     """How many of each column's levels are references that the formula chose. See `yielding`."""
 
     def cells(self, factors: Sequence[str], labels: Sequence[Labels]) -> Codes:
-        """Return each row's place in the grid of some factors' levels, the last varying fastest."""
+        """Return each row's index in the grid of some factors' levels, the last varying fastest."""
         cells = np.zeros(len(labels[0].codes), dtype=np.int32)
         for name, each in zip(factors, labels, strict=True):
             codes = each.among(self.levels[name])
@@ -130,10 +130,10 @@ def _lay_out(specification: Specification, levels: Mapping[str, Values]) -> Layo
                 product = specification.products[
                     tuple(sorted(item for item in chosen.items() if item[0] not in levels))
                 ]
-                place = (*map(chosen.__getitem__, factors), slots[factors][product])
-                if grids[factors][place] >= 0:
+                entry = (*map(chosen.__getitem__, factors), slots[factors][product])
+                if grids[factors][entry] >= 0:
                     raise DataError(f"The term {piece.term.name!r} repeats columns of another. Leave one out.")
-                grids[factors][place] = len(names)
+                grids[factors][entry] = len(names)
                 names.append(":".join(name for _, name in reversed(backwards)))
                 terms.append(piece.term)
                 products.append(product)
@@ -185,13 +185,17 @@ def reference(factor: Factor, levels: Values) -> int:
     return references(factor, levels)[0]
 
 
+def column_name(factor: Factor, level: str, is_contrast: bool) -> str:
+    """Name a level's column: `g[a]`, or against a reference `g[T.b]`. Those of `i(g)` are always `g[b]`."""
+    if isinstance(call := factor.expression, Call) and call.function == "i":
+        return f"{call.argument.name if type(call.argument) is Name else spell(call.argument)}[{level}]"
+    return f"{factor.name}[{'T.' * is_contrast}{level}]"
+
+
 def _contrasts(piece: Piece, factor: Factor, levels: Values) -> list[tuple[int, str]]:
     left_out = references(factor, levels) if factor.name in piece.reduced else []
-    if isinstance(call := factor.expression, Call) and call.function == "i":
-        start = f"{call.argument.name if type(call.argument) is Name else spell(call.argument)}["
-    else:
-        start = f"{factor.name}[{'T.' if left_out else ''}"
-    return [(k, f"{start}{label}]") for k, label in enumerate(level_names(factor, levels)) if k not in left_out]
+    named = enumerate(level_names(factor, levels))
+    return [(k, column_name(factor, level, bool(left_out))) for k, level in named if k not in left_out]
 
 
 def _refuse_clashes(names: Sequence[str]) -> None:

@@ -70,8 +70,8 @@ class _Distribution:
 
     def merged(self) -> tuple[NDArray[Any], Vector]:
         values, counts = (np.concatenate(parts) for parts in zip(*self.runs, strict=True))
-        distinct, places = np.unique(values, return_inverse=True)
-        return distinct, np.bincount(places, counts).astype(np.float64)
+        distinct, indices = np.unique(values, return_inverse=True)
+        return distinct, np.bincount(indices, counts).astype(np.float64)
 
     def __add__(self, other: "_Distribution") -> "_Distribution":
         both = _Distribution(self.runs + other.runs)

@@ -122,11 +122,11 @@ def is_accidental(ordered: pl.Series) -> bool:
 
 def _coarsest(dates: pl.Series, codes: Codes, units: Codes | None) -> Unit:
     """Return the longest unit of time in which no unit of the panel has two rows, or else the shortest."""
-    days = _count("", dates, "day")
+    days = _dated(dates, "day")
     owners = np.zeros(len(codes), dtype=np.int64) if units is None else units.astype(np.int64)
     longest = int(np.bincount(owners).max())
     for unit in _DATE_UNITS:
-        counts = _count("", dates, unit)
+        counts = _dated(dates, unit)
         periods, distinct = number(counts)
         if len(distinct) < longest:
             continue
@@ -143,7 +143,7 @@ def _is_made_uneven(days: Indices, counts: Indices) -> bool:
 
 
 def _count(name: str, values: pl.Series, unit: Unit) -> Indices | Vector:
-    """Return each time as a count of the unit. Dates are those on the wall, in the column's own zone."""
+    """Return each time as a count of the unit."""
     if unit == "nanosecond":
         exact = values.dt.epoch("ns") if values.dtype in (pl.Date, pl.Datetime) else values.cast(pl.Duration("ns"))
         return exact.to_physical().to_numpy()
@@ -153,6 +153,11 @@ def _count(name: str, values: pl.Series, unit: Unit) -> Indices | Vector:
             raise _infinite(name)
         is_whole = not (numbers % 1).any() and np.abs(numbers).max() < 2**62
         return values.cast(pl.Int64).to_numpy() if is_whole else numbers
+    return _dated(values, unit)
+
+
+def _dated(values: pl.Series, unit: Unit) -> Indices:
+    """Count days, weeks, months, quarters or years since 1970, by the date in the column's own zone."""
     days = values.dt.date().to_physical().to_numpy().astype(np.int64)
     if unit in ("day", "week"):
         return days if unit == "day" else (days + 3) // 7  # from Monday; 1970 began on a Thursday

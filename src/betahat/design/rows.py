@@ -23,7 +23,7 @@ from betahat.sources.labels import Labels, Levels
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """The used rows of one batch. `index` gives their places in it, and is None if all are used."""
+    """The used rows of one batch. `index` gives their positions in it, and is None if all are used."""
 
     batch: Batch
     sample: SampleCounts
@@ -140,7 +140,7 @@ class Design:
     def _derive(
         self, batch: Batch, learning: Sequence[Call], numbers: dict[str, Sequence[Column]], factors: dict[str, Labels]
     ) -> Named:
-        """Add the derived factors to `numbers` and `factors`, and return those that may hold new gaps."""
+        """Add the derived factors to `numbers` and `factors`, and return those that may hold new missing values."""
         evaluator = self.specification.evaluator(batch, self.states)
         terms: Named = []
         with np.errstate(all="ignore"):
@@ -173,12 +173,12 @@ class Design:
             chosen = reached if chosen is None else chosen & reached
             lagged = batch.rows - excluded - int(np.count_nonzero(chosen))
         if chosen is None:
-            gaps = {name: count for (name, _), count in zip(columns, seen.gaps.tolist(), strict=True) if count}
+            missing_in = {name: count for (name, _), count in zip(columns, seen.gaps.tolist(), strict=True) if count}
         else:
-            gaps = {} if flags is None else blame(chosen & (flags & MISSING != 0), columns)
+            missing_in = {} if flags is None else blame(chosen & (flags & MISSING != 0), columns)
         if (undefined := _flags_of(terms, batch.rows)) is not None:
             # A term is blamed only where its columns are whole.
-            gaps |= blame((undefined if flags is None else undefined & ~flags) & MISSING != 0, terms)
+            missing_in |= blame((undefined if flags is None else undefined & ~flags) & MISSING != 0, terms)
             flags = undefined if flags is None else flags | undefined
         if flags is not None:
             used = flags & MISSING == 0
@@ -190,7 +190,7 @@ class Design:
                 used = weights != 0 if used is None else used & (weights != 0)
         if flags is not None and used is not None:
             refuse_infinities(used & (flags == INFINITE), columns + terms)
-        sample = SampleCounts(seen.fingerprint, missing, zero_weight, 0, gaps, excluded, lagged)
+        sample = SampleCounts(seen.fingerprint, missing, zero_weight, 0, missing_in, excluded, lagged)
         return None if used is None else np.flatnonzero(used), sample
 
     def _absorbed(self, batch: Batch, index: Indices | None) -> tuple[Indices | None, list[Labels], int]:

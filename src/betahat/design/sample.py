@@ -22,17 +22,24 @@ class NoRowsLeft(DataError):
 
 @dataclass(frozen=True, slots=True)
 class SampleCounts:
-    """Rows read and rows dropped. A row with several gaps counts once in `missing`, and in each of `gaps`."""
+    """Rows read and rows dropped. A row counts once in `missing`, and in `missing_in` for each value it lacks."""
 
     fingerprint: Fingerprint = field(default_factory=Fingerprint)
     missing: int = 0
     zero_weight: int = 0
     singletons: int = 0
-    gaps: Mapping[str, int] = field(default_factory=dict)
+    missing_in: Mapping[str, int] = field(default_factory=dict)
     excluded: int = 0
     """Rows in which `where` is false or missing. They are in no other count."""
     lagged: int = 0
     """Of the others, those whose unit has no row in a period that some lag or lead needs."""
+
+    @property
+    def gaps(self) -> Mapping[str, int]:
+        return self.missing_in
+
+    def describe_gaps(self) -> str:
+        return self.describe_missing()
 
     @property
     def rows(self) -> int:
@@ -48,13 +55,13 @@ class SampleCounts:
             self.missing + later.missing,
             self.zero_weight + later.zero_weight,
             self.singletons + later.singletons,
-            Counter(self.gaps) + Counter(later.gaps) if later.gaps else self.gaps,
+            Counter(self.missing_in) + Counter(later.missing_in) if later.missing_in else self.missing_in,
             self.excluded + later.excluded,
             self.lagged + later.lagged,
         )
 
-    def describe_gaps(self) -> str:
-        worst = Counter(self.gaps).most_common()
+    def describe_missing(self) -> str:
+        worst = Counter(self.missing_in).most_common()
         return ", ".join(f"{name}: {count:,}" for name, count in worst[:8]) + (", ..." if len(worst) > 8 else "")
 
     def require_rows(self, weights: str | None) -> None:
@@ -65,7 +72,7 @@ class SampleCounts:
         causes = [
             Message(f"{self.excluded:,} do not meet ", keyword("where")) if self.excluded else "",
             f"{self.lagged:,} lack a period that a lag or lead needs" if self.lagged else "",
-            f"{self.missing:,} have missing values ({self.describe_gaps()})" if self.missing else "",
+            f"{self.missing:,} have missing values ({self.describe_missing()})" if self.missing else "",
             f"{self.zero_weight:,} have zero weight in {weights!r}" if self.zero_weight else "",
             f"{self.singletons:,} are singletons, alone in a level of a fixed effect" if self.singletons else "",
         ]
@@ -83,10 +90,10 @@ Named = list[tuple[str, Column | Labels]]
 
 
 def blame(suspects: Mask, terms: Named) -> dict[str, int]:
-    """Count, for each term that has any, its gaps in these rows."""
+    """Count, for each term that has any, its missing values in these rows."""
     rows = np.flatnonzero(suspects)
     absent = ((name, x.codes[rows] < 0 if isinstance(x, Labels) else np.isnan(rounded(x)[rows])) for name, x in terms)
-    return {name: count for name, gaps in absent if (count := int(np.count_nonzero(gaps)))}
+    return {name: count for name, missing in absent if (count := int(np.count_nonzero(missing)))}
 
 
 def refuse_infinities(suspects: Mask, named: Named) -> None:

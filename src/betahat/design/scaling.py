@@ -26,10 +26,10 @@ class Scaling:
 
     def take(self, columns: Indices) -> "Scaling":
         """Return the scaling of these columns, numbered from 0."""
-        places = list(enumerate(columns.tolist())) if self else []
+        pairs = list(enumerate(columns.tolist())) if self else []
         return Scaling(
-            {k: self.origins[j] for k, j in places if j in self.origins},
-            {k: self.exponents[j] for k, j in places if j in self.exponents},
+            {k: self.origins[j] for k, j in pairs if j in self.origins},
+            {k: self.exponents[j] for k, j in pairs if j in self.exponents},
         )
 
     @np.errstate(over="ignore")

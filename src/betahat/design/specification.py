@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 from betahat.design.evaluation import Evaluator, columns_read, is_categorical, stateful_calls
 from betahat.design.periods import Calendar
 from betahat.design.transforms import State, options_of, suffixes
+from betahat.design.units import with_zone
 from betahat.errors import DataError, FormulaError, LimitError, OptionError
 from betahat.formula import (
     Binary,
@@ -232,14 +233,14 @@ class Specification:
             numeric = [each for each in reversed(piece.factors) if each.name not in self.categorical]
             columns = ([(each.name, index) for index, _ in self.choices(piece, each)] for each in numeric)
             for product in itertools.product(*columns):
-                place = products.setdefault(tuple(sorted(product)), len(products))
-                blocks.setdefault(self.cell_of(piece), {})[place] = None
+                number = products.setdefault(tuple(sorted(product)), len(products))
+                blocks.setdefault(self.cell_of(piece), {})[number] = None
                 if len(products) > MAX_COLUMNS + 1 and piece not in self.pieces["responses"]:
                     raise too_many_columns(piece.term.name)
         for slope in self.formula.slopes:
             for product in _products_of(slope):
                 products.setdefault(product, len(products))
-        return products, tuple(Block(factors, tuple(places)) for factors, places in blocks.items())
+        return products, tuple(Block(factors, tuple(numbers)) for factors, numbers in blocks.items())
 
     @cached_property
     def products(self) -> dict[Product, int]:
@@ -323,7 +324,10 @@ def specify(
         raise
     if draft.has_lags:
         draft = replace(draft, time=_time_of(draft, source))
-    return _with_kinds(draft, tuple(kinds[name] for name in draft.columns.values()))
+    typed = (
+        (kinds[name], source.time_zone(name) if kinds[name] == "datetime" else None) for name in draft.columns.values()
+    )
+    return _with_kinds(draft, tuple(typed))
 
 
 def _time_of(draft: Specification, source: Source) -> str:
@@ -360,7 +364,7 @@ def _draft(
 
 
 @lru_cache(maxsize=128)
-def _with_kinds(draft: Specification, kinds: tuple[Kind, ...]) -> Specification:
-    named = dict(zip(draft.columns, kinds, strict=True))
+def _with_kinds(draft: Specification, kinds: tuple[tuple[Kind, str | None], ...]) -> Specification:
+    named = {name: with_zone(*kind) for name, kind in zip(draft.columns, kinds, strict=True)}
     check_instruments(draft.formula, {name for name, kind in named.items() if kind in ("float", "float32")})
     return replace(draft, kinds=named)

@@ -8,6 +8,7 @@ import polars as pl
 from betahat.design.specification import Specification
 from betahat.formula import Name
 from betahat.linalg.arrays import Vector
+from betahat.messages import Note
 from betahat.sources.labels import Levels
 from betahat.sources.numbers import not_numeric
 from betahat.sources.spelling import as_numbers, may_be_number
@@ -28,7 +29,7 @@ def refuse_numbers_as_text(name: str, levels: Levels, counts: Vector) -> None:
             raise not_numeric(name, labels)
 
 
-def lookalikes(name: str, levels: Levels, taken: str = "fitted as different levels") -> Iterator[str]:
+def lookalikes(name: str, levels: Levels, taken: str = "fitted as different levels") -> Iterator[Note]:
     """Yield a note if some labels differ only by letter case or padding, meaning the end of "7.0" or "no." too."""
     for labels in levels.columns():
         if labels.dtype == pl.String:
@@ -36,7 +37,8 @@ def lookalikes(name: str, levels: Levels, taken: str = "fitted as different leve
             folded = labels.str.normalize("NFKC").str.strip_chars().str.to_lowercase().str.replace(r"\.0*$", "")
             if len(twins := folded.filter(folded.is_duplicated())):
                 first, second = labels.filter(folded == twins[0]).head(2)
-                yield (
+                yield Note(
                     f"{name} has labels that differ only by case or padding, such as {first!r} and {second!r}. "
-                    f"They are {taken}."
+                    f"They are {taken}.",
+                    topic="lookalikes",
                 )

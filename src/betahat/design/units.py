@@ -1,18 +1,58 @@
-"""Making two operands comparable: days with seconds, times with text, and float32 with a literal."""
+"""Making two operands comparable: days with seconds, dates with zones, times with text, and float32 with a literal."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime, time, timedelta
+from typing import cast
 
 import numpy as np
+import polars as pl
 
-from betahat.errors import FormulaError
-from betahat.formula import Binary, Call, Constant, Expression, Name, Unary
+from betahat.errors import DataError, FormulaError
+from betahat.formula import Binary, Call, Constant, Expression, Name, Unary, columns_of, spell
 from betahat.formula.expressions import COMPARISONS
+from betahat.linalg.arrays import Vector
 from betahat.sources.numbers import Kind
 
 _DAY = 86_400
 _SECONDS = {"date": _DAY, "datetime": 1, "duration": 1}
+LOCAL = "local time"
+"""The function, which no formula can spell, that takes what a zone's clocks show to seconds in UTC."""
 _KEEP_UNITS = ("I", "abs", "clip", "center")
+
+
+class _Zoned(str):
+    """The kind "datetime", with the zone in which its days begin."""
+
+    zone: str
+
+
+def with_zone(kind: Kind, zone: str | None) -> Kind:
+    """Return a kind that remembers a datetime column's zone, wherever the kinds go."""
+    if kind != "datetime" or zone is None:
+        return kind
+    zoned = _Zoned(kind)
+    zoned.zone = zone
+    return cast(Kind, zoned)
+
+
+def zones(kinds: Mapping[str, Kind]) -> dict[str, str]:
+    """Return the zone of each column that has one."""
+    return {name: zone for name, kind in kinds.items() if (zone := getattr(kind, "zone", None))}
+
+
+def aligned(whole: Binary, kinds: Mapping[str, Kind], convert: bool = True) -> Binary:
+    """Return an operation whose sides count time alike. Unless asked to `convert`, only text is read as a time."""
+    read = Binary(whole.operator, _as_time(whole.left, whole.right, kinds), _as_time(whole.right, whole.left, kinds))
+    if not convert or (not seconds_in(whole.right, kinds) and read == whole):
+        return read
+    read = _in_one_unit(read, kinds)
+    if whole.operator not in (*COMPARISONS, "-"):
+        return read
+    left, right = (
+        _in_zone(read.left, whole.left, whole.right, kinds),
+        _in_zone(read.right, whole.right, whole.left, kinds),
+    )
+    return Binary(whole.operator, left, right)
 
 
 def seconds_in(expression: Expression, kinds: Mapping[str, Kind]) -> int | None:
@@ -32,7 +72,7 @@ def seconds_in(expression: Expression, kinds: Mapping[str, Kind]) -> int | None:
     return None
 
 
-def in_one_unit(whole: Binary, kinds: Mapping[str, Kind]) -> Binary:
+def _in_one_unit(whole: Binary, kinds: Mapping[str, Kind]) -> Binary:
     """Return an operation with days turned to seconds where they meet seconds. A date is then its midnight."""
     if whole.operator not in (*COMPARISONS, "+", "-", "/", "//", "%") or not (right := seconds_in(whole.right, kinds)):
         return whole
@@ -43,7 +83,7 @@ def in_one_unit(whole: Binary, kinds: Mapping[str, Kind]) -> Binary:
     return Binary(whole.operator, Binary("*", whole.left, Constant(_DAY)), whole.right)
 
 
-def as_time(operand: Expression, other: Expression, kinds: Mapping[str, Kind]) -> Expression:
+def _as_time(operand: Expression, other: Expression, kinds: Mapping[str, Kind]) -> Expression:
     """Return text that stands beside a time as a number in that time's unit, and anything else as it is."""
     if not (isinstance(operand, Constant) and isinstance(operand.value, str) and (unit := seconds_in(other, kinds))):
         return operand
@@ -60,6 +100,48 @@ def as_time(operand: Expression, other: Expression, kinds: Mapping[str, Kind]) -
         ) from None
     microseconds = (moment.replace(tzinfo=moment.tzinfo or UTC) - epoch) // timedelta(microseconds=1)
     return Binary("/", Constant(microseconds), Constant(unit * 10**6))
+
+
+def _moments(expression: Expression, kinds: Mapping[str, Kind]) -> int:
+    """Count the moments that are added, less those subtracted: 1 for a moment, and 0 for a span of time."""
+    match expression:
+        case Name(name):
+            return kinds[name] in ("date", "datetime")
+        case Call("I" | "clip", operand):
+            return _moments(operand, kinds)
+        case Binary("+" | "-" as operator, left, right):
+            return _moments(left, kinds) + _moments(right, kinds) * (1 if operator == "+" else -1)
+    return 0
+
+
+def _in_zone(seconds: Expression, written: Expression, other: Expression, kinds: Mapping[str, Kind]) -> Expression:
+    """Read a date, or text without an offset, on the clocks of the other side's zone."""
+    zone = next(iter(zones({name: kinds[name] for name in columns_of(other)}).values()), None)
+    if zone is None or zone == "UTC" or _moments(other, kinds) != 1:
+        return seconds
+    if isinstance(written, Constant):
+        is_local = isinstance(written.value, str) and datetime.fromisoformat(written.value).tzinfo is None
+    elif is_local := _moments(written, kinds) == 1:
+        datetimes = {name: kinds[name] for name in columns_of(written) if kinds[name] == "datetime"}
+        if naive := sorted(datetimes.keys() - zones(datetimes).keys()):
+            raise DataError(
+                f"{spell(other)} is in the time zone {zone}, but {naive[0]!r} has none, so its times may be local "
+                "or UTC. Give it a zone, with tz_localize in pandas or dt.replace_time_zone in polars."
+            )
+        is_local = not datetimes
+    return Call(LOCAL, seconds, (("zone", Constant(zone)),)) if is_local else seconds
+
+
+def zone_offsets(clock: Vector, zone: str) -> Vector:
+    """Return the seconds by which a zone's clocks are ahead of UTC when they show these times."""
+
+    def at(seconds: Vector) -> pl.Series:
+        shown = (pl.Series(np.floor(seconds)).cast(pl.Int64, strict=False) * 1000).cast(pl.Datetime("ms"))
+        moments = shown.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+        return (shown.to_physical() - moments.to_physical()) / 1000
+
+    clock = np.clip(np.nan_to_num(np.atleast_1d(clock)), -1e11, 1e11)
+    return at(clock).fill_null(at(clock - _DAY)).to_numpy()  # a time that the clocks skip is read as before they did
 
 
 def is_float32(expression: Expression, kinds: Mapping[str, Kind]) -> bool:

@@ -62,15 +62,15 @@ def _blocks(term: Term, categorical: Names) -> list[Names]:
 
 def _merge(blocks: list[Names], categorical: Names) -> list[tuple[Names, Names]]:
     """Apply A + A:(g reduced) = A:(g full) wherever it fits, with the earliest A first."""
-    places: dict[tuple[Names, Names], int] = {}
-    for place, names in enumerate(blocks):
+    ranks: dict[tuple[Names, Names], int] = {}
+    for rank, names in enumerate(blocks):
         reduced = names & categorical
-        while partners := [key for g in reduced if (key := (names - {g}, reduced - {g})) in places]:
-            partner = min(partners, key=places.__getitem__)
-            del places[partner]
+        while partners := [key for g in reduced if (key := (names - {g}, reduced - {g})) in ranks]:
+            partner = min(partners, key=ranks.__getitem__)
+            del ranks[partner]
             reduced = partner[1]
-        places[names, reduced] = place
-    return list(places)
+        ranks[names, reduced] = rank
+    return list(ranks)
 
 
 def _too_many(term: Term) -> LimitError:

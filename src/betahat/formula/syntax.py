@@ -168,7 +168,8 @@ def _parser() -> "Lark":
 
 def separated(text: str, *operators: str) -> list[str]:
     """Cut text that `read` accepts at these operators, outside any brackets. It ends at one that it did not open."""
-    parts, start, depth, follows_operand = [], 0, 0, False
+    parts: list[str] = []
+    start, depth, follows_operand = 0, 0, False
     for token in _parser().lex(text):
         place = token.start_pos or 0
         depth += (token in ("(", "[")) - (token in (")", "]"))

@@ -10,6 +10,7 @@ import numpy as np
 from betahat.design.evaluation import Evaluator
 from betahat.design.splines import b_spline_rates, natural_splines
 from betahat.design.transforms import State, options_of, powers, suffixes
+from betahat.design.units import LOCAL
 from betahat.formula import Binary, Call, Constant, Expression, Name, Unary
 from betahat.formula.functions import BASES, CATEGORICAL
 from betahat.linalg.arrays import Vector
@@ -84,7 +85,7 @@ class Derivative:
                 return self._binary(whole, self(whole.left), self(whole.right))
             case Call("clip", argument):
                 return times(self(argument), lambda: rounded(self.evaluator.column(Binary("==", expression, argument))))
-            case Call("I" | "center", argument):
+            case Call(function, argument) if function in ("I", "center", LOCAL):
                 return self(argument)
             case Call("scale", argument):
                 return times(self(argument), lambda: 1 / self.evaluator.states[expression][1])

@@ -2,11 +2,15 @@
 
 from typing import Any
 
+import numpy as np
+import polars as pl
+
 from betahat.design.periods import Calendar, Unit
 from betahat.design.rows import Design
 from betahat.design.scaling import Scaling
 from betahat.design.specification import Specification
 from betahat.design.transforms import State, inner_knots, suffixes
+from betahat.design.units import with_zone, zone_offsets, zones
 from betahat.formula import Call, parse
 from betahat.formula.functions import SPLINES
 from betahat.formula.syntax import names_in
@@ -27,6 +31,7 @@ def write_specification(specification: Specification) -> dict[str, Any]:
         "formula": specification.formula.text,
         "dot": [name for name in specification.dot if name in specification.kinds],
         "kinds": dict(specification.kinds),
+        "zones": zones(specification.kinds),
         "weights": specification.weights,
         "frequency": specification.frequency,
         "keys": list(specification.keys),
@@ -45,7 +50,10 @@ def read_specification(stored: Any) -> Specification:
     text = read_plain(str, stored["formula"])
     specification = Specification(
         parse(text, dot, names_in(text)),  # the columns that `. - g` removed are not kept
-        {name: read_plain(Kind, kind) for name, kind in stored["kinds"].items()},
+        {
+            name: with_zone(read_plain(Kind, kind), _read_zone(stored.get("zones", {}).get(name)))
+            for name, kind in stored["kinds"].items()
+        },
         read_plain(str | None, stored["weights"]),
         read_plain(bool, stored["frequency"]),
         keys,
@@ -61,6 +69,16 @@ def read_specification(stored: Any) -> Specification:
     check(not specification.has_lags or bool(specification.time and specification.calendar), "the lags have no time")
     check(specification.kinds.keys() >= {*specification.request.labels}, "a column has no kind")
     return specification
+
+
+def _read_zone(stored: Any) -> str | None:
+    zone: str | None = read_plain(str | None, stored)
+    if zone is not None:
+        try:
+            zone_offsets(np.zeros(1), zone)
+        except pl.exceptions.PolarsError:
+            check(False, "a time zone is unknown")
+    return zone
 
 
 def _read_calendar(stored: Any) -> Calendar:
