@@ -4,6 +4,7 @@ import ast
 import re
 
 import numpy as np
+import openpyxl
 import pytest
 from sources.passes import labels, numbers
 
@@ -138,3 +139,14 @@ def test_text_inside_quotes_is_kept_when_padding_is_removed(write, separator):
     texts = [f"<{''.join(rng.choice([*f'  {separator}', chr(34), chr(9), chr(10), chr(13)], 8))}>" for _ in range(200)]
     rows = "".join(f'"{text.replace(chr(34), 2 * chr(34))}" {separator}1\n' for text in texts)
     assert labels(bh.File(write(f"g{separator}x\n{rows}"), separator=separator), "g") == texts
+
+
+@pytest.mark.parametrize("form", ["unlabelled total", "total above notes", "total first", "units", "second table"])
+def test_the_first_advice_gives_a_workbooks_table(tmp_path, form):
+    values = drawn(0).round(2)
+    text = FORMS[form].format(header=HEADER, rows=lines(values), sums=",".join(map(str, values.sum(0))))
+    book = openpyxl.Workbook()
+    for line in text.splitlines():
+        book.active.append([float(cell) if cell[:1].isdigit() else cell or None for cell in line.split(",")])
+    book.save(path := tmp_path / "book.xlsx")
+    assert read(advised(path)) == values.tolist()

@@ -16,7 +16,17 @@ from betahat.sources.base import Batch, Misfit, Request
 from betahat.sources.files.blocks import Direct, FileBlock, FileTable
 from betahat.sources.files.catalogue import is_spelled
 from betahat.sources.files.options import file_option
-from betahat.sources.files.text_types import PADDED, Clock, Codes, Date, NumberText, missing_codes, tidy, unpadded
+from betahat.sources.files.text_types import (
+    PADDED,
+    Clock,
+    Codes,
+    Date,
+    NumberText,
+    blanked,
+    missing_codes,
+    tidy,
+    unpadded,
+)
 from betahat.sources.files.totals import Totals
 from betahat.sources.files.type_inference import Verdict
 from betahat.sources.labels import encode, unnamed
@@ -161,4 +171,4 @@ def _without(series: pl.Series, missing: tuple[str, ...]) -> pl.Series:
         is_missing = series.cast(pl.Float64).is_in(codes.cast(pl.Float64).to_list())
     else:
         is_missing = series.cast(pl.String).is_in(missing)
-    return pl.select(pl.when(~is_missing).then(series)).to_series()
+    return blanked(series, is_missing)

@@ -49,11 +49,11 @@ def _columns(layout: RecordLayout, text: bytes, indices: Sequence[int], numbers:
     schema |= {str(index): pl.Float64 if mark else pl.Int64 for index, (mark, _) in numbers.items()}
     rows = pl.LazyFrame(schema=schema)
     if text:
-        is_shielded = text.startswith(b"x")  # which polars may take for the mark of zlib
+        # At the very start, polars may take x for the mark of zlib, and pass over empty lines.
+        has_header = text.startswith((b"x", b"\n", b"\r"))
         rows = pl.scan_csv(
-            b"\n" + text if is_shielded else text,
-            skip_lines=int(is_shielded),
-            has_header=False,
+            layout.separator.join(schema).encode() + b"\n" + text if has_header else text,
+            has_header=has_header,
             separator=layout.separator,
             schema=schema,
             null_values={str(index): missing for index, (_, missing) in numbers.items() if missing} or None,

@@ -15,6 +15,10 @@ MISSING = (
     *(".", *(f".{letter}" for letter in ascii_lowercase)),
     *("#N/A", "#DIV/0!", "#VALUE!", "#NULL!", "#NUM!", "#REF!", "#NAME?", "__HIVE_DEFAULT_PARTITION__"),
 )
+_MONTHS = [
+    *("January", "February", "March", "April", "May", "June"),
+    *("July", "August", "September", "October", "November", "December"),
+]
 EXACT_LIMIT = 2.0**53
 PADDED = r"^([+-]?\d*\.\d*[1-9])0+$"
 
@@ -34,6 +38,11 @@ def are_bare_numbers(text: pl.Series) -> bool:
     """Tell, much sooner than `tidy` would, whether text is all numbers as it stands."""
     numbers = text.cast(pl.Float64, strict=False)
     return numbers.null_count() == text.null_count() and not math.isnan(numbers.sum())
+
+
+def blanked(values: pl.Series, mask: pl.Series) -> pl.Series:
+    """Return values of any type with null where the mask is true."""
+    return pl.select(pl.when(~mask).then(values)).to_series()
 
 
 def unpadded(labels: pl.Series) -> pl.Series:
@@ -158,7 +167,7 @@ class Date(Reading):
         parts = distinct.str.extract_groups(self.SHAPE).struct.rename_fields(["day", "time", "zone"]).struct.unnest()
         days = parts["day"].drop_nulls().unique()
         dates = parts["day"].replace_strict(days, _days(days, self.order), default=None, return_dtype=pl.Date)
-        values = _moments(parts.with_columns(day=dates)) if self.timed else dates.set(parts["time"].is_not_null(), None)
+        values = _moments(parts.with_columns(day=dates)) if self.timed else blanked(dates, parts["time"].is_not_null())
         return text.replace_strict(distinct, values, default=None, return_dtype=values.dtype).cast(values.dtype)
 
 
@@ -202,15 +211,16 @@ class Clock(Reading):
 def _days(text: pl.Series, order: str | None) -> pl.Series:
     layouts = {
         r"^\d{4}\D\d+\D\d\d?$": "%Y-%m-%d",
-        r"^\d\d?\D*[A-Za-z]\D*\d{4}$": "%d-%B-%Y",
-        r"^\d\d?\D*[A-Za-z]\D*\d\d$": "%d-%B-%y",
-        r"^[A-Za-z]": "%B-%d-%Y",
+        r"^\d\d?\D*[A-Za-z]\D*\d{4}$": "%d-%b-%Y",
+        r"^\d\d?\D*[A-Za-z]\D*\d\d$": "%d-%b-%y",
+        r"^[A-Za-z]": "%b-%d-%Y",
     }
     if short := "-".join(f"%{letter}" for letter in order or ""):
         layouts[r"^\d\d?/\d\d?/\d\d$|^\d\d\.\d\d\.\d\d$"] = short  # 1.2.10 and 1-2-10 are more often codes
     if order in ("dmy", "mdy"):
         layouts[r"^\d\d?\D\d\d?\D\d{4}$"] = short.replace("y", "Y")
     dashed = text.str.extract_all(r"\d+|[A-Za-z]+").list.join("-")
+    dashed = dashed.str.replace_many(_MONTHS, [name[:3] for name in _MONTHS], ascii_case_insensitive=True)
     dates = pl.repeat(None, len(text), dtype=pl.Date, eager=True)
     for shape, layout in layouts.items():
         if (fits := text.str.contains(shape)).any():

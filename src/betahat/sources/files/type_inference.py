@@ -9,7 +9,7 @@ import polars as pl
 
 from betahat.messages import Message, joined
 from betahat.sources.files.options import File, file_option
-from betahat.sources.files.text_types import Boolean, Clock, Codes, Date, NumberText, Reading
+from betahat.sources.files.text_types import Boolean, Clock, Codes, Date, NumberText, Reading, blanked
 from betahat.sources.labels import unnamed
 
 WHOLE, POINT, COMMA = NumberText(None), NumberText("."), NumberText(",")
@@ -109,7 +109,7 @@ def _as_dates(text: pl.Series, days: pl.Series) -> dict[Reading, pl.Series]:
     for order in (None, *_ORDERS):
         if values is None or has_order:
             values = Date(order, bool(is_timed.any())).parse(text)
-        parsed |= {Date(order, True): values, Date(order, False): values.set(is_timed, None)}
+        parsed |= {Date(order, True): values, Date(order, False): blanked(values, is_timed)}
     return parsed
 
 
