@@ -43,7 +43,7 @@ def within_r_squared(solution: Solution) -> float:
     total = system.within.high[response, response]
     return (
         _sequential_share(solution, total, 0)
-        if system.absorbed.shares and total > system.noise[response] ** 2
+        if system.absorbed.levels and total > system.noise[response] ** 2
         else math.nan
     )
 

@@ -101,7 +101,7 @@ class RidgePath:
 
     def __repr__(self) -> str:
         solution = self._ridge.solution
-        free = "The fixed effects are" if solution.system.absorbed.shares else "The intercept is"
+        free = "The fixed effects are" if solution.system.absorbed.levels else "The intercept is"
         return listing(
             f"Ridge path of {solution.system.layout.specification.formula.text}",
             self._statistics(),

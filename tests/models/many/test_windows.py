@@ -1,3 +1,4 @@
+import pickle
 from datetime import date, datetime, timedelta
 
 import numpy as np
@@ -204,3 +205,12 @@ def test_a_forecast_refuses_changed_data():
     data.loc[3, "x"] = 0.0
     with pytest.raises(bh.BetahatError, match="have changed"):
         fits.forecast()
+
+
+def test_a_pickle_holds_the_results_and_no_rows():
+    data = panel()
+    fits = bh.rolling("y ~ x", data, 30)
+    fits.forecast()
+    stored = pickle.dumps(fits)
+    assert_frame_equal(pickle.loads(stored).tidy(), fits.tidy())
+    assert data["x"].to_numpy()[5].tobytes() not in stored

@@ -120,7 +120,7 @@ class GroupSystems:
             self.dense.regressors,
             table,
             self._tally(_LOG_WEIGHTS),
-            lambda j: float(np.nanmax(self._sizes(j))),
+            np.array([np.fmax.reduce(self._sizes(j)) for j in range(columns.regressors)]),
             lacking,
             np.flatnonzero(doubtful),
         )

@@ -100,13 +100,13 @@ class WindowSystems:
         self._sweep(visit)
         if dense.layout.references.any():  # in a collinearity, the chosen reference is to yield
             doubtful |= table[RANK, self._last_rows] < dense.columns.regressors
-        columns = self._columns
+        step = 1 + self.rows.size // 10_000
         return Block(
             dense.layout,
             dense.regressors,
             table,
             0.0 if weights is None or dense.columns.frequency else self._totals(np.log(weights)),
-            lambda j: 1.0 if (x := columns[j]) is None else float(np.abs(rounded(x)).max()),
+            np.array([1.0 if x is None else np.abs(rounded(x)[::step]).max() for x in self._columns]),
             {name: self._totals(inside) == 0 for name, inside in dense.at_references(self.rows).items()},
             self._last_rows[doubtful],
         )

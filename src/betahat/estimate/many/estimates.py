@@ -1,6 +1,6 @@
 """The results of many regressions as one table, with a column for each, whichever solver gave them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import cast
@@ -58,8 +58,8 @@ class Block:
     columns: Indices
     table: Matrix
     log_weights: Vector | float
-    size_of: Callable[[int], float]
-    """The size of the values in the jth of the columns."""
+    sizes: Vector
+    """About how large each column's values get."""
     lacking: Mapping[str, Mask] = field(default_factory=dict)
     """The regressions that have no row in each factor's reference level."""
     doubtful: Indices = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
@@ -78,7 +78,7 @@ class Block:
             columns,
             np.append(measures[:ESTIMATES], table[:2])[:, None],
             measures.log_weights,
-            lambda j: system.lengths[columns[j]] / system.lengths[0],
+            system.lengths[columns] / system.lengths[0],
             df=table[2],
             within_r2=within_r_squared(solution),
         )
@@ -135,7 +135,7 @@ class Estimates:
         spare = table[NOBS] > table[RANK]
         dropped = [np.count_nonzero(np.isnan(row) & spare) for row in table[ESTIMATES : ESTIMATES + size]]
         for j in np.flatnonzero(dropped).tolist():
-            self.far_from_zero |= block.layout.variables(block.columns[j]) if block.size_of(j) > _LARGE else set()
+            self.far_from_zero |= block.layout.variables(block.columns[j]) if block.sizes[j] > _LARGE else set()
         self._blank_unreferenced(block)
         mine = [j for j, term in enumerate(own) if term in self._places]
         rows = np.array([self._places[own[j]] for j in mine], dtype=np.int64)
