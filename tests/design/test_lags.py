@@ -85,6 +85,21 @@ def test_anywhere_in_a_formula(formula, by_hand, spread):
     assert fit.residuals == approx(other.residuals, nan_ok=True)
 
 
+def test_a_batch_with_many_lags_is_taken_in_pieces(monkeypatch):
+    data = drawn(9)
+    whole = bh.ols("y ~ l(x, 1:2) + l(g) | id", data, cluster="id", **PANEL)
+    residuals = whole.residuals
+    monkeypatch.setattr("betahat.design.lags._BATCH_VALUES", 300)
+    pieces = bh.ols("y ~ l(x, 1:2) + l(g) | id", data, cluster="id", **PANEL)
+    same(pieces, whole)
+    assert pieces.residuals == approx(residuals, nan_ok=True)
+
+
+def test_lags_may_be_given_as_columns():
+    fit = bh.ols("y ~ l(x)", drawn(10), **PANEL)
+    assert fit.predict({"l(x, 1)": [2.0]})[0] == approx(fit.coef["Intercept"] + 2 * fit.coef["l(x)"])
+
+
 def test_lags_come_before_where_and_are_counted_apart():
     data = drawn(1).with_columns(
         pl.when(pl.col("x") > 1.1).then("x"),

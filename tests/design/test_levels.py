@@ -9,6 +9,11 @@ import pytest
 from pytest import approx
 
 import betahat as bh
+from betahat.design.specification import specify
+from betahat.estimate.gathering import gather
+from betahat.estimate.two_stage import solve
+from betahat.models.saving.designs import read_specification, write_specification
+from betahat.sources.dispatch import source_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
 
@@ -111,6 +116,14 @@ def test_every_response_and_group_loses_the_chosen_reference():
     assert dict(zip(table.term, table.estimate, strict=True)) == approx(
         dict(bh.ols(f"y ~ {terms}", data[data.half]).coef)
     )
+
+
+def test_a_model_of_format_1_loses_the_level_that_it_did():
+    specification = specify("y ~ C(year, ref=2001):treat | id + year", source := source_of(study(0)[0]))
+    stored = {name: value for name, value in write_specification(specification).items() if name != "format_1"}
+    for each, year in ((specification, 2001), (read_specification(stored), 2005)):
+        solution = solve(gather(each, source.open(each.request)))
+        assert [solution.system.layout.names[j] for j in solution.dropped] == [f"C(year, ref=2001)[{year}]:treat"]
 
 
 def test_a_redundant_number_goes_before_any_level():

@@ -34,6 +34,14 @@ def test_too_many_steps_are_refused_unexpanded():
         expand("y ~ " + " + ".join(f"sw0(x{k})" for k in range(200)))
 
 
+@pytest.mark.parametrize(
+    "text", ["y ~ " + "d(" * 50 + "x" + ")" * 50, "y ~ x | g[" + "l(x, 1:999), " * 9_000 + "z]"], ids=len
+)
+def test_lags_that_multiply_are_refused(text):
+    with pytest.raises(LimitError):
+        parse(text)
+
+
 def test_effects_of_the_same_columns_are_one():
     formula = parse("y ~ . | a^b[x, z^2] + c[[log(x)]] + d + d[[w]] + b^a", ("x", "z", "w", "v", "c"))
     assert [effect.name for effect in formula.effects] == ["a^b[x, I(z ** 2)]", "c[[log(x)]]", "d[w]"]

@@ -4,8 +4,10 @@ The lagged columns are held in memory, in slots by unit and period. Each batch l
 so the rows may come in any order, and from any file or worker.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,9 +23,11 @@ from betahat.messages import Message, Note, option
 from betahat.sources.base import Batch, Reader, Request, Result, Source
 from betahat.sources.labels import Labels, Levels
 from betahat.sources.numbers import Kind
+from betahat.sources.summation import add_up
 from betahat.sources.views import Held, Mapped, SourceView
 
 _SLOTS_PER_ROW = 4  # up to which every period of every unit has a slot, and beyond which slots are searched for
+_BATCH_VALUES = 1 << 23  # added to a batch at once
 _REMEDY = "Lag fewer columns, or compute the lags beforehand."
 
 
@@ -99,8 +103,8 @@ class _Slots:
 
 def _complete(batch: Batch, names: Iterable[str]) -> Indices | None:
     """Return the rows that have all of these labels, or None if every row does."""
-    partial = [codes >= 0 for name in names if (codes := batch.labels[name].codes).min(initial=0) < 0]
-    return np.flatnonzero(np.all(partial, axis=0)) if partial else None
+    present = [codes >= 0 for name in names if (codes := batch.labels[name].codes).min(initial=0) < 0]
+    return np.flatnonzero(np.all(present, axis=0)) if present else None
 
 
 def _placed(values: Any, indices: Indices, size: int, otherwise: float) -> Any:
@@ -180,7 +184,7 @@ class _LagView(SourceView):
             tuple(each for each in request.numbers if each[0] not in self.lags and each[0] not in self.reaches),
             tuple(name for name in request.labels if name not in self.lags),
         )
-        return self.source.open(request) if own == request else Mapped(self.source.open(own | self.keys), lookup)
+        return self.source.open(request) if own == request else _LagReader(self.source.open(own | self.keys), lookup)
 
     def _origins(self, request: Request) -> Request:
         """Return the columns of the data whose lags are requested."""
@@ -234,6 +238,18 @@ class _Lookup:
         numbers, labels = batch.remembered("lags", self, lambda: self._columns(batch))
         return _Extended(batch.rows, batch.numbers | numbers, batch.labels | labels, batch)
 
+    def each(self, function: Callable[[Batch], Result], batch: Batch) -> Iterator[Result]:
+        """Yield a function of the batch with its lags; or, if they are many, of each of its pieces."""
+        size = max(1, _BATCH_VALUES // (len(self.numbers) + len(self.labels) + len(self.reaches)))
+        if batch.rows <= size:
+            yield function(self(batch))
+            return
+        for start in range(0, batch.rows, size):
+            span = slice(start, min(start + size, batch.rows))
+            numbers = {name: column[span] for name, column in batch.numbers.items()}
+            labels = {name: column[span] for name, column in batch.labels.items()}
+            yield function(self(Batch(span.stop - start, numbers, labels)))
+
     def _columns(self, batch: Batch) -> tuple[dict[str, Column], dict[str, Labels]]:
         own = self.slots.of(batch)
         numbers: dict[str, Column] = {}
@@ -246,6 +262,24 @@ class _Lookup:
             if presence(periods) in self.reaches:
                 numbers[presence(periods)] = (self.present.take(indices) | unplaced).astype(np.float64)
         return numbers, labels
+
+
+@dataclass(frozen=True, eq=False)
+class _LagReader(Mapped):
+    change: _Lookup
+
+    def map(self, function: Callable[[Batch], Result]) -> Iterator[Result]:
+        return chain.from_iterable(self.reader.map(partial(_gathered, list, self.change, function)))
+
+    def reduce(self, function: Callable[[Batch], Result]) -> Result:
+        total: Result = self.reader.reduce(partial(_gathered, add_up, self.change, function))
+        return total
+
+
+def _gathered(
+    gather: Callable[[Iterator[Any]], Any], lookup: _Lookup, function: Callable[[Batch], Any], batch: Batch
+) -> Any:
+    return gather(lookup.each(function, batch))
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -1,9 +1,13 @@
 """Reading the absorbed effects: `firm + state^year + id[x]`."""
 
+from itertools import islice
+
+from betahat.errors import LimitError
 from betahat.formula.algebra import summands
 from betahat.formula.expressions import Call, Name
 from betahat.formula.factors import is_factor, read_factor, read_factors
 from betahat.formula.hints import INSTRUMENTS
+from betahat.formula.limits import MAX_TERMS
 from betahat.formula.syntax import Fault, Node
 from betahat.formula.terms import Effect, Factor
 
@@ -13,10 +17,13 @@ def read_effects(part: Node) -> tuple[Effect, ...]:
     if (part.kind, part.token) == ("number", "0"):
         return ()
     effects: dict[frozenset[str], Effect] = {}
+    count = 0
     for added, node in summands(part):
         if not added:
             raise Fault(node.place, f"A fixed effect cannot be removed with -. Leave it out. {INSTRUMENTS}")
         effect = _effect(node)
+        if (count := count + len(effect.slopes)) > MAX_TERMS:
+            raise LimitError(f"The effects have more than {MAX_TERMS:,} slope variables. Use fewer.")
         first = effects.get(key := frozenset(effect.columns), effect)
         slopes = tuple(dict.fromkeys(first.slopes + effect.slopes))
         effects[key] = Effect(tuple(dict.fromkeys(first.parts)), slopes, first.intercept or effect.intercept)
@@ -32,7 +39,8 @@ def _effect(node: Node) -> Effect:
     grouping, *slopes = node.children
     doubled = len(slopes) == 1 and slopes[0].kind == "list" and bool(slopes[0].children)
     listed = slopes[0].children if doubled else slopes
-    return Effect(_columns(grouping), tuple(slope for each in listed for slope in _slopes(each)), not doubled)
+    found = (slope for each in listed for slope in _slopes(each))
+    return Effect(_columns(grouping), tuple(islice(found, MAX_TERMS + 1)), not doubled)
 
 
 def _columns(node: Node) -> tuple[Name, ...]:

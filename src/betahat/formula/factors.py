@@ -18,7 +18,7 @@ from betahat.formula.expressions import (
     walk,
 )
 from betahat.formula.functions import FUNCTIONS, LEARNING, OUTERMOST, SHIFTS, check_options, resolve
-from betahat.formula.limits import MAX_DEPTH
+from betahat.formula.limits import MAX_DEPTH, MAX_LAGGED_PARTS
 from betahat.formula.literals import is_literal, literal, number, reference_level
 from betahat.formula.shifts import shift
 from betahat.formula.syntax import Fault, Node
@@ -80,6 +80,8 @@ def _shifts(call: Call, place: int) -> list[Factor]:
     written = {periods: call.written}
     if isinstance(periods, tuple):
         written = {k: f"{call.function}({spell(call.argument)}, {k})" for k in periods}
+    if len(written) * sum(1 for _ in walk(call.argument)) > MAX_LAGGED_PARTS:
+        raise LimitError(f"A call's lags have more than {MAX_LAGGED_PARTS:,} parts in all. Compute a column to lag.")
     return [Factor(text, shift(call.function, call.argument, k, text, place)) for k, text in written.items()]
 
 

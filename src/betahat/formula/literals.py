@@ -2,9 +2,10 @@
 
 import math
 import re
+from itertools import chain, islice
 
 from betahat.formula.expressions import TRUTH, Constant, Scalar, spell
-from betahat.formula.limits import MAX_LAG, MAX_LAGS
+from betahat.formula.limits import MAX_LAG, MAX_LAGS, MAX_TERMS
 from betahat.formula.syntax import Fault, Node
 
 _TREATMENT = ("Treatment", "contr.treatment")
@@ -31,7 +32,10 @@ def literal(node: Node) -> tuple[Constant, str]:
     """Return an option's value and its text. A range such as `0:2` is the list of its whole numbers."""
     if _is_list(node):
         items = (_range(child) if child.is_run_of(":") else (_scalar(child),) for child in node.children)
-        value = Constant(tuple(each for item in items for each in item))
+        listed = tuple(islice(chain.from_iterable(items), MAX_TERMS + 1))
+        if len(listed) > MAX_TERMS:
+            raise Fault(node.place, f"A list holds up to {MAX_TERMS:,} values.")
+        value = Constant(listed)
     else:
         value = Constant(_range(node) if node.is_run_of(":") else _scalar(node))
     return value, spell(value)

@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
 
-from betahat.errors import FormulaError
+from betahat.errors import FormulaError, LimitError
 from betahat.formula.algebra import Expansion, Summand, summands
 from betahat.formula.effects import read_effects
 from betahat.formula.expressions import Call, Expression, leaves, origin
 from betahat.formula.factors import is_factor, is_offset, read_condition, read_factors, read_offset
 from betahat.formula.functions import OUTERMOST
+from betahat.formula.limits import MAX_RESPONSES
 from betahat.formula.syntax import Fault, Node, read
 from betahat.formula.terms import Factor, Formula, Term
 
@@ -84,6 +85,8 @@ def _responses(side: Node) -> tuple[Factor, ...]:
         if not (added and is_factor(node)):
             raise Fault(node.place, "Arithmetic on the response goes inside I(), as in I(y - x) ~ z.")
         responses += read_factors(node)
+        if len(responses) > MAX_RESPONSES:
+            raise LimitError(f"The formula has more than {MAX_RESPONSES:,} responses. Fit some of them at a time.")
         if (function := responses[-1].function) in OUTERMOST:
             raise Fault(node.place, f"The response must be one numeric column, not {function}().")
     return tuple(dict.fromkeys(responses))

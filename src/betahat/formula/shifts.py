@@ -2,18 +2,14 @@
 
 from dataclasses import replace
 
-from betahat.errors import LimitError
 from betahat.formula.expressions import Binary, Call, Expression, Lagged, Name, Unary, spell, walk
 from betahat.formula.functions import LEARNING
-from betahat.formula.limits import MAX_LAGGED_PARTS
 from betahat.formula.syntax import Fault
 
 
 def shift(function: str, argument: Expression, periods: int, written: str, place: int) -> Expression:
     """Return the expression for `l`, `f` or `d`. Lags add up, so `l(l(x))` is `l(x, 2)`."""
-    for count, (part, _) in enumerate(walk(argument)):
-        if count == MAX_LAGGED_PARTS:
-            raise LimitError(f"A lagged expression has over {MAX_LAGGED_PARTS:,} parts. Compute it as a column.")
+    for part, _ in walk(argument):
         if isinstance(part, Call) and part.function in LEARNING:
             raise Fault(
                 place,
