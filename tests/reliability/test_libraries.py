@@ -239,8 +239,8 @@ def test_a_record_batch_or_a_stream_is_typed_as_its_table_is(form):
     assert_same(bh.ols("y ~ year + time", form(pa.Table.from_pandas(frame))), bh.ols("y ~ year + time", frame))
 
 
-def test_an_interval_is_refused_without_a_panic(capfd):
+def test_an_interval_of_months_is_refused_without_a_panic(capfd):
     with pytest.raises(bh.BetahatError, match="Cannot read the column 'wait'"):
-        bh.ols("y ~ wait", duckdb.from_df(FRAME).project("y, to_days(firm::integer) as wait"))
+        bh.ols("y ~ wait", duckdb.from_df(FRAME).project("y, to_months(firm::integer) as wait"))
 
     assert not capfd.readouterr().err

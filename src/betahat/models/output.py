@@ -42,7 +42,7 @@ def _for_polars(name: str, values: Any) -> pl.Series:
 
 def _for_pandas(values: Any) -> Any:
     if isinstance(values, pl.Series):
-        return values.to_list() if str(values.dtype).endswith("Int128") else values.to_numpy(writable=True)
+        return values.to_list() if values.dtype in (pl.Int128, pl.UInt128) else values.to_numpy(writable=True)
     return values
 
 

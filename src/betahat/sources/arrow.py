@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import Any, cast
+from typing import Any
 
 import polars as pl
 
@@ -27,7 +27,7 @@ def from_arrow(table: Any, declared: bool = False) -> pl.DataFrame:
     columns, categories, plain = [], _categories(table.schema), readable(table)
     for k, field in enumerate(plain.schema):
         try:
-            column = unnamed(cast(pl.DataFrame, pl.from_arrow(plain.select([k]), rechunk=False)).to_series())
+            column = unnamed(pl.DataFrame(plain.select([k]).to_reader()).to_series())
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
             raise unreadable(table.field(k)) from error
         is_coded = pa.types.is_dictionary(field.type)
@@ -52,7 +52,9 @@ def column_from_arrow(name: str, values: Any) -> pl.Series:
     """Convert one column."""
     import pyarrow as pa
 
-    return from_arrow(pa.table({name: pa.chunked_array(values)})).to_series()
+    return from_arrow(
+        pa.table({name: values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.chunked_array(values)})
+    ).to_series()
 
 
 def _factor(values: pl.Series, dictionaries: list[Any], is_firm: bool) -> pl.Series:

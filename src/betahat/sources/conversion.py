@@ -85,6 +85,8 @@ def _from_pandas(name: str, values: Any, pandas: Any) -> pl.Series | Vector:
     if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
         filled = pl.Series(values.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0)))
         return filled.set(pl.Series(values.isna().to_numpy()), None)
+    if pandas.api.types.infer_dtype(values) == "string":  # `factorize` merges text with surrogates or NUL in it
+        return text_series(values.to_numpy(object, na_value=None).tolist())
     try:
         codes, distinct = pandas.factorize(values)
     except TypeError:
@@ -122,8 +124,7 @@ def _from_objects(name: str, values: list[Any]) -> pl.Series:
         return times
     whole = all_are(Integral, np.bool_) or (all_are(Integral, Decimal) and all(map(_has_no_point, values)))
     if whole:
-        bits = max(max(whole, ~whole).bit_length() for whole in (int(value or 0) for value in values))
-        return convert(int, pl.Int64 if bits < 64 else pl.Int128) if bits < 128 else convert(str, pl.String)
+        return convert(int, _integer_type(name, [int(value or 0) for value in values]))
     if all_are(Real, Decimal, np.bool_):
         floats = convert(float, pl.Float64)
         if all_are(np.float32):
@@ -159,6 +160,14 @@ def _in_utc(moment: datetime.date) -> datetime.datetime:
     if not isinstance(moment, datetime.datetime):
         return datetime.datetime.combine(moment, datetime.time())
     return moment.replace(tzinfo=None) - (moment.utcoffset() or datetime.timedelta())
+
+
+def _integer_type(name: str, values: list[int]) -> type[pl.DataType]:
+    low, high = min(values), max(values)
+    for dtype, first, bits in ((pl.Int64, -(2**63), 64), (pl.Int128, -(2**127), 128), (pl.UInt128, 0, 128)):
+        if first <= low and high < first + 2**bits:
+            return dtype
+    raise DataError(f"Column {name!r} holds whole numbers of over 128 bits. Make them floats, or text if they are ids.")
 
 
 def _has_no_point(value: Any) -> bool:

@@ -91,8 +91,22 @@ class LazyFrame(Query):
 
     @contextmanager
     def frames(self, names: Sequence[str], rows: int) -> Iterator[Iterator[pl.DataFrame]]:
-        places = [self.names.index(name) for name in names]  # by name, "^x$" and "*" would be patterns
-        yield self.frame.select(pl.nth(places)).collect_batches(chunk_size=rows, maintain_order=True)
+        chosen = self.frame.select(pl.nth([self.names.index(name) for name in names]))  # "^x$" would be a pattern
+        # Some releases of polars end the stream of a failed query as if it were whole. A last row tells them apart.
+        end = "_" * (1 + max(map(len, names)))
+        last = pl.LazyFrame(schema={name: self.schema[name] for name in names}).clear(1)
+        marked = pl.concat([part.with_columns(pl.lit(part is last).alias(end)) for part in (chosen, last)])
+        yield _until_marked(marked.collect_batches(chunk_size=rows, maintain_order=True), end)
+
+
+def _until_marked(frames: Iterator[pl.DataFrame], end: str) -> Iterator[pl.DataFrame]:
+    is_whole = False
+    for frame in frames:
+        is_whole = is_whole or (frame.height > 0 and frame[-1, end])
+        if frame.height > is_whole:
+            yield frame[: frame.height - is_whole]
+    if not is_whole:
+        raise pl.exceptions.ComputeError("it stopped early, and its collect() will say why.")
 
 
 def _batches(relation: Any, rows: int) -> Any:

@@ -65,7 +65,7 @@ def comparable(first: pl.Series, second: pl.Series, categories: bool = False) ->
         numbers = [as_numbers(each) for each in text]
         if all(not each.has_nulls() and each.is_unique().all() for each in numbers):
             return numbers
-    elif all(each.dtype.is_integer() and str(each.dtype) != "UInt128" for each in both):
+    elif all(each.dtype.is_integer() and each.dtype != pl.UInt128 for each in both):
         return [each.cast(pl.Int128) for each in both]
     if any(each.dtype.is_temporal() for each in (first, second)):
         _require_times(text, r"^-?\d+(\.\d+)?$" if any(map(_is_duration, (first, second))) else r"^\d{4}-\d\d|infinity")
@@ -110,7 +110,8 @@ def as_text(labels: pl.Series) -> pl.Series:
     """Spell labels, alike for 1, 1.0 and "1"."""
     if labels.dtype.is_temporal() and (endless := infinite_times(labels)).any():
         signs = pl.Series(np.where(labels.to_physical().to_numpy() > 0, "infinity", "-infinity"))
-        return signs.zip_with(pl.Series(endless), labels.set(pl.Series(endless), None).cast(pl.String))
+        finite = labels.to_physical().set(pl.Series(endless), 0).cast(labels.dtype)
+        return signs.zip_with(pl.Series(endless), finite.cast(pl.String))
     text = labels.cast(pl.String)
     return text.str.strip_suffix(".0") if labels.dtype.is_float() else text
 

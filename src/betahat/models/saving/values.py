@@ -114,9 +114,8 @@ def _write_series(series: pl.Series) -> dict[str, Any]:
 def _read_series(stored: Any) -> pl.Series:
     name, text = stored["type"], pl.Series(stored["values"], dtype=pl.String)
     if name in _INTEGERS:
-        check(text.str.contains(r"^-?\d+$").all(), "a whole number is not one")
-        widths = (text.cast(dtype, strict=False) for dtype in (pl.Int64, pl.Int128))
-        return next((each for each in widths if not each.has_nulls()), text)
+        widths = (text.cast(dtype, strict=False) for dtype in (pl.Int64, pl.Int128, pl.UInt128))
+        return next(each for each in widths if not each.has_nulls())
     dtype = _LABEL_TYPES["Float32" if name == "Float16" else name](**stored["options"])
     if dtype == pl.Boolean:
         return text == "true"

@@ -8,9 +8,9 @@ from copy import copy
 from functools import partial
 from typing import Any
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from betahat.sources.arrow import dtype_of, from_arrow, regrouped
@@ -19,6 +19,7 @@ from betahat.sources.files.options import File
 from betahat.sources.files.paths import Located
 
 _PIECE_ROWS = 1 << 22
+_NANOSECOND_RANGE = 2**63 // 1000  # in microseconds
 _REGISTRY = threading.Lock()
 
 
@@ -124,11 +125,15 @@ class Parquet(Columnar):
                 yield self._finest(*(pa.Table.from_batches([batch]) for batch in batches))
 
     def _finest(self, table: Any, in_nanoseconds: Any = None) -> Any:
-        for k, name in enumerate(table.column_names):
-            if name in self.int96:
-                farthest = pc.max(pc.abs(table.column(k).cast(pa.int64()))).as_py() or 0
-                if farthest < 2**63 // 1000:
-                    table = table.set_column(k, name, in_nanoseconds.column(k))
+        for name in self.int96.intersection(table.column_names):
+            coarse, fine = (each[name].cast(pa.int64()).fill_null(0).to_numpy() for each in (table, in_nanoseconds))
+            # Before 1970, some writers store a negative time of day. In microseconds it reads 2⁶⁴ ns too late.
+            is_late = (coarse > _NANOSECOND_RANGE) & (coarse <= 2 * _NANOSECOND_RANGE + 1) & (coarse * 1000 != fine)
+            coarse = np.where(is_late, fine // 1000, coarse)
+            times = in_nanoseconds[name]
+            if np.abs(coarse).max(initial=0) > _NANOSECOND_RANGE:
+                times = pa.array(coarse, pa.timestamp("us"), mask=times.is_null().to_numpy())
+            table = table.set_column(table.column_names.index(name), name, times)
         return table
 
 

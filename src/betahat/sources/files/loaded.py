@@ -1,8 +1,8 @@
-"""Formats whose readers load a column whole: workbooks, and the files of Stata, SPSS and SAS."""
+"""Formats whose readers load a column whole, and workbooks, which are one."""
 
 import re
 from abc import abstractmethod
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -185,55 +185,3 @@ class Sheet(Loaded):
         if not advice and (others := [sheet for sheet in self.sheets if sheet != self.sheet]):
             return f"The sheet read is {self.sheet!r}. For another, use " + file_option(sheet=others[0]) + "."
         return advice
-
-
-class Statistical(Loaded):
-    """A variable is a factor, in the order of its codes, if every value that occurs has a label."""
-
-    def __init__(self, file: Located, options: File) -> None:
-        super().__init__(file, options)
-        self.header = [name or "" for name in self._read(metadataonly=True)[1].column_names]
-
-    def _read(self, **how: Any) -> tuple[Any, Any]:
-        pyreadstat, path = require("pyreadstat", "stats", "Reading a Stata, SPSS or SAS file"), self.file.path
-        suffix = path.suffix.lower()[1:]
-        read = getattr(pyreadstat, "read_" + {"zsav": "sav", "xpt": "xport"}.get(suffix, suffix))
-        if self.options.encoding and suffix != "por":
-            how["encoding"] = self.options.encoding
-        with reading(self.file.shown, pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError, TypeError):
-            values, meta = read(str(path), output_format="polars", **how)
-            catalogs = [path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat")]
-            if suffix == "sas7bdat" and (catalog := next(filter(lambda each: each.exists(), catalogs), None)):
-                formats = pyreadstat.read_sas7bcat(str(catalog), output_format="dict")[1].value_labels
-                meta.variable_value_labels = {
-                    name: formats.get(used, {}) for name, used in meta.variable_to_label.items()
-                }
-        return values, meta
-
-    def _load(self, column: str) -> pl.Series:
-        frame, meta = self._read(usecols=[column])
-        values: pl.Series = frame[column]
-        if values.dtype == pl.String:
-            values = values.set(values.str.strip_chars() == "", None)
-        elif values.dtype.is_float():
-            values = whole_if_so(values)
-            if values.dtype.is_float() and meta.readstat_variable_types[column] == "float":
-                values = values.cast(pl.Float32)
-        labels = meta.variable_value_labels.get(column) if self.options.value_labels else None
-        return self._labelled(column, values, labels) if labels else values
-
-    def _labelled(self, column: str, values: pl.Series, labels: dict[Any, str]) -> pl.Series:
-        codes = values.drop_nulls().unique().sort()
-        if not all(code in labels for code in codes):
-            if some := [f"{code} ({labels[code]!r})" for code in codes if code in labels]:
-                self.notes[column] = (
-                    f"Only some values of {column!r} have labels, such as {some[0]}, so its codes are used as they are."
-                )
-            return values
-        uses = Counter(labels[code] for code in codes)
-        names = [labels[code] if uses[labels[code]] == 1 else f"{labels[code]} ({code})" for code in codes]
-        self.notes[column] = (
-            f"{column!r} has value labels, so it is a factor. "
-            "For its codes, use File(..., value_labels=False) or --no-value-labels."
-        )
-        return values.replace_strict(codes, names, default=None, return_dtype=pl.Enum(names)) if names else values

@@ -46,7 +46,7 @@ class TimeFormat:
         if self.counts_leap_seconds:  # each reads as the second before it
             starts = np.sort(_LEAPS).view(np.int64) + 1_000_000 * np.arange(len(_LEAPS))
             microseconds -= 1_000_000 * np.searchsorted(starts, microseconds, "right")
-        times = pl.Series(microseconds).cast(pl.Datetime("us")).set(pl.Series(missing), None)
+        times = pl.Series(microseconds).set(pl.Series(missing), None).cast(pl.Datetime("us"))
         return times.cast(pl.Date) if self.kind == "date" and not (microseconds % _DAY).any() else times
 
 
