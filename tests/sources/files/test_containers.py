@@ -14,6 +14,7 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyreadstat
 import pytest
 from sources.passes import labels, numbers
 
@@ -27,6 +28,7 @@ WRITERS = {
     "csv": lambda path: FRAME.to_csv(path, index=False),
     "jsonl": lambda path: FRAME.to_json(path, orient="records", lines=True),
     "dta": lambda path: FRAME.to_stata(path, version=118),
+    "sav": lambda path: pyreadstat.write_sav(FRAME, str(path)),
     "parquet": FRAME.to_parquet,
     "xlsx": FRAME.to_excel,
 }

@@ -178,6 +178,7 @@ def test_labels_with_digits_are_text(column, values):
         (["US", "NA", "", "DE"], ["US", "NA", None, "DE"]),
         (["EMEA", "NA", "APAC"], ["EMEA", "NA", "APAC"]),
         (["male", "NA", " male "], ["male", None, "male"]),
+        (["a\0\0", "a"], ["a", "a"]),
         (["M", "NA", "F"], ["M", None, "F"]),
         (["e\u0301", "\u00e9"], ["\u00e9", "\u00e9"]),
         (["true", "FALSE"], [True, False]),
