@@ -15,7 +15,6 @@ from betahat.linalg.arrays import Codes, Indices, Matrix
 from betahat.linalg.columns import Column
 from betahat.linalg.combine import Lookup, combine, combine_roughly
 from betahat.linalg.doubledouble import DoubleDouble
-from betahat.linalg.products import matmul
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -78,11 +77,8 @@ class Combination:
             for k, (block, grid) in enumerate(zip(specification.blocks, layout.grids, strict=True))
             for slot, product in enumerate(block.products)
         ]
-        shares = -(weights if within is None else within).T
-        effects = [
-            each @ shares if precise else DoubleDouble.of(matmul(each.high, shares.high))
-            for each in system.absorbed.shares
-        ]
+        precise = precise or system.absorbed.cancels
+        effects = system.absorbed.effects_of(-(weights if within is None else within), precise)
         used = np.flatnonzero(weights.high[:, layout.dense].any(axis=0)).tolist() or [0]
         products = [specification.dense.products[k] for k in used]
         return Combination(

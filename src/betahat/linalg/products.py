@@ -7,6 +7,7 @@ belong to the user, so a modest product is made of calls that are each too small
 import numpy as np
 
 from betahat.linalg.arrays import Matrix
+from betahat.linalg.columns import aligned
 
 _UNSHARED = 1 << 18  # multiplications up to which OpenBLAS keeps a product of matrices on one thread
 _WORTH_WAKING = 1 << 29
@@ -20,7 +21,7 @@ def matmul(a: Matrix, b: Matrix) -> Matrix:
     work, longest = rows * inner * columns, max(rows, inner, columns)
     if not _UNSHARED < work < _WORTH_WAKING:
         return a @ b
-    step, result = max(8, _UNSHARED * longest // work), np.zeros((rows, columns))
+    step, result = max(8, _UNSHARED * longest // work), aligned(rows, columns)
     for start in range(0, longest, step):
         span = slice(start, start + step)
         if longest == rows:
