@@ -23,7 +23,7 @@ def test_every_part():
     assert formula.intercept
     assert names(formula.terms) == ["x", "x:z"]
     assert formula.offsets == (Factor("offset(2 * t)", Binary("*", Constant(2), Name("t"))),)
-    assert formula.fixed_effects == (("firm",), ("state", "year", "month"))
+    assert [effect.columns for effect in formula.effects] == [("firm",), ("state", "year", "month")]
     assert (names(formula.endogenous), names(formula.instruments)) == (["d", "d:x"], ["u", "u:x"])
     assert {formula: 1}[pickle.loads(pickle.dumps(formula))] == 1
 
@@ -31,7 +31,7 @@ def test_every_part():
 @pytest.mark.parametrize("text", ["y ~ 1 | d ~ z", "y ~ 1 | 0 | d ~ z", "y ~\n 1 |\td ~ z\n"])
 def test_instruments_without_fixed_effects(text):
     formula = parse(text)
-    assert (formula.terms, formula.fixed_effects, names(formula.endogenous)) == ((), (), ["d"])
+    assert (formula.terms, formula.effects, names(formula.endogenous)) == ((), (), ["d"])
 
 
 def test_a_repeated_fixed_effect_counts_once():

@@ -175,6 +175,7 @@ def _off_the_bounds(call: Call, breaks: DoubleDouble) -> DoubleDouble:
 
 
 def no_spread(call: Call) -> DataError:
+    """Return the error for a transform of a constant."""
     return DataError(
         f"{spell(call)} is undefined: {spell(call.argument)} does not vary in the rows used, or its variance "
         "is out of range. Leave the term out, or change its units."

@@ -43,10 +43,12 @@ class SampleCounts:
 
     @property
     def rows(self) -> int:
+        """The rows read."""
         return self.fingerprint.rows
 
     @property
     def used(self) -> int:
+        """The rows fitted."""
         return self.rows - self.excluded - self.lagged - self.missing - self.zero_weight - self.singletons
 
     def __add__(self, later: "SampleCounts") -> "SampleCounts":
@@ -61,10 +63,12 @@ class SampleCounts:
         )
 
     def describe_missing(self) -> str:
+        """List the columns and terms with most missing values, and their counts."""
         worst = Counter(self.missing_in).most_common()
         return ", ".join(f"{name}: {count:,}" for name, count in worst[:8]) + (", ..." if len(worst) > 8 else "")
 
     def require_rows(self, weights: str | None) -> None:
+        """Refuse an empty sample, with its causes."""
         if self.used:
             return
         if not self.rows:
@@ -105,6 +109,7 @@ def refuse_infinities(suspects: Mask, named: Named) -> None:
 
 
 def infinite(name: str) -> DataError:
+    """Return the error for a column or term that is infinite in a used row."""
     return DataError(
         f"{name!r} has infinite values (the log of zero and division by zero give these, as does overflow). "
         "Remove those rows or mark them as missing, or change the term."

@@ -89,6 +89,7 @@ class Specification:
 
     @cached_property
     def has_lags(self) -> bool:
+        """Whether the formula or the condition has a lag, lead or difference."""
         return bool(self.lags)
 
     @cached_property
@@ -107,6 +108,7 @@ class Specification:
 
     @cached_property
     def condition(self) -> Expression | None:
+        """`where`, as an expression."""
         return None if self.where is None else parse_condition(self.where)
 
     @cached_property
@@ -118,6 +120,7 @@ class Specification:
 
     @cached_property
     def intercept(self) -> bool:
+        """Whether the constant has a coefficient."""
         return self.formula.intercept and not self.formula.absorbs_constant and not self.means_unknown
 
     @cached_property
@@ -139,10 +142,12 @@ class Specification:
 
     @cached_property
     def factors(self) -> tuple[Factor, ...]:
+        """The factors to evaluate."""
         return tuple(each for each in self.all_factors.values() if self.only is None or each.name in self.only)
 
     @cached_property
     def categorical(self) -> tuple[str, ...]:
+        """The names of the factors that have levels."""
         numeric = {each.name for each in self.formula.responses + self.formula.offsets}
         for effect in self.formula.effects:
             for slope in effect.slopes:
@@ -162,6 +167,7 @@ class Specification:
 
     @cached_property
     def derived(self) -> tuple[Factor, ...]:
+        """The factors that are not `plain`."""
         return tuple(each for each in self.factors if each.name not in self.plain)
 
     @cached_property
@@ -223,6 +229,7 @@ class Specification:
         return named[factor.name in piece.reduced :]
 
     def cell_of(self, piece: Piece) -> tuple[str, ...]:
+        """Return a piece's categorical factors, in the order of its block."""
         return tuple(sorted(each.name for each in piece.factors if each.name in self.categorical))
 
     @cached_property
@@ -254,6 +261,7 @@ class Specification:
 
     @cached_property
     def blocks(self) -> tuple[Block, ...]:
+        """The columns that involve categorical factors, by the factors that they cross."""
         return self._structure[1][1:]
 
     @cached_property
@@ -288,6 +296,7 @@ def _products_of(factor: Factor) -> list[Product]:
 
 
 def too_many_columns(term: str) -> LimitError:
+    """Return the error for the term that takes a model past `MAX_COLUMNS`."""
     return LimitError(
         f"With {term!r} the model has more than {MAX_COLUMNS:,} columns, which is the limit. Absorb a factor with "
         "many levels as a fixed effect, after a | in the formula (y ~ x | g), or use fewer terms."

@@ -16,6 +16,7 @@ State: TypeAlias = tuple[DoubleDouble, ...]
 
 
 def options_of(call: Call) -> dict[str, Any]:
+    """Return the options that a call spells out."""
     return {name: option.value for name, option in call.options}
 
 
@@ -73,6 +74,7 @@ def powers(x: Column, degree: int) -> list[Column]:
 
 
 def power(x: Column, exponent: int) -> Column:
+    """Return a positive whole power, with its rounding error."""
     if exponent == 1:
         return x
     half = power(x, exponent // 2)

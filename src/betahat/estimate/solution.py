@@ -53,15 +53,18 @@ class Solution:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
+        """The names of the kept regressors."""
         names = self.system.layout.names
         return tuple([names[column] for column in self.kept.tolist()])
 
     @cached_property
     def dropped(self) -> Indices:
+        """The regressors that have no coefficient."""
         return np.setdiff1d(self.roles.regressors, self.kept) if len(self.identities) else self.kept[:0]
 
     @property
     def nobs(self) -> int:
+        """The number of observations."""
         return self.system.nobs
 
     @property
@@ -71,14 +74,17 @@ class Solution:
 
     @cached_property
     def df_resid(self) -> int:
+        """The observations less the parameters."""
         return max(0, self.nobs - self.rank)
 
     @property
     def response_exponent(self) -> int:
+        """The power of two that is the response's working unit."""
         return int(self.system.scaling.exponent(self.roles.response))
 
     @cached_property
     def coefficients(self) -> DoubleDouble:
+        """The coefficients of the kept regressors."""
         scaling, response = self.system.scaling, self.roles.response
         working = self.residual.each(lambda part: 0.0 - part.take(self.kept))  # negation would give -0.0
         working[self._rounding_only()] = 0.0
@@ -116,6 +122,7 @@ class Solution:
 
     @property
     def has_intercept(self) -> bool:
+        """Whether the constant is among the kept regressors."""
         return len(self.kept) > 0 and self.kept[0] == 0
 
     @cached_property
@@ -143,6 +150,7 @@ class Solution:
 
     @cached_property
     def sigma(self) -> float:
+        """The residual standard deviation."""
         return self.residual_length / math.sqrt(self.df_resid) if self.df_resid else math.nan
 
     def refined(self, products: DoubleDouble) -> "Solution":
@@ -230,6 +238,7 @@ def least_squares_each(system: System, regressors: Indices, responses: Indices) 
 
 
 def factorise(system: System, columns: Indices, candidates: int) -> Cholesky:
+    """Factorise some of the system's columns, of which the first `candidates` may be kept."""
     return cholesky(system.within[np.ix_(columns, columns)], system.noise[columns], candidates)
 
 

@@ -22,6 +22,7 @@ class Lagged(Name):
 
     @staticmethod
     def of(column: str, periods: int) -> "Lagged":
+        """Return a lag under its one name, `l(x, 2)` or `f(x, 1)`, however it was written."""
         return Lagged(f"{'l' if periods > 0 else 'f'}({spell(Name(column))}, {abs(periods)})", column, periods)
 
 

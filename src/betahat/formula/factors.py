@@ -26,6 +26,7 @@ from betahat.formula.terms import Factor
 
 
 def column(name: str) -> Factor:
+    """Return the factor that is a column as it stands."""
     return Factor(name, Name(name))
 
 
@@ -36,6 +37,7 @@ def is_factor(node: Node) -> bool:
 
 
 def is_offset(node: Node) -> bool:
+    """Say whether a node is a call of `offset`."""
     return node.kind == "call" and node.token == "offset"
 
 
@@ -86,11 +88,13 @@ def _shifts(call: Call, place: int) -> list[Factor]:
 
 
 def read_offset(node: Node) -> Factor:
+    """Return an offset's argument, under the name of the whole call."""
     call = _call(node)
     return Factor(call.written, call.argument)
 
 
 def read_condition(node: Node) -> Expression:
+    """Return a condition on the rows."""
     condition = _bounded(arithmetic(node))
     if not columns_of(condition):
         raise Fault(node.place, "The condition reads no column.")
@@ -101,6 +105,7 @@ def read_condition(node: Node) -> Expression:
 
 
 def arithmetic(node: Node, text_allowed: bool = False) -> Expression:
+    """Return the expression for what stands inside a function. Text is allowed only beside a comparison."""
     match node.kind:
         case "name" if node.token in TRUTH:
             return Constant(TRUTH[node.token])

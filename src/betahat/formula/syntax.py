@@ -94,6 +94,7 @@ class Node:
     nesting: int = 0
 
     def is_run_of(self, *operators: str) -> bool:
+        """Say whether this is a run that begins with one of these operators."""
         return self.kind == "run" and self.token in operators
 
     def split(self, operator: str) -> tuple["Node", ...]:

@@ -42,6 +42,7 @@ class Term:
 
     @property
     def name(self) -> str:
+        """The factors' names, joined by colons."""
         return ":".join(factor.name for factor in self.factors)
 
 

@@ -40,6 +40,7 @@ def times(slope: Slope, by: Callable[[], Column]) -> Slope:
 
 
 def plus(first: Slope, second: Slope) -> Slope:
+    """Add two slopes, either of which may be absent."""
     return second if first is None else first if second is None else first + second
 
 

@@ -26,6 +26,7 @@ from betahat.sources.numbers import Kind
 
 
 def write_specification(specification: Specification) -> dict[str, Any]:
+    """Return a specification as a JSON value."""
     calendar = specification.calendar
     return {
         "formula": specification.formula.text,
@@ -46,6 +47,7 @@ def write_specification(specification: Specification) -> dict[str, Any]:
 
 
 def read_specification(stored: Any) -> Specification:
+    """Return a stored specification, of any format."""
     dot, keys = (read_plain(tuple[str, ...], stored[name]) for name in ("dot", "keys"))
     text = read_plain(str, stored["formula"])
     specification = Specification(
@@ -88,6 +90,7 @@ def _read_calendar(stored: Any) -> Calendar:
 
 
 def write_design(design: Design, levels: LevelWriter) -> dict[str, Any]:
+    """Return what a design learned as a JSON value."""
     return {
         "transforms": [list(map(write_pair, design.states[call])) for call in design.specification.transforms],
         "effects": list(map(levels.levels, design.effects or ())),
@@ -98,6 +101,7 @@ def write_design(design: Design, levels: LevelWriter) -> dict[str, Any]:
 
 
 def read_design(stored: Any, specification: Specification, levels: LevelReader) -> Design:
+    """Return a stored design."""
     transforms = zip(specification.transforms, stored["transforms"], strict=True)
     effects, singletons = ([levels.levels[k] for k in stored[name]] for name in ("effects", "singletons"))
     check(len(effects) == len(singletons) == len(specification.formula.effects), "fixed effects are missing")
