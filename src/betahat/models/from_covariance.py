@@ -62,7 +62,7 @@ def fit_table(formula: str, table: CovarianceTable, n: int, pandas: bool = False
 def _variables(specification: Specification) -> list[str]:
     """Return the table's variable for each column after the constant."""
     formula = specification.formula
-    if formula.fixed_effects or formula.offsets or len(formula.responses) > 1:
+    if formula.effects or formula.offsets or len(formula.responses) > 1:
         raise FormulaError("A covariance table gives a model with one response, and no fixed effects or offsets.")
     terms = [piece.term for pieces in specification.pieces.values() for piece in pieces]
     for term in terms:

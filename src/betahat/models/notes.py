@@ -71,7 +71,7 @@ def dropped_rows(sample: SampleCounts, slopes: bool = False) -> Iterator[Note]:
         )
     if sample.missing:
         count = f"Dropped {sample.missing:,} of {sample.rows:,} rows"
-        yield Note(f"{count} for missing values ({sample.describe_gaps()}).", topic="missing")
+        yield Note(f"{count} for missing values ({sample.describe_missing()}).", topic="missing")
     if sample.zero_weight:
         yield Note(f"Dropped {counted(sample.zero_weight, 'row')} with zero weight.", topic="zero_weight")
     if sample.singletons:

@@ -11,7 +11,7 @@ from betahat.design.rows import Rows
 from betahat.design.sample import SampleCounts
 from betahat.errors import LimitError
 from betahat.estimate.many.dense_design import DenseDesign, Eliminated
-from betahat.estimate.many.estimates import Block, blank, references
+from betahat.estimate.many.estimates import Stack, blank, references
 from betahat.estimate.many.partition import group_sizes, groups_of
 from betahat.estimate.passes import check_unchanged
 from betahat.lanes.elimination import ESTIMATES, NOBS, RANK, Systems, eliminate, solve
@@ -103,7 +103,7 @@ class GroupSystems:
         with np.errstate(all="ignore"):
             return np.sqrt(self.dense.squares(self.sums, j) / self.dense.total_weights(self.sums))
 
-    def solve(self) -> Block:
+    def solve(self) -> Stack:
         """Return the classical results, and which of them the sums alone cannot vouch for."""
         places, columns = np.arange(len(self.levels)), self.dense.columns
         table = blank(columns.regressors, len(places), slice(None))
@@ -115,7 +115,7 @@ class GroupSystems:
         if self.dense.layout.references.any():  # in a collinearity, the chosen reference is to yield
             doubtful |= (table[RANK] < columns.regressors) & (table[NOBS] > 0)
         lacking = {name: self._tally(_REFERENCES + k) == 0 for k, name in enumerate(references(self.dense.layout))}
-        return Block(
+        return Stack(
             self.dense.layout,
             self.dense.regressors,
             table,

@@ -11,7 +11,7 @@ import polars as pl
 from betahat.design.layout import lay_out
 from betahat.design.rows import Rows
 from betahat.estimate.many.dense_design import DenseDesign, Eliminated
-from betahat.estimate.many.estimates import Block, blank
+from betahat.estimate.many.estimates import Stack, blank
 from betahat.estimate.many.windows import Windows
 from betahat.lanes.elimination import RANK, Systems, eliminate, solve
 from betahat.lanes.sliding import window_products
@@ -89,7 +89,7 @@ class WindowSystems:
         count = thread_count() if len(self.wanted) > _SHARED else 1
         list(in_parallel(sweep, pairwise(len(self.wanted) * k // count for k in range(count + 1))))
 
-    def solve(self) -> Block:
+    def solve(self) -> Stack:
         """Return the results for each input row, and which of them the sums alone cannot vouch for."""
         dense, weights, doubtful = self.dense, self.rows.weights, np.zeros(len(self.wanted), dtype=np.bool_)
         table = blank(dense.columns.regressors, len(self.windows), self._last_rows)
@@ -101,7 +101,7 @@ class WindowSystems:
         if dense.layout.references.any():  # in a collinearity, the chosen reference is to yield
             doubtful |= table[RANK, self._last_rows] < dense.columns.regressors
         step = 1 + self.rows.size // 10_000
-        return Block(
+        return Stack(
             dense.layout,
             dense.regressors,
             table,

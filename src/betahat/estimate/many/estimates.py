@@ -51,7 +51,7 @@ def _resting_on(layout: Layout, factor: str) -> Mask:
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class Stack:
     """Regressions on the same `columns` of one layout. `table` has the rows that `lanes.elimination` names."""
 
     layout: Layout
@@ -68,12 +68,12 @@ class Block:
     within_r2: float = np.nan
 
     @staticmethod
-    def of(solution: Solution, errors: Vector, df: Vector | float) -> "Block":
-        """Return one regression as a block."""
+    def of(solution: Solution, errors: Vector, df: Vector | float) -> "Stack":
+        """Return one regression as a stack."""
         system, columns, measures = solution.system, solution.roles.regressors, Measures.of(solution)
         table, kept = np.full((3, len(columns)), np.nan), np.searchsorted(columns, solution.kept)
         table[0, kept], table[1, kept], table[2, kept] = solution.coefficients.high, errors, df
-        return Block(
+        return Stack(
             system.layout,
             columns,
             np.append(measures[:ESTIMATES], table[:2])[:, None],
@@ -89,18 +89,18 @@ class Block:
 
 
 class Estimates:
-    """Blocks of regressions under the columns of all their factors' levels together.
+    """Stacks of regressions under the columns of all their factors' levels together.
 
     A factor has one reference level. Where a regression lacks it, what is measured from it is missing.
     """
 
-    def __init__(self, blocks: Sequence[tuple[slice, Block]], count: int) -> None:
-        """Each block goes to some of the `count` regressions. Doubtful ones are blank unless another fills them."""
-        self._levels = _all_levels(block.layout for _, block in blocks)
+    def __init__(self, stacks: Sequence[tuple[slice, Stack]], count: int) -> None:
+        """Each stack goes to some of the `count` regressions. Doubtful ones are blank unless another fills them."""
+        self._levels = _all_levels(stack.layout for _, stack in stacks)
         self._widened: dict[object, Layout] = {}
-        self.terms = _in_order(self._terms_of(block) for _, block in blocks)
-        alone = blocks[0][1].terms == self.terms and blocks[0][1].table.shape[1] == count
-        self._table = blocks[0][1].table if alone else blank(len(self.terms), count)
+        self.terms = _in_order(self._terms_of(stack) for _, stack in stacks)
+        alone = stacks[0][1].terms == self.terms and stacks[0][1].table.shape[1] == count
+        self._table = stacks[0][1].table if alone else blank(len(self.terms), count)
         self._log_weights = np.zeros(count)
         self._df: dict[int, tuple[Indices, Vector]] = {}
         self._own_terms: dict[int, list[int]] = {}
@@ -112,8 +112,8 @@ class Estimates:
         """The variables of dropped columns that are large."""
         self.unreferenced: dict[str, int] = {}
         """How many regressions lack each factor's reference level."""
-        for where, block in blocks:
-            self._add(where, block)
+        for where, stack in stacks:
+            self._add(where, stack)
 
     def _with_all_levels(self, layout: Layout) -> Layout:
         if (key := layout.specification) not in self._widened:
@@ -121,44 +121,44 @@ class Estimates:
             self._widened[key] = layout if same else lay_out(key, {name: self._levels[name] for name in layout.levels})
         return self._widened[key]
 
-    def _terms_of(self, block: Block) -> list[str]:
-        """A block's terms, with those of the levels that it lacks."""
-        if not block.layout.levels:
-            return block.terms
-        layout, own = self._with_all_levels(block.layout), {block.layout.terms[k] for k in block.columns.tolist()}
+    def _terms_of(self, stack: Stack) -> list[str]:
+        """A stack's terms, with those of the levels that it lacks."""
+        if not stack.layout.levels:
+            return stack.terms
+        layout, own = self._with_all_levels(stack.layout), {stack.layout.terms[k] for k in stack.columns.tolist()}
         columns = np.append(layout.roles["exogenous"], layout.roles["endogenous"]).tolist()
         return [layout.names[k] for k in columns if layout.terms[k] in own]
 
-    def _add(self, where: slice, block: Block) -> None:
-        table, size, own = block.table, len(block.columns), block.terms
-        table[:, block.doubtful] = blank(size, 1)
+    def _add(self, where: slice, stack: Stack) -> None:
+        table, size, own = stack.table, len(stack.columns), stack.terms
+        table[:, stack.doubtful] = blank(size, 1)
         spare = table[NOBS] > table[RANK]
         dropped = [np.count_nonzero(np.isnan(row) & spare) for row in table[ESTIMATES : ESTIMATES + size]]
         for j in np.flatnonzero(dropped).tolist():
-            self.far_from_zero |= block.layout.variables(block.columns[j]) if block.sizes[j] > _LARGE else set()
-        self._blank_unreferenced(block)
+            self.far_from_zero |= stack.layout.variables(stack.columns[j]) if stack.sizes[j] > _LARGE else set()
+        self._blank_unreferenced(stack)
         mine = [j for j, term in enumerate(own) if term in self._places]
         rows = np.array([self._places[own[j]] for j in mine], dtype=np.int64)
         self.dropped[rows] += np.array(dropped, dtype=np.int64)[mine]
-        self._own_terms[where.start] = [self._places[term] for term in self._terms_of(block)]
+        self._own_terms[where.start] = [self._places[term] for term in self._terms_of(stack)]
         self.dropped[list({*self._own_terms[where.start]} - {*rows.tolist()})] += np.count_nonzero(spare)
-        self._log_weights[where] = block.log_weights
+        self._log_weights[where] = stack.log_weights
         if table is not self._table:
             self._table[:ESTIMATES, where] = table[:ESTIMATES]
             self.coefficients[rows, where], self.errors[rows, where] = table[ESTIMATES:].reshape(2, size, -1)[:, mine]
-        if block.df is not None:
-            self._df[where.start] = rows, np.asarray(block.df)[mine]
-        if block.layout.specification.formula.effects:
-            self.within_r2[where.start] = block.within_r2
+        if stack.df is not None:
+            self._df[where.start] = rows, np.asarray(stack.df)[mine]
+        if stack.layout.specification.formula.effects:
+            self.within_r2[where.start] = stack.within_r2
 
-    def _blank_unreferenced(self, block: Block) -> None:
-        layout, common = block.layout, self._with_all_levels(block.layout)
+    def _blank_unreferenced(self, stack: Stack) -> None:
+        layout, common = stack.layout, self._with_all_levels(stack.layout)
         for factor, place in references(layout).items() if layout.levels else ():
             level = common.levels[factor].take(np.array([references(common)[factor]]))
-            lacking = block.lacking.get(factor, False) | (layout.levels[factor].locate(level)[0] != place)
-            rests = _resting_on(layout, factor)[block.columns]
-            if rests.any() and len(regressions := np.flatnonzero(lacking & (block.table[NOBS] > 0))):
-                block.table[np.ix_(ESTIMATES + np.flatnonzero(np.tile(rests, 2)), regressions)] = np.nan
+            lacking = stack.lacking.get(factor, False) | (layout.levels[factor].locate(level)[0] != place)
+            rests = _resting_on(layout, factor)[stack.columns]
+            if rests.any() and len(regressions := np.flatnonzero(lacking & (stack.table[NOBS] > 0))):
+                stack.table[np.ix_(ESTIMATES + np.flatnonzero(np.tile(rests, 2)), regressions)] = np.nan
                 name = f"{factor} = {level.values[0]}"
                 self.unreferenced[name] = self.unreferenced.get(name, 0) + len(regressions)
 

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from betahat.errors import BetahatError, DataError, LimitError, OptionError, suggest, warn
-from betahat.estimate.many.estimates import Block, Estimates
+from betahat.estimate.many.estimates import Estimates, Stack
 from betahat.estimate.many.parts import Whole
 from betahat.estimate.passes import changed
 from betahat.inference.multiplicity import adjusted_p_values
@@ -42,13 +42,13 @@ class Fits:
 
     def __init__(self, results: Results, model_keys: Mapping[str, list[str]]) -> None:
         self._results, self._model_keys, step = results, model_keys, len(results.models)
-        blocks = [(slice(m, None, step), lanes.block) for m, lanes in results.lanes.items()]
+        stacks = [(slice(m, None, step), lanes.stack) for m, lanes in results.lanes.items()]
         for number, found in results.singles.items():
             if isinstance(found, Regression):
-                blocks.append((slice(number, number + 1), Block.of(found.solution, found.errors, found.df)))
-        if not blocks:
+                stacks.append((slice(number, number + 1), Stack.of(found.solution, found.errors, found.df)))
+        if not stacks:
             raise DataError("No window is full. Use a shorter one, or set min_rows.")
-        self._estimates = Estimates(blocks, len(results.parts) * step)
+        self._estimates = Estimates(stacks, len(results.parts) * step)
         if "formula" in model_keys or (step > 1 and results.parts.keys):
             self._noun = "model" if self._noun == "outcome" else "regression"
         if said := [*self._failures, *missing_terms(self._estimates, self._noun, self._recentring)]:

@@ -15,7 +15,7 @@ from betahat.errors import DataError, LimitError
 from betahat.estimate.many.by_group import GroupSystems, sum_groups
 from betahat.estimate.many.by_window import WindowSystems
 from betahat.estimate.many.dense_design import MAX_TERMS, DenseDesign, suits_lanes
-from betahat.estimate.many.estimates import Block
+from betahat.estimate.many.estimates import Stack
 from betahat.estimate.many.partition import Partition, count_groups, key_labels
 from betahat.estimate.many.parts import Parts
 from betahat.estimate.many.spans import Window
@@ -33,13 +33,13 @@ from betahat.sources.base import Reader, Request, Retyped, Source
 class Lanes:
     """One model's results in every part."""
 
-    block: Block
+    stack: Stack
     sample: SampleCounts
     groups: GroupSystems | None = None
 
     @property
     def has_results(self) -> bool:
-        return len(self.block.doubtful) < max(1, int(np.count_nonzero(self.block.table[NOBS])))
+        return len(self.stack.doubtful) < max(1, int(np.count_nonzero(self.stack.table[NOBS])))
 
 
 Split = tuple[Parts, dict[int, Lanes], dict[int, list[int]], tuple[str, ...]]
@@ -66,7 +66,7 @@ def _only_keys(model: Specification) -> Design:
 def _left(parts: Sequence[int], models: int, lanes: dict[int, Lanes], doubtful: bool = True) -> dict[int, list[int]]:
     left: dict[int, list[int]] = {}
     for m in range(models):
-        for k in lanes[m].block.doubtful.tolist() * doubtful if m in lanes else parts:
+        for k in lanes[m].stack.doubtful.tolist() * doubtful if m in lanes else parts:
             left.setdefault(k, []).append(m)
     return dict(sorted(left.items()))
 
@@ -90,8 +90,8 @@ def _in_groups(
             continue
         partition = partition or Partition(source, by, sizes, request)
         groups = GroupSystems(dense, partition.levels, sample, sums.among(partition.levels))
-        block = groups.solve()
-        lanes[m] = Lanes(_robust(block, groups, estimator, reader), sample, groups)
+        stack = groups.solve()
+        lanes[m] = Lanes(_robust(stack, groups, estimator, reader), sample, groups)
     if partition is None:
         design = _only_keys(keyed(models[0], by, source))
         sample, sizes = source.open(design.specification.request).reduce(partial(count_groups, design))
@@ -102,19 +102,19 @@ def _in_groups(
     return partition, lanes, _left(range(len(partition)), len(models), lanes), tuple(notes)
 
 
-def _robust(block: Block, groups: GroupSystems, estimator: Estimator, reader: Reader) -> Block:
+def _robust(stack: Stack, groups: GroupSystems, estimator: Estimator, reader: Reader) -> Stack:
     """Put in the HC errors, if those are asked for. A row of leverage one leaves its group to the single solver."""
     if not isinstance(estimator, Heteroskedastic):
-        return block
-    table, found = block.table, groups.influences(estimator.power, NEARLY_ONE, reader)
+        return stack
+    table, found = stack.table, groups.influences(estimator.power, NEARLY_ONE, reader)
     errors, df = (
-        table[ESTIMATES + len(block.columns) :],
+        table[ESTIMATES + len(stack.columns) :],
         np.where(table[NOBS] > table[RANK], table[NOBS] - table[RANK], np.nan),
     )
     found *= np.sqrt(estimator.factor(table[NOBS], df)) * (table[RESIDUAL_LENGTH] > 0)
     alone = np.flatnonzero((np.isnan(found) & ~np.isnan(errors)).any(axis=0))
     errors[:] = np.where(np.isnan(errors), np.nan, found)
-    return replace(block, doubtful=np.union1d(block.doubtful, alone))
+    return replace(stack, doubtful=np.union1d(stack.doubtful, alone))
 
 
 def _in_windows(

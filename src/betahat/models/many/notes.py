@@ -48,7 +48,7 @@ def gathered(results: Results, estimates: Estimates, noun: str, name: Callable[[
     """Yield what `ols` would say of the regressions, once for each topic. Collinearity is left to `missing_terms`."""
     whole = dict.fromkeys([*results.parts.source.notes, *results.notes])
     for lanes in results.lanes.values():  # their sample is that of all the parts together
-        whole |= dict.fromkeys([*dropped_rows(lanes.sample), *level_notes(lanes.block.layout)])
+        whole |= dict.fromkeys([*dropped_rows(lanes.sample), *level_notes(lanes.stack.layout)])
     yield from whole
     said: dict[str, dict[int, list[str]]] = {}
     for number, found in results.singles.items():

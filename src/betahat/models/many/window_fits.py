@@ -53,7 +53,7 @@ class WindowFits(Fits):
         systems = window_systems(model, windows) if m in self._results.lanes else None
         found, spans = systems.forecasts() if systems else DoubleDouble.of(np.full(len(windows), np.nan)), windows.spans
         before, targets = np.append(spans.rows, -1)[spans.previous()], dict[int, list[int]]()
-        doubtful = self._results.lanes[m].block.doubtful if systems else windows.wanted()
+        doubtful = self._results.lanes[m].stack.doubtful if systems else windows.wanted()
         for k in np.flatnonzero(np.isin(before, doubtful)).tolist():
             targets.setdefault(int(before[k]), []).append(spans.rows[k])
         for last, listed in targets.items():
