@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from betahat.linalg.arrays import Codes, Indices
+from betahat.linalg.arrays import Codes, Indices, Vector
 from betahat.linalg.numbering import examples, number, number_codes, number_pairs, translated
 from betahat.linalg.threads import together
 from betahat.sources.forks import require_polars
@@ -287,6 +287,9 @@ def encode(series: pl.Series, value_labels: ValueLabels | None = None) -> Labels
         codes = (places.fill_null(-1) if places.has_nulls() else places).to_numpy()
         return Labels(codes, Values(dtype.categories.alias(""), dtype.categories.alias("")))
     if dtype.is_float():
+        if (whole := _whole(series.to_numpy())) is not None:  # as ids often are, from Stata and pandas
+            codes, distinct = number(whole)
+            return Labels(codes, Values(pl.Series(distinct).cast(dtype)))
         series = series.fill_nan(None)
     if series.has_nulls():
         present = encode(series.drop_nulls())
@@ -313,6 +316,13 @@ def encode_in_parts(series: pl.Series, parts: int) -> Labels:
         return encode(series)
     pieces = (series[k * len(series) // parts : (k + 1) * len(series) // parts] for k in range(parts))
     return stacked(together(encode, pieces))
+
+
+def _whole(floats: Vector) -> Indices | None:
+    """Return floats as integers, which are numbered much sooner, if that is what they all are."""
+    with np.errstate(invalid="ignore"):
+        integers = floats.astype(np.int64)
+    return integers if (integers == floats).all() else None
 
 
 def _keys(series: pl.Series, seed: int) -> tuple[Indices, bool]:
