@@ -80,3 +80,11 @@ def test_a_dot_leaves_out_every_outcome_and_odd_names_survive():
     assert fits["y1"].residuals.index.equals(data.index)
     with pytest.raises(bh.BetahatError, match="Did you mean 'y1'"):
         fits["Y1"]
+
+
+@pytest.mark.parametrize("options", [{}, {"cluster": "g"}])
+def test_a_step_may_have_no_coefficient(options):
+    fits = bh.ols_many("y1 + y3 ~ csw0(x, z) | g + f", outcomes(), **options)
+    assert fits.tidy().height == 6 and "Rows" in str(fits)
+    assert [len(fit.coef) for fit in fits] == [0, 0, 1, 1, 2, 2]
+    assert bh.ols_by("y1 ~ 1 | f", outcomes(), "g").glance()["nobs"].sum() > 200

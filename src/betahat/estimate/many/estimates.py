@@ -145,7 +145,9 @@ class Estimates:
         self._log_weights[where] = stack.log_weights
         if table is not self._table:
             self._table[:ESTIMATES, where] = table[:ESTIMATES]
-            self.coefficients[rows, where], self.errors[rows, where] = table[ESTIMATES:].reshape(2, size, -1)[:, mine]
+            self.coefficients[rows, where], self.errors[rows, where] = table[ESTIMATES:].reshape(
+                2, size, table.shape[1]
+            )[:, mine]
         if stack.df is not None:
             self._df[where.start] = rows, np.asarray(stack.df)[mine]
         if stack.layout.specification.formula.effects:
