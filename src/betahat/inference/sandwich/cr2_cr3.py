@@ -97,7 +97,9 @@ def _meat(estimator: Clustered, solution: Solution, passes: Passes) -> Meat:
     description = describe_clusters(kind, {name: count})
     _check_width(kind, width)
     _check_cost(kind, len(labels.codes), count, width, size)
-    parts = list(in_parallel(partial(_adjust, basis, size, width, kind == "CR2"), _blocks(labels.codes, width)))
+    parts = list(
+        in_parallel(partial(_adjust, basis, size, width, kind == "CR2"), blocks_of_clusters(labels.codes, width))
+    )
     scores, own, spread, directions, hiding_rows = map(np.concatenate, zip(*parts, strict=True))
     del parts, basis
     hidden, notes = None, alike_clusters(name, labels.levels)
@@ -156,7 +158,7 @@ def _rows(scores: Scores, names: Sequence[str], chunk: Chunk) -> Sums:
     return Sums((rows, roots, [cluster_labels(chunk, names)], [chunk.points.dummies]))
 
 
-def _blocks(codes: Codes, width: int) -> Iterator[Indices]:
+def blocks_of_clusters(codes: Codes, width: int) -> Iterator[Indices]:
     """Yield the rows of several clusters of about one size: a line for each, padded with -1."""
     order, sizes = np.argsort(codes.astype(np.int64) << 32 | np.arange(len(codes))), np.bincount(codes)
     starts, classes = np.cumsum(sizes) - sizes, np.ceil(4 * np.log2(sizes))

@@ -72,6 +72,3 @@ def hidden_in_clusters(
 def listed(names: Sequence[str]) -> str:
     """Return the first few names, and a count of the rest."""
     return ", ".join(names[:_LISTED]) + (f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else "")
-
-
-_listed = listed
