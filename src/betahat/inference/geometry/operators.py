@@ -29,10 +29,93 @@ def _is_array(operand: Any) -> bool:
     return not (isinstance(operand, LinearOperator) or np.isscalar(operand))
 
 
-class Operator(_Base):
-    """A linear map that is defined by a fit. `@`, `.T`, sums, products and scipy's solvers all work on it."""
+class _Algebra(_Base):
+    """An operator that numpy can read as its matrix, as it can any sum, product or power of such operators."""
 
-    name = ""
+    name = "The operator"
+
+    def toarray(self) -> Matrix:
+        """Return the dense matrix, unless it has more than `MAX_DENSE` entries."""
+        height, width = self.shape
+        if height * width > MAX_DENSE:
+            raise LimitError(
+                f"{self.name} as a dense matrix would be {height:,} by {width:,} and take "
+                f"{8e-9 * height * width:,.1f} GB; the limit is {MAX_DENSE:,} entries. Multiply vectors by it with @."
+            )
+        return self._dense()
+
+    def _dense(self) -> Matrix:
+        height, width = self.shape
+        return np.asarray(self.T.matmat(np.eye(height)).T if height < width else self.matmat(np.eye(width)))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Matrix:
+        return np.asarray(self.toarray(), dtype=dtype)
+
+    def diagonal(self) -> Vector:
+        """Return the diagonal of the dense matrix."""
+        return self.toarray().diagonal()
+
+    def trace(self) -> float:
+        """Return the sum of the diagonal."""
+        return float(self.diagonal().sum())
+
+    def dot(self, x: Any) -> Any:
+        """Return the product with an array, a number or an operator."""
+        return _composed(super().dot(x))
+
+    def __matmul__(self, x: Any) -> Any:
+        return _composed(super().__matmul__(x))
+
+    def __mul__(self, x: Any) -> Any:
+        return _composed(super().__mul__(x))
+
+    def __rmul__(self, x: Any) -> Any:
+        return _composed(super().__rmul__(x))
+
+    def __truediv__(self, x: Any) -> Any:
+        return _composed(super().__truediv__(x))
+
+    def __pow__(self, p: Any) -> Any:
+        return _composed(super().__pow__(p))
+
+    def __neg__(self) -> Any:
+        return _composed(super().__neg__())
+
+    def __add__(self, x: Any) -> Any:
+        return _composed(super().__add__(x)) if isinstance(x, LinearOperator) else self.toarray() + x
+
+    def __radd__(self, x: Any) -> Any:
+        return x + self.toarray()
+
+    def __rsub__(self, x: Any) -> Any:
+        return x - self.toarray()
+
+
+class _Composite(_Algebra):
+    """What scipy makes of a sum, product or power."""
+
+    def __init__(self, inner: _Base) -> None:
+        self._inner = inner
+        super().__init__(np.dtype(np.float64), inner.shape)  # type: ignore[call-arg]
+
+    def _matmat(self, X: Any) -> Any:
+        return self._inner.matmat(X)
+
+    def _adjoint(self) -> "_Composite":
+        return _Composite(self._inner.T)
+
+    _transpose = _adjoint
+
+    def __repr__(self) -> str:
+        return f"<A {self.shape[0]:,} by {self.shape[1]:,} operator made of others, not stored>"
+
+
+def _composed(result: Any) -> Any:
+    return _Composite(result) if isinstance(result, LinearOperator) and not isinstance(result, _Algebra) else result
+
+
+class Operator(_Algebra):
+    """A linear map that is defined by a fit. `@`, `.T`, sums, products and scipy's solvers all work on it."""
 
     def __init__(self, solution: Solution, passes: Callable[[str], Passes], transposed: bool = False) -> None:
         self._solution, self._passes, self._transposed = solution, passes, transposed
@@ -97,23 +180,6 @@ class Operator(_Base):
 
     _transpose = _adjoint
 
-    def toarray(self) -> Matrix:
-        """Return the dense matrix, unless it has more than `MAX_DENSE` entries."""
-        height, width = self.shape
-        if height * width > MAX_DENSE:
-            raise LimitError(
-                f"{self.name} as a dense matrix would be {height:,} by {width:,} and take "
-                f"{8e-9 * height * width:,.1f} GB; the limit is {MAX_DENSE:,} entries. Multiply vectors by it with @."
-            )
-        return self._dense()
-
-    def _dense(self) -> Matrix:
-        height, width = self.shape
-        return self._adjoint()._dense().T if height < width else self._matmat(np.eye(width))
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Matrix:
-        return np.asarray(self.toarray(), dtype=dtype)
-
     def __repr__(self) -> str:
         flipped = ", transposed" if self._transposed else ""
         return f"<{self.name}{flipped}: a {self.shape[0]:,} by {self.shape[1]:,} operator, not stored>"
@@ -142,9 +208,6 @@ class Pseudoinverse(Operator):
 
     def diagonal(self) -> Vector:
         raise OptionError("The pseudoinverse maps rows to terms, so it has no diagonal. Use .row(term), or fit.hat.")
-
-    def trace(self) -> float:
-        return float(self.diagonal().sum())
 
 
 class Hat(Operator):
