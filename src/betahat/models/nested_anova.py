@@ -1,23 +1,26 @@
-"""Comparing two fits."""
+"""Comparing nested fits."""
 
 from functools import partial
 from typing import Any
 
 from betahat.errors import OptionError
-from betahat.inference.questions.nested_models import Model, comparison_columns
+from betahat.inference.questions.anova import as_columns
+from betahat.inference.questions.nested_models import Model, comparison_rows
+from betahat.models.display import whole
 from betahat.models.fit import Fit
 from betahat.models.output import table
 
 
-def anova(small: Fit, large: Fit) -> Any:
-    """Test what a larger fit adds to one nested in it, under the larger fit's covariance.
+def anova(*fits: Fit, small: Fit | None = None, large: Fit | None = None) -> Any:
+    """Test what each fit adds to the one before it, under the covariance of the last and largest.
 
-    Returns one row: term, df, sum_sq, statistic (F) and p_value. Both must share their rows, response and weights.
+    Returns a row for each step: term, df, sum_sq, statistic (F) and p_value. The fits must share their rows, response
+    and weights. One fit alone gives its terms in sequence, as in R. `small` and `large` name the first and the last.
     """
-    if not isinstance(small, Fit) or not isinstance(large, Fit):
-        raise OptionError("anova compares two fits, the smaller first. For the terms of one, use fit.anova().")
-    models = (
-        Model(fit._regression.solution, partial(fit._regression.passes, "Comparing these fits"))
-        for fit in (small, large)
-    )
-    return table(comparison_columns(next(models), next(models), large._regression.covariance), large._regression.pandas)
+    fits = (*filter(None, [small]), *fits, *filter(None, [large]))
+    if not fits or not all(isinstance(fit, Fit) for fit in fits):
+        raise OptionError("anova compares fits, from the smallest to the largest: anova(first, second, third).")
+    if len(fits) == 1:
+        return fits[0].anova(type=1)
+    models = [Model(fit._solution, partial(fit._regression.passes, "Comparing these fits")) for fit in fits]
+    return whole(table(as_columns(comparison_rows(models, fits[-1]._covariance)), fits[-1]._regression.pandas))

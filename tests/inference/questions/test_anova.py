@@ -103,7 +103,7 @@ def test_comparisons_that_mean_nothing_are_refused(data):
         (bh.ols("y ~ x + offset(z1)", data[1:]), "not nested"),
         (bh.ols("y ~ x * z + g", data[1:]), "smaller fit first"),
         (bh.ols("y ~ 1 | x ~ z", data[1:]), "Two-stage"),
-        ("y ~ x", "two fits"),
+        ("y ~ x", "compares fits"),
     ]:
         with pytest.raises(bh.BetahatError, match=message):
             bh.anova(small, large)

@@ -70,7 +70,7 @@ def test_standardized_coefficients_are_those_of_scaled_columns(data):
 def test_intervals_agree_with_statsmodels_on_dummies(data, effects):
     fit = bh.ols(" | ".join(["y ~ x + g", " + ".join(effects)]).strip(" |"), data[:-20], weights="w")
     peer = smf.wls("y ~ x + g" + "".join(f" + C({name})" for name in effects), data[:-20], weights=data.w[:-20]).fit()
-    want = peer.get_prediction(data[-20:], weights=1.0).summary_frame(alpha=0.1)
+    want = peer.get_prediction(data[-20:], weights=data.w[-20:]).summary_frame(alpha=0.1)
     mean, single = (fit.predict_interval(data[-20:], kind, level=0.9) for kind in ("confidence", "prediction"))
     assert_allclose(mean, want[["mean", "mean_se", "mean_ci_lower", "mean_ci_upper"]], rtol=1e-8)
     assert_allclose(single[["low", "high"]], want[["obs_ci_lower", "obs_ci_upper"]], rtol=1e-8)

@@ -11,6 +11,7 @@ from betahat.design.layout import reference
 from betahat.errors import DataError, OptionError
 from betahat.estimate.solution import Solution, factorise
 from betahat.formula import Piece, Term
+from betahat.inference.questions.variables import is_boolean
 from betahat.inference.questions.wald import orthonormal, wald
 from betahat.inference.sandwich.covariance import Covariance
 from betahat.linalg.arrays import Indices, Matrix, Vector
@@ -98,7 +99,7 @@ def _marginal_row(
 
 
 def _balanced(solution: Solution, term: Term) -> Subspace:
-    """The term's contrasts, averaged equally over the levels of every other factor."""
+    """The term's contrasts, averaged equally over the levels of every other factor, Booleans included."""
     roles = solution.system.layout.specification.pieces.values()
     pieces = (piece for role in roles for piece in role if piece.term == term)
     rows = [row[solution.kept] for piece in pieces for row in _averaged_contrasts(solution, piece)]
@@ -113,13 +114,22 @@ def _averaged_contrasts(solution: Solution, piece: Piece) -> Iterator[Vector]:
     grids = dict(zip([specification.dense, *specification.blocks], [layout.dense[None], *layout.grids], strict=True))
     home = next(block for block in grids if block.factors == own)
     references = {each.name: reference(each, layout.levels[each.name]) for each in piece.factors if each.name in own}
+    products = [set(product) for product in specification.products]
+    booleans = {(each.name, 0) for each in specification.factors if is_boolean(each.expression, specification)}
     for (cell, slot), column in np.ndenumerate(grids[home]):
         if column < 0 or layout.terms[column] != piece.term or column not in solution.kept:
             continue
         levels = dict(zip(own, np.unravel_index(cell, [len(layout.levels[name]) for name in own]), strict=True))
         row = np.zeros(len(layout.names) + 1)  # column -1 takes the reference levels
+        product = products[home.products[slot]]
         for block, grid in grids.items():
-            if home.products[slot] in block.products and piece.reduced.intersection(own) <= set(block.factors):
+            # A further Boolean is 1 at one of its two levels, so it averages a half.
+            halves = {
+                k: 0.5 ** len(products[other] - product)
+                for k, other in enumerate(block.products)
+                if product <= products[other] and products[other] - product <= booleans
+            }
+            if halves and piece.reduced.intersection(own) <= set(block.factors):
                 shares: list[Any] = [np.ones(1)]
                 for name in block.factors:
                     places = np.arange(len(layout.levels[name]))
@@ -129,5 +139,5 @@ def _averaged_contrasts(solution: Solution, piece: Piece) -> Iterator[Vector]:
                         shares.append(
                             1.0 * (places == levels[name]) - (name in piece.reduced) * (places == references[name])
                         )
-                row[grid[:, block.products.index(home.products[slot])]] = reduce(np.kron, shares)
+                row[grid[:, list(halves)]] = np.outer(reduce(np.kron, shares), list(halves.values()))
         yield row

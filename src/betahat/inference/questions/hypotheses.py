@@ -1,6 +1,7 @@
 """Tests of linear restrictions, and estimates of smooth functions of the coefficients."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from betahat.estimate.solution import Solution
 from betahat.formula import Binary, Call, Expression, Name, Unary, columns_of
 from betahat.inference.questions.derivatives import Derivative
 from betahat.inference.questions.hypothesis_text import HypothesisText
+from betahat.inference.questions.interactions import where_tested
 from betahat.inference.questions.wald import WaldTest, orthonormal, wald
 from betahat.inference.sandwich.covariance import Covariance
 from betahat.inference.student import tidy_columns
@@ -27,7 +29,9 @@ _BLOCK = 256
 @np.errstate(all="ignore")
 def linear_test(solution: Solution, covariance: Covariance, hypothesis: str | Sequence[str]) -> WaldTest:
     groups = _groups(solution)
-    wording = HypothesisText.of(_joined(hypothesis), _names(solution, groups))
+    wording = HypothesisText.of(_joined(hypothesis), _names(solution, groups), solution.names)
+    indices = {name: k for k, name in enumerate(solution.names)}
+    groups |= {pattern: [indices[name] for name in names] for pattern, names in wording.patterns.items()}
     parts: list[DoubleDouble] = []
     count = 0
     for rows in _restrictions(solution, wording, groups):
@@ -43,7 +47,9 @@ def linear_test(solution: Solution, covariance: Covariance, hypothesis: str | Se
             f"{wording.written[:200]!r} holds whatever the coefficients are, so there is nothing to test."
         )
     gaps = rows[:, :-1] @ solution.coefficients + rows[:, -1]
-    return wald(covariance, *orthonormal(rows[:, :-1] @ solution.root, gaps), wording.written)
+    test = wald(covariance, *orthonormal(rows[:, :-1] @ solution.root, gaps), wording.written)
+    where = where_tested(solution, solution.kept[rows.high[:, :-1].any(axis=0)])
+    return replace(test, note=f"{test.note} {where}".strip())
 
 
 @np.errstate(all="ignore")

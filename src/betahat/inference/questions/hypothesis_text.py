@@ -1,9 +1,10 @@
 """Reading text about coefficients. Their names are found first, since they may hold any character."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import pairwise
 
 from betahat.errors import FormulaError, LimitError, suggest
 from betahat.formula import Expression
@@ -12,6 +13,7 @@ from betahat.formula.factors import arithmetic
 from betahat.formula.limits import MAX_DEPTH, MAX_NESTING
 from betahat.formula.syntax import Fault, read
 from betahat.inference.questions.derivatives import RATES
+from betahat.inference.questions.patterns import matching
 
 MAX_CHARACTERS = 100_000
 
@@ -28,13 +30,38 @@ class HypothesisText:
     written: str
     symbolic: str
     names: Sequence[str]
+    patterns: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Those of the names that are patterns, with the coefficients that they match."""
 
     @staticmethod
-    def of(text: object, names: Sequence[str]) -> "HypothesisText":
+    def of(text: object, names: Sequence[str], coefficients: Sequence[str] = ()) -> "HypothesisText":
+        """Read text. A statement with a * that is not arithmetic is a pattern for the `coefficients`."""
         if not isinstance(text, str) or not text.strip():
             raise FormulaError(f"Give text about the coefficients, such as 'a = b' or 'a / b', not {text!r}.")
         if len(text) > MAX_CHARACTERS:
             raise LimitError(f"The text is longer than {MAX_CHARACTERS:,} characters. Test a whole term by its name.")
+        statements, patterns = _statements(text) if "*" in text and coefficients else [text], {}
+        for k, statement in enumerate(statements):
+            pattern = re.sub(r"==?\s*0$", "", statement.strip()).strip()
+            if "*" not in pattern or not coefficients or HypothesisText._is_arithmetic(statement, names):
+                continue
+            if found := matching(pattern, coefficients):
+                patterns[pattern], statements[k] = found, f"`{pattern}`"
+            elif re.search(r"^\*|\*$|\*]", pattern):
+                raise FormulaError(f"No coefficient matches {pattern[:100]!r}. {suggest(pattern[:100], coefficients)}")
+        whole = HypothesisText._symbolic(",".join(statements), [*names, *patterns])
+        return replace(whole, written=text, patterns=patterns)
+
+    @staticmethod
+    def _is_arithmetic(statement: str, names: Sequence[str]) -> bool:
+        try:
+            alone = HypothesisText._symbolic(statement, names)
+            return all(alone.expression(side) for sides in alone.statements() for side in sides)
+        except FormulaError:
+            return False
+
+    @staticmethod
+    def _symbolic(text: str, names: Sequence[str]) -> "HypothesisText":
         symbolic, masked, done = "", "", 0
         for start, end, _, k in sorted(_mentions(text, names), key=lambda each: (each[0], -each[1], each[2])):
             if start >= done:
@@ -77,6 +104,16 @@ class HypothesisText:
 def _parsed(side: str) -> Expression:
     """With names replaced by symbols, most hypotheses are made of the same few sides."""
     return arithmetic(read(side))
+
+
+def _statements(text: str) -> list[str]:
+    """Split text at the commas outside brackets and backticks."""
+    depth, ends = 0, [-1]
+    for mark in re.finditer(r"`[^`]*`|[][(),]", text):
+        depth += (mark[0] in "([") - (mark[0] in ")]")
+        if mark[0] == "," and depth <= 0:
+            ends.append(mark.start())
+    return [text[start + 1 : end] for start, end in pairwise([*ends, len(text)])]
 
 
 def _mentions(text: str, names: Sequence[str]) -> Iterator[tuple[int, int, bool, int]]:

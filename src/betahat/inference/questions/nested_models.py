@@ -1,22 +1,24 @@
-"""The F test of a fit against a larger one that contains it."""
+"""The F test of each fit against a larger one that contains it."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat.absorb.dummies import Dummies
 from betahat.errors import DataError, OptionError
 from betahat.estimate.combination import Combination
-from betahat.estimate.passes import Passes
+from betahat.estimate.passes import Passes, by_row
 from betahat.estimate.scoring import Chunk, Fitted, coordinates, residuals
 from betahat.estimate.solution import Solution
-from betahat.inference.questions.anova import added, anova_row, as_columns, refuse_instruments
+from betahat.inference.questions.anova import added, anova_row, refuse_instruments
 from betahat.inference.questions.wald import f_tail
 from betahat.inference.sandwich.covariance import Covariance
 from betahat.inference.sandwich.scores import check_held
 from betahat.linalg.arrays import Matrix, Vector
-from betahat.linalg.group_sums import group_sums
+from betahat.linalg.doubledouble import rounded
 from betahat.linalg.lengths import unit_rows
 
 _OUTSIDE = 1e-6  # the share of a column's length that may lie outside the larger model, as rounding of float32 does
@@ -34,49 +36,63 @@ class _UsedRows(NamedTuple):
     weights: Vector
     response: Vector
     residuals: Vector
-    effects: Matrix
+    dummies: Dummies
     q: Matrix
 
 
-def comparison_columns(small: Model, large: Model, covariance: Covariance) -> dict[str, Any]:
-    """Return one row for what the larger model adds, tested under its covariance."""
-    first, second = small.solution, large.solution
-    _check(first, second)
-    name = " + ".join(name for name in _terms(second) if name not in _terms(first)) or "added columns"
-    if _is_part(first, second):
-        known = {first.system.layout.names[column] for column in first.roles.regressors}
-        columns = [
-            column for column in second.roles.regressors.tolist() if second.system.layout.names[column] not in known
-        ]
-        return as_columns([anova_row(name, covariance, added(second, columns))])
-    ours, theirs = _read(small), _read(large)
-    _check_rows(ours, theirs)
-    inside = _coordinates_inside(ours, theirs, second)
-    if first.rank - len(first.kept) == second.rank - len(second.kept) and bool(first.system.absorbed) == bool(
-        second.system.absorbed
-    ):
-        units = np.linalg.qr(inside, mode="complete")[0].T[len(first.kept) :]
-        return as_columns(
-            [anova_row(name, covariance, (units, units @ (theirs.q @ (theirs.weights * ours.residuals))))]
-        )
-    if covariance.kind != "iid":
-        raise OptionError(
-            f"The fits absorb different fixed effects, which the {covariance.kind} covariance does not cover. "
-            "Compare them after with_vcov('iid'), or write those effects as factors in both."
-        )
-    df, gain = (
-        second.rank - first.rank,
-        unit_rows(np.sqrt(theirs.weights)[None] * (ours.residuals - theirs.residuals))[1].item(),
-    )
-    with np.errstate(divide="ignore", invalid="ignore"):
-        statistic = float(np.square(np.float64(gain) / second.sigma) / df)
-    return as_columns([(name, df, gain * gain, statistic, f_tail(statistic, df, covariance.df))])
+def comparison_rows(models: Sequence[Model], covariance: Covariance) -> list[tuple[Any, ...]]:
+    """Return a row for what each model adds to the one before it, tested in the last under its covariance."""
+    read = cache(lambda k: _read(models[k]))
+    solutions, last = [model.solution for model in models], len(models) - 1
+    for k in range(last):
+        _check(solutions[k], solutions[k + 1])
+    largest, rows = solutions[-1], []
+    for k, (first, second) in enumerate(pairwise(solutions)):
+        name = " + ".join(name for name in _terms(second) if name not in _terms(first)) or "added columns"
+        if _is_part(first, second) and (second is largest or _is_part(second, largest)):
+            step, later = _further(second, first, largest), _further(largest, second, largest)
+            rows.append(anova_row(name, covariance, added(largest, step, later)))
+            continue
+        ours, theirs = read(k), read(k + 1)
+        _check_rows(ours, theirs)
+        inside = _coordinates_inside(ours, theirs, second)
+        if _absorb_alike(first, largest):
+            units = np.linalg.qr(inside, mode="complete")[0].T[len(first.kept) :]
+            gaps = units @ (theirs.q @ (theirs.weights * ours.residuals))
+            if second is not largest:
+                _check_rows(theirs, read(last))
+                units = units @ _coordinates_inside(theirs, read(last), largest).T
+            rows.append(anova_row(name, covariance, (units, gaps)))
+            continue
+        if covariance.kind != "iid":
+            raise OptionError(
+                f"The fits absorb different fixed effects, which the {covariance.kind} covariance does not cover. "
+                "Compare them after with_vcov('iid'), or write those effects as factors in all."
+            )
+        df = second.rank - first.rank
+        gain = unit_rows(np.sqrt(theirs.weights)[None] * (ours.residuals - theirs.residuals))[1].item()
+        with np.errstate(divide="ignore", invalid="ignore"):
+            statistic = float(np.square(np.float64(gain) / largest.sigma) / df)
+        rows.append((name, df, gain * gain, statistic, f_tail(statistic, df, covariance.df)))
+    return rows
+
+
+def _absorb_alike(small: Solution, large: Solution) -> bool:
+    """Nested effects of one rank are the same."""
+    return small.system.absorbed.rank == large.system.absorbed.rank
+
+
+def _further(large: Solution, small: Solution, within: Solution) -> list[int]:
+    """Return the regressors that one fit has and another lacks, as columns of a third."""
+    ours, theirs = ({each.system.layout.names[column] for column in each.roles.regressors} for each in (large, small))
+    further, names = ours - theirs, within.system.layout.names
+    return [column for column in within.roles.regressors.tolist() if names[column] in further]
 
 
 def _terms(solution: Solution) -> list[str]:
     formula = solution.system.layout.specification.formula
     constant = ["Intercept"] * solution.spans_constant
-    return [*constant, *(term.name for term in formula.terms), *map("^".join, formula.fixed_effects)]
+    return [*constant, *(term.name for term in formula.terms), *(each.name for each in formula.effects)]
 
 
 def _check(small: Solution, large: Solution) -> None:
@@ -86,7 +102,7 @@ def _check(small: Solution, large: Solution) -> None:
         raise _different(f"use different samples, of {small.nobs:,} and {large.nobs:,} rows")
     if small.rank >= large.rank:
         raise DataError(
-            f"The first fit must be nested in the second, but they have {small.rank:,} and {large.rank:,} parameters. "
+            f"Each fit must be nested in the next, but two have {small.rank:,} and {large.rank:,} parameters. "
             "Give the smaller fit first. To choose between fits that are not nested, compare their aic."
         )
 
@@ -103,7 +119,7 @@ def _is_part(small: Solution, large: Solution) -> bool:
     ours, theirs = small.system, large.system
     places = {theirs.layout.names[column]: column for column in large.roles.regressors.tolist()}
     names = [ours.layout.names[column] for column in small.roles.regressors]
-    alike = [each.layout.specification.formula.fixed_effects for each in (ours, theirs)]
+    alike = [each.layout.specification.formula.effects for each in (ours, theirs)]
     if (
         alike[0] != alike[1]
         or not places.keys() >= set(names)
@@ -122,20 +138,23 @@ def _is_part(small: Solution, large: Solution) -> bool:
 def _read(model: Model) -> _UsedRows:
     solution = model.solution
     check_held(solution, "Comparing fits whose columns differ", "fit.test on the larger fit")
-    values = model.passes().per_row(partial(_values, Fitted.of(solution), residuals(solution), coordinates(solution)))
+    function = partial(_values, Fitted.of(solution), residuals(solution), coordinates(solution))
+    batches, dummies = zip(
+        *model.passes().collect(partial(_with_dummies, function, len(solution.residual))), strict=True
+    )
+    values = np.concatenate(batches, axis=1)
     used = np.flatnonzero(~np.isnan(values[0]))
-    values, count = (
-        values if len(used) == values.shape[1] else values.take(used, axis=1),
-        len(solution.system.absorbed.shares),
-    )
-    return _UsedRows(
-        used.astype(np.float64), values[0], values[1], values[2], values[3 : 3 + count], values[3 + count :]
-    )
+    values = values if len(used) == values.shape[1] else values.take(used, axis=1)
+    return _UsedRows(used.astype(np.float64), values[0], values[1], values[2], Dummies.concatenate(dummies), values[3:])
+
+
+def _with_dummies(function: Callable[[Chunk], Matrix], width: int, chunk: Chunk) -> tuple[Matrix, Dummies]:
+    return by_row(function, width, False, chunk), chunk.points.dummies
 
 
 def _values(fitted: Fitted, residual: Combination, q: Combination, chunk: Chunk) -> Matrix:
     weights, e = np.ones(chunk.size) if chunk.weights is None else chunk.weights, residual(chunk.points)
-    return np.vstack([weights, fitted(chunk) + e, e, *chunk.points.effects, q(chunk.points)])
+    return np.vstack([weights, fitted(chunk) + e, e, q(chunk.points)])
 
 
 def _check_rows(ours: _UsedRows, theirs: _UsedRows) -> None:
@@ -153,18 +172,16 @@ def _check_rows(ours: _UsedRows, theirs: _UsedRows) -> None:
 def _coordinates_inside(ours: _UsedRows, theirs: _UsedRows, large: Solution) -> Matrix:
     """Return the smaller fit's q in the larger's, refusing if they, its effects or its offset reach outside."""
     generator, weights = np.random.default_rng(0), theirs.weights
-    probes = [generator.normal(size=int(codes.max()) + 1)[codes.astype(np.int64)] for codes in ours.effects]
+    probes = [
+        generator.normal(size=codes.max() + 1)[codes] * (1.0 if x is None else rounded(x))
+        for codes, x in ours.dummies.sets
+    ]
     columns = np.vstack([ours.q, *probes, ours.residuals / (np.abs(ours.residuals).max() or 1.0)])
     lengths = np.sqrt(np.square(columns) @ weights)
     columns[-1] -= theirs.residuals / (np.abs(ours.residuals).max() or 1.0)
     inside = theirs.q @ (columns * weights).T
     if absorbed := large.system.absorbed:
-        codes = theirs.effects.astype(np.int32)
-        sums = [
-            group_sums(each, size, list(columns), weights) for each, size in zip(codes, absorbed.sizes, strict=True)
-        ]
-        for each, effects in zip(codes, absorbed.solve(sums, lengths), strict=True):
-            columns -= effects[each].T
+        columns = absorbed.residuals(theirs.dummies, columns, weights)
     columns -= inside.T @ theirs.q
     if (np.sqrt(np.square(columns) @ weights) > _OUTSIDE * lengths).any():
         raise DataError(

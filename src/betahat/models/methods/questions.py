@@ -1,50 +1,103 @@
 """Questions put to a fit's coefficients."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from betahat.errors import warn
 from betahat.inference import intervals
 from betahat.inference.questions import hypotheses, slopes
 from betahat.inference.questions.anova import anova_columns
+from betahat.inference.questions.means import KeyedEstimates, adjusted_means, comparisons
 from betahat.inference.questions.wald import WaldTest
+from betahat.models.design_matrix import design_columns
+from betahat.models.display import whole
+from betahat.models.grids import columns_of_estimates, grid_of
 from betahat.models.matrices import new_rows
 from betahat.models.methods.view import View
 from betahat.models.output import table
 
-if TYPE_CHECKING:
-    pass
+Names = str | Sequence[str]
 
 
 class QuestionMethods(View):
-    def predict_interval(self, new: Any, kind: str = "prediction", level: float = 0.95) -> Any:
-        """Return fit, std_error, low and high for each new row: of a new observation, or with "confidence" the mean."""
+    """Tests, estimates and intervals, all under the fit's covariance."""
+
+    def predict_interval(self, new: Any, kind: str = "prediction", level: float = 0.95, *, weights: Any = None) -> Any:
+        """Return fit, std_error, low and high for each new row: of a new observation, or with "confidence" the mean.
+
+        Under precision weights, new observations need theirs: in the column of the fit's name, or as `weights`.
+        """
         source = new_rows(self._solution, new)
-        values = np.concatenate(list(self._regression.intervals(source, kind, level)), axis=1)
-        return table(
-            dict(zip(intervals.COLUMNS, values, strict=True)), self._regression.pandas or source.is_pandas, source.index
-        )
+        batches = intervals.intervals(self._solution, self._covariance, source, kind, level, weights)
+        columns = dict(zip(intervals.COLUMNS, np.concatenate(list(batches), axis=1), strict=True))
+        return table(columns, self._regression.pandas or source.is_pandas, source.index)
 
     def test(self, hypothesis: str | Sequence[str]) -> WaldTest:
-        """Test linear restrictions, such as "a = b, c = 1", or a whole term or factor by its name."""
+        """Test linear restrictions, such as "a = b, c = 1", a whole term by its name, or a pattern: "lead*"."""
         return hypotheses.linear_test(self._solution, self._covariance, hypothesis)
 
     def estimate(self, expression: str | Sequence[str], level: float = 0.95) -> Any:
         """Return a tidy row for a function of the coefficients, such as "a / b", by the delta method."""
-        return self._table(hypotheses.estimate_columns(self._solution, self._covariance, expression, level))
+        return whole(self._table(hypotheses.estimate_columns(self._solution, self._covariance, expression, level)))
 
-    def slopes(self, variables: str | Sequence[str] | None = None, level: float = 0.95) -> Any:
-        """Return each variable's average marginal effect; for a factor, each level's against the reference."""
-        columns = slopes.slope_columns(
-            self._solution, self._covariance, self._regression.passes("slopes"), variables, level
-        )
-        return self._table(columns)
+    def slopes(
+        self,
+        variables: Names | None = None,
+        level: float = 0.95,
+        *,
+        by: Names | None = None,
+        at: Mapping[str, Any] | None = None,
+    ) -> Any:
+        """Return each variable's average marginal effect; for a factor, each level's against the reference.
+
+        `by` averages within groups of rows, and `at` first puts every row at each of some columns' values.
+        """
+        grid, passes = grid_of(self._regression, at), partial(self._regression.passes, "slopes")
+        return self._estimates(slopes.marginal_effects(grid, self._covariance, passes, variables, by, level))
+
+    def means(
+        self, factor: Names, by: Names | None = None, at: Mapping[str, Any] | None = None, level: float = 0.95
+    ) -> Any:
+        """Return the adjusted mean at each level of a factor, or of several, within each level of `by`.
+
+        Other factors' levels weigh equally and numeric columns are at their means, unless `at` gives values.
+        """
+        return self._estimates(adjusted_means(grid_of(self._regression, at), self._covariance, factor, by, level))
+
+    def compare(
+        self,
+        factor: Names,
+        by: Names | None = None,
+        at: Mapping[str, Any] | None = None,
+        against: Any = None,
+        adjust: str = "tukey",
+        level: float = 0.95,
+    ) -> Any:
+        """Return the differences of all pairs of those means, or of each from the level `against`.
+
+        Within each level of `by`, p-values and intervals are adjusted by "tukey" (with `against`, "dunnett"), "holm",
+        "bonferroni", "fdr" or "none".
+        """
+        grid = grid_of(self._regression, at)
+        return self._estimates(comparisons(grid, self._covariance, factor, by, against, adjust, level))
+
+    def _estimates(self, found: KeyedEstimates) -> Any:
+        for note in found.notes:
+            warn(note)
+        return whole(self._table(columns_of_estimates(found)))
+
+    def design_matrix(self) -> Any:
+        """Return X as a table: a row for each used row, and a column for each coefficient. Reads the data again."""
+        columns, index = design_columns(self._regression)
+        return table(columns, self._regression.pandas, index)
 
     def standardized(self, level: float = 0.95) -> Any:
         """Return the tidy table of the slopes, in standard deviations of the response for one of their column."""
-        return self._table(slopes.standardized_columns(self._solution, self._covariance, level))
+        return whole(self._table(slopes.standardized_columns(self._solution, self._covariance, level)))
 
     def anova(self, type: int = 2) -> Any:
         """Test each term: after those before it (1), those that do not contain it (2), or all others (3)."""
-        return self._table(anova_columns(self._solution, self._covariance, type))
+        return whole(self._table(anova_columns(self._solution, self._covariance, type)))

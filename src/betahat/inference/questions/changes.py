@@ -1,0 +1,181 @@
+"""How the design's row changes with a variable, summed over rows, and by cell so that factors are never expanded."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.design.layout import Layout, references
+from betahat.design.rows import Design, Rows
+from betahat.design.specification import Block, Product
+from betahat.design.transforms import suffixes
+from betahat.errors import DataError
+from betahat.estimate.scoring import Chunk
+from betahat.formula import Factor
+from betahat.inference.questions.derivatives import Derivative, Slope, plus
+from betahat.inference.questions.reference_grid import check_entries
+from betahat.inference.questions.variables import Setting, batch_of
+from betahat.linalg.arrays import Codes, Indices
+from betahat.linalg.columns import Column
+from betahat.linalg.doubledouble import DoubleDouble
+from betahat.linalg.group_sums import group_sums
+from betahat.sources.base import Batch
+from betahat.sources.labels import Labels, Values, combine
+from betahat.sources.level_sums import LevelSums
+
+_ONE = DoubleDouble.of(1.0)
+
+
+@dataclass(frozen=True, slots=True)
+class Variable:
+    """A numeric column; or else a `factor` that is changed as a whole: a categorical one, or a step like I(x > 0)."""
+
+    name: str
+    factor: Factor | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class ChangesByGroup:
+    """From a chunk, each group's weight and then its `sums` with the rows put at each combination of the settings."""
+
+    design: Design
+    layout: Layout
+    sums: Callable[[Chunk], DoubleDouble]
+    width: int
+    groups: Sequence[str]
+    settings: Mapping[str, Setting]
+    codes: Codes
+
+    def __call__(self, chunk: Chunk) -> LevelSums:
+        everyone = Labels(np.zeros(chunk.size, dtype=np.int32), Values(pl.Series([0])))
+        parts = [chunk.labels(name) for name in self.groups] or [everyone]
+        present = np.flatnonzero(np.all([each.codes >= 0 for each in parts], axis=0))
+        labels = combine([each[present] for each in parts]).used()
+        check_entries(len(labels.levels) * self.codes.shape[1], self.width)
+        found = DoubleDouble.zeros((len(labels.levels), 1 + self.codes.shape[1] * self.width))
+        weights = None if chunk.weights is None else chunk.weights[present]
+        found[:, :1] = group_sums(labels.codes, len(labels.levels), [None], weights)
+        request, order = self.design.specification.request, present[np.argsort(labels.codes, kind="stable")]
+        numbers = {name: chunk.rows.column(name) for name, _ in request.numbers}
+        others = {name: chunk.labels(name) for name in request.labels}
+        for k, rows in enumerate(np.split(order, np.cumsum(np.bincount(labels.codes)))[:-1]):
+            own = [{name: values[rows] for name, values in each.items()} for each in (numbers, others)]
+            found[k, 1:] = DoubleDouble.concatenate(
+                [self._at(own[0], own[1], len(rows), each) for each in self.codes.T]
+            )
+        return LevelSums(labels.levels, found)
+
+    def _at(self, numbers: Any, labels: Any, size: int, codes: Codes) -> DoubleDouble:
+        given = batch_of(self.settings, [np.full(size, each) for each in codes], size)
+        chunk = Chunk.of(self.design, self.layout, Batch(size, numbers | given.numbers, labels | given.labels))
+        if chunk.size < size:
+            raise DataError(f"The model is not defined at these values of {', '.join(self.settings)}. Give others.")
+        return self.sums(chunk).reshape(-1)
+
+
+def change_sums(
+    design: Design,
+    layout: Layout,
+    factors: Sequence[Factor],
+    offsets: Sequence[Factor],
+    variables: Sequence[Variable],
+    chunk: Chunk,
+) -> DoubleDouble:
+    """Return for each variable the weighted sums of the changes in the design's row."""
+    evaluator = design.specification.evaluator(chunk.rows.batch, design.states)
+    found = [DoubleDouble.zeros((0, len(layout.names) + 2))]
+    with np.errstate(all="ignore"):
+        for variable in variables:
+            if variable.factor is None:
+                derivative = Derivative(evaluator, {variable.name: _ONE})
+                moving = (
+                    each
+                    for each in [*factors, *offsets]
+                    if variable.name in each.columns and each.name not in layout.levels
+                )
+                rates = {each.name: derivative.columns(each.expression) for each in moving}
+                found.append(_rate_sums(layout, chunk, rates, offsets))
+            elif variable.name in layout.levels:
+                found.append(_contrast_sums(layout, chunk, variable.factor))
+            else:
+                count = len(suffixes(variable.factor.expression))
+                steps = ({variable.name: [_ONE if j == k else None for j in range(count)]} for k in range(count))
+                found.append(DoubleDouble.concatenate([_rate_sums(layout, chunk, each, ()) for each in steps]))
+    return DoubleDouble.concatenate(found)
+
+
+def _blocks(layout: Layout, chunk: Chunk) -> Iterator[tuple[Block, Any, Codes]]:
+    """Yield each block with its grid of columns, and each row's cell in it."""
+    specification = layout.specification
+    yield specification.dense, layout.dense[None], np.zeros(chunk.size, dtype=np.int32)
+    for block, grid, cells in zip(specification.blocks, layout.grids, chunk.points.cells, strict=True):
+        if cells is not None:
+            yield block, grid, cells
+
+
+def _rate_sums(layout: Layout, chunk: Chunk, rates: dict[str, list[Slope]], offsets: Sequence[Factor]) -> DoubleDouble:
+    rows, products = chunk.rows, list(layout.specification.products)
+    total = DoubleDouble.zeros((1, len(layout.names) + 2))
+    for block, grid, cells in _blocks(layout, chunk):
+        for slot, product in enumerate(block.products):
+            if (rate := _product_rate(rows, products[product], rates)) is not None:
+                total[0, grid[:, slot]] = _cell_sums(cells, len(grid), rate, rows)
+    shifts = (_product_rate(rows, ((each.name, 0),), rates) for each in offsets)
+    if (shift := reduce(plus, shifts, None)) is not None:
+        total[0, -2] = _cell_sums(np.zeros(rows.size, dtype=np.int32), 1, shift, rows)[0]
+    return total
+
+
+def _is_evaluated(rows: Rows, product: Product) -> bool:
+    """Rows that were put at other values have only what a prediction needs, and so no instruments."""
+    return all(name in rows.numbers for name, _ in product)
+
+
+def _product_rate(rows: Rows, product: Product, rates: dict[str, list[Slope]]) -> Slope:
+    """Apply the product rule, on the used rows."""
+    total = None
+    for name, which in product if _is_evaluated(rows, product) else ():
+        if name in rates and (rate := rates[name][which]) is not None:
+            rate = rate[rows.index] if rows.index is not None and rate.shape == (rows.batch.rows,) else rate
+            others = (rows.numbers[other][k] for other, k in product if other != name)
+            total = plus(total, reduce(DoubleDouble.__mul__, others, rate))
+    return total
+
+
+def _cell_sums(cells: Codes, count: int, values: Column | None, rows: Rows) -> DoubleDouble:
+    if values is not None and values.shape != (rows.size,):  # a constant
+        return _cell_sums(cells, count, None, rows) * values
+    return group_sums(cells, count, [values], rows.weights)[:, 0]
+
+
+def _contrast_sums(layout: Layout, chunk: Chunk, factor: Factor) -> DoubleDouble:
+    """Return the sums of the design's row with every row put in a level, less those in the reference level."""
+    rows, products, count = chunk.rows, list(layout.specification.products), len(layout.levels[factor.name])
+    total = DoubleDouble.zeros((count, len(layout.names) + 2))
+    for block, grid, cells in _blocks(layout, chunk):
+        if factor.name not in block.factors:
+            continue
+        shape, axis = [len(layout.levels[name]) for name in block.factors], block.factors.index(factor.name)
+        stride = int(np.prod(shape[axis + 1 :]))
+        others = (cells // (stride * count) * stride + cells % stride).astype(np.int32)
+        for slot, product in enumerate(block.products):
+            if not _is_evaluated(rows, products[product]):
+                continue
+            columns = [DoubleDouble.of(rows.numbers[name][k]) for name, k in products[product]]
+            sums = _cell_sums(
+                others, len(grid) // count, reduce(DoubleDouble.__mul__, columns) if columns else None, rows
+            )
+            total[np.arange(count)[:, None], np.moveaxis(grid[:, slot].reshape(shape), axis, 0).reshape(count, -1)] = (
+                sums
+            )
+    levels, first = contrasted(layout, factor)
+    return total[levels] - total[first]
+
+
+def contrasted(layout: Layout, factor: Factor) -> tuple[Indices, int]:
+    """Return a factor's levels that are not references, and the first that is."""
+    left_out = references(factor, layout.levels[factor.name])
+    return np.delete(np.arange(len(layout.levels[factor.name])), left_out), left_out[0]
