@@ -65,6 +65,7 @@ def residuals_of(fit: Regression) -> PlottedRows:
         counts=weights if solution.system.design.specification.frequency else None,
         weighted=residuals.precision,
         rank=solution.rank,
+        response=fit.response,
         name=row_names(fit, used),
     )
 

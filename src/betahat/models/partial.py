@@ -1,12 +1,15 @@
 """The result of `fit.partial`: a coefficient as the slope of one residual on another."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from betahat.errors import OptionError
+from betahat.estimate.combination import Points
+from betahat.estimate.scoring import Chunk
 from betahat.inference.geometry.frisch_waugh import Partialled, place_of
 from betahat.linalg.arrays import Matrix
 from betahat.models.output import table, vector
@@ -61,7 +64,7 @@ class Partial:
     @cached_property
     def _residuals(self) -> Matrix:
         both = self._parts.residuals()
-        return self._fit.passes("A partial residual").per_row(lambda chunk: both(chunk.points))
+        return self._fit.passes("A partial residual").per_row(partial(_with_weights, both))
 
     @property
     def x_resid(self) -> Any:
@@ -86,10 +89,14 @@ class Partial:
         """`term, contribution, share`: `marginal - coef` split among the other terms, whatever their order."""
         return table(self._explanation(), self._fit.pandas)
 
-    def plot(self) -> "Figure":
-        """Return the added-variable plot."""
-        x, y = self._residuals
-        return added_variable(x, y, self.term, self._fit.response, self.coef, self.se)
+    def plot(self, bins: int | None = None, *, ax: Any = None, labels: Mapping[str, str] | None = None) -> "Figure":
+        """Return the added-variable plot; with `bins`, only the residuals' means in that many bins of equal weight."""
+        if bins is not None and (isinstance(bins, bool) or not isinstance(bins, int | np.integer) or bins < 2):
+            raise OptionError(f"bins must be a whole number of at least 2, not {bins!r}.")
+        x, y = self._residuals[:2] if bins is None else _binned(self._residuals, bins)
+        return added_variable(
+            x, y, self.term, self._fit.response, self.coef, self.se, binned=bool(bins), ax=ax, labels=labels
+        )
 
     def __repr__(self) -> str:
         slopes = {
@@ -105,3 +112,17 @@ class Partial:
         if not len((explanation := self._explanation())["term"]):
             return text
         return f"{text}\n\n{listing(f'Marginal less partial is {self.marginal - self.coef:.6g}, from:', explanation)}"
+
+
+def _with_weights(residuals: Callable[[Points], Matrix], chunk: Chunk) -> Matrix:
+    return np.vstack([residuals(chunk.points), np.ones(chunk.size) if chunk.weights is None else chunk.weights])
+
+
+def _binned(rows: Matrix, bins: int) -> Matrix:
+    """Return the weighted means of x and y between quantiles of x. Rows with one x stay in one bin."""
+    x, y, weights = rows[:, ~np.isnan(rows[0])]
+    values = np.unique(x, return_inverse=True)[1]
+    totals = np.bincount(values, weights)
+    middles = (np.cumsum(totals) - totals / 2) / totals.sum()
+    codes = np.unique(np.floor(middles * bins), return_inverse=True)[1][values]
+    return np.array([np.bincount(codes, weights * each) for each in (x, y)]) / np.bincount(codes, weights)

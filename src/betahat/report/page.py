@@ -11,16 +11,28 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from betahat.inference.diagnostics.finding import Finding
+from betahat.inference.questions.means import KeyedEstimates
 from betahat.report import readings, rounding, summary_html
 from betahat.report.markup import html_text
 from betahat.report.plots import model_plots
-from betahat.report.plots.figures import new_figure
+from betahat.report.plots.figures import new_figure, spelled
+from betahat.report.plots.level_plots import MeansPlot, interaction_plot
+from betahat.report.plots.line_plot import Profile, fitted_lines
 from betahat.report.plots.marks import extremes
 from betahat.report.plots.residual_plots import PANELS, PlottedRows
 from betahat.report.summary import Coefficient, Summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False)
+class Factorial:
+    """A model's factors: the columns of its analysis of variance, and tables of means with how they are adjusted."""
+
+    anova: Mapping[str, Any] | None
+    means: Sequence[tuple[KeyedEstimates, str]]
+    picture: MeansPlot | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +43,8 @@ class Contents:
     slopes: Sequence[Coefficient]
     inflation: Mapping[str, Any]
     condition_number: float
-    line: model_plots.Line | None
+    factorial: Factorial | None
+    line: Profile | None
     residuals: PlottedRows | None
     findings: Mapping[str, Finding]
 
@@ -40,6 +53,8 @@ def as_html(contents: Contents, reword: Callable[[str], str]) -> str:
     """`reword` is applied to the notes and the tests' readings, which may name options."""
     title = f"Regression of {html_text(contents.summary.response)}"
     sections = [summary_html.as_html(contents.summary.reworded(reword)), *_estimates(contents)]
+    if contents.factorial:
+        sections += _factorial(contents.factorial, contents.summary.vcov, reword)
     if contents.residuals is None:
         sections += ["<h2>Residuals</h2>", _paragraph(readings.NO_ROWS)]
     else:
@@ -69,9 +84,33 @@ def _estimates(contents: Contents) -> Iterator[str]:
         drawn = model_plots.coefficients(contents.slopes, summary.level, summary.vcov, shown=False)
         figures.append(_figure(drawn, readings.of_coefficients(contents.slopes, summary.level)))
     if contents.line:
-        figures.append(_figure(model_plots.fitted_line(contents.line, shown=False), readings.PLOTS["line"]))
+        figures.append(_figure(fitted_lines(contents.line, shown=False), readings.PLOTS["line"]))
     if figures:
         yield f'<h2>Estimates</h2>\n<div class="figures">{"".join(figures)}</div>'
+
+
+def _factorial(factorial: Factorial, vcov: str, reword: Callable[[str], str]) -> Iterator[str]:
+    if factorial.anova:
+        yield "<h2>Analysis of variance (ANOVA)</h2>"
+        yield _paragraph(readings.of_anova(vcov))
+        spellings: Any = str, rounding.count, rounding.significant, rounding.statistic, rounding.p_value
+        *rows, last = zip(
+            *(map(f, each) for f, each in zip(spellings, factorial.anova.values(), strict=True)), strict=True
+        )
+        yield _table(["Term", "df", "Sum of squares", "F", "p-value"], [*rows, (*last[:3], "", "")])
+    if factorial.means:
+        yield "<h2>Adjusted means</h2>"
+    if factorial.picture:
+        yield _figure(interaction_plot(factorial.picture, shown=False), readings.PLOTS["means"])
+    for (keys, numbers, notes), adjustment in factorial.means:
+        yield _paragraph(" ".join([f"By {' and '.join(keys)}.", adjustment, *map(reword, notes)]))
+        errors = numbers["std_error"]
+        shown = [
+            map(rounding.beside_error, numbers[name], errors)
+            for name in ("estimate", "std_error", "conf_low", "conf_high")
+        ]
+        cells = zip(*(map(spelled, each) for each in keys.values()), *shown, strict=True)
+        yield _table([*keys, "Mean", "Std. error", "95% from", "to"], cells)
 
 
 def _residuals(rows: PlottedRows, summary: Summary) -> Iterator[str]:

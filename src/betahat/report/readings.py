@@ -79,8 +79,10 @@ PLOTS = {
     "qq": "Normal errors lie along the line. An S shape shows tails that are heavier or lighter, and a bow shows skew.",
     "scale": "A level trend suggests equal variance. A slope suggests that the spread changes with the fitted value.",
     "leverage": "Rows to the right have unusual regressors. Those that also lie far from zero move the fit most.",
-    "line": "The shaded band is for the mean at each point, and the dashed lines for one new row. The lines assume "
+    "line": "A shaded band is for the mean at each point, and any dashed lines for one new row. Those assume "
     "normal errors of equal variance, and both assume that the model's form is right.",
+    "means": "Lines that are far from parallel suggest an interaction. Each interval is for one mean: two may overlap "
+    "although their means clearly differ.",
 }
 ONE_REPEAT = "These figures are for one repeat of a row. All of its repeats together can move the fit much further."
 NO_ROWS = (
@@ -118,6 +120,14 @@ def of_coefficients(rows: Sequence[Coefficient], level: float) -> str:
     return (
         f"Intervals at {level:.0%} that leave out zero: {clear:,} of {len(rows):,}. One that includes zero does not "
         "show that there is no effect. Each coefficient is in its own units, so their sizes may not be comparable."
+    )
+
+
+def of_anova(vcov: str) -> str:
+    robust = f" Each F is a Wald test under the {vcov} covariance." * (vcov != "iid")
+    return (
+        "Each term is tested after all those that do not contain it (type 2). Where an interaction matters, its "
+        f"factors have no single effect, and the means say more than their tests.{robust}"
     )
 
 

@@ -1,4 +1,5 @@
 import io
+import warnings
 from html.parser import HTMLParser
 
 import matplotlib
@@ -30,7 +31,7 @@ def points(axes):
 
 
 def names(axes):
-    return [text.get_text() for text in axes.texts]
+    return [text.get_text() for text in axes.texts if text.xycoords == "data"]
 
 
 class Page(HTMLParser):
@@ -114,8 +115,8 @@ def test_the_line_is_the_prediction_at_typical_values(sample, small_batches, for
     small_batches()
     fit = bh.ols(formula, frame, weights="w")
     held = at or {"g": frame.groupby("g").w.sum().idxmax(), "z": np.average(frame.z, weights=frame.w)}
-    axes = fit.plot("line", x="x", at=at).axes[0]
-    expected = fit.predict_interval(pd.DataFrame({"x": axes.lines[0].get_xdata(), **held}))
+    axes = fit.plot("line", x="x", by=[], at=(at or {}) | {"w": 2}).axes[0]
+    expected = fit.predict_interval(pd.DataFrame({"x": axes.lines[0].get_xdata(), **held, "w": 2}))
 
     assert_allclose([line.get_ydata() for line in axes.lines], expected[["fit", "low", "high"]].T)
     assert_allclose(points(axes), [frame.x, fit.predict(frame.assign(**held)) + fit.residuals])
@@ -167,7 +168,7 @@ def test_users_text_stays_text(sample, tmp_path):
     page = Page(fit.report(tmp_path / "report.html"))  # as mathematics, the names would fail to draw
 
     assert "script" not in page.tags and f"g[T.b{HOSTILE}]" in page.text
-    assert len(page.links) == 6 and all(link.startswith("data:image/png") for link in page.links)
+    assert len(page.links) == 7 and all(link.startswith("data:image/png") for link in page.links)
 
 
 @pytest.mark.parametrize(
@@ -222,3 +223,109 @@ def test_a_large_factor_leaves_room_for_later_coefficients(sample, monkeypatch):
 def test_rows_of_leverage_one_are_counted(sample):
     (axes,) = bh.ols("y ~ x + lone", sample().assign(lone=np.arange(60) == 0)).plot("leverage").axes
     assert axes.get_xlabel() == "Leverage (1 row at 1 not shown)"
+
+
+def legend(axes):
+    return [text.get_text() for text in axes.get_legend().get_texts()]
+
+
+def test_without_a_weight_there_is_no_band_for_a_new_row(sample):
+    assert len(bh.ols("y ~ x", sample(), weights="w").plot("line").axes[0].lines) == 1
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(
+    ("formula", "key"),
+    [
+        ("y ~ x * g + z", "g"),
+        ("y ~ poly(x, 2) * on + h", "on"),
+        ("y ~ x * I(v > 3)", "on"),
+        ("y ~ x * dummy", "dummy"),
+        ("y ~ log(x):C(count) + z | count", "count"),
+    ],
+)
+def test_each_level_that_interacts_has_its_line(sample, seed, formula, key):
+    frame = sample(seed=seed).eval("on = v > 3").eval("dummy = 1 * on")
+    fit = bh.ols(formula, frame)
+    axes, held = fit.plot("line", x="x").axes[0], {"z": frame.z.mean(), "h": frame.h.mode()[0]}
+
+    assert len(legend(axes)) == frame[key].nunique()
+    for line, name, (level, rows) in zip(axes.lines, legend(axes), frame.groupby(key), strict=True):
+        x, y = line.get_data()
+        assert f"= {level}" in name and (x[0], x[-1]) == (rows.x.min(), rows.x.max())
+        assert_allclose(y, fit.predict(rows.iloc[[0] * len(x)].assign(x=x, **held)))
+
+
+def test_by_splits_a_line_that_has_no_interaction(sample):
+    fit = bh.ols("y ~ x + z + h + cut(v, [-9, 2, 4, 9])", sample())
+    assert legend(fit.plot("line", by="h").axes[0]) == ["h = p", "h = q", "h = r"]
+    assert len(fit.plot("line", by="z").axes[0].lines) == 3
+
+
+def test_the_interaction_plot_shows_the_means(sample):
+    fit = bh.ols("y ~ g * h + x", sample(200))
+    axes, means = fit.plot("means", labels={"h": "Diet"}).axes[0], fit.means("g", by="h")
+
+    assert_allclose(
+        np.concatenate([line.get_ydata() for line in axes.lines if line.get_linestyle() == "-"]), means.estimate
+    )
+    assert_allclose(
+        np.concatenate([each.get_segments() for each in axes.collections])[:, :, 1], means[["conf_low", "conf_high"]]
+    )
+    assert axes.get_legend().get_title().get_text() == "Diet" and legend(axes) == list("pqr")
+
+
+@pytest.mark.parametrize("term", ["i(t, d, ref=-1)", "C(t, ref=-1):d"])
+def test_event_studies_share_an_axis(sample, term):
+    frame = sample(240).assign(t=np.tile(range(-3, 3), 40), unit=np.repeat(range(40), 6)).eval("d = 1 * (unit < 20)")
+    with warnings.catch_warnings(action="ignore"):  # that the reference's own column is dropped
+        fits = [bh.ols(f"y ~ {term} + {control} | unit + t", frame) for control in "xz"]
+    figure, axes = plt.subplots()
+    for fit, name in zip(fits, ("first", "second"), strict=True):
+        assert fit.plot("event", ax=axes, label=name) is figure
+
+    assert legend(axes) == ["first", "second", "reference"]
+    for fit, bars, shift in zip(fits, axes.collections, (-0.075, 0.075), strict=True):
+        segments, tidy = np.array(bars.get_segments()), fit.tidy()
+        assert_allclose(segments[:, 0, 0], np.array([-3, -2, 0, 1, 2]) + shift)
+        assert_allclose(segments[:, :, 1], tidy[tidy.term.str.endswith(":d")][["conf_low", "conf_high"]])
+    hollow = [line.get_xydata() for line in axes.lines if line.get_markerfacecolor() == "white"]
+    assert_allclose(hollow, [[[-1.075, 0]], [[-0.925, 0]]])
+
+
+def test_a_missing_error_is_not_drawn_as_a_point(sample):
+    frame = sample().assign(t=[5, *np.tile([-1000, -1, 0], 20)[1:]])
+    fit = bh.ols("y ~ i(t, ref=[-1, -1000])", frame, vcov="HC1")
+    for kind in ("event", "coefficients"):
+        axes = fit.plot(kind).axes[0]
+        (cross,) = (line for line in axes.lines if line.get_marker() == "x")
+        assert (
+            fit.coef["t[5]"] in cross.get_xydata() and "no standard error" in legend(axes) and axes.get_xlim()[0] > -99
+        )
+
+
+def test_a_binned_scatter_shows_the_residuals_means(sample):
+    partial = bh.ols("y ~ x + z | g", sample()).partial("x")
+    rows = pd.DataFrame({"x": partial.x_resid, "y": partial.y_resid})
+    assert_allclose(points(partial.plot(bins=6).axes[0]).T, rows.groupby(pd.qcut(rows.x, 6), observed=True).mean())
+
+
+@pytest.mark.parametrize("kind", ["diagnostics", "residuals", "coefficients", "line", "means", "event"])
+def test_every_plot_takes_axes_and_labels_and_clips_nothing(sample, kind):
+    fit, long = bh.ols("y ~ x + g", sample()), "A name as long as those in a survey's codebook, with its unit and year"
+    labels = dict.fromkeys("yxg", long)
+    figure, axes = plt.subplots(1, 2)
+    assert fit.plot(kind, ax=axes[1], labels=labels) is figure and axes[1].has_data() and not axes[0].has_data()
+
+    figure = fit.plot(kind, labels=labels)
+    figure.draw_without_rendering()
+    texts = [text for text in figure.findobj(matplotlib.text.Text) if "A name" in text.get_text()]
+    boxes = np.array([each.get_tightbbox().extents for each in figure.axes])
+    assert texts and (boxes[:, :2] >= 0).all() and (boxes[:, 2:] <= figure.bbox.size).all()
+
+
+def test_the_report_of_a_factorial_has_its_table_and_means(sample, tmp_path):
+    fit = bh.ols("y ~ g * h", sample(200))
+    text = Page(fit.report(tmp_path / "report.html")).text
+    assert f"{fit.anova().statistic[2]:.2f}" in text.partition("Analysis of variance")[2]
+    assert f"{fit.means(['g', 'h']).estimate[5]:.3f}" in text.partition("Adjusted means")[2]

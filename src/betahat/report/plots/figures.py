@@ -69,7 +69,8 @@ def _given(ax: Any, rows: int, columns: int, count: int) -> list[Axes]:
     if not all(isinstance(each, require("matplotlib.axes", "plot", "Plotting").Axes) for each in panels):
         raise OptionError(f"ax must be matplotlib axes, as from plt.subplots(), not a {type(ax).__name__}.")
     if len(panels) == 1 < count and (place := panels[0].get_subplotspec()):
-        parts = place.subgridspec(rows, columns, wspace=0.3, hspace=0.45)
+        room = {} if panels[0].figure.figure.get_layout_engine() else {"wspace": 0.45, "hspace": 0.75}
+        parts = place.subgridspec(rows, columns, **room)
         panels[0].set_subplotspec(parts[0])
         panels += [panels[0].figure.add_subplot(parts[k]) for k in range(1, count)]
     if len(panels) != count:
@@ -96,7 +97,7 @@ def _styled(axes: Axes) -> Axes:
 
 def caption(axes: Axes, title: str = "", x: str = "", y: str = "") -> None:
     """Name a panel and its axes, on as many lines as its size calls for. The texts may hold users' words."""
-    width, height = axes.bbox.size / axes.figure.dpi
+    width, height = np.array(axes.bbox.size) / axes.figure.dpi
     axes.set_title(wrapped(title, 10.5 * width), loc="left", fontsize=11, fontweight="bold", wrap=True)
     axes.set_xlabel(wrapped(x, 14 * width), fontsize=10, wrap=True)
     axes.set_ylabel(wrapped(y, 14 * height), fontsize=10)
@@ -113,6 +114,16 @@ def renamer(labels: Mapping[str, str] | None) -> Callable[[str], str]:
     if not isinstance(labels, Mapping | None) or not all(isinstance(each, str) for each in (labels or {}).values()):
         raise OptionError(f"labels must map names to the text to show, as in {{'x': 'Age'}}, and is {labels!r}.")
     return partial(labelled, labels=labels or {})
+
+
+def spelled(value: object) -> str:
+    """Return a level or a typical value as text."""
+    return f"{value:.5g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
+
+
+def equations(values: Mapping[str, str], rename: Callable[[str], str]) -> str:
+    """Return "a = 1, b = 2"."""
+    return ", ".join(f"{rename(name)} = {value}" for name, value in values.items())
 
 
 def date_axis(axes: Axes) -> None:

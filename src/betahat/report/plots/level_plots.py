@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from itertools import cycle
@@ -13,13 +13,14 @@ import numpy as np
 
 from betahat.extras import require
 from betahat.linalg.arrays import Vector
-from betahat.report.plots.figures import MUTED, PALETTE, caption, date_axis, label, new_figure, renamer
+from betahat.report.plots.figures import MUTED, PALETTE, caption, date_axis, equations, label, new_figure, renamer
 from betahat.report.plots.marks import footnote
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+MOST_SERIES = 30
 _MARKERS = "os^Dv"
 _MOST_TICKS = 25
 
@@ -42,6 +43,7 @@ class _Drawn:
     """What a panel holds so far, so that a later fit can join it."""
 
     series: list[Series]
+    responses: set[str]
     artists: list[Any]
 
 
@@ -59,42 +61,59 @@ def event_plot(
     rename = renamer(labels)
     figure, (axes,) = new_figure(ax=ax, shown=shown)
     earlier = getattr(axes, "_betahat_drawn", None)
-    drawn = earlier if earlier and earlier.artists[0].axes else _Drawn([], [])  # unless it was cleared since
+    drawn = (
+        earlier if earlier and earlier.artists[0] in axes.lines else _Drawn([], set(), [])
+    )  # unless it was cleared since
     for artist in drawn.artists:
         artist.remove()
-    drawn.series.append(replace(series, name=rename(series.name)))
+    name = rename(series.name)
+    name += f" ({len(drawn.series) + 1})" * any(each.name == name for each in drawn.series)
+    drawn.series.append(replace(series, name=name))
+    drawn.responses.add(response)
     before = set(axes.get_children())
-    _draw(axes, drawn.series, joined=False, title=None)
+    _draw(axes, drawn.series, joined=False, title="", rename=rename)
     axes.axhline(0, color=MUTED, linewidth=0.8, zorder=1)
-    drawn.artists = [each for each in (*axes.lines, *axes.collections) if each not in before]
+    drawn.artists = [each for each in (*axes.lines, *axes.collections, *axes.patches) if each not in before]
     vars(axes)["_betahat_drawn"] = drawn
-    caption(axes, f"Effect on {rename(response)}", rename(x), f"Estimate and {100 * level:g}% interval")
+    title = f"Effect on {rename(response)}" if len(drawn.responses) == 1 else "Effects"
+    caption(axes, title, rename(x), f"Estimate and {100 * level:g}% interval")
     return figure
+
+
+@dataclass(frozen=True, eq=False)
+class MeansPlot:
+    """Adjusted means along the levels of `x`, with a line for each level of `by`."""
+
+    lines: Sequence[Series]
+    x: str
+    by: Sequence[str]
+    response: str
+    level: float
+    held: Mapping[str, str]
+    averaged: Sequence[str]
+
+
+def adjustment(held: Mapping[str, str], averaged: Sequence[str], rename: Callable[[str], str] = str) -> str:
+    """Say how some means are adjusted."""
+    at = f"At {equations(held, rename)}. " * bool(held)
+    return (at + f"Averaged equally over the levels of {', '.join(map(rename, averaged))}." * bool(averaged)).strip()
 
 
 def interaction_plot(
-    lines: Sequence[Series],
-    x: str,
-    by: str,
-    response: str,
-    level: float,
-    held: str,
-    *,
-    ax: Any = None,
-    labels: Mapping[str, str] | None = None,
-    shown: bool = True,
+    means: MeansPlot, shown: bool = True, *, ax: Any = None, labels: Mapping[str, str] | None = None
 ) -> Figure:
-    """Draw adjusted means along the levels of `x`, with a line for each level of `by`."""
+    """Draw the means with their intervals, joined by lines."""
     rename = renamer(labels)
     figure, (axes,) = new_figure(ax=ax, shown=shown)
-    _draw(axes, lines, joined=True, title=by)
-    caption(axes, f"Adjusted means, with {100 * level:g}% intervals", rename(x), rename(response))
-    footnote(axes, held)
+    lines = [replace(line, name=rename(line.name)) for line in means.lines]
+    _draw(axes, lines, joined=True, title=", ".join(map(rename, means.by)), rename=rename)
+    caption(axes, f"Adjusted means, with {100 * means.level:g}% intervals", rename(means.x), rename(means.response))
+    footnote(axes, adjustment(means.held, means.averaged, rename))
     return figure
 
 
-def _draw(axes: Axes, everything: Sequence[Series], joined: bool, title: str | None) -> None:
-    places, step = _axis(axes, [each for series in everything for each in series.levels])
+def _draw(axes: Axes, everything: Sequence[Series], joined: bool, title: str, rename: Callable[[str], str]) -> None:
+    places, step = _axis(axes, [each for series in everything for each in series.levels], rename)
     width = step * min(0.15, 0.6 / len(everything)) * (0.5 if joined else 1)
     lines = require("matplotlib.lines", "plot", "Plotting")
     handles, any_unknown = [], False
@@ -107,6 +126,10 @@ def _draw(axes: Axes, everything: Sequence[Series], joined: bool, title: str | N
         if joined:
             axes.plot(x[np.argsort(x)], series.estimate[np.argsort(x)], color=color, linewidth=1.3)
         axes.vlines(x[known], series.low[known], series.high[known], color=color, linewidth=1.5)
+        if known.any():  # a legend steers clear of shapes, even unseen ones, but not of bars
+            axes.fill(
+                np.r_[x[known], x[known][::-1]], np.r_[series.low[known], series.high[known][::-1]], visible=False
+            )
         axes.plot(x[known], series.estimate[known], **style)
         axes.plot(x[zero], np.zeros(zero.sum()), markerfacecolor="white", zorder=3, **style)
         # A bare point would look exact, so an unknown interval runs through the whole height.
@@ -125,7 +148,7 @@ def _draw(axes: Axes, everything: Sequence[Series], joined: bool, title: str | N
         axes.legend(handles=handles, title=label(title) if title else None, frameon=False, fontsize=8, title_fontsize=9)
 
 
-def _axis(axes: Axes, given: Sequence[Any]) -> tuple[dict[Any, float], float]:
+def _axis(axes: Axes, given: Sequence[Any], rename: Callable[[str], str]) -> tuple[dict[Any, float], float]:
     """Mark the x axis, and return each level's place on it and the least distance between two."""
     levels = list(dict.fromkeys(given))
     if all(isinstance(each, date) for each in levels):
@@ -141,7 +164,7 @@ def _axis(axes: Axes, given: Sequence[Any]) -> tuple[dict[Any, float], float]:
             axes.xaxis.set_major_formatter(ticker.ScalarFormatter(useOffset=False))
     else:
         places, every = np.arange(len(levels), dtype=np.float64), -(-len(levels) // _MOST_TICKS)
-        texts = [label(each, 24) for each in levels[::every]]
+        texts = [label(rename(str(each)), 24) for each in levels[::every]]
         slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if len(texts) * max(map(len, texts)) > 60 else {}
         axes.set_xticks(places[::every], texts, **slant)
     step = float(np.diff(np.sort(places)).min()) if len(levels) > 1 else 1.0

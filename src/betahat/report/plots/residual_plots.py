@@ -33,6 +33,7 @@ class PlottedRows:
     """Frequency weights."""
     weighted: bool
     rank: int
+    response: str
     name: Callable[[int], str]
     """A used row's label."""
 
@@ -42,13 +43,18 @@ class PlottedRows:
 
 
 def against_fitted(axes: Axes, rows: PlottedRows) -> None:
-    caption(axes, "Residuals against fitted", "Fitted value", "Weighted residual" if rows.weighted else "Residual")
+    caption(
+        axes,
+        "Residuals against fitted",
+        f"Fitted {rows.response}",
+        "Weighted residual" if rows.weighted else "Residual",
+    )
     axes.axhline(0, color=MUTED, linewidth=0.8)
     _cloud(axes, rows, rows.residual)
 
 
 def scale_location(axes: Axes, rows: PlottedRows) -> None:
-    caption(axes, "Scale-location", "Fitted value", f"√|{rows.scale}|")
+    caption(axes, "Scale-location", f"Fitted {rows.response}", f"√|{rows.scale}|")
     if _has_spread(axes, rows):
         _cloud(axes, rows, np.sqrt(np.abs(rows.standardised)))
         axes.set_ylim(bottom=0)

@@ -23,17 +23,17 @@ def added_variable(
     slope: float,
     error: float,
     *,
-    centre: tuple[float, float] | None = None,
+    binned: bool = False,
     ax: Any = None,
     labels: Mapping[str, str] | None = None,
 ) -> Figure:
-    """Draw residuals and their slope. With a `centre`, the points are means by bin, moved to lie around it."""
+    """Draw residuals and their slope. `binned` says that the points are their means by bin."""
     rename = renamer(labels)
     figure, (axes,) = new_figure(ax=ax)
-    title, centre = f"Means in {len(x)} bins" if centre else "Added-variable plot", centre or (0.0, 0.0)
+    title = f"Means in {len(x)} bins" if binned else "Added-variable plot"
     scatter(axes, x, y)
     ends, text = np.array([np.nanmin(x), np.nanmax(x)]), f"slope {slope:.4g} (standard error {error:.3g})"
-    axes.plot(ends, centre[1] + slope * (ends - centre[0]), color=ORANGE, label=text)
+    axes.plot(ends, slope * ends, color=ORANGE, label=text)
     axes.legend(loc="upper left" if slope > 0 else "upper right", frameon=False, fontsize=9)
     caption(axes, title, *(f"{rename(name)}, given the other terms" for name in (term, response)))
     return figure

@@ -1,0 +1,192 @@
+"""`betahat means`, `compare`, `slopes`, `test` and `anova`: questions put to a saved model, or to a new fit."""
+
+import csv
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import betahat as bh
+from betahat.cli.process import say
+from betahat.cli.shared_options import Estimation, FileOptions, Group, Level, argument, flag
+from betahat.errors import OptionError
+
+Subject = Annotated[str, argument("MODEL", "A model saved by fit --save; or a formula in quotes, followed by data.")]
+Rows = Annotated[list[str] | None, argument("[DATA]...", "For a formula: files, folders or quoted globs.")]
+Factors = Annotated[list[str], flag("The factor; repeat it for the cells of several.", "--factor", value="NAME")]
+Output = Annotated[str | None, flag("Write to a .csv or .parquet file; - prints CSV.", "-o", "--output", value="FILE")]
+
+
+@dataclass(frozen=True)
+class Conditions(Group):
+    """Where a question is asked."""
+
+    by: Annotated[list[str] | None, flag("Answer within each level of this; repeatable.", value="NAME")] = None
+    at: Annotated[list[str] | None, flag("Hold a variable at values, as x=1,2; repeatable.", value="NAME=VALUES")] = (
+        None
+    )
+
+    def keywords(self) -> dict[str, Any]:
+        """Return `by` and `at`. Values are split as a line of CSV, so double quotes protect a comma."""
+        at: dict[str, list[str]] = {}
+        for each in self.at or ():
+            name, _, values = each.partition("=")
+            if not name or not values:
+                raise OptionError(f"--at takes a name and its values, as in --at x=1,2, not {each!r}.")
+            at.setdefault(name.strip(), []).extend(next(csv.reader([values], skipinitialspace=True)))
+        return {"by": self.by, "at": at}
+
+
+def means(
+    model: Subject,
+    data: Rows = None,
+    *,
+    factor: Factors,
+    conditions: Conditions,
+    level: Level = 0.95,
+    output: Output = None,
+    estimation: Estimation,
+    reading: FileOptions,
+) -> None:
+    """Give the adjusted mean at each level of a factor.
+
+    \b
+    betahat means "yield ~ variety * dose + rain" trial.csv --factor variety --by dose
+    betahat means model.json --factor variety --at rain=20,40 -o means.csv
+    """
+    _answer(
+        lambda fit: fit.means(factor, level=level, **conditions.keywords()), model, data, output, estimation, reading
+    )
+
+
+def compare(
+    model: Subject,
+    data: Rows = None,
+    *,
+    factor: Factors,
+    conditions: Conditions,
+    against: Annotated[list[str] | None, flag("The control level; by default all pairs.", value="LEVEL")] = None,
+    adjust: Annotated[
+        str, flag("tukey (with --against, dunnett), holm, bonferroni, fdr or none.", value="NAME")
+    ] = "tukey",
+    level: Level = 0.95,
+    output: Output = None,
+    estimation: Estimation,
+    reading: FileOptions,
+) -> None:
+    """Compare a factor's adjusted means, with p-values and intervals that allow for their number.
+
+    \b
+    betahat compare "yield ~ variety + rain | block" trial.csv --factor variety
+    betahat compare model.json --factor dose --against placebo
+    """
+    options = {"against": against, "adjust": adjust, "level": level, **conditions.keywords()}
+    _answer(lambda fit: fit.compare(factor, **options), model, data, output, estimation, reading)
+
+
+def slopes(
+    model: Subject,
+    data: Rows = None,
+    *,
+    variable: Annotated[list[str] | None, flag("A variable; repeatable, and by default all.", value="NAME")] = None,
+    conditions: Conditions,
+    level: Level = 0.95,
+    output: Output = None,
+    estimation: Estimation,
+    reading: FileOptions,
+) -> None:
+    """Give average marginal effects.
+
+    \b
+    betahat slopes "y ~ x * group" data.csv --variable x --by group
+    """
+    _answer(lambda fit: fit.slopes(variable, level, **conditions.keywords()), model, data, output, estimation, reading)
+
+
+def test(
+    model: Subject,
+    data: Rows = None,
+    *,
+    hypothesis: Annotated[
+        list[str],
+        flag("Restrictions, a term or a pattern; repeat it for separate tests.", "--hypothesis", value="TEXT"),
+    ],
+    output: Output = None,
+    estimation: Estimation,
+    reading: FileOptions,
+) -> None:
+    """Test linear hypotheses about the coefficients.
+
+    \b
+    betahat test "y ~ a + b + g" data.csv --hypothesis "a = b, a = 1" --hypothesis g
+    betahat test model.json --hypothesis "lead*"
+    """
+
+    def tests(fit: "bh.Fit") -> Any:
+        import polars as pl
+
+        found = [fit.test(each) for each in hypothesis]
+        return pl.DataFrame(list(map(asdict, found))) if output else "\n".join(map(str, found))
+
+    _answer(tests, model, data, output, estimation, reading)
+
+
+def anova(
+    model: Subject,
+    data: Rows = None,
+    *,
+    kind: Annotated[int, flag("1 (sequential), 2 (the default) or 3.", "--type", value="N")] = 2,
+    output: Output = None,
+    estimation: Estimation,
+    reading: FileOptions,
+) -> None:
+    """Test each term, in an analysis of variance.
+
+    \b
+    betahat anova "yield ~ variety * dose" trial.csv --type 3
+    """
+    _answer(lambda fit: fit.anova(kind), model, data, output, estimation, reading)
+
+
+COMMANDS = means, compare, slopes, test, anova
+
+
+def _answer(
+    question: Callable[["bh.Fit"], Any],
+    model: str,
+    data: Sequence[str] | None,
+    output: str | None,
+    estimation: Estimation,
+    reading: FileOptions,
+) -> None:
+    """Print or write a question's table, or print its text."""
+    from betahat.cli.guard import check_outputs
+    from betahat.cli.writing import is_parquet, write_frames
+    from betahat.report.listing import results_text
+
+    path = None if output == "-" else output
+    is_parquet(path)
+    if data:
+        if "~" not in model:
+            raise OptionError(
+                f"{model!r} is not a formula. Give a formula in quotes and its data, or a saved model alone."
+            )
+        source = reading.source(data)
+        check_outputs({"--output": path}, source)
+        fit = bh.ols(model, source, **estimation.keywords(source))
+    else:
+        if "~" in model[1:] and not Path(model).exists():
+            raise OptionError("A formula needs data. Name the files after it.")
+        if given := [*estimation.given(), *reading.given()]:
+            raise OptionError(
+                f"--{given[0].replace('_', '-')} is for a formula and its data. A saved model stays as it was fitted."
+            )
+        check_outputs({"--output": path}, None, [model])
+        fit = bh.load(model)
+    answer = question(fit)
+    if output:
+        write_frames([answer], path)
+    else:
+        print(answer if isinstance(answer, str) else results_text(answer.to_dict(as_series=False)), flush=True)
+    for note in fit.notes:
+        say("note: " + note)
