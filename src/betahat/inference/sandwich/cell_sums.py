@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.linalg.arrays import Codes, Matrix
+from betahat.linalg.arrays import Codes, Mask, Matrix
 from betahat.linalg.jit import kernel
 from betahat.linalg.numbering import examples, number
 from betahat.linalg.products import matmul
 from betahat.linalg.threads import in_parallel
+from betahat.linalg.vectors import fma, load_quad, store
 from betahat.sources.labels import Labels, stacked
 
 _LOOSE = 1 << 23  # sums that may pile up before those of the same cell are merged
@@ -40,28 +41,41 @@ class CellSums:
         sizes = [run.sums.size for run in both.runs]
         return CellSums.of(*both.total()) if sum(sizes) > max(_LOOSE, 3 * max(sizes)) else both
 
-    def labels(self) -> list[Labels]:
-        """Return each column's labels in all the runs."""
+    def total(self) -> tuple[Sequence[Labels], Matrix]:
+        """Return each cell once, if no single run repeats one."""
+        if len(self.runs) == 1:
+            return self.runs[0]
+        labels = self._labels()
+        codes, distinct = number(_keys(labels)[0].astype(np.int64))
+        rows = examples(codes, len(distinct))
+        return [each[rows] for each in labels], self._summed(codes, len(distinct))
+
+    def overlaps(self, spans: Sequence[slice]) -> list[Matrix]:
+        """For each span of the sums, return Σ s s' over the cells of every two columns, less that of every three..."""
+        labels = self._labels()
+        subsets = [each for size in range(len(labels), 1, -1) for each in combinations(labels, size)]
+        return list(np.sum(list(in_parallel(partial(self._signed_products, spans), subsets)), axis=0))
+
+    def _labels(self) -> list[Labels]:
         return [stacked(each) for each in zip(*(run.labels for run in self.runs), strict=True)]
 
-    def total(self) -> tuple[list[Labels], Matrix]:
-        """Return each cell once."""
-        labels = self.labels()
-        codes, count = _numbered(labels)
-        rows = examples(codes, count)
-        return [each[rows] for each in labels], self._summed(codes, count)
-
-    def overlaps(self, spans: Sequence[slice]) -> Matrix:
-        """For each span of the sums, return Σ s s' over the cells of every two columns, less that of every three..."""
-        labels = self.labels()
-        subsets = [each for size in range(2, len(labels) + 1) for each in combinations(labels, size)]
-        return np.sum(list(in_parallel(partial(self._signed_products, spans), subsets)), axis=0)  # type: ignore[no-any-return]
-
     def _signed_products(self, spans: Sequence[slice], labels: Sequence[Labels]) -> Matrix:
-        codes, count = _numbered(labels)
-        tables = [run.sums for run in self.runs] if count == len(codes) else [self._summed(codes, count)]
-        products = np.array([[matmul(each[:, span].T, each[:, span]) for span in spans] for each in tables])
-        return (-1) ** len(labels) * products.sum(axis=0)  # type: ignore[no-any-return]
+        keys, size = _keys(labels)
+        if size > 16 * len(keys):
+            keys, distinct = number(keys.astype(np.int64))
+            size = len(distinct)
+        if size >= len(keys) and _are_distinct(keys, np.zeros(size, dtype=np.bool_)):
+            tables = [run.sums for run in self.runs]
+        elif size > len(keys):
+            keys, distinct = number(keys.astype(np.int64))
+            tables = [self._summed(keys, len(distinct))]
+        else:
+            tables = [self._summed(keys, size)]
+
+        def products(table: Matrix) -> list[Matrix]:
+            return [matmul(table[:, span].T, table[:, span]) for span in spans]
+
+        return np.asarray((-1) ** len(labels) * np.sum(list(in_parallel(products, tables)), axis=0))
 
     def _summed(self, codes: Codes, count: int) -> Matrix:
         table, done = np.zeros((count, min(run.sums.shape[1] for run in self.runs))), 0
@@ -72,30 +86,38 @@ class CellSums:
 
 
 def grid_codes(labels: Sequence[Labels]) -> Codes | None:
-    """Return each row's place in the table of all combinations of the levels, or None if that is the longer."""
-    if math.prod(len(each.levels) for each in labels) > len(labels[0].codes) // 2:
-        return None
-    codes = labels[0].codes
-    for each in labels[1:]:
-        codes = codes * np.int32(len(each.levels)) + each.codes
-    return codes
+    """Return each row's place in the table of all combinations of the levels, or None if that is a long table."""
+    return _keys(labels)[0] if 2 * math.prod(len(each.levels) for each in labels) <= len(labels[0].codes) else None
 
 
-def _numbered(labels: Sequence[Labels]) -> tuple[Codes, int]:
-    """Return a code for each row's combination of labels, and the number of those."""
-    keys, size = labels[0].codes.astype(np.int64), len(labels[0].levels)
+def _keys(labels: Sequence[Labels]) -> tuple[Codes, int]:
+    """Return a number for each row's combination of labels, and one above them all."""
+    keys, size = labels[0].codes, len(labels[0].levels)
     for each in labels[1:]:
-        if size >= 1 << 32:
-            keys, size = number(keys)[0].astype(np.int64), len(keys)
-        keys *= len(each.levels)
-        keys += each.codes
-        size *= len(each.levels)
-    codes, distinct = number(keys)
-    return codes, len(distinct)
+        if (size := size * len(each.levels)) < 2**31:
+            keys = keys * np.int32(len(each.levels))
+            keys += each.codes
+        else:
+            keys, distinct = number(keys * np.int64(len(each.levels)) + each.codes)
+            size = len(distinct)
+    return keys, size
+
+
+@kernel(writes="seen")
+def _are_distinct(keys: Codes, seen: Mask) -> bool:
+    for r in range(len(keys)):
+        if seen[np.uint32(keys[r])]:
+            return False
+        seen[np.uint32(keys[r])] = True
+    return True
 
 
 @kernel(writes="table")
 def _add_rows(codes: Codes, rows: Matrix, table: Matrix) -> None:
+    width, whole = table.shape[1], table.shape[1] // 4 * 4
     for r in range(len(codes)):
-        for j in range(table.shape[1]):
-            table[np.uint64(codes[r]), j] += rows[r, j]
+        line, row = codes[r] * width, r * rows.shape[1]
+        for j in range(0, whole, 4):
+            store(table, line + j, fma(load_quad(rows, row + j, 0), 1.0, load_quad(table, line + j, 0)))
+        for j in range(whole, width):
+            table[np.uint64(codes[r]), np.uint64(j)] += rows[r, np.uint64(j)]

@@ -235,11 +235,15 @@ def _summarise(leverage: Vector, products: Matrix, directions: Matrix, sums: Mat
         sums[g, 0] = min(greatest, leverage[g])
 
 
+def _levels_of(distinct: Labels) -> Levels:
+    return distinct.levels if len(distinct.codes) == len(distinct.levels) else distinct.levels.take(distinct.codes)
+
+
 def _unpacked(
     family: Sequence[Solution], ways: Sequence[Way], nested: Sequence[Sequence[bool]], tables: Sequence[CellSums]
 ) -> Iterator[Clusterings]:
     k, totals = len(family[0].kept), [each.total() for each in tables[: len(ways)]]
-    levels, end = [labels[0].levels.take(labels[0].codes) for labels, _ in totals], 1 + len(family) * k
+    levels, end = [_levels_of(labels[0]) for labels, _ in totals], 1 + len(family) * k
     spans = [slice(index * padded(k), index * padded(k) + k) for index in range(len(family))]
     overlaps = tables[-1].overlaps(spans) if len(ways) > 1 else [0.0] * len(family)
     for index, (solution, overlap) in enumerate(zip(family, overlaps, strict=True)):
