@@ -10,7 +10,8 @@ from inference.textbook import matrix, panel
 from scipy.linalg import orth
 
 import betahat as bh
-from betahat.inference.sandwich import leave_clusters_out, single_cluster
+from betahat.inference.sandwich import single_cluster
+from betahat.inference.sandwich.clustered_rows import ClusteredRows
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dropped")
 
@@ -45,9 +46,9 @@ def search(request, monkeypatch):
 
 @pytest.fixture
 def refits(monkeypatch):
-    """The rows of each absorption that the search makes."""
-    calls, reweighted = [], leave_clusters_out.reweighted
-    monkeypatch.setattr(leave_clusters_out, "reweighted", lambda *args: calls.append(args) or reweighted(*args))
+    """A record of each time that the search absorbs the effects afresh."""
+    calls, products = [], ClusteredRows.products
+    monkeypatch.setattr(ClusteredRows, "products", lambda *args: calls.append(len(args[0].weights)) or products(*args))
     return calls
 
 
@@ -120,7 +121,7 @@ def test_files_repeats_and_offsets_lose_the_same_errors(data, cluster, tmp_path)
 
 def test_a_trend_for_each_cluster_takes_few_refits(daily, refits):
     fit = bh.ols("y ~ x + C(state):day | firm + day", daily.query("firm < 30"), cluster="state")
-    assert list(fit.coef)[1:] == missing(fit) and len(refits) <= 5
+    assert list(fit.coef)[1:] == missing(fit) and len(refits) <= 6
 
 
 def test_a_control_cluster_for_each_of_many_blocks_takes_no_refit(refits):
@@ -136,7 +137,10 @@ def test_an_ordinary_fit_needs_no_search_or_only_a_sample(daily, refits, monkeyp
     data = daily.assign(firm=np.arange(len(daily)) // 10, day=daily.day % 10)
     assert np.isfinite(bh.ols("y ~ x + z | firm + day", data, cluster="state").vcov).all() and not refits
     few = data.assign(state=data.state % 4)
-    assert np.isfinite(bh.ols("y ~ x + z | firm + day", few, cluster="state").vcov).all() and len(refits) == 1
+    assert (
+        np.isfinite(bh.ols("y ~ x + z | firm + day", few, cluster="state").vcov).all()
+        and 0 < sum(refits) < len(few) / 5
+    )
 
 
 def test_one_small_lone_cluster_leaves_an_average_its_textbook_error():

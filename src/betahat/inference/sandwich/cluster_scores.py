@@ -26,6 +26,7 @@ from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.jit import kernel
 from betahat.linalg.lengths import unit_rows
+from betahat.linalg.products import matmul
 from betahat.sources.base import Sums
 from betahat.sources.labels import Labels, Levels
 
@@ -33,6 +34,7 @@ FEW_EFFECTIVE = 20
 """The effective number of clusters under which CR1 is not to be trusted."""
 
 _NARROW = 12  # coordinates up to which Aᵍ costs no more than the coefficients' shares alone
+_DISTINCT = 0.1  # the least eigenvalue of the coefficients' correlations from which they serve as coordinates
 _MANY = 200  # clusters for each coordinate, from which it is unlikely that one is prominent
 
 Way = Sequence[str]
@@ -58,7 +60,7 @@ class Clusterings(NamedTuple):
     """One solution's sums by every way of clustering."""
 
     ways: list[ClusterScores]
-    overlap: Matrix | float
+    overlap: Matrix
     """What the ways' Σ s s' count in excess, as some pairs of rows share a cluster in more than one."""
 
 
@@ -84,13 +86,14 @@ def _read(solutions: Sequence[Solution], passes: Passes, ways: Sequence[Way], wi
         indices.setdefault(solution.basis.high.tobytes(), []).append(index)
     families = [[solutions[index] for index in each] for each in indices.values()]
     shared = _Shared.of(families) if len(families) > 1 and len(ways) == 1 else None
-    readers = [shared] if shared else list(map(_Family.of, families))
-    effects = passes.system.layout.specification.formula.fixed_effects
-    nested, sums = passes.reduce(partial(_of_chunk, readers, effects, ways, with_shares))
+    own_readers = [] if shared else list(map(_Family.of, families))
+    effects = [each.columns for each in passes.system.layout.specification.formula.effects]
+    nested, sums = passes.reduce(partial(_of_chunk, [shared] if shared else own_readers, effects, ways, with_shares))
     holds = [[each.holds for each in way] for way in nested]
     found: dict[int, Clusterings] = {}
-    for own, family, tables in zip(indices.values(), families, sums, strict=True):
-        found.update(zip(own, _unpacked(family, ways, holds, tables), strict=True))
+    turns = [None] * len(families) if shared else [each.into_coordinates() for each in own_readers]
+    for own, family, tables, turn in zip(indices.values(), families, sums, turns, strict=True):
+        found.update(zip(own, _unpacked(family, ways, holds, tables, turn), strict=True))
     return [found[index] for index in range(len(solutions))]
 
 
@@ -104,38 +107,44 @@ def _of_chunk(
 
 @dataclass(frozen=True, eq=False)
 class _Family:
-    """Solutions with one basis. The columns are q, each e, and for a wide model each coefficient's direction."""
+    """Solutions with one basis. The columns are q and each e, and then for a wide model each coefficient's z = u'q.
+
+    If those z are far from collinear, they take the place of q.
+    """
 
     columns: Columns
     responses: int
     directions: Matrix
+    """Each coefficient's u, as a row."""
+    least: float | None
+    """Where z takes the place of q, the least eigenvalue of its cross-products."""
 
     @staticmethod
     def of(solutions: Sequence[Solution]) -> "_Family":
-        first, directions = solutions[0], unit_rows(solutions[0].root.high)[0]
+        first, directions, least = solutions[0], unit_rows(solutions[0].root.high)[0], None
         k, ill_conditioned = len(directions), first.amplification > ROUGH_ENOUGH
         rows = [first.basis, *(each.residual[None] for each in solutions)]
-        precise = [ill_conditioned] * k + [
-            each.cancellation**2 > ROUGH_ENOUGH**2 * each.residual_squares for each in solutions
-        ]
-        if k > _NARROW:
+        precise = [ill_conditioned] * k
+        precise += (each.cancellation**2 > ROUGH_ENOUGH**2 * each.residual_squares for each in solutions)
+        if k > _NARROW and (value := np.linalg.eigvalsh(matmul(directions, directions.T))[0]) > _DISTINCT:
+            rows[0], least = directions @ first.basis, float(value)
+        elif k > _NARROW:
             spare = -len(precise) % 4
             rows += DoubleDouble.zeros((spare, first.basis.shape[1])), directions @ first.basis
             precise += [False] * spare + [ill_conditioned] * k
-        return _Family(
-            Columns.of(first.system, DoubleDouble.concatenate(rows), k, np.array(precise)), len(solutions), directions
-        )
+        columns = Columns.of(first.system, DoubleDouble.concatenate(rows), k, np.array(precise))
+        return _Family(columns, len(solutions), directions, least)
 
     def __call__(self, chunk: Chunk, clusters: Sequence[Labels], with_shares: bool) -> list[Sums]:
         """Return the sums by each way, and with several ways, the scores by all of them together."""
         k = len(self.directions)
-        residuals, totals = range(k, k + self.responses), []
+        residuals, z, totals = range(k, k + self.responses), 0 if self.least else padded(k + self.responses), []
         for each in clusters:
             by_cluster = partial(GroupProducts, each.codes, len(each.levels))
             if not with_shares and len(each.levels) > _MANY * k and _is_even(each):
                 totals.append(by_cluster(residuals, k))
             elif k > _NARROW:
-                totals.append(by_cluster(residuals, k, range(padded(residuals.stop), padded(residuals.stop) + k)))
+                totals.append(by_cluster(residuals, k, range(z, z + k)))
             else:
                 totals.append(by_cluster(range(k), residuals.stop))
         if len(clusters) == 1:
@@ -150,13 +159,17 @@ class _Family:
             labels = [Labels(part, each.levels) for part, each in zip(parts, clusters, strict=True)]
         return [Sums([*map(self._packed, clusters, totals), CellSums.of(labels, scores)])]
 
+    def into_coordinates(self) -> Matrix | None:
+        """Return the matrix that turns the scores summed into those of q, if they are not."""
+        return np.linalg.inv(self.directions) if self.least else None
+
     def _packed(self, clusters: Labels, total: GroupProducts) -> CellSums:
         k = len(self.directions)
         if total.left.start < k:
             return _pack(clusters, total.leverage, total.products, self.directions)
         shares = total.table[:, self.responses * padded(k) :][:, : len(total.squared)]
         scores = total.products.reshape(len(shares), self.responses * k)
-        return _present(clusters, np.hstack([total.leverage[:, None], scores, shares]))
+        return _present(clusters, np.hstack([total.leverage[:, None] / (self.least or 1.0), scores, shares]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -222,7 +235,7 @@ def _summarise(leverage: Vector, products: Matrix, directions: Matrix, sums: Mat
     """No eigenvalue of Aᵍ is above its trace, or above the greatest absolute sum of one of its rows."""
     k = len(directions)
     for g in range(len(sums)):
-        greatest = 5e-324
+        greatest = 1e-300  # zero would mean no rows
         for j in range(k):
             row = share = 0.0
             for a in range(k):
@@ -240,17 +253,23 @@ def _levels_of(distinct: Labels) -> Levels:
 
 
 def _unpacked(
-    family: Sequence[Solution], ways: Sequence[Way], nested: Sequence[Sequence[bool]], tables: Sequence[CellSums]
+    family: Sequence[Solution],
+    ways: Sequence[Way],
+    nested: Sequence[Sequence[bool]],
+    tables: Sequence[CellSums],
+    turn: Matrix | None,
 ) -> Iterator[Clusterings]:
     k, totals = len(family[0].kept), [each.total() for each in tables[: len(ways)]]
     levels, end = [_levels_of(labels[0]) for labels, _ in totals], 1 + len(family) * k
     spans = [slice(index * padded(k), index * padded(k) + k) for index in range(len(family))]
-    overlaps = tables[-1].overlaps(spans) if len(ways) > 1 else [0.0] * len(family)
+    overlaps = tables[-1].overlaps(spans) if len(ways) > 1 else [np.zeros((k, k))] * len(family)
     for index, (solution, overlap) in enumerate(zip(family, overlaps, strict=True)):
         scale = math.sqrt(solution.df_resid / solution.residual_squares) if solution.sigma > 0 else 0.0
         found = []
         for way, own, (_, sums), holds in zip(ways, levels, totals, nested, strict=True):
             scores = np.multiply(sums[:, 1 + index * k :][:, :k].T, scale, order="C")
             shares = sums[:, end:] if sums.shape[1] == end + k else None
-            found.append(ClusterScores(way, own, scores, sums[:, 0], shares, holds))
-        yield Clusterings(found, overlap * scale**2)
+            found.append(
+                ClusterScores(way, own, scores if turn is None else matmul(turn, scores), sums[:, 0], shares, holds)
+            )
+        yield Clusterings(found, scale**2 * (overlap if turn is None else turn @ overlap @ turn.T))

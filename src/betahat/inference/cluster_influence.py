@@ -1,0 +1,150 @@
+"""Each cluster's rows and leverage, and the coefficients without it, with no fit made again.
+
+Let Y hold the columns of the regression less their effects, times √w, and let Uᵍ be a cluster's rows of an
+orthonormal basis of the effects. Absorbed afresh on the other rows, Y has the cross-products
+Y'Y - Yᵍ'(I - UᵍUᵍ')⁺Yᵍ, from which the coefficients follow. Effects that are nested in the clusters go with their
+cluster, and drop out of U.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.errors import LimitError
+from betahat.estimate.combination import Combination
+from betahat.estimate.passes import Passes
+from betahat.estimate.scoring import ROUGH_ENOUGH, Chunk
+from betahat.estimate.solution import Roles, Solution, least_squares, widened
+from betahat.inference.sandwich.cell_sums import CellSums
+from betahat.inference.sandwich.cluster_scores import Way
+from betahat.inference.sandwich.clustered_rows import ClusteredRows
+from betahat.inference.sandwich.cr2_cr3 import MAX_WIDTH, _blocks
+from betahat.inference.sandwich.group_products import Columns, GroupProducts
+from betahat.inference.sandwich.nesting import nestings
+from betahat.inference.sandwich.scores import MAX_HELD, cluster_labels
+from betahat.linalg.arrays import Indices, Matrix, Vector
+from betahat.linalg.doubledouble import DoubleDouble
+from betahat.linalg.lengths import unit_rows
+from betahat.linalg.threads import in_parallel
+from betahat.sources.base import Sums
+from betahat.sources.labels import Labels, Levels
+
+MAX_WORK = 5 * 10**11
+"""Steps for effects that are not nested: a few minutes' worth."""
+
+_ABSORBING = 100  # steps for each row and column
+_NOTHING_LEFT = 1e-10  # of a sum of squares
+
+
+class ClusterInfluence(NamedTuple):
+    """A row for each cluster."""
+
+    levels: Levels
+    rows: Indices
+    leverage: Vector
+    """Σ w |q|², which sums to the number of coefficients."""
+    coefficients: Matrix
+    """Those of the fit without the cluster, NaN where the other rows do not identify one."""
+
+
+def cluster_influence(solution: Solution, passes: Passes, way: Way) -> ClusterInfluence:
+    """Return how much the fit rests on each cluster."""
+    system, k = solution.system, len(solution.kept)
+    weights, instruments, regressors = _columns(solution)
+    whole = (weights @ system.within @ weights.T).high
+    precise = (np.abs(weights.high) @ system.lengths) ** 2 > ROUGH_ENOUGH**2 * whole.diagonal()
+    specification = system.design.specification
+    reader = partial(_of_chunk, Columns.of(system, weights, k, precise), len(whole), specification.frequency, way)
+    nested, totals = passes.reduce(partial(reader, [each.columns for each in specification.formula.effects]))
+    [clusters], sums = totals.total()
+    levels, lost = clusters.levels.take(clusters.codes), sums[:, 2:].reshape(len(sums), *whole.shape)
+    if not all(each.holds for each in nested):
+        columns = Combination.of(system, weights, bool(precise.any()))
+        lost = _with_effects(passes, columns, way, levels, nested[system.absorbed.largest].holds, whole, lost)
+    changes, unidentified = _solved(whole - lost, instruments, regressors)
+    coefficients = solution.coefficients.high + np.ldexp(changes, solution.response_exponent) @ solution.root.high.T
+    coefficients[np.square(unit_rows(solution.root.high)[0] @ unidentified).sum(axis=2) > 1e-12] = np.nan
+    return ClusterInfluence(levels, sums[:, 0].round().astype(np.int64), sums[:, 1], coefficients)
+
+
+def _columns(solution: Solution) -> tuple[DoubleDouble, slice, slice]:
+    """Return Y, which starts with q and ends with e, and where it has orthonormal instruments and x R⁻¹."""
+    system, k = solution.system, len(solution.kept)
+    if solution.instruments is None:
+        return DoubleDouble.concatenate([solution.basis, solution.residual[None]]), slice(k), slice(k)
+    instruments = least_squares(system, Roles(solution.instruments, solution.roles.response)).basis
+    parts = [solution.basis, instruments, widened(solution.inverse, solution.kept, len(system.raw))]
+    return DoubleDouble.concatenate([*parts, solution.residual[None]]), slice(k, -k - 1), slice(-k - 1, -1)
+
+
+def _of_chunk(columns: Columns, width: int, frequency: bool, way: Way, effects: list[Way], chunk: Chunk) -> Sums:
+    """Return the nesting of the effects, and each cluster's rows, leverage and Yᵍ'Yᵍ."""
+    clusters = cluster_labels(chunk, way)
+    if len(clusters.levels) * width**2 > MAX_HELD:
+        raise LimitError(
+            f"cluster_influence holds {width**2:,} numbers for each of {len(clusters.levels):,} clusters, which is past "
+            f"the limit of {MAX_HELD:,} in all. Use fewer regressors or coarser clusters."
+        )
+    total = GroupProducts(clusters.codes, len(clusters.levels), range(width), width)
+    columns.add(chunk, [total])
+    rows = np.bincount(clusters.codes, chunk.weights if frequency else None, len(clusters.levels))
+    sums, present = np.column_stack([rows, total.leverage, total.products.reshape(-1, width**2)]), np.flatnonzero(rows)
+    found = CellSums.of([Labels(present.astype(np.int32), clusters.levels)], sums[present])
+    return Sums((nestings(effects, chunk, way, clusters), found))
+
+
+def _with_effects(
+    passes: Passes, columns: Combination, way: Way, levels: Levels, nested: bool, whole: Matrix, own: Matrix
+) -> Matrix:
+    """Return what each cluster takes with it, from U or by absorbing afresh, whichever is less work."""
+    absorbed, n, count = passes.system.absorbed, passes.system.moments.sample.used, len(levels)
+    width = absorbed.dense_width if nested else absorbed.rank
+    by_basis = n * width * min(width, n / count) if width <= MAX_WIDTH else np.inf
+    afresh = _ABSORBING * count * (n + 10_000) * len(whole)
+    if min(by_basis, afresh) > MAX_WORK or n * len(whole) > MAX_HELD:
+        raise LimitError(
+            f"cluster_influence on {n:,} rows in {count:,} clusters, with {width:,} absorbed levels that are not nested "
+            f"in them, is past the limit of {MAX_WORK:.0e} steps or {MAX_HELD:,} numbers held. Use coarser clusters."
+        )
+    rows = ClusteredRows.of(passes, columns, way, levels)
+    if afresh < by_basis:
+        return whole - np.array([rows.products((np.arange(count) != g) * 1.0).high for g in range(count)])
+    absorbed.factorise()
+    lost = own.copy()
+    for clusters, more in in_parallel(
+        partial(_through_effects, rows, nested), _blocks(rows.clusters, width + len(whole))
+    ):
+        lost[clusters] += more
+    return lost
+
+
+def _through_effects(rows: ClusteredRows, nested: bool, indices: Indices) -> tuple[Indices, Matrix]:
+    """Return some clusters, whose rows are given padded with -1, and Yᵍ'((I - UᵍUᵍ')⁺ - I)Yᵍ for each."""
+    roots = (np.sqrt(rows.weights[indices]) * (indices >= 0))[:, :, None]
+    found = rows.absorbed.coordinates(rows.dummies[indices.ravel()])
+    basis = found.dense if nested else np.hstack([found.dense, found.written_out()])
+    u, y = roots * basis.reshape(*indices.shape, basis.shape[1]), roots * rows.values.T[indices]
+    if u.shape[1] < u.shape[2]:
+        shares, vectors = np.linalg.eigh(u @ u.swapaxes(1, 2))
+        along, gains = vectors.swapaxes(1, 2) @ y, shares
+    else:
+        shares, vectors = np.linalg.eigh(u.swapaxes(1, 2) @ u)
+        along, gains = vectors.swapaxes(1, 2) @ (u.swapaxes(1, 2) @ y), 1.0
+    gains = gains / np.where(shares > 1 - _NOTHING_LEFT, np.inf, 1 - shares)
+    return rows.clusters[indices[:, 0]].astype(np.int64), along.swapaxes(1, 2) @ (gains[:, :, None] * along)
+
+
+def _solved(products: Matrix, instruments: slice, regressors: slice) -> tuple[Matrix, Matrix]:
+    """Return for each matrix of cross-products the change in θ, and as columns the directions that it leaves open."""
+    whitening = _inverse_root(products[:, instruments, instruments])[0]
+    x, e = whitening @ products[:, instruments, regressors], whitening @ products[:, instruments, -1:]
+    root, unidentified = _inverse_root(x.swapaxes(1, 2) @ x)
+    return (root.swapaxes(1, 2) @ root @ x.swapaxes(1, 2) @ e)[:, :, 0], unidentified
+
+
+def _inverse_root(products: Matrix) -> tuple[Matrix, Matrix]:
+    """Return for each matrix F with F'F its pseudo-inverse, and the eigenvectors that this leaves out."""
+    values, vectors = np.linalg.eigh(products)
+    gone = values[:, None, :] < _NOTHING_LEFT
+    return (vectors / np.sqrt(np.where(gone, np.inf, values[:, None, :]))).swapaxes(1, 2), vectors * gone

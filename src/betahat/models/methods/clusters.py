@@ -1,0 +1,35 @@
+"""What each cluster does to a fit."""
+
+from typing import Any
+
+from betahat.errors import OptionError
+from betahat.inference.cluster_influence import cluster_influence
+from betahat.inference.sandwich.estimators import Clustered, estimator_of
+from betahat.messages import keyword
+from betahat.models.effects import _order
+from betahat.models.methods.view import View
+from betahat.models.output import apart_from
+
+
+class ClusterMethods(View):
+    """Methods on the clusters of a fit."""
+
+    def cluster_influence(self, cluster: str | None = None) -> Any:
+        """Return a row for each cluster: its label, `rows`, `leverage`, and each coefficient of the fit without it.
+
+        A coefficient is missing where the other clusters do not identify it. `cluster` is a column or a combination
+        such as "state^year", by default the one that the errors are clustered by. Reads the data again.
+        """
+        fit = self._regression
+        estimator = fit.covariance.estimator if cluster is None else estimator_of(cluster=cluster, source=fit.source)
+        if not isinstance(estimator, Clustered) or len(estimator.ways) > 1:
+            raise OptionError(
+                "cluster_influence needs one way of clustering. Name its column in ", keyword("cluster"), "."
+            )
+        [way] = estimator.ways
+        found = cluster_influence(fit.solution, fit.passes("cluster_influence", way), way)
+        order = _order(found.levels)
+        terms = dict(zip(fit.solution.names, found.coefficients[order].T, strict=True))
+        labels = apart_from(dict(zip(way, found.levels.take(order).shown(), strict=True)), terms)
+        own = apart_from({"rows": found.rows[order], "leverage": found.leverage[order]}, labels | terms)
+        return self._table(labels | own | terms)
