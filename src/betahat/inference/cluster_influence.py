@@ -83,8 +83,8 @@ def _of_chunk(columns: Columns, width: int, frequency: bool, way: Way, effects: 
     clusters = cluster_labels(chunk, way)
     if len(clusters.levels) * width**2 > MAX_HELD:
         raise LimitError(
-            f"cluster_influence holds {width**2:,} numbers for each of {len(clusters.levels):,} clusters, which is past "
-            f"the limit of {MAX_HELD:,} in all. Use fewer regressors or coarser clusters."
+            f"cluster_influence holds {width**2:,} numbers for each of {len(clusters.levels):,} clusters, which is "
+            f"past the limit of {MAX_HELD:,} in all. Use fewer regressors or coarser clusters."
         )
     total = GroupProducts(clusters.codes, len(clusters.levels), range(width), width)
     columns.add(chunk, [total])
@@ -104,8 +104,9 @@ def _with_effects(
     afresh = _ABSORBING * count * (n + 10_000) * len(whole)
     if min(by_basis, afresh) > MAX_WORK or n * len(whole) > MAX_HELD:
         raise LimitError(
-            f"cluster_influence on {n:,} rows in {count:,} clusters, with {width:,} absorbed levels that are not nested "
-            f"in them, is past the limit of {MAX_WORK:.0e} steps or {MAX_HELD:,} numbers held. Use coarser clusters."
+            f"cluster_influence on {n:,} rows in {count:,} clusters, with {width:,} absorbed levels that are not "
+            f"nested in them, is past the limit of {MAX_WORK:.0e} steps or {MAX_HELD:,} numbers held. "
+            "Use coarser clusters."
         )
     rows = ClusteredRows.of(passes, columns, way, levels)
     if afresh < by_basis:
