@@ -10,12 +10,8 @@ from numpy.testing import assert_allclose
 import betahat as bh
 from betahat.errors import LimitError, OptionError
 from betahat.inference import cluster_influence
-from betahat.models.methods.clusters import ClusterMethods
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dropped")
-
-if not hasattr(bh.Fit, "cluster_influence"):
-    bh.Fit.cluster_influence = ClusterMethods.cluster_influence
 
 MODELS = ["y ~ x + z + g{}", "y ~ z{} | x ~ z1 + z2"]
 EFFECTS = ["", " | firm", " | firm + year", " | site + year", " | year"]

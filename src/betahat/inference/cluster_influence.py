@@ -19,7 +19,7 @@ from betahat.estimate.solution import Roles, Solution, least_squares, widened
 from betahat.inference.sandwich.cell_sums import CellSums
 from betahat.inference.sandwich.cluster_scores import Way
 from betahat.inference.sandwich.clustered_rows import ClusteredRows
-from betahat.inference.sandwich.cr2_cr3 import MAX_WIDTH, _blocks
+from betahat.inference.sandwich.cr2_cr3 import MAX_WIDTH, blocks_of_clusters
 from betahat.inference.sandwich.group_products import Columns, GroupProducts
 from betahat.inference.sandwich.nesting import nestings
 from betahat.inference.sandwich.scores import MAX_HELD, cluster_labels
@@ -114,7 +114,7 @@ def _with_effects(
     absorbed.factorise()
     lost = own.copy()
     for clusters, more in in_parallel(
-        partial(_through_effects, rows, nested), _blocks(rows.clusters, width + len(whole))
+        partial(_through_effects, rows, nested), blocks_of_clusters(rows.clusters, width + len(whole))
     ):
         lost[clusters] += more
     return lost

@@ -111,7 +111,7 @@ def test_the_note_names_the_coefficients_that_few_clusters_carry(states, treated
     fit = bh.ols("y ~ x + d | state + year", data, cluster="state")
 
     assert few_clusters(fit) == ["d"] * (count < 20)
-    assert (f"d ({count:.1f}). CR1 errors then tend to be too small. Use vcov='CR2'" in " ".join(fit.notes)) == (
+    assert (f"{count:.1f} for d. CR1 errors then tend to be too small. Use vcov='CR2'" in " ".join(fit.notes)) == (
         count < 20
     )
 

@@ -130,13 +130,13 @@ def _few_clusters(solution: Solution, ways: Sequence[ClusterScores], hidden: Mat
     if not few.any() or not solution.df_resid:
         return ()
     indices = sorted(np.flatnonzero(few), key=lambda j: round(counts[j], 1))
-    each = [f"{solution.names[j]} ({counts[j]:.1f})" for j in indices]
+    each = [f"{counts[j]:.1f} for {solution.names[j]}" for j in indices]
     bootstrap = Message("fit.bootstrap", shell="--bootstrap")
     remedy = Message(option("vcov", "CR2"), " or ", bootstrap) if len(ways) == 1 else bootstrap
     total = min(len(way.levels) for way in ways)
     return (
         Note(
-            f"Of the {total:,} clusters, few effectively carry {listed(each)}. ",
+            f"Few clusters carry some estimates: of the {total:,}, in effect {listed(each)}. ",
             "CR1 errors then tend to be too small. Use ",
             remedy,
             ".",

@@ -9,10 +9,11 @@ its v. That is no longer than the cluster's own rows of z: a cluster hides at mo
   estimate is a suspect.
 - Smaller shares can add up, and over more than k clusters. Let m clusters form a ring, in which each shares one
   level with the next. One regressor is then identified by the whole ring and lost with any member: each has a
-  share of 1 / m, and all is hidden. So all clusters are suspects where the scores hardly vary along some
+  share of 1 / m, and all is hidden. So all clusters are suspects where the scores vary too little along some
   direction, and where the rows are so few that the search costs nothing.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +30,6 @@ from betahat.messages import Note
 from betahat.sources.labels import Labels
 
 _FEW_ROWS = 2_000
-_FAINT = 0.05  # of the classical variance
 _NEGLIGIBLE = 1e-12
 
 
@@ -65,17 +65,18 @@ def lone_clusters(solution: Solution, passes: Passes, groups: ClusterScores) -> 
 
 
 def _suspects(solution: Solution, groups: ClusterScores) -> Indices:
-    """Return them from the greatest leverage down."""
-    k, count = groups.scores.shape
-    least = 0.999 if all(groups.nested) else MOST_HIDDEN
-    if (
-        k
-        and not all(groups.nested)
-        and (
-            solution.system.moments.sample.used <= _FEW_ROWS
-            or (count > 2 * k and np.linalg.eigvalsh(matmul(groups.scores, groups.scores.T))[0] < _FAINT)
-        )
-    ):
+    """Return them from the greatest share down."""
+    if not len(solution.kept) or all(groups.nested):
+        least = 0.999
+    elif solution.system.moments.sample.used <= _FEW_ROWS or _are_faint(groups.scores):
         least = 0.0
+    else:
+        least = MOST_HIDDEN
     suspects = np.flatnonzero(groups.bounds > least)
     return suspects[np.argsort(-groups.bounds[suspects])]
+
+
+def _are_faint(scores: Matrix) -> bool:
+    """Whether some direction shows under half of the least variance that chance would give any: (1 - √(k / G))²."""
+    k, count = scores.shape
+    return count > 2 * k and np.linalg.eigvalsh(matmul(scores, scores.T))[0] < (1 - math.sqrt(k / count)) ** 2 / 2
