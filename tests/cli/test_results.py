@@ -1,7 +1,9 @@
+
 """Tables of results from `betahat fit`: for one fit, groups, windows and outcomes."""
 
 import csv
 import io
+import json
 from pathlib import Path
 
 import polars as pl
@@ -74,3 +76,48 @@ def test_no_label_or_header_is_a_live_formula(betahat):
 def test_refusals_write_nothing(betahat, flags, says):
     assert says in betahat(*FIT, *flags.split(), status=1).err
     assert [path.name for path in Path().iterdir()] == ["penguins.csv"]
+
+
+def test_the_anderson_rubin_set(betahat):
+    formula = "body_mass_g ~ sex | flipper_length_mm ~ bill_length_mm"
+    expected = bh.ols(formula, "penguins.csv").anderson_rubin(0.9)
+    arguments = "fit", formula, "penguins.csv", "--anderson-rubin", "--level", "0.9"
+    assert betahat(*arguments).out.endswith(f"\n\n{expected}\n")
+    assert json.loads(betahat(*arguments, "--json").out)["anderson_rubin"]["intervals"] == [
+        *map(list, expected.intervals)
+    ]
+
+
+def test_steps_in_groups_on_a_subset(betahat):
+    formula, where = "body_mass_g ~ csw(flipper_length_mm, sex) | island", "year > 2007"
+    flags = (
+        "--many",
+        "--by",
+        "species",
+        "--where",
+        where,
+        "--common-sample",
+        "--adjust",
+        "holm",
+        "--cluster",
+        "island^year",
+    )
+    betahat("fit", formula, "penguins.csv", *flags, "-o", "out.parquet")
+    fits = bh.ols_many(formula, "penguins.csv", "species", True, where=where, cluster="island^year")
+    assert_frame_equal(pl.read_parquet("out.parquet"), fits.tidy(adjust="holm"))
+
+
+def test_spatial_errors(betahat):
+    flags = (
+        "--conley",
+        "bill_length_mm,bill_depth_mm",
+        "--cutoff-km",
+        "200",
+        "--kernel",
+        "bartlett",
+        "-o",
+        "out.parquet",
+    )
+    betahat("fit", "body_mass_g ~ sex", "penguins.csv", *flags)
+    vcov = bh.Conley("bill_length_mm", "bill_depth_mm", cutoff_km=200, kernel="bartlett")
+    assert_frame_equal(pl.read_parquet("out.parquet"), bh.ols("body_mass_g ~ sex", "penguins.csv", vcov=vcov).tidy())

@@ -7,6 +7,7 @@ import typer
 from betahat import __version__
 from betahat.cli.fit_command import fit, show
 from betahat.cli.predict_command import predict
+from betahat.cli.question_commands import COMMANDS
 from betahat.cli.shared_options import with_groups
 from betahat.cli.table_command import table
 
@@ -34,5 +35,5 @@ def betahat(
     """
 
 
-for command in (fit, table, show, predict):
+for command in (fit, table, show, predict, *COMMANDS):
     app.command()(with_groups(command))

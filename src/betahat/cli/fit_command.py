@@ -1,6 +1,6 @@
 """`betahat fit` and `betahat show`."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +10,8 @@ from betahat.cli.process import say
 from betahat.cli.shared_options import Data, Estimation, FileOptions, Group, Json, Level, Model, argument, flag
 from betahat.errors import OptionError, suggest
 from betahat.extras import require
-from betahat.messages import for_shell
+from betahat.messages import for_shell, keyword
+from betahat.terminal import visible_lines
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,9 @@ class Extras(Group):
 
     json: Json = False
     diagnose: Annotated[bool, flag("Add tests of the assumptions, each explained.", "--diagnose")] = False
+    anderson_rubin: Annotated[
+        bool, flag("Add the confidence set that holds with weak instruments.", "--anderson-rubin")
+    ] = False
     report: Annotated[str | None, flag("Write an HTML page with plots and diagnostics.", value="FILE")] = None
     save: Annotated[str | None, flag("Save the model, for show, predict and table.", value="FILE")] = None
 
@@ -97,8 +101,10 @@ def _check(extras: Extras, many: Many, results: str | None, printed: bool) -> No
     from betahat.sources.files.formats import format_named
 
     if many.given() and (single := list(extras.given())):
-        raise OptionError(f"--{single[0]} is for a single fit, not --by, --window or --many. Write results with -o.")
-    if printed and (extras.json or extras.diagnose):
+        raise OptionError(
+            keyword(single[0]).shell + " is for a single fit, not --by, --window or --many. Write results with -o."
+        )
+    if printed and (extras.json or extras.diagnose or extras.anderson_rubin):
         raise OptionError("--results prints CSV in place of the summary. To have both, name a file with -o.")
     if results and results not in many.tables:
         raise OptionError(f"--results cannot be {results!r} here. {suggest(results, many.tables)}")
@@ -115,19 +121,20 @@ def _described(fitted: "bh.Fit", level: float, extras: Extras) -> str:
     from betahat.report.summary_text import as_text
 
     summary = summarise(fitted._regression, level).reworded(for_shell)
-    if not extras.diagnose:
-        return as_json(summary) if extras.json else as_text(summary)
-    import polars as pl
+    texts, fields = [as_text(summary)], dict[str, Any]()
+    if extras.diagnose:
+        import polars as pl
 
-    from betahat.models.diagnostics import test_columns
-    from betahat.report.summary_tests import tests_as_text
+        from betahat.models.diagnostics import test_columns
+        from betahat.report.summary_tests import tests_as_text
 
-    tests = pl.DataFrame(test_columns(fitted._regression, True, for_shell)).to_dicts()
-    return (
-        as_json(summary, diagnostics=tests)
-        if extras.json
-        else f"{as_text(summary)}\n\n{tests_as_text(tests, fitted.nobs)}"
-    )
+        fields["diagnostics"] = pl.DataFrame(test_columns(fitted._regression, True, for_shell)).to_dicts()
+        texts.append(tests_as_text(fields["diagnostics"], fitted.nobs))
+    if extras.anderson_rubin:
+        found = fitted.anderson_rubin(level)
+        fields["anderson_rubin"] = asdict(found := replace(found, note=for_shell(found.note)))
+        texts.append(visible_lines(repr(found)))
+    return as_json(summary, **fields) if extras.json else "\n\n".join(texts)
 
 
 def _results(fitted: Any, name: str, level: float, adjust: str | None) -> Any:
