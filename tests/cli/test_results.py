@@ -1,4 +1,3 @@
-
 """Tables of results from `betahat fit`: for one fit, groups, windows and outcomes."""
 
 import csv

@@ -178,10 +178,10 @@ class Estimates:
 
     def in_model(self, models: int) -> Mask:
         """Say whether each term is in each regression's model, given how many models take turns."""
-        found = np.zeros((len(self.terms), models), dtype=np.bool_)
+        found = np.ones((len(self.terms), models), dtype=np.bool_)  # nothing is known of a model that was never fitted
+        found[:, [first % models for first in self._own_terms]] = False
         for first, terms in self._own_terms.items():
             found[terms, first % models] = True
-        found[:, ~found.any(axis=0)] = True  # nothing is known of a model that was never fitted
         return np.tile(found, self._table.shape[1] // models)
 
     def df(self) -> Matrix:
