@@ -164,6 +164,17 @@ def test_an_index_of_times_orders_the_rows(index):
     same(fit, bh.ols("y ~ before", data.assign(before=data.y.shift())))
 
 
+@pytest.mark.parametrize("start", [range(1), range(0, 1000, 40)])
+def test_one_changed_fiscal_year_does_not_make_a_lag_a_quarter(start):
+    data = drawn(11).with_columns(
+        t=pl.date(1000 + pl.col("t") + pl.Series(start).gather(drawn(11)["id"] % len(start)), 12, 31)
+    )
+    extra = data.head(1).with_columns(pl.col("t").dt.offset_by("-3mo"))
+    with pytest.raises(bh.BetahatError, match=r"periods of 1 quarter.*only 1 of.*fiscal year"):
+        bh.ols("y ~ l(x)", pl.concat([data, extra]), **PANEL)
+    assert bh.ols("y ~ l(x, 4)", pl.concat([data, extra]), **PANEL).nobs == bh.ols("y ~ l(x)", data, **PANEL).nobs
+
+
 def test_a_new_panel_is_lagged_by_the_periods_of_the_fit(tmp_path):
     old, new = drawn(3), drawn(4).filter(pl.col("t") % 2 == 0)  # alone, its step would be 2
     bh.ols("d(y) ~ l(x, 2) + z", old, **PANEL).save(tmp_path / "model.json")

@@ -28,6 +28,7 @@ from betahat.sources.views import Held, Mapped, SourceView
 
 _SLOTS_PER_ROW = 4  # up to which every period of every unit has a slot, and beyond which slots are searched for
 _BATCH_VALUES = 1 << 23  # added to a batch at once
+_FEW = 0.05  # of rows within the lags of the one before, below which dates were not meant to be counted so finely
 _REMEDY = "Lag fewer columns, or compute the lags beforehand."
 
 
@@ -47,10 +48,7 @@ def for_new_rows(source: Source, specification: Specification) -> tuple[Source, 
     is_given = isinstance(under, _LagView) or all(lag.name in source.names for lag in specification.lags)
     if not is_given:  # as they are in the fit's own rows, and in a table with columns such as `l(x, 1)`
         source = _LagView(source, [specification], specification.calendar)
-    found = source.kinds(name for name, kind in specification.required.numbers if kind == "float")
-    if short := {name: kind for name, kind in found.items() if kind == "float32"}:
-        specification = replace(specification, kinds={**specification.kinds, **short})
-    return source, specification
+    return source, specification.with_float32_of(source)
 
 
 def without_lags(source: Source) -> Source:
@@ -147,6 +145,8 @@ class _LagView(SourceView):
         self.present = self._stored(np.ones(batch.rows, dtype=np.bool_), self.slots.stored(own), False)
         if np.count_nonzero(self.present) < np.count_nonzero(own != self.slots.margin):
             raise _repeated(batch, own, self.slots)
+        if calendar is None and self.slots.calendar.unit not in ("number", "year"):
+            _refuse_short_periods(self.slots, self.present)
         self._hold(wanted, batch, own)
 
     def kind(self, name: str) -> Kind:
@@ -207,6 +207,21 @@ class _LagView(SourceView):
         stored = _placed(values, indices, self.slots.size, empty)
         stored[self.slots.stored(np.array([self.slots.margin]))] = empty  # where rows without a time or unit went
         return stored
+
+
+def _refuse_short_periods(slots: _Slots, present: Mask) -> None:
+    """Refuse dates whose period is set by a few rows, as where one firm changed its fiscal year."""
+    occupied = np.flatnonzero(present) if slots.occupied is None else slots.occupied[present[:-1]]
+    same_unit = np.diff((occupied - 2 * slots.margin - 1) // slots.stride) == 0
+    pairs, near = np.count_nonzero(same_unit), np.count_nonzero(np.diff(occupied) <= slots.margin)
+    if near < _FEW * pairs:
+        raise DataError(
+            f"The dates in {slots.time!r} are counted in periods of {slots.calendar}, since longer ones do not fit "
+            f"every row. But only {near:,} of {pairs:,} rows then lie within the lags of their unit's previous row. "
+            "Give ",
+            option("time"),
+            " a column that numbers the periods you mean, such as the fiscal year.",
+        )
 
 
 def _repeated(batch: Batch, own: Indices, slots: _Slots) -> DataError:

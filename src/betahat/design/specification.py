@@ -87,6 +87,12 @@ class Specification:
         draft = replace(self, formula=formula)
         return replace(draft, kinds={name: self.kinds[name] for name in draft.columns})
 
+    def with_float32_of(self, source: Source) -> "Specification":
+        """Return the specification for further rows, whose float32 columns must meet literals as float32."""
+        found = source.kinds(name for name, kind in self.request.numbers if kind == "float" and name in self.kinds)
+        short = {name: kind for name, kind in found.items() if kind == "float32"}
+        return replace(self, kinds={**self.kinds, **short}) if short else self
+
     @cached_property
     def has_lags(self) -> bool:
         """Whether the formula or the condition has a lag, lead or difference."""
