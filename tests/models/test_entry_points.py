@@ -290,3 +290,10 @@ def test_lags_are_taken_before_the_rows_are_split(right):
     assert_is_ols(rows_of(windows)[last], formula, data.filter(store=4), **options)
     earlier = bh.ols(formula, data.filter(pl.col("week") < 29, store=4), **options)
     assert windows.forecast()["prediction"][last] == pytest.approx(earlier.predict(data)[last])
+
+
+def test_new_float32_rows_meet_a_literal_in_their_own_precision():
+    old = pl.DataFrame({"dose": [0.0, 0.1, 0.2] * 9, "y": [0.0, 0, 1] * 9})
+    updated = bh.ols("y ~ I(dose > 0.1)", old).update(old.cast({"dose": pl.Float32}))
+    assert updated.coef["I(dose > 0.1)"] == pytest.approx(1)
+    assert np.abs(updated.residuals).max() < 1e-12

@@ -43,9 +43,11 @@ def update(fit: Regression, data: Any) -> Regression:
 
 def _system(fit: Regression, more: Source, both: Source | None) -> System:
     old = fit.solution.system
-    specification = old.design.specification
+    specification = old.design.specification.with_float32_of(more)
     try:
-        return grow(old, more.open(specification.request))
+        return grow(
+            replace(old, design=replace(old.design, specification=specification)), more.open(specification.request)
+        )
     except NeedsOldRows as reason:
         if both is None:
             raise _gone(str(reason), "use a model without that") from None
