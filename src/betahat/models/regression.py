@@ -1,7 +1,7 @@
 """All that was estimated for one model. `Fit` is the public view of it."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -37,6 +37,8 @@ class Regression:
     pandas: bool = False
     """Whether tables are pandas frames."""
     source_notes: tuple[str, ...] = ()
+    variable_labels: Mapping[str, str] = field(default_factory=dict)
+    """The descriptions of the columns, from a Stata, SPSS or SAS file."""
 
     def passes(self, purpose: str, labels: Sequence[str] = ()) -> Passes:
         """Open the rows again, with any further columns of labels. `purpose` starts the refusal if they are gone."""

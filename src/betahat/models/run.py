@@ -132,7 +132,8 @@ def _regressions(problem: Problem, bundle: Bundle, source: Source, reader: Reade
     passes = Passes(system, reader) if reader else None
     solutions = [refine(each, passes) if passes else each for each in bundle.solve(system)]
     found = zip(solutions, covariances(problem.estimator, solutions, passes), strict=True)
-    return [Regression(*each, source if reader else None, source.is_pandas, source.notes) for each in found]
+    about = source.is_pandas, source.notes, source.variable_labels
+    return [Regression(*each, source if reader else None, *about) for each in found]
 
 
 def refit(results: Results, number: int) -> Regression:

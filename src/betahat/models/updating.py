@@ -33,7 +33,7 @@ def update(fit: Regression, data: Any) -> Regression:
         fit.passes("update").reduce(lambda chunk: 0)  # refuses if the old rows have changed
     updated = run_one(Problem((fit.specification,), both or Absent(fit.pandas), estimator, sums=sums))
     notes = tuple(dict.fromkeys(fit.source_notes + more.notes)) if sums else updated.source_notes
-    updated = replace(updated, pandas=fit.pandas, source_notes=notes)
+    updated = replace(updated, pandas=fit.pandas, source_notes=notes, variable_labels=fit.variable_labels)
     if fit.solution.roles.response not in fit.solution.system.layout.roles["responses"]:
         updated = next(stage for stage in updated.first_stages() if stage.response == fit.response)
     if updated.dropped != fit.dropped:
