@@ -14,7 +14,7 @@ from betahat.models.regression import Regression
 def grid_of(fit: Regression, at: Mapping[str, Any] | None) -> ReferenceGrid:
     """Return the grid, which reads the rows only for a mean that the sums do not hold."""
     passes = None if fit.source is None else partial(fit.passes, "A column's mean")
-    return ReferenceGrid(fit.solution, passes, checked_at(at))
+    return ReferenceGrid.of(fit.solution, passes, checked_at(at))
 
 
 def columns_of_estimates(found: KeyedEstimates) -> dict[str, Any]:

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from betahat.errors import LimitError, OptionError, suggest, warn
 from betahat.formula import Factor, Term
 from betahat.inference.questions.means import KeyedEstimates, adjusted_means
 from betahat.inference.questions.reference_grid import ReferenceGrid
-from betahat.inference.questions.variables import column_of, listed_names
+from betahat.inference.questions.variables import as_shown, column_of, listed_names
 from betahat.inference.student import TIDY
 from betahat.linalg.arrays import Indices
 from betahat.models.grids import grid_of
@@ -31,10 +32,10 @@ def event_series(fit: Regression, x: str | None, name: str | None, level: float)
     weights = np.abs(solution.identities.high) * solution.system.lengths
     tied = weights[:, solution.kept[own]].max(axis=1, initial=0.0) > 1e-6 * weights.max(axis=1, initial=0.0)
     is_reference = (columns < 0) | np.isin(columns, solution.dropped[tied])
-    levels = layout.levels[factor.name].shown()[0]
+    levels = as_shown(layout.levels[factor.name].shown()[0], layout.specification.kinds.get(column_of(factor) or ""))
     shown = np.ones(len(levels), dtype=np.bool_)
     if levels.dtype.is_numeric() and not is_reference.all():  # such as -1000, for the units that are never treated
-        times = levels.to_numpy().astype(np.float64)
+        times = levels.cast(pl.Float64).to_numpy()
         first, last = times[~is_reference].min(), times[~is_reference].max()
         shown = np.abs(times - np.clip(times, first, last)) <= max(last - first, np.diff(times).min(initial=np.inf))
     estimate, low, high = numbers[columns[shown]].T

@@ -329,3 +329,10 @@ def test_the_report_of_a_factorial_has_its_table_and_means(sample, tmp_path):
     text = Page(fit.report(tmp_path / "report.html")).text
     assert f"{fit.anova().statistic[2]:.2f}" in text.partition("Analysis of variance")[2]
     assert f"{fit.means(['g', 'h']).estimate[5]:.3f}" in text.partition("Adjusted means")[2]
+
+
+@pytest.mark.parametrize("time", ["t", "clip(t, -1000, 2)"])
+def test_event_time_is_a_number_whatever_holds_it(sample, tmp_path, time):
+    sample().assign(t=np.tile([-1000, -10, -1, 0, 2], 12)).to_csv(tmp_path / "rows.csv")
+    axes = bh.ols(f"y ~ i({time}, ref=[-1, -1000])", tmp_path / "rows.csv").plot("event").axes[0]
+    assert list(axes.get_xticks()) == [-10, -1, 0, 2]

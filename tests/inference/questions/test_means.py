@@ -93,13 +93,13 @@ def test_an_analysis_of_covariance_agrees_with_emmeans(tmp_path, is_loaded):
     ],
 )
 def test_a_mean_is_the_average_prediction_over_the_whole_grid(seed, formula):
-    data = trial(seed)
+    data = trial(seed, rows=1200)
     fit = bh.ols(formula, data, weights="w", vcov="HC1")
     grid = pd.DataFrame(product("pqrs", "uvw", [False, True]), columns=["a", "b", "on"])
     grid["x"] = np.average(data.x, weights=data.w)
 
     assert_allclose(fit.means("a").estimate, fit.predict(grid).groupby(grid.a).mean(), rtol=1e-11)
-    cells = quietly(fit.means, ["a", "b", "on"], at={"x": 2.5})
+    cells = fit.means(["a", "b", "on"], at={"x": 2.5})
     bands = fit.predict_interval(grid.assign(x=2.5), "confidence")
     assert_allclose(cells[["estimate", "std_error", "conf_low"]], bands[["fit", "std_error", "low"]], rtol=1e-10)
 
@@ -268,3 +268,8 @@ def test_dunnetts_tail_agrees_with_quadrature(count, df):
 
     for t in (1, 2.5, 8):
         assert tail(t, df) == pytest.approx(integrate.quad(beyond, 0, 4, (t,), epsabs=0, epsrel=1e-6)[0], rel=3e-3)
+
+
+def test_a_column_that_is_only_compared_has_its_levels_read():
+    compared, factor = (bh.ols(f"y ~ a + {each}", trial()) for each in ("I(b == 'u') + I(b == 'v')", "C(b)"))
+    assert_allclose(compared.means("a")[NUMBERS], factor.means("a", at={"C(b)": list("uvw")})[NUMBERS])

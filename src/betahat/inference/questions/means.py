@@ -63,7 +63,10 @@ def comparisons(
         raise OptionError("Dunnett's test compares each level with one control. Name it with ", option("against"), ".")
     factors, groups = _variables(grid, factor, by)
     cells, outer = grid.codes(factors), grid.codes(groups)
-    labels = [" ".join(map(str, row)) for row in zip(*keys_of(grid, factors, cells).values(), strict=True)]
+    labels = [
+        " ".join(str(each).removesuffix(" 00:00:00") for each in row)
+        for row in zip(*keys_of(grid, factors, cells).values(), strict=True)
+    ]
     labels = [f"({each})" if "-" in each else each for each in labels]
     first, second = _pairs(grid, factors, len(labels), against)
     starts = np.arange(outer.shape[1])[:, None] * len(labels)

@@ -24,18 +24,21 @@ from betahat.inference.questions.variables import (
     BOOLEAN,
     Setting,
     as_column,
+    as_shown,
     batch_of,
     column_of,
     crossed,
     given_levels,
     is_boolean,
     known_levels,
+    ordered,
 )
 from betahat.linalg.arrays import Codes, Indices
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.group_sums import group_sums
 from betahat.messages import Message
 from betahat.sources.labels import Values
+from betahat.sources.level_sums import LevelSums
 
 MAX_ENTRIES = 10_000_000
 """Rows of a table of means or comparisons, times the model's columns or absorbed levels."""
@@ -63,13 +66,18 @@ class ReferenceGrid:
     passes: Callable[[], Passes] | None
     """None if the model does not hold its rows."""
     at: Mapping[str, Any]
+    _read_levels: dict[str, Values] = field(default_factory=dict)
     _settings: dict[str, Setting] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        for name in self.at:
-            if name not in self.variables:
-                raise OptionError(f"Name the variable as {self.variable(name)!r} to give it values.")
-            self.setting(name)
+    @staticmethod
+    def of(solution: Solution, passes: Callable[[], Passes] | None, at: Mapping[str, Any]) -> "ReferenceGrid":
+        """Return the grid, having checked `at`, in which C(g) and the like stand for their columns."""
+        factors = solution.system.layout.specification.all_factors
+        columns = {name: column_of(factors[name]) or name for name in at if name in factors}
+        grid = ReferenceGrid(solution, passes, {columns.get(name, name): values for name, values in at.items()})
+        for name in grid.at:
+            grid.setting(grid.variable(name))
+        return grid
 
     @cached_property
     def _specification(self) -> Specification:
@@ -118,9 +126,14 @@ class ReferenceGrid:
 
     def levels(self, name: str) -> Values | None:
         """Return a variable's levels, if it is a factor."""
-        if name not in self._steps:
-            return known_levels(self.solution, name)
-        return self.solution.system.layout.levels.get(name) or Values(pl.Series(BOOLEAN))
+        if name in self._steps:
+            return self.solution.system.layout.levels.get(name) or Values(pl.Series(BOOLEAN))
+        if (known := known_levels(self.solution, name)) or name not in self._specification.request.labels:
+            return known
+        # The model only compares the column, as in I(g == "a").
+        if self.passes and name not in self._read_levels:
+            self._read_levels[name] = ordered(self.passes().reduce(partial(_levels_present, name)).levels)
+        return self._read_levels.get(name)
 
     def setting(self, name: str) -> Setting:
         """Return the values that a variable takes."""
@@ -129,10 +142,11 @@ class ReferenceGrid:
             levels = given_levels(name, self.at[name], levels) if name in self.at else levels
             if levels is None:
                 mean = self._mean(name)[None]
-                self._settings[name] = Setting(Values(as_column(mean.high, self._specification.kinds[name])), mean)
+                shown = as_column(mean.high, self._specification.kinds[name])
+                self._settings[name] = Setting(Values(shown), mean, shown)
             elif name in self._steps:
-                is_factor = name in self._specification.categorical
-                self._settings[name] = Setting(levels, None if is_factor else levels.values.cast(pl.Float64).to_numpy())
+                numbers = None if name in self._specification.categorical else levels.values.cast(pl.Float64).to_numpy()
+                self._settings[name] = Setting(levels, numbers, as_shown(levels.shown()[0], None))
             else:
                 self._settings[name] = Setting.of(self._specification, name, levels)
         return self._settings[name]
@@ -285,6 +299,11 @@ class ReferenceGrid:
 def _column_sums(names: Sequence[str], chunk: Chunk) -> DoubleDouble:
     columns = [chunk.rows.column(name) for name in names]
     return group_sums(np.zeros(chunk.size, dtype=np.int32), 1, columns, chunk.weights)[0]
+
+
+def _levels_present(name: str, chunk: Chunk) -> LevelSums:
+    levels = chunk.labels(name).used().levels
+    return LevelSums(levels, DoubleDouble.zeros((len(levels), 1)))
 
 
 def _at(name: str) -> Message:

@@ -26,7 +26,7 @@ from betahat.inference.questions.grid_estimates import GridEstimates
 from betahat.inference.questions.hypotheses import combination_columns
 from betahat.inference.questions.means import KeyedEstimates, inestimable_cause, keys_of
 from betahat.inference.questions.reference_grid import ReferenceGrid
-from betahat.inference.questions.variables import column_of, listed_names, parts_of
+from betahat.inference.questions.variables import as_shown, column_of, listed_names, parts_of
 from betahat.inference.sandwich.covariance import Covariance
 from betahat.inference.student import critical_value, tidy_columns
 from betahat.linalg.doubledouble import DoubleDouble
@@ -65,7 +65,7 @@ def marginal_effects(
     columns = tidy_columns(np.repeat(names, count).tolist(), *found.with_errors(solution, covariance), level)
     keys = {name: values.gather(np.tile(np.arange(count), len(names))) for name, values in keys.items()}
     notes = []
-    if keys and (lost := np.count_nonzero(np.isfinite(found.values.high) & ~found.estimable(solution))):
+    if lost := np.count_nonzero(np.isfinite(found.values.high) & ~found.estimable(solution)):
         notes = [
             Note(f"No estimate for {lost:,} of {len(means):,} slopes: {inestimable_cause(grid)}.", topic="inestimable")
         ]
@@ -132,7 +132,7 @@ def _from_rows(
     labels = parts_of(found.levels)
     order = np.lexsort([np.argsort(Values.order(each.levels))[each.codes] for each in reversed(labels)])  # type: ignore[arg-type]
     keys = {
-        name: values.gather(np.repeat(order, codes.shape[1]))
+        name: as_shown(values, layout.specification.kinds.get(name)).gather(np.repeat(order, codes.shape[1]))
         for name, values in zip(groups, found.levels.shown(), strict=False)
     }
     keys |= keys_of(grid, list(grid.at), np.tile(codes, len(order)))

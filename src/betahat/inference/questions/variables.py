@@ -70,24 +70,29 @@ class Setting:
 
     levels: Values
     numbers: Column | None
+    shown: pl.Series
 
     def __len__(self) -> int:
         return len(self.levels)
-
-    @property
-    def shown(self) -> pl.Series:
-        """The values, as tables give them."""
-        return self.levels.shown()[0]
 
     @staticmethod
     def of(specification: Specification, column: str, levels: Values) -> "Setting":
         """Return a column at each of these levels."""
         kind = dict(specification.request.numbers).get(column)
-        if kind is None:
-            return Setting(levels, None)
-        values = parsed(levels.values, kind)
-        is_label = column in specification.request.labels or values is levels.values
-        return Setting(levels if is_label else Values(values), to_numbers(column, values, kind))
+        numbers = None if kind is None else to_numbers(column, parsed(levels.values, kind), kind)
+        return Setting(levels, numbers, as_shown(levels.shown()[0], specification.kinds[column]))
+
+
+def as_shown(labels: pl.Series, kind: str | None) -> pl.Series:
+    """Return labels as results give them: as numbers if their column's are, although a file's labels are text."""
+    if labels.dtype == pl.Int128 or (labels.dtype == pl.String and kind in ("integer", "float", "float32")):
+        for dtype in (pl.Int64, pl.Float64):
+            if (
+                not (numbers := labels.cast(dtype, strict=False)).has_nulls()
+                and numbers.n_unique() == labels.n_unique()
+            ):
+                return numbers
+    return labels
 
 
 def parsed(values: pl.Series, kind: str) -> pl.Series:
