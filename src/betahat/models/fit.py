@@ -17,6 +17,7 @@ from betahat.models.effects import FixedEffects
 from betahat.models.maketables import Tabulated
 from betahat.models.matrices import new_rows, with_options
 from betahat.models.methods.checks import CheckMethods
+from betahat.models.methods.clusters import ClusterMethods
 from betahat.models.methods.geometry import GeometryMethods
 from betahat.models.methods.instruments import InstrumentMethods
 from betahat.models.methods.pictures import PictureMethods
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     pass
 
 
-class Fit(QuestionMethods, InstrumentMethods, GeometryMethods, CheckMethods, PictureMethods, Tabulated):
+class Fit(QuestionMethods, InstrumentMethods, ClusterMethods, GeometryMethods, CheckMethods, PictureMethods, Tabulated):
     """A fitted regression, which never changes. Print it for the summary."""
 
     def __repr__(self) -> str:
