@@ -5,7 +5,10 @@ import pickle
 import numpy as np
 import pytest
 
-from betahat.absorb import LEVERAGE_LIMIT, Absorber, kept_cells, rank, solver
+from betahat.absorb import LEVERAGE_LIMIT, Absorber, identification, modular, rank, solver
+from betahat.absorb.basis import Variables
+from betahat.absorb.dummies import CellBatch, Dummies
+from betahat.absorb.singletons import kept_levels
 from betahat.errors import ConvergenceError, LimitError
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.gram import cross_products
@@ -17,18 +20,25 @@ def numbered(*labels):
     return codes, [int(each.max()) + 1 for each in codes]
 
 
+def absorber_of(codes, sizes, weights=None):
+    return Absorber.of(CellBatch(Dummies.plain(codes), weights), sizes, [Variables()] * len(sizes))
+
+
 def dummies(codes, sizes):
     return np.hstack([np.eye(size)[each] for each, size in zip(codes, sizes, strict=True)])
 
 
 def project(absorber, columns):
     z = np.column_stack([np.ones(len(columns)), columns])
-    weights = absorber.weights
+    weights = absorber.batches[0].weights
     listed = list(np.ascontiguousarray(z.T))
-    sums = [group_sums(c, s, listed, weights) for c, s in zip(absorber.codes, absorber.sizes, strict=True)]
+    sums = [
+        group_sums(c, s, listed, weights)
+        for c, s in zip(absorber.batches[0].dummies.codes, absorber.sizes, strict=True)
+    ]
     within, effects = absorber.project(cross_products([None, *listed[1:]], len(z), weights), sums)
     left = DoubleDouble.of(z)
-    for each, codes in zip(effects, absorber.codes, strict=True):
+    for each, codes in zip(effects, absorber.batches[0].dummies.codes, strict=True):
         left = left - each[codes]
     return within.high[1:, 1:], left.high[:, 1:]
 
@@ -57,35 +67,40 @@ def panel(seed):
 @pytest.mark.parametrize("seed", range(120))
 def test_everything_agrees_with_explicit_dummies(seed):
     codes, sizes, weights, rng = panel(seed)
-    absorber, d = Absorber(codes, sizes, weights), dummies(codes, sizes)
+    absorber, d = absorber_of(codes, sizes, weights), dummies(codes, sizes)
     root = np.ones((len(d), 1)) if weights is None else np.sqrt(weights)[:, None]
     inverse = np.linalg.pinv(root * d, rcond=1e-10)
     z = rng.normal(size=(len(d), 1 + seed % 7)) + d @ rng.normal(size=(d.shape[1], 1 + seed % 7))
     expected = z - d @ (inverse @ (root * z))
 
-    assert (absorber.rank, absorber.rank_is_exact) == (np.linalg.matrix_rank(d), True)
+    assert (absorber.rank, absorber.redundancy.exact) == (np.linalg.matrix_rank(d), True)
 
     within, left = project(absorber, z)
     np.testing.assert_allclose(left, expected, atol=1e-10)
     np.testing.assert_allclose(within, (root * expected).T @ (root * expected), atol=1e-10)
 
     sums = np.split(d.T @ (root**2 * z), np.cumsum(sizes[:-1]))
-    effects = absorber.solve(sums)
+    effects = [each.high for each in absorber.solve(sums)]
     np.testing.assert_allclose(d @ np.vstack(effects), z - expected, atol=1e-10)
 
-    one = absorber.normalise([each[:, 0] for each in effects])
-    other = absorber.normalise(np.split(inverse @ (root * z)[:, 0], np.cumsum(sizes[:-1])))
+    def normalise(effects):
+        return [each.high for each in identification.normalised(absorber, list(map(DoubleDouble.of, effects)))]
+
+    one = normalise([each[:, 0] for each in effects])
+    other = normalise(np.split(inverse @ (root * z)[:, 0], np.cumsum(sizes[:-1])))
     np.testing.assert_allclose(d @ np.concatenate(one), (z - expected)[:, 0], atol=1e-9)
     np.testing.assert_allclose(np.concatenate(one), np.concatenate(other), atol=1e-8)
 
     new = [np.concatenate([each, rng.integers(size, size=50)]) for each, size in zip(codes, sizes, strict=True)]
     rows = dummies(new, sizes)
     known = np.abs(rows - rows @ inverse @ (root * d)).max(axis=1) < 1e-8
-    assert absorber.identified(new).tolist() == known.tolist()
+    assert (
+        identification.identified(identification.null_vectors(absorber), Dummies.plain(new)).tolist() == known.tolist()
+    )
 
     new, u = [each[known] for each in new], rows[known] @ inverse
-    np.testing.assert_allclose(absorber.leverage(new), (u**2).sum(axis=1), rtol=1e-9)
-    compact = absorber.coordinates(new).compact()
+    np.testing.assert_allclose(absorber.leverage(Dummies.plain(new)), (u**2).sum(axis=1), rtol=1e-9)
+    compact = absorber.coordinates(Dummies.plain(new)).compact()
     np.testing.assert_allclose(compact @ compact.T, u @ u.T, atol=1e-9 * (u**2).sum(axis=1).max())
 
 
@@ -97,19 +112,21 @@ def test_singletons_go_as_they_would_one_round_at_a_time(seed):
     while (alone := (rows > 0) & np.any([np.bincount(each, rows)[each] == 1 for each in codes], axis=0)).any():
         rows[alone] = 0
 
-    kept = kept_cells(codes, [size + 2 for size in sizes], counts)
+    cells = CellBatch(Dummies.plain(codes), counts, counts)
+    kept = kept_levels([cells], [size + 2 for size in sizes], [Variables()] * len(sizes))
 
-    assert kept is None if rows.all() else kept.tolist() == (rows > 0).tolist()
+    for each, own in zip(kept, codes, strict=True):
+        assert np.flatnonzero(each).tolist() == np.unique(own[rows > 0]).tolist()
 
 
 def test_a_pickle_keeps_the_cells_alone():
     codes, sizes, weights, _ = panel(7)
-    absorber = Absorber(codes, sizes, weights)
+    absorber = absorber_of(codes, sizes, weights)
     before = pickle.dumps(absorber)
-    leverage = absorber.leverage(codes)
+    leverage = absorber.leverage(Dummies.plain(codes))
 
     assert pickle.dumps(absorber) == before
-    assert pickle.loads(before).leverage(codes).tolist() == leverage.tolist()
+    assert pickle.loads(before).leverage(Dummies.plain(codes)).tolist() == leverage.tolist()
 
 
 def chain(rng):
@@ -193,7 +210,7 @@ def test_hard_panels_give_residuals_that_are_known_exactly(shape, orders):
     ]
     z, expected = (np.column_stack(each) for each in zip(*cases, strict=True))
 
-    within, left = project(Absorber(codes, sizes, weights), z)
+    within, left = project(absorber_of(codes, sizes, weights), z)
 
     def length(columns):
         return np.sqrt((columns**2).T @ (np.ones(2 * n) if weights is None else weights))
@@ -212,30 +229,36 @@ def test_hard_panels_give_residuals_that_are_known_exactly(shape, orders):
 )
 def test_the_rank_of_large_panels(shape, redundant):
     codes, sizes = numbered(*shape(np.random.default_rng(0)))
-    absorber = Absorber(codes, sizes)
+    absorber = absorber_of(codes, sizes)
 
     assert sum(sizes) - absorber.rank == redundant
-    assert absorber.rank_is_exact
+    assert absorber.redundancy.exact
 
 
 @pytest.mark.parametrize("seed", [seed for seed in range(60) if seed % 5 > 1])
-def test_a_rank_that_is_too_costly_is_never_too_low(seed, monkeypatch):
-    monkeypatch.setattr(rank, "_WORK", 0)
+@pytest.mark.parametrize("probes", [0, 128])
+def test_a_rank_that_is_too_costly_to_eliminate_is_probed_and_never_too_low(seed, probes, monkeypatch):
+    monkeypatch.setattr(rank, "free_levels", lambda cells, classes: None)
+    monkeypatch.setattr(rank, "MOST_PROBES", probes)
     codes, sizes, weights, _ = panel(seed)
-    absorber, true = Absorber(codes, sizes, weights), np.linalg.matrix_rank(dummies(codes, sizes))
+    absorber, true = absorber_of(codes, sizes, weights), np.linalg.matrix_rank(dummies(codes, sizes))
 
-    assert absorber.rank == true if absorber.rank_is_exact else true <= absorber.rank < sum(sizes)
-    assert absorber.leverage(codes) @ (np.ones(len(codes[0])) if weights is None else weights) == pytest.approx(true)
+    assert absorber.redundancy.exact or not probes
+    assert absorber.rank == true if absorber.redundancy.exact else true <= absorber.rank < sum(sizes)
+    assert absorber.leverage(Dummies.plain(codes)) @ (
+        np.ones(len(codes[0])) if weights is None else weights
+    ) == pytest.approx(true)
 
 
-@pytest.mark.parametrize(("countries", "years"), [(12, 5), (6, 20), (100, 30)])
-def test_pairs_give_the_rank_of_a_gravity_model(countries, years, monkeypatch):
-    monkeypatch.setattr(rank, "_WORK", 0)
+@pytest.mark.parametrize(("countries", "years"), [(12, 5), (6, 20), (40, 30)])
+@pytest.mark.parametrize("work", [-(10**12), modular.WORK])
+def test_the_rank_of_a_gravity_model(countries, years, work, monkeypatch):
+    monkeypatch.setattr(modular, "WORK", work)
     i, j, t = np.indices((countries, countries, years)).reshape(3, -1)
     kept = (i != j) & (np.random.default_rng(0).random(len(i)) < 0.9)
     codes, sizes = numbered(*(each[kept] for each in (i * years + t, j * years + t, i * countries + j)))
 
-    assert sum(sizes) - Absorber(codes, sizes).rank == 2 * countries + years - 1
+    assert sum(sizes) - absorber_of(codes, sizes).rank == 2 * countries + years - 1
 
 
 @pytest.mark.parametrize("orders", [0, 4, 10])
@@ -243,32 +266,36 @@ def test_every_link_of_a_chain_has_leverage_one(orders):
     codes, sizes = numbered(*(each[:1200] for each in chain(None)))
     weights = 10 ** np.random.default_rng(0).uniform(0, orders, 1200)
 
-    np.testing.assert_allclose(Absorber(codes, sizes, weights).leverage(codes) * weights, 1, rtol=1e-10)
+    np.testing.assert_allclose(
+        absorber_of(codes, sizes, weights).leverage(Dummies.plain(codes)) * weights, 1, rtol=1e-10
+    )
 
 
 @pytest.mark.parametrize("shape", [ring, age_period_cohort, gravity])
 def test_sums_that_are_only_rounding_explain_nothing(shape):
     rng = np.random.default_rng(0)
     codes, sizes = numbered(*shape(rng))
-    absorber = Absorber(codes, sizes)
+    absorber = absorber_of(codes, sizes)
     left = project(absorber, rng.normal(size=len(codes[0])))[1]
 
     effects = absorber.solve([np.bincount(each, left[:, 0])[:, None] for each in codes], np.linalg.norm(left, axis=0))
 
-    assert np.abs(sum(each[rows] for each, rows in zip(effects, codes, strict=True))).max() < 1e-10
+    assert np.abs(sum(each.high[rows] for each, rows in zip(effects, codes, strict=True))).max() < 1e-10
 
 
 def test_a_long_chain_of_singletons_unravels():
     link = np.arange(400_000, dtype=np.int32)
 
-    assert not kept_cells([link // 2, (link + 1) // 2], [200_000, 200_001], None).any()
+    cells = CellBatch(Dummies.plain([link // 2, (link + 1) // 2]))
+
+    assert not np.concatenate(kept_levels([cells], [200_000, 200_001], [Variables()] * 2)).any()
 
 
 def test_leverage_is_refused_past_its_limit():
     codes, sizes = numbered(*chain(None))
 
     with pytest.raises(LimitError, match=f"{LEVERAGE_LIMIT:,} levels"):
-        Absorber(codes, sizes).leverage(codes)
+        absorber_of(codes, sizes).leverage(Dummies.plain(codes))
 
 
 def test_no_convergence_is_an_error(monkeypatch):
@@ -277,7 +304,7 @@ def test_no_convergence_is_an_error(monkeypatch):
     assert sum(sizes) - max(sizes) > LEVERAGE_LIMIT
 
     with pytest.raises(ConvergenceError, match="did not converge"):
-        project(Absorber(codes, sizes), np.sin(codes[0] * codes[1]))
+        project(absorber_of(codes, sizes), np.sin(codes[0] * codes[1]))
 
 
 def test_weights_beyond_the_range_of_rounding_are_answered_rightly_or_refused():
@@ -289,7 +316,7 @@ def test_weights_beyond_the_range_of_rounding_are_answered_rightly_or_refused():
         codes = [np.tile(each, 2) for each in codes]
         z = e + sum(rng.integers(-999, 999, size)[each] for each, size in zip(codes, sizes, strict=True))
         try:
-            left = project(Absorber(codes, sizes, weights), z)[1][:, 0]
+            left = project(absorber_of(codes, sizes, weights), z)[1][:, 0]
         except ConvergenceError:
             refused += 1
             assert len(codes) > 2

@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 
 import betahat as bh
+from betahat.models import saving
 from betahat.models.saving.envelope import checksum
 
 KEPT = Path(__file__).with_name("saved")
@@ -43,7 +44,8 @@ def panel(seed=0, n=300):
 def assert_same(got, want, data, **tolerance):
     assert_frame_equal(got.tidy(), want.tidy(), **tolerance)
     assert_frame_equal(got.glance(), want.glance(), **tolerance)
-    assert got.notes == want.notes
+    # The advice on few clusters is kept as it was worded when the model was fitted.
+    assert [n for n in got.notes if "too small" not in n] == [n for n in want.notes if "too small" not in n]
     if "|" in got.formula:  # with absorbed effects, intervals are classical
         got, want = got.with_vcov("iid"), want.with_vcov("iid")
         if got._solution.system.moments.cells:  # merged cells are summed in another order
@@ -55,7 +57,7 @@ def assert_same(got, want, data, **tolerance):
 def test_a_loaded_or_pickled_model_is_the_same(name, tmp_path):
     formula, options = MODELS[name]
     fit = bh.ols(formula, panel(), **options)
-    fit.save(tmp_path / "model.json")
+    saving.save(fit._regression, tmp_path / "model.json", sums=True)
 
     for again in (bh.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(fit))):
         assert repr(again) == repr(fit)
@@ -130,7 +132,7 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     [
         (lambda text: text[:-40], "not whole JSON"),
         (lambda text: text.replace('"rows": 300', '"rows": 301'), "checksum"),
-        (lambda text: text.replace('"format": 1', '"format": 2'), "newer format 2"),
+        (lambda text: text.replace('"format": 2', '"format": 3'), "newer format 3"),
         (lambda text: "[1]", "not a saved"),
         (lambda text: "{" + '"a":{' * 100_000, "not whole JSON"),
     ],

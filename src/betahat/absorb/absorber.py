@@ -1,241 +1,205 @@
-"""The projection onto the dummies of some factors."""
+"""The projection onto the dummies of some effects."""
 
 import weakref
 from collections.abc import Sequence
-from functools import cached_property
-from itertools import pairwise
-from typing import Any
+from functools import cached_property, partial
+from itertools import accumulate, pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 
-from betahat.absorb.dense_factor import Coordinates, Root
-from betahat.absorb.graph import components, determines, separations, tally
-from betahat.absorb.rank import redundant_levels
-from betahat.absorb.reduced_system import PANEL, ReducedSystem
-from betahat.absorb.solver import ReducedSolution, Solver
-from betahat.linalg.arrays import Codes, Mask, Matrix, Vector
-from betahat.linalg.columns import Column
-from betahat.linalg.doubledouble import DoubleDouble, rounded
-from betahat.linalg.gram import cross_products
-from betahat.linalg.group_sums import group_sums
-from betahat.linalg.threads import in_parallel
+from betahat.absorb.basis import LevelBasis, Variables, gram_of
+from betahat.absorb.dense_factor import Coordinates, Located
+from betahat.absorb.dummies import CellBatch, Dummies
+from betahat.absorb.graph import determines
+from betahat.absorb.grouping import Patterns, reduced_system
+from betahat.absorb.intercept_kernels import add_effects
+from betahat.absorb.rank import redundancy_of
+from betahat.absorb.reduced_system import PANEL, ReducedSystem, Redundancy
+from betahat.absorb.solver import Solver
+from betahat.linalg.arrays import Matrix, Vector
+from betahat.linalg.doubledouble import DoubleDouble
+from betahat.linalg.threads import together
+
+Item = TypeVar("Item")
 
 
 class Absorber:
-    """D'WD, given as cells. Every level must have a cell, and every weight be positive; None means ones.
+    """D'WD, given as each effect's basis and, if there are several, their cells.
 
-    The arrays are kept and must not change. All else is derived from them on first use.
+    Every level must have a cell, and every weight be positive. The arrays are kept and must not change. All else is
+    derived from them on first use. Sums D'WZ and effects A have a table of levels by columns for each set of dummies.
     """
 
-    def __init__(self, codes: Sequence[Codes], sizes: Sequence[int], weights: Column | None = None) -> None:
-        self.codes, self.sizes, self.weights = _contiguous(codes), [int(size) for size in sizes], weights
+    def __init__(self, bases: Sequence[LevelBasis], batches: Sequence[CellBatch] = ()) -> None:
+        self.bases, self.batches, self.sizes = bases, batches, [each.size for each in bases]
+
+    @staticmethod
+    def of(cells: CellBatch, sizes: Sequence[int], variables: Sequence[Variables]) -> "Absorber":
+        """Return the absorber of these cells alone."""
+        effects = zip(cells.dummies.codes, sizes, cells.dummies.variables, strict=True)
+        grams = (gram_of(*each, cells.weights) for each in effects)
+        return Absorber(list(map(LevelBasis.of, grams, variables)), [cells])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Absorber, (self.codes, self.sizes, self.weights)
-
-    @property
-    def rank(self) -> int:
-        """The rank of D, or if that is not known exactly, a number no lower."""
-        return min(len(self.codes[0]), sum(self.sizes) - sum(int(each.sum()) for each in self._redundant[0]))
-
-    @property
-    def rank_is_exact(self) -> bool:
-        return self._redundant[1]
+        return Absorber, (self.bases, self.batches)
 
     @cached_property
-    def components(self) -> list[Codes]:
-        """For each factor, the connected component of each level. Effects in different ones cannot be compared.
+    def spanning(self) -> list[int]:
+        """The effects, without those that another determines: the one with most dummies, then the rest by levels."""
+        kept: list[int] = []
+        for f in sorted(range(len(self.sizes)), key=lambda f: (-self.sizes[f], not self.bases[f].variables.slopes)):
+            finer = (g for g in kept if self.bases[g].variables.intercept and not self.bases[f].variables.slopes)
+            if not any(self._determines(g, f) for g in finer):
+                kept.append(f)
+        largest = max(kept, key=lambda f: self.bases[f].totals.high.size)
+        return [largest, *(f for f in kept if f != largest)]
 
-        Of three or more factors, levels share a component only if every other factor connects them: a year
-        that all firms have in common says nothing of how their effects differ.
-        """
-        if len(self.sizes) <= 2:
-            return components(self.codes, self.sizes)
-        return separations(self.codes, self.sizes)
+    @cached_property
+    def redundancy(self) -> Redundancy:
+        """That of the spanning effects after the first."""
+        if len(self.spanning) == 1:
+            return Redundancy(0, np.zeros(0, dtype=np.bool_), True)
+        return redundancy_of(self._reduced[0])
+
+    @cached_property
+    def rank(self) -> int:
+        """The rank of D, or if that is not known exactly, a number no lower."""
+        largest, *others = (self.bases[f].kept for f in self.spanning)
+        rank = int(np.count_nonzero(largest)) + sum(each.size for each in others) - self.redundancy.nullity
+        return min(rank, sum(each.size for each in self.batches)) if others else rank
+
+    def by_effect(self, sets: Sequence[Item]) -> list[Sequence[Item]]:
+        """Split something that each set of dummies has among the effects."""
+        bounds = accumulate((each.variables.width for each in self.bases), initial=0)
+        return [sets[start:stop] for start, stop in pairwise(bounds)]
 
     def project(self, products: DoubleDouble, sums: Sequence[DoubleDouble]) -> tuple[DoubleDouble, list[DoubleDouble]]:
-        """Return the cross-products of Z - DA and each factor's effects A, from Z'WZ and each factor's D'WZ.
-
-        The first column of Z is the constant.
-        """
-        totals = self._totals[self._spanning[0]]
-        columns = _as_rows(sums[self._spanning[0]])
-        listed = [DoubleDouble(columns[0, j], columns[1, j]) for j in range(len(products))]
-        within = products - cross_products(listed, len(totals), 1 / totals)
-        if len(self._spanning) == 1:
-            found = {self._spanning[0]: sums[self._spanning[0]] / totals[:, None]}
-        else:
-            found, solution = self._solve(columns, sums, products.high.diagonal(), within.each(np.diagonal))
-            found[self._spanning[0]][:, 0] = sums[self._spanning[0]][:, 0] / totals
-            within = within - solution.others.T @ solution.right
-        effects = [found[f] if f in found else DoubleDouble.zeros(each.shape) for f, each in enumerate(sums)]
-        within[0], within[:, 0] = 0.0, 0.0
+        """Return the cross-products of Z - DA and the effects A, from Z'WZ and D'WZ. Z's first column is constant."""
+        largest, orthogonal = self.bases[self.spanning[0]], self._orthogonal(sums)
+        means, within = largest.means(orthogonal[0]), products - largest.explained(orthogonal[0])
+        first = int(largest.variables.intercept)
+        effects, explained = self._finish(means, orthogonal, products.high.diagonal(), within.each(np.diagonal), first)
+        within = within - explained
+        if any(each.variables.intercept for each in self.bases):
+            within[0], within[:, 0] = 0.0, 0.0
         return (within + within.T).scaled(-1), effects
 
-    def solve(self, sums: Sequence[Matrix | DoubleDouble], lengths: Vector | None = None) -> list[Matrix]:
-        """Return effects A with D'WDA = D'WZ, given each factor's D'WZ.
+    def solve(self, sums: Sequence[Matrix | DoubleDouble], lengths: Vector | None = None) -> list[DoubleDouble]:
+        """Return effects A with D'WDA = D'WZ.
 
         Give the weighted `lengths` of Z's columns if they are known: where Z is nearly orthogonal to the
         dummies its sums are mostly rounding, which only the lengths can show.
         """
-        largest, totals = self._spanning[0], self._totals
-        if len(self._spanning) == 1:
-            return [rounded(each) / totals[f].high[:, None] * (f == largest) for f, each in enumerate(sums)]
-        roots = [np.abs(rounded(each)) / np.sqrt(totals[f].high[:, None]) for f, each in enumerate(sums)]
-        bounds = np.max([np.hypot.reduce(each, axis=0) for each in roots], axis=0)
-        fractions, exponents = np.frexp(bounds if lengths is None else np.maximum(bounds, lengths))
-        scaled = [DoubleDouble.of(each).scaled(-exponents).each(lambda a: np.pad(a, [(0, 0), (1, 0)])) for each in sums]
+        orthogonal = self._orthogonal([DoubleDouble.of(each) for each in sums])
+        bounds = np.zeros(sums[0].shape[1]) if lengths is None else lengths
+        for f, own in zip(self.spanning, orthogonal, strict=True):
+            for table, inverses in zip(own, self.bases[f].inverses.high, strict=True):
+                bounds = np.maximum(bounds, np.hypot.reduce(np.abs(table.high) * np.sqrt(inverses[:, None]), axis=0))
+        fractions, exponents = np.frexp(bounds)
+        scaled = [[table.scaled(-exponents) for table in own] for own in orthogonal]
         # What is left of Z is unknown, so its length alone judges.
-        unknown = DoubleDouble.of(np.full(1 + len(fractions), np.inf))
-        found = self._solve(_as_rows(scaled[largest]), scaled, np.append(0, fractions**2), unknown)[0]
-        return [
-            np.ldexp(found[f].high[:, 1:], exponents) if f in found else np.zeros(s.shape) for f, s in enumerate(sums)
-        ]
+        unknown = DoubleDouble.of(np.full(len(fractions), np.inf))
+        effects = self._finish(self.bases[self.spanning[0]].means(scaled[0]), scaled, fractions**2, unknown, 0)[0]
+        return [each.scaled(exponents) for each in effects]
 
-    def normalise(self, effects: Sequence[Vector]) -> list[Vector]:
-        """Return effects with the same sum in every cell, in which each factor after the first has weighted
-        mean zero within each connected component that it forms with the first.
+    def factorise(self) -> None:
+        """Prepare for `leverage` and `coordinates`. Past their limit, refuse."""
+        if len(self.spanning) > 1:
+            self._solver.root  # noqa: B018
 
-        Three or more factors can leave more freedom. Each factor's redundant levels are then first made equal.
-        """
-        pairs = [
-            components([self.codes[0], c], [self.sizes[0], s]) for c, s in zip(self.codes, self.sizes, strict=True)
-        ]
-        if sum(self.sizes) - self.rank > sum(int(first.max()) + 1 for first, _ in pairs[1:]):
-            effects = self._tied(effects)
-        found = [np.array(each, dtype=np.float64) for each in effects]
-        for f, (first, own) in list(enumerate(pairs))[1:]:
-            totals = self._totals[f].high
-            means = np.bincount(own, totals * found[f]) / np.bincount(own, totals)
-            found[0] += means[first]
-            found[f] -= means[own]
-        return found
-
-    def identified(self, codes: Sequence[Codes]) -> Mask:
-        """Say for each row, whose levels are all known, whether the data determine the sum of its effects."""
-        if len(codes) <= 2:
-            return np.equal(self.components[0][codes[0]], self.components[-1][codes[-1]])
-        return np.asarray(np.abs(_cell_sums(self._null_vectors, codes)).max(axis=1) < 1e-8)
-
-    def leverage(self, codes: Sequence[Codes]) -> Vector:
+    def leverage(self, rows: Dummies) -> Vector:
         """Return d'(D'WD)⁻d for each identified row d. Times the row's weight, that is its leverage."""
-        groups, levels = self._locate(codes)
-        own: Vector = 1 / self._totals[self._spanning[0]].high[groups]
-        return own + self._root.leverage(groups, levels) if len(levels) else own
+        f = self.spanning[0]
+        values = self._values(rows, f)
+        own: Vector = (np.square(values) * self.bases[f].inverses.high[:, rows.codes[f]]).sum(axis=0)
+        return own + self._solver.root.leverage(self._locate(rows, values)) if len(self.spanning) > 1 else own
 
-    def coordinates(self, codes: Sequence[Codes]) -> Coordinates:
+    def coordinates(self, rows: Dummies) -> Coordinates:
         """Return the given identified rows of a matrix U with UU' = D(D'WD)⁻D'."""
-        groups, levels = self._locate(codes)
-        dense = self._root.coordinates(groups, levels) if len(levels) else np.zeros((len(groups), 0))
-        return Coordinates(groups, self._totals[self._spanning[0]].high[groups] ** -0.5, dense, max(self.sizes))
+        f = self.spanning[0]
+        codes, values, inverses = rows.codes[f], self._values(rows, f), self.bases[f].inverses.high
+        dense = np.zeros((len(codes), 0))
+        if len(self.spanning) > 1:
+            dense = self._solver.root.coordinates(self._locate(rows, values))
+        columns = codes[:, None] + np.arange(0, inverses.size, self.sizes[f])
+        return Coordinates(columns, (values * np.sqrt(inverses[:, codes])).T, dense, inverses.size)
+
+    def _determines(self, fine: int, coarse: int) -> bool:
+        pairs = [(each.dummies.codes[fine], each.dummies.codes[coarse]) for each in self.batches]
+        return determines(pairs, self.sizes[fine])
 
     @cached_property
-    def _spanning(self) -> list[int]:
-        """The factors from most levels to fewest, without those that another determines."""
-        kept: list[int] = []
-        for f in sorted(range(len(self.sizes)), key=lambda f: -self.sizes[f]):
-            if not any(determines(self.codes[g], self.sizes[g], self.codes[f]) for g in kept):
-                kept.append(f)
-        return kept
-
-    @cached_property
-    def _totals(self) -> list[DoubleDouble]:
-        """The weight of each level."""
-
-        def total(f: int) -> DoubleDouble:
-            if self.weights is None:
-                return DoubleDouble.of(tally(self.codes[f], self.sizes[f]).astype(np.float64))
-            if np.array_equal(self.codes[f], np.arange(self.sizes[f])):  # as with one factor
-                return DoubleDouble.of(self.weights)
-            return group_sums(self.codes[f], self.sizes[f], [self.weights])[:, 0].each(np.ascontiguousarray)
-
-        return list(in_parallel(total, range(len(self.sizes))))
-
-    @cached_property
-    def _cells(self) -> ReducedSystem:
-        codes, sizes = [self.codes[f] for f in self._spanning], [self.sizes[f] for f in self._spanning]
-        return ReducedSystem.sort(codes, sizes, self.weights, self._totals[self._spanning[0]])
-
-    @cached_property
-    def _redundant(self) -> tuple[list[Mask], bool]:
-        """Each factor's levels whose dummies add nothing, and whether no more such remain."""
-        found, exact = [np.full(size, f not in self._spanning) for f, size in enumerate(self.sizes)], True
-        if len(self._spanning) > 1:
-            levels, exact = redundant_levels(self._cells)
-            for f, part in zip(self._spanning[1:], np.split(levels, self._cells.offsets[1:-1]), strict=True):
-                found[f] = part
-        return found, exact
-
-    @cached_property
-    def _root(self) -> Root:
-        redundant, exact = self._redundant
-        return Root.of(self._cells, np.concatenate([redundant[f] for f in self._spanning[1:]]), exact)
+    def _reduced(self) -> tuple[ReducedSystem, Patterns]:
+        return reduced_system(self.batches, self.bases, self.spanning)
 
     @cached_property
     def _solver(self) -> Solver:
-        totals = np.concatenate([self._totals[f].high for f in self._spanning[1:]])
-        owner = weakref.proxy(self)  # a cycle would keep the cells in memory
-        return Solver(self._cells, totals, lambda: owner._root)
+        cells, owner = self._reduced[0], weakref.proxy(self)  # a cycle would keep the cells in memory
+        rounded = cells.slopes is not None and not cells.slopes.are_whole and self.redundancy.rounded
+        cancellation = max(self.bases[f].cancellation for f in self.spanning)
+        return Solver(cells, lambda: owner.redundancy, self.redundancy.levels if rounded else None, cancellation)
 
-    def _solve(
-        self, columns: Matrix, sums: Sequence[DoubleDouble], squares: Vector, within: DoubleDouble
-    ) -> tuple[dict[int, DoubleDouble], ReducedSolution]:
-        """Return the effects of all columns but the first, by factor and as the solver gives them."""
-        width, offsets = len(squares), self._cells.offsets
+    def _orthogonal(self, sums: Sequence[DoubleDouble]) -> list[list[DoubleDouble]]:
+        """Return the spanning effects' sums in their bases."""
+        by_effect = self.by_effect([each.each(np.ascontiguousarray) for each in sums])
+        return [self.bases[f].sums(by_effect[f]) for f in self.spanning]
 
-        def padded(values: Matrix) -> Matrix:
-            return np.concatenate([values, np.zeros((*values.shape[:-1], columns.shape[1] - width))], axis=-1)
+    def _finish(
+        self,
+        means: list[DoubleDouble],
+        sums: list[list[DoubleDouble]],
+        squares: Vector,
+        within: DoubleDouble,
+        first: int,
+    ) -> tuple[list[DoubleDouble], DoubleDouble | float]:
+        """Solve for the columns from `first` on, given the groups' effects on their own, which are overwritten.
 
-        others = DoubleDouble.concatenate([sums[f] for f in self._spanning[1:]]).each(padded)
-        found = self._solver.solve(columns, others, padded(squares), within.each(padded))
-        found = ReducedSolution(found.groups[:, :width], found.others[:, :width], found.right[:, :width])
-        effects = [found.groups, *(found.others[start:stop] for start, stop in pairwise(offsets))]
-        return dict(zip(self._spanning, effects, strict=True)), found
+        Return all the effects, and the cross-products that those outside the groups explain.
+        """
+        found: dict[int, Sequence[DoubleDouble]] = {self.spanning[0]: means}
+        explained: DoubleDouble | float = 0.0
+        if len(self.spanning) > 1:
+            (cells, patterns), solver = self._reduced, self._solver
+            others = DoubleDouble.concatenate([table for own in sums[1:] for table in own])
+            averages, (x, both) = list(map(patterns.average, means)), map(DoubleDouble.zeros, [others.shape] * 2)
 
-    def _locate(self, codes: Sequence[Codes]) -> tuple[Codes, Codes]:
-        """Return the rows' groups, and their levels as the reduced system numbers them."""
-        rows = np.array([codes[f] for f in self._spanning], dtype=np.int32)
-        if len(rows) > 1:
-            rows[1:] += np.array(self._cells.offsets[:-1], dtype=np.int32)[:, None]
-        return rows[0], rows[1:]
+            def solve(start: int) -> None:
+                columns = slice(start, min(start + PANEL, len(squares)))
+                panel, used = partial(_panel, columns), slice(columns.stop - start)
+                right = others.each(panel) - cells.explain(averages, columns)
+                solved = solver.solve(right, panel(squares), within.each(panel))
+                x[:, columns], both[:, columns] = solved.x[:, used], solved.right[:, used]
+                for step in solved.steps:
+                    for j, each in enumerate(means):
+                        add_effects(step, j, patterns.codes, start, columns.stop, each.high, each.low)
 
-    def _refit(self, values: Matrix) -> list[Matrix]:
-        """Return effects whose sums in the cells are these columns of values."""
-        columns = list(np.ascontiguousarray(values.T))
-        return self.solve(
-            [group_sums(c, s, columns, self.weights) for c, s in zip(self.codes, self.sizes, strict=True)]
+            solver.method(0)  # while all threads can share the work
+            starts = range(first, len(squares), PANEL)
+            together(solve, starts)
+            tables, explained = (x[span] for span in cells.spans), x.T @ both
+            found |= {f: [next(tables) for _ in own] for f, own in zip(self.spanning[1:], sums[1:], strict=True)}
+        effects = (
+            basis.effects(found[f]) if f in found else [DoubleDouble.zeros((basis.size, len(squares)))]
+            for f, basis in enumerate(self.bases)
         )
+        return [table for own in effects for table in own], explained
 
-    def _tied(self, effects: Sequence[Vector]) -> list[Vector]:
-        """Return effects with the same sums, in which a factor's redundant levels are equal."""
-        merged = [np.cumsum(~each) * ~each if each.any() else np.arange(len(each)) for each in self._redundant[0]]
-        codes = [new[old].astype(np.int32) for new, old in zip(merged, self.codes, strict=True)]
-        tied = Absorber(codes, [each.max() + 1 for each in merged], self.weights)
-        found = tied._refit(_cell_sums(effects, self.codes)[:, None])
-        return [each[new, 0] for each, new in zip(found, merged, strict=True)]
+    def _values(self, rows: Dummies, f: int) -> Matrix:
+        """Return an effect's orthogonal variables, as rows."""
+        values = self.bases[f].values(rows.codes[f], rows.variables[f])
+        return np.array([np.ones(len(rows.codes[f])) if u is None else u.high for u in values])
 
-    @cached_property
-    def _null_vectors(self) -> list[Matrix]:
-        """A few random solutions of DA = 0. Only a row that the data identify is orthogonal to them."""
-        drawn = np.split(np.random.default_rng(0).normal(size=(sum(self.sizes), PANEL)), np.cumsum(self.sizes[:-1]))
-        plain = self if self.weights is None else Absorber(self.codes, self.sizes)
-        return [a - b for a, b in zip(drawn, plain._refit(_cell_sums(drawn, self.codes)), strict=True)]
+    def _locate(self, rows: Dummies, own: Matrix) -> Located:
+        (cells, patterns), (largest, *others) = self._reduced, self.spanning
+        levels = np.array([rows.codes[f] for f in others for _ in rows.variables[f]], dtype=np.int32)
+        levels += np.array(cells.offsets[:-1], dtype=np.int32)[:, None]
+        values = np.vstack([own, *(self._values(rows, f) for f in others)])
+        return Located(patterns.codes[rows.codes[largest]], levels, values)
 
 
-def _contiguous(codes: Sequence[Codes]) -> list[Codes]:
-    return [np.ascontiguousarray(each, dtype=np.int32) for each in codes]
-
-
-def _as_rows(sums: DoubleDouble) -> Matrix:
-    """Return the columns as rows, in a plane of high and one of low parts, with zeros to fill the last panel."""
-    levels, width = sums.shape
-    rows = np.zeros((2, width + (1 - width) % PANEL, levels))
-    for start in range(0, levels, 2048):  # a stretch that stays in the cache
-        part = sums[start : start + 2048]
-        rows[0, :width, start : start + 2048], rows[1, :width, start : start + 2048] = part.high.T, part.low.T
-    return rows
-
-
-def _cell_sums(effects: Sequence[Matrix], codes: Sequence[Codes]) -> Matrix:
-    """Return DA."""
-    return sum((each[rows] for each, rows in zip(effects[1:], codes[1:], strict=True)), effects[0][codes[0]])
+def _panel(columns: slice, values: Matrix) -> Matrix:
+    """Return some columns, with zeros to fill a panel."""
+    panel = np.zeros((*values.shape[:-1], PANEL))
+    panel[..., : columns.stop - columns.start] = values[..., columns]
+    return panel

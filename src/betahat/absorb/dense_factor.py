@@ -1,21 +1,22 @@
 """The effects' part of the hat matrix, from a dense factor of the reduced matrix S.
 
-A row in group g, with the other factors' dummies e, has d'(D'WD)⁻d = 1/w_g + (e - ē_g)'S⁻(e - ē_g).
+A row in group g has the group's orthogonal variables u, and the other effects' dummies e. What the group leaves of
+those is ẽ = e - M_g'u, and d'(D'WD)⁻d = Σ uⱼ² / (Σ_g w uⱼ²) + ẽ'S⁻ẽ.
 """
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from betahat.absorb.reduced_system import PANEL, ReducedSystem
+from betahat.absorb.reduced_system import PANEL, ReducedSystem, Redundancy
 from betahat.errors import ConvergenceError, LimitError
-from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
+from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.jit import kernel
-from betahat.linalg.threads import in_parallel
+from betahat.linalg.threads import together
+from betahat.messages import option
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -34,96 +35,129 @@ _TOO_UNEQUAL = (
 class Coordinates:
     """Rows of U = [sparse, dense], where UU' = D(D'WD)⁻D'. The columns are the same in every call.
 
-    The sparse part has a column for each level of the largest factor, and in row i only the entry
-    `values[i]`, in column `columns[i]`.
+    The sparse part has `width` columns, one for each dummy of the largest effect. Row i has only the entries
+    `values[i]`, in `columns[i]`: one for each of that effect's sets.
     """
 
-    columns: Codes
-    values: Vector
+    columns: Indices
+    values: Matrix
     dense: Matrix
     width: int
-    """The number of columns of the sparse part."""
 
     def written_out(self) -> Matrix:
         """Return the sparse part as a matrix."""
         found = np.zeros((len(self.columns), self.width))
-        found[np.arange(len(found)), self.columns] = self.values
+        np.put_along_axis(found, self.columns, self.values, axis=1)
         return found
 
     def compact(self) -> Matrix:
         """Return a matrix with the same inner products among these rows, and no more columns than rows."""
-        used, places = np.unique(self.columns, return_inverse=True)
-        both = np.hstack([np.zeros((len(places), len(used))), self.dense])
-        both[np.arange(len(places)), places] = self.values
+        used, columns = np.unique(self.columns, return_inverse=True)
+        sparse = replace(self, columns=columns.reshape(self.columns.shape), width=len(used)).written_out()
+        both = np.hstack([sparse, self.dense])
         return both if both.shape[1] <= len(both) else np.asarray(np.linalg.qr(both.T, mode="r")).T
+
+
+class Located(NamedTuple):
+    """Rows as the reduced system knows them."""
+
+    groups: Codes
+    levels: Codes
+    """A row for each set outside the groups."""
+    values: Matrix
+    """A row for each of the groups' sets, and then for each of those."""
+
+    def take(self, rows: Indices) -> "Located":
+        """Return some of the rows."""
+        return Located(self.groups[rows], self.levels[:, rows], self.values[:, rows])
 
 
 @dataclass(frozen=True, eq=False)
 class Root:
-    """A matrix `factor` F with FF' = S⁻, and the groups' `means` ē."""
+    """A matrix `factor` F with FF' = S⁻, and the groups' `means` M."""
 
     factor: Matrix
     means: "csr_array"
+    """The effects of each dummy in E, with a row for each group and, varying faster, each of its sets."""
     delicate: bool
     """Whether entries of S⁻ are so large that sums of them would cancel."""
 
     @staticmethod
-    def of(cells: ReducedSystem, redundant: Mask, exact: bool) -> "Root":
+    def of(cells: ReducedSystem, redundancy: Redundancy) -> "Root":
+        """Factorise S, if it is within the limit."""
         if cells.size > LEVERAGE_LIMIT:
             raise LimitError(
-                f"Leverage with fixed effects is limited to {LEVERAGE_LIMIT:,} levels outside the largest factor, and "
-                f"this model has {cells.size:,}. HC2, HC3, CR2, CR3, influence measures and prediction intervals "
-                "need it. Use vcov='HC1' or 'CR1', or absorb fewer levels."
+                f"Leverage with fixed effects is limited to {LEVERAGE_LIMIT:,} levels and slopes outside the largest "
+                f"factor, and this model has {cells.size:,}. HC2, HC3, CR2, CR3, influence measures and prediction "
+                "intervals need it. Use ",
+                option("vcov", "HC1", "CR1"),
+                ", or absorb fewer levels.",
             )
-        if not exact and cells.weights.size:  # a light link must not pass for none
-            plain = replace(cells, weights=np.zeros((2, 0)), totals=DoubleDouble.of(np.diff(cells.starts) * 1.0))
-            redundant, exact = np.asarray(~Root.of(plain, redundant, exact).factor.any(axis=1)), True
-        reduced, means = _reduced_matrix(cells)
-        kept = np.flatnonzero(~redundant & (exact | (reduced.diagonal() > 0)))
-        factor, magnification = _inverse_root(reduced, kept, 1e-15 if exact else 1e-10)
-        if exact and factor.shape[1] < len(kept):
+        nullity, redundant, exact, _ = redundancy
+        if not exact and cells.slopes is None and cells.spread > 1:  # a light link must not pass for none
+            redundant = np.asarray(~Root.of(_unweighted(cells), redundancy).factor.any(axis=1))
+            nullity, exact = int(redundant.sum()), True
+        (reduced, means), rank = _reduced_matrix(cells), cells.size - nullity
+        # Where levels are left that may be redundant, their diagonal may be nothing but rounding.
+        diagonal = reduced.diagonal() if exact and redundant.sum() == nullity else cells.totals
+        kept = np.flatnonzero(~redundant & (diagonal > 0))
+        factor, magnification = _inverse_root(reduced, kept, diagonal[kept], rank, 1e-15 if exact else 1e-10)
+        if exact and factor.shape[1] < rank:
             raise ConvergenceError(_TOO_UNEQUAL)
         delicate = magnification > _DELICATE
-        return Root(_polished(factor, cells) if delicate else factor, means, delicate or cells.is_uneven())
+        return Root(_polished(factor, cells) if delicate else factor, means, delicate or cells.is_uneven)
 
     def solve(self, right: Matrix) -> Matrix:
+        """Return S⁻ times some columns."""
         return self.factor @ (self.factor.T @ right)
 
-    def coordinates(self, groups: Codes, levels: Codes) -> Matrix:
-        """Return (e - ē_g)'F for each row."""
-        used, places = np.unique(groups, return_inverse=True)
-        found: Matrix = -(self.means[used] @ self.factor)[places]
-        for row in levels:
-            found += self.factor[row]
+    def coordinates(self, rows: Located) -> Matrix:
+        """Return ẽ'F for each row."""
+        (used, groups), own = np.unique(rows.groups, return_inverse=True), len(rows.values) - len(rows.levels)
+        found = np.zeros((len(groups), self.factor.shape[1]))
+        for j, values in enumerate(rows.values[:own]):
+            found -= (self.means[used * own + j] @ self.factor)[groups] * values[:, None]
+        for levels, values in zip(rows.levels, rows.values[own:], strict=True):
+            found += self.factor[levels] * values[:, None]
         return found
 
-    def leverage(self, groups: Codes, levels: Codes) -> Vector:
-        """Return (e - ē_g)'S⁻(e - ē_g) for each row."""
-        order, found = np.argsort(groups), np.zeros(len(groups))
+    def leverage(self, rows: Located) -> Vector:
+        """Return ẽ'S⁻ẽ for each row."""
+        order, found = np.argsort(rows.groups), np.zeros(len(rows.groups))
         if self.delicate:
-            for rows in np.array_split(order, 1 + len(order) * len(self.factor) // 2**21):
-                found[rows] = np.square(self.coordinates(groups[rows], levels[:, rows])).sum(axis=1)
+            for some in np.array_split(order, 1 + len(order) * len(self.factor) // 2**21):
+                found[some] = np.square(self.coordinates(rows.take(some))).sum(axis=1)
         else:
-            means = self.means.indptr.astype(np.int64), self.means.indices.astype(np.int32), self.means.data
-            _quadratic_forms(order, groups, levels, *means, self._inverse, found)
+            work = np.zeros((len(rows.values) - len(rows.levels),) * 2)
+            _quadratic_forms(order, *rows, *self._arrays, work, found)
         return found
 
     @cached_property
-    def _inverse(self) -> Matrix:
-        return self.factor @ self.factor.T
+    def _arrays(self) -> tuple[Indices, Codes, Vector, Matrix]:
+        """M, and S⁻."""
+        means = self.means
+        return means.indptr.astype(np.int64), means.indices.astype(np.int32), means.data, self.factor @ self.factor.T
 
 
-def _inverse_root(reduced: Matrix, kept: Indices, tolerance: float) -> tuple[Matrix, float]:
+def _unweighted(cells: ReducedSystem) -> ReducedSystem:
+    inverses = 1.0 / DoubleDouble.of(np.diff(cells.starts)[None] * 1.0)
+    totals = np.bincount(cells.levels.ravel(), minlength=cells.size) * 1.0
+    return replace(cells, weights=np.zeros((0, 0)), spread=1.0, inverses=inverses, totals=totals)
+
+
+def _inverse_root(
+    reduced: Matrix, kept: Indices, diagonal: Vector, most: int, tolerance: float
+) -> tuple[Matrix, float]:
     """Return F from a pivoted Cholesky factor of the kept levels, and how much it magnifies rounding."""
     from scipy.linalg import lapack
 
-    size, diagonal = len(reduced), reduced.diagonal()[kept]
-    if not len(kept) or diagonal.min() <= 0:
-        return np.zeros((size, 0)), 1.0
-    scale, reduced = diagonal**-0.5, reduced[np.ix_(kept, kept)]
+    size, scale, reduced = len(reduced), diagonal**-0.5, reduced[np.ix_(kept, kept)]
     reduced *= scale
     reduced *= scale[:, None]
+    if not most or reduced.diagonal().max(initial=0.0) <= tolerance:
+        return np.zeros((size, 0)), 1.0
     upper, order, rank, _ = lapack.dpstrf(reduced.T, tol=tolerance, overwrite_a=True)
+    rank = min(rank, most)
     inverse = np.triu(lapack.dtrtri(upper[:rank, :rank], overwrite_c=True)[0])
     order, factor = order[:rank] - 1, np.zeros((size, rank))
     factor[kept[order]] = inverse * scale[order, None]
@@ -136,7 +170,7 @@ def _polished(factor: Matrix, cells: ReducedSystem) -> Matrix:
 
     rank = factor.shape[1]
     panels = np.hsplit(np.pad(factor, [(0, 0), (0, -rank % PANEL)]), range(PANEL, rank, PANEL))
-    image = np.hstack(list(in_parallel(cells.apply, map(np.ascontiguousarray, panels))))[:, :rank]
+    image = np.hstack(together(cells.apply, map(np.ascontiguousarray, panels)))[:, :rank]
     upper, failed = lapack.dpotrf(factor.T @ image, overwrite_a=True)
     if failed:
         raise ConvergenceError(_TOO_UNEQUAL)
@@ -144,46 +178,61 @@ def _polished(factor: Matrix, cells: ReducedSystem) -> Matrix:
 
 
 def _reduced_matrix(cells: ReducedSystem) -> tuple[Matrix, "csr_array"]:
-    """Return S, and the mean of each dummy in each group."""
+    """Return S and M."""
     from scipy.sparse import csr_array, diags_array
 
-    factors, count = cells.levels.shape
-    dummies = csr_array((np.ones(cells.levels.size), cells.levels.T.ravel(), np.arange(count + 1) * factors))
-    weighted = diags_array(cells.cell_weights()) @ dummies
-    sums = csr_array((np.ones(count), np.arange(count), cells.starts)) @ weighted
-    means = csr_array(diags_array(1 / cells.totals.high) @ sums)
-    reduced = (dummies.T @ weighted).toarray()
+    (sets, count), (own, groups), values = cells.levels.shape, cells.inverses.shape, cells.cell_values()
+    rows = np.arange(count + 1)
+    others = csr_array((values[own:].T.ravel(), cells.levels.T.ravel(), rows * sets), shape=(count, cells.size))
+    columns = np.repeat(np.arange(groups * own).reshape(groups, own), np.diff(cells.starts), axis=0)
+    largest = csr_array((values[:own].T.ravel(), columns.ravel(), rows * own), shape=(count, groups * own))
+    weighted = diags_array(cells.cell_weights()) @ others
+    sums = csr_array(largest.T) @ weighted
+    means = csr_array(diags_array(cells.inverses.high.T.ravel()) @ sums)
+    reduced = (others.T @ weighted).toarray()
     reduced -= (means.T @ sums).toarray()
-    for start, stop in pairwise(cells.offsets):  # a Laplacian's diagonal can be had without cancellation
-        block = reduced[start:stop, start:stop]
+    for k in cells.centred:  # such a block's rows add up to zero, which gives its diagonal without cancellation
+        block = reduced[cells.spans[k], cells.spans[k]]
         np.fill_diagonal(block, 0.0)
         np.fill_diagonal(block, -block.sum(axis=1))
     return reduced, means
 
 
-@kernel(writes="found")
+@kernel(writes="forms found")
 def _quadratic_forms(
     order: Indices,
     groups: Codes,
     levels: Codes,
+    values: Matrix,
     starts: Indices,
     members: Codes,
     shares: Vector,
     inverse: Matrix,
+    forms: Matrix,
     found: Vector,
 ) -> None:
-    group, own = -1, 0.0
+    group, own = -1, len(forms)
     for i in order:
-        span = range(starts[groups[i]], starts[groups[i] + 1])
-        if groups[i] != group:
-            group, own = groups[i], 0.0
-            for j in span:
-                for k in span:
-                    own += shares[j] * shares[k] * inverse[members[j], members[k]]
-        total = own
+        first = groups[i] * own
+        if groups[i] != group:  # M S⁻ M' serves all its rows
+            group = groups[i]
+            for a in range(own):
+                for b in range(own):
+                    total = 0.0
+                    for j in range(starts[first + a], starts[first + a + 1]):
+                        for k in range(starts[first + b], starts[first + b + 1]):
+                            total += shares[j] * shares[k] * inverse[members[j], members[k]]
+                    forms[a, b] = total
+        total = 0.0
+        for a in range(own):
+            for b in range(own):
+                total += values[a, i] * values[b, i] * forms[a, b]
         for f in range(len(levels)):
+            row, part = inverse[levels[f, i]], 0.0
             for g in range(len(levels)):
-                total += inverse[levels[f, i], levels[g, i]]
-            for k in span:
-                total -= 2 * shares[k] * inverse[levels[f, i], members[k]]
+                part += values[own + g, i] * row[levels[g, i]]
+            for a in range(own):
+                for k in range(starts[first + a], starts[first + a + 1]):
+                    part -= 2 * values[a, i] * shares[k] * row[members[k]]
+            total += values[own + f, i] * part
         found[i] = max(total, 0.0)

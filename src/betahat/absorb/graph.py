@@ -6,25 +6,16 @@ from itertools import combinations
 import numpy as np
 
 from betahat.linalg.arrays import Codes, Indices, Mask
+from betahat.linalg.columns import address
 from betahat.linalg.jit import kernel, subroutine
+from betahat.linalg.threads import together
+from betahat.linalg.vectors import pointer_to
 
 
-def tally(codes: Codes, size: int) -> Codes:
-    """Return the number of cells in each level."""
-    counts = np.zeros(size, dtype=np.int32)
-    _tally(codes, counts)
-    return counts
-
-
-@kernel(writes="counts")
-def _tally(codes: Codes, counts: Codes) -> None:
-    for i in range(len(codes)):
-        counts[np.uint32(codes[i])] += 1
-
-
-def determines(fine: Codes, size: int, coarse: Codes) -> bool:
-    """Say whether each of the `size` levels of `fine` lies within one level of `coarse`."""
-    return _determines(fine, coarse, np.full(size, -1, dtype=np.int32))
+def determines(batches: Sequence[tuple[Codes, Codes]], size: int) -> bool:
+    """Say whether each of the `size` levels of a fine factor lies within one level of a coarse one, given both."""
+    seen = np.full(size, -1, dtype=np.int32)
+    return all(_determines(fine, coarse, seen) for fine, coarse in batches)
 
 
 @kernel(writes="seen")
@@ -38,41 +29,48 @@ def _determines(fine: Codes, coarse: Codes, seen: Codes) -> bool:
     return True
 
 
-def peel(ends: Codes, degrees: Codes, removable: Mask) -> tuple[Codes, Codes]:
-    """Remove removable edges that are alone at a vertex, until there are none, in linear time.
+def peel(
+    codes: Sequence[Codes], sizes: Sequence[int], removable: Mask | None, removes: Sequence[bool]
+) -> tuple[Codes, list[Codes]]:
+    """Remove removable cells that are alone in a level of a factor that `removes`, until none is, in linear time.
 
-    Edge i joins the vertices `ends[:, i]`. Return those vertices and their edges, in order of removal.
+    Return those cells, and the number that each factor's levels have left.
     """
-    work = np.zeros((4, len(degrees)), dtype=np.int32)
-    work[0] = degrees
-    count = _peel(ends, removable, work)
-    return work[2, :count], work[3, :count]
+    offsets = np.cumsum([0, *sizes])
+    vertices, work = np.zeros((offsets[-1], 2), dtype=np.int32), np.empty((2, offsets[-1]), dtype=np.int32)
+    together(lambda f: _tally(codes[f], vertices[offsets[f] : offsets[f + 1]]), range(len(codes)))
+    where, every = np.array([address(each, len(codes[0])) for each in codes]), np.zeros(0, dtype=np.bool_)
+    count = _peel(where, offsets, every if removable is None else removable, np.repeat(removes, sizes), vertices, work)
+    return work[1, :count], np.split(vertices[:, 0], offsets[1:-1])
 
 
-@kernel(writes="work")
-def _peel(ends: Codes, removable: Mask, work: Codes) -> int:
-    # A vertex keeps the exclusive or of its edges' numbers, which names the last one left.
-    degrees, edges, leaves, removed = work[0], work[1], work[2], work[3]
-    for f in range(len(ends)):
-        for i in range(ends.shape[1]):
-            edges[np.uint32(ends[f, i])] ^= i
+@kernel(writes="vertices")
+def _tally(codes: Codes, vertices: Codes) -> None:
+    # Beside its degree a vertex keeps the exclusive or of its cells' numbers, which names the last one left.
+    for i in range(len(codes)):
+        vertices[np.uint32(codes[i]), 0] += 1
+        vertices[np.uint32(codes[i]), 1] ^= i
+
+
+@kernel(writes="vertices work")
+def _peel(where: Indices, offsets: Indices, removable: Mask, removes: Mask, vertices: Codes, work: Codes) -> int:
+    leaves, removed = work[0], work[1]
     queued = count = done = 0
-    for vertex in range(len(degrees)):
-        if degrees[vertex] == 1:
+    for vertex in range(len(vertices)):
+        if vertices[vertex, 0] == 1 and removes[vertex]:
             leaves[queued] = vertex
             queued += 1
     while done < queued:
-        leaf = leaves[done]
-        edge = edges[leaf]
+        degree, cell = vertices[leaves[done], 0], vertices[leaves[done], 1]
         done += 1
-        if degrees[leaf] == 1 and removable[edge]:
-            leaves[count], removed[count] = leaf, edge
+        if degree == 1 and (not len(removable) or removable[cell]):
+            removed[count] = cell
             count += 1
-            for f in range(len(ends)):
-                vertex = ends[f, edge]
-                degrees[vertex] -= 1
-                edges[vertex] ^= edge
-                if degrees[vertex] == 1:
+            for f in range(len(where)):
+                vertex = offsets[f] + pointer_to(where[f], np.int32)[cell]
+                vertices[vertex, 0] -= 1
+                vertices[vertex, 1] ^= cell
+                if vertices[vertex, 0] == 1 and removes[vertex]:
                     leaves[queued] = vertex
                     queued += 1
     return count

@@ -1,186 +1,174 @@
-"""Which levels' dummies are combinations of the others, found without rounding.
+"""Which dummies of the reduced system are combinations of the others.
 
-A null vector of D gives each level a value such that every cell's values add up to zero. The groups'
-values can always oblige, provided that the other factors' add up to the same within a group: so each
-cell after a group's first is one equation, its *gap* from the cell before.
+1. Two levels have one value in every null vector if two cells of a group differ in nothing else. That often settles it.
+2. Otherwise all the equations are eliminated exactly (`modular`).
+3. Where that is too costly, or slopes may repeat an effect only to within their rounding, random vectors are
+   projected on the null space by the solver.
 """
-
-from itertools import pairwise
 
 import numpy as np
 
-from betahat.absorb.graph import components, find, join, peel, roots, tally
-from betahat.absorb.reduced_system import ReducedSystem
-from betahat.linalg.arrays import Codes, Indices, Mask
-from betahat.linalg.jit import kernel, subroutine
+from betahat.absorb.graph import components, find, join, roots
+from betahat.absorb.modular import free_levels
+from betahat.absorb.reduced_system import PANEL, ReducedSystem, Redundancy
+from betahat.absorb.solver import Solver
+from betahat.errors import ConvergenceError
+from betahat.linalg.arrays import Codes, Hashes, Indices, Mask, Matrix
+from betahat.linalg.jit import kernel
 
-_PRIME = 2**31 - 1
-_FEW = 32  # unknowns that are quicker to eliminate than to merge first
-_WORK = 10**9  # operations that an exact rank may cost
+MOST_PROBES = 128
+"""The redundancies that the solver may look for in each connected part."""
 
-
-def redundant_levels(cells: ReducedSystem) -> tuple[Mask, bool]:
-    """Return levels of the reduced system that it can do without, and whether they are all such.
-
-    The equations of a spanning forest settle the factor with most levels, up to one value for each
-    tree. The other levels are then unknowns of a dense elimination, if they are few enough.
-    """
-    levels, free = cells.levels, np.ones(cells.size, dtype=np.bool_)
-    spans = [slice(*span) for span in pairwise(cells.offsets)]
-    if cells.size - cells.offsets[1] > _FEW:
-        classes = _equal_levels(cells)
-        free = classes == np.arange(cells.size)
-        if free.sum() == len(levels):
-            return free, True
-        levels = classes[levels]
-    counts = [int(free[span].sum()) for span in spans]
-    main = int(np.argmax(counts))
-    leaves, edges = _forest(cells, levels[main], counts[main])
-    free[leaves] = False
-    unknowns = np.setdiff1d(np.flatnonzero(free), np.arange(cells.size)[spans[main]], assume_unique=True)
-    if len(unknowns) * (len(unknowns) ** 2 // 2 + 10 * len(leaves)) > _WORK:
-        return _redundant_by_pairs(cells), False
-    if len(unknowns):
-        basis = np.eye(len(unknowns) + 1, len(unknowns), dtype=np.int64)
-        basis[-1] = np.random.default_rng(0).integers(_PRIME, size=len(unknowns))
-        work = np.zeros((3, cells.size + 1), dtype=np.int64)
-        _eliminate(cells.starts, levels, main, leaves, edges, unknowns, basis, work, free)
-    return free, True
+_SEEN = 1e-5  # of a probe whose entries were about 1
+_PATIENCE = 30_000  # cells without a merger
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def _equal_levels(cells: ReducedSystem) -> Codes:
-    """Return for each level the first of those that a simple argument shows to share its value."""
-    parents = np.arange(cells.size, dtype=np.int32)
+def redundancy_of(cells: ReducedSystem) -> Redundancy:
+    """Return the nullity of the reduced matrix, and levels that it can do without."""
+    slopes, classes = cells.slopes, np.arange(cells.size, dtype=np.int32)
+    classes, settled = _equal_levels(cells) if slopes is None else (classes, False)
+    free = classes == np.arange(cells.size) if settled else free_levels(cells, classes)
+    if free is None:
+        return _probed(cells, _redundant_by_pairs(cells))
+    # The elimination takes slopes as they are given, so its choice among them does not hold once they are centred.
+    applies = len(cells.intercepts) == len(cells.levels)
+    known = Redundancy(int(free.sum()), free if applies else _redundant_by_pairs(cells), True)
+    if (
+        slopes is None
+        or slopes.are_whole
+        or np.bincount(_parts(cells), free * 1.0 - known.levels).max() > MOST_PROBES / 4
+    ):
+        return known
+    found = _probed(cells, known.levels)
+    return (
+        found._replace(rounded=found.nullity > known.nullity)
+        if found.nullity >= known.nullity and found.exact
+        else known
+    )
+
+
+def _equal_levels(cells: ReducedSystem) -> tuple[Codes, bool]:
+    """Return for each level the first of those that are sure to share its value, and whether no more is to be said."""
+    parents, left = np.arange(cells.size, dtype=np.int32), np.diff(cells.offsets) - 1
+    table = np.empty((1 << 12, 2), dtype=np.uint64)
     for _ in range(3):
-        left = int(np.count_nonzero(parents == np.arange(cells.size))) - len(cells.levels)
-        if _merge(cells.starts, cells.levels, parents, left) in (0, left):
+        before = left.sum()
+        for k in np.flatnonzero(left)[::-1]:
+            others = np.setdiff1d(np.flatnonzero(left), [k])
+            table.fill(np.iinfo(np.uint64).max)
+            patience = _PATIENCE if len(others) else cells.levels.shape[1]
+            left[k] -= _merge(cells.starts, cells.levels, k, others, left[k], patience, table, parents)
+            if not len(others):
+                return roots(parents), True
+        if left.sum() == before:
             break
-    return roots(parents)
+    return roots(parents), not left.any()
 
 
-@kernel(writes="parents")
-def _merge(starts: Indices, levels: Codes, parents: Codes, most: int) -> int:
-    """Unite two levels wherever a gap involves no others, as when a worker stays at a firm for two years."""
-    count = 0
+@kernel(writes="table parents")
+def _merge(
+    starts: Indices, levels: Codes, k: int, others: Indices, most: int, patience: int, table: Hashes, parents: Codes
+) -> int:
+    """Unite set k's levels in cells of a group that agree in the `others`, and return how many times.
+
+    `table` keeps the last cell with each hash of those, so that the two need not be neighbours.
+    """
+    count, merged, own = 0, 0, levels[k]
     for g in range(len(starts) - 1):
-        for i in range(starts[g] + 1, starts[g + 1]):
-            changes = low = high = 0
-            for f in range(len(levels)):
-                a, b = find(parents, levels[f, i - 1]), find(parents, levels[f, i])
-                if a != b:
-                    changes, low, high = changes + 1, min(a, b), max(a, b)
-            if changes == 1:
-                parents[high] = low
-                count += 1
-        if count == most:
-            break
+        for i in range(starts[g], starts[g + 1]):
+            partner = max(i - 1, starts[g])
+            if len(others):
+                key = np.uint64(g)
+                for other in others:
+                    key = (key * _MIXER) ^ np.uint64(find(parents, levels[other, i]))
+                slot = (key * _MIXER) >> np.uint64(52)
+                partner = np.int64(table[slot, 1]) if table[slot, 0] == key else i
+                table[slot, 0], table[slot, 1] = key, i
+            if parents[np.uint32(own[np.uint64(i)])] != parents[np.uint32(own[np.uint64(partner)])]:
+                a, b = find(parents, own[i]), find(parents, own[partner])
+                agree = a != b and partner >= starts[g]
+                for other in others:
+                    agree = agree and find(parents, levels[other, i]) == find(parents, levels[other, partner])
+                if agree:
+                    parents[max(a, b)], count, merged = min(a, b), count + 1, i
+                    if count == most:
+                        return count
+            if i - merged > patience:
+                return count
     return count
 
 
-def _forest(cells: ReducedSystem, levels: Codes, count: int) -> tuple[Codes, Indices]:
-    """Span one factor's `count` levels with gaps. Return leaves, and the cells that hold them, outermost first."""
-    before, firsts = np.roll(levels, 1), cells.starts[:-1]
-    before[firsts] = levels[firsts]
-    edges = join(np.arange(cells.size, dtype=np.int32), before, levels, count - 1)
-    ends = np.stack([before[edges], levels[edges]])
-    leaves, order = peel(ends, tally(ends.ravel(), cells.size), np.ones(len(edges), dtype=np.bool_))
-    return leaves, edges[order]
+def _groups(cells: ReducedSystem) -> Codes:
+    return np.repeat(np.arange(len(cells.starts) - 1, dtype=np.int32), np.diff(cells.starts))
 
 
-@subroutine
-def _gap(levels: Codes, i: int, values: Indices) -> int:
-    gap = 0
-    for f in range(len(levels)):
-        gap += values[np.uint32(levels[f, np.uint64(i)])] - values[np.uint32(levels[f, np.uint64(i - 1)])]
-    return gap
-
-
-@subroutine
-def _add_gap(levels: Codes, i: int, times: int, equation: Indices) -> None:
-    for f in range(len(levels)):
-        equation[levels[f, i]] += times
-        equation[levels[f, i - 1]] -= times
-
-
-@subroutine
-def _next_unmet(starts: Indices, levels: Codes, values: Indices, group: int, cell: int) -> tuple[int, int]:
-    for g in range(group, len(starts) - 1):
-        for i in range(max(cell, starts[g]) + 1, starts[g + 1]):
-            if _gap(levels, i, values) % _PRIME:
-                return g, i
-    return group, levels.shape[1]
-
-
-@subroutine
-def _narrow(basis: Indices, unknowns: Indices, equation: Indices, products: Indices) -> int:
-    """Make each row satisfy the equation by giving up one of them, and return which. Clear the equation."""
-    count = len(unknowns)
-    for row in range(count + 1):
-        products[row] = 0
-    for k in range(count):
-        times, equation[unknowns[k]] = equation[unknowns[k]], 0
-        for row in range(count + 1 if times else 0):
-            products[row] = (products[row] + times * basis[row, k]) % _PRIME
-    pivot = 0
-    for row in range(count):
-        pivot = row if products[row] else pivot
-    for row in range(count + 1):
-        for k in range(count if products[row] and row != pivot else 0):
-            basis[row, k] = (products[pivot] * basis[row, k] - products[row] * basis[pivot, k]) % _PRIME
-    for k in range(count):
-        basis[pivot, k] = 0
-    return pivot
-
-
-@kernel(writes="basis work free")
-def _eliminate(
-    starts: Indices,
-    levels: Codes,
-    main: int,
-    leaves: Codes,
-    edges: Indices,
-    unknowns: Indices,
-    basis: Indices,
-    work: Indices,
-    free: Mask,
-) -> None:
-    """Narrow a basis of the null space, modulo a prime, by each equation that it does not yet satisfy.
-
-    The last row of `basis` is a random member of the space, and tests an equation for all of them.
-    """
-    values, equation, products = work[0], work[1], work[2]
-    count = len(unknowns)
-    g = i = starts[0]
-    for _ in range(count - len(levels) + 1):  # each factor's constant is always null
-        for k in range(count):
-            values[unknowns[k]] = basis[count, k]
-        for k in range(len(leaves) - 1, -1, -1):
-            sign = 1 if levels[main, edges[k]] == leaves[k] else -1
-            values[leaves[k]] = (values[leaves[k]] - sign * _gap(levels, edges[k], values)) % _PRIME
-        g, i = _next_unmet(starts, levels, values, g, i)
-        if i == levels.shape[1]:
-            break
-        # Rid this equation of the main factor, by the forest's equations.
-        _add_gap(levels, i, 1, equation)
-        for k in range(len(leaves)):
-            times = equation[leaves[k]]
-            if times:
-                _add_gap(levels, edges[k], -times if levels[main, edges[k]] == leaves[k] else times, equation)
-        free[unknowns[_narrow(basis, unknowns, equation, products)]] = False
+def _parts(cells: ReducedSystem) -> Codes:
+    """Return the connected part of each level."""
+    parents, first = (
+        np.arange(cells.size, dtype=np.int32),
+        np.repeat(cells.levels[0, cells.starts[:-1]], np.diff(cells.starts)),
+    )
+    for row in cells.levels:
+        join(parents, first, row, cells.size - 1)
+    return np.unique(roots(parents), return_inverse=True)[1].astype(np.int32)
 
 
 def _redundant_by_pairs(cells: ReducedSystem) -> Mask:
-    """Return the levels that a factor's components with two earlier factors, those that give most, make redundant.
+    """Return the empty levels, and the intercepts made redundant by their components with two earlier factors.
 
     Each component is a null vector, and each level links two of them. As many are independent as a spanning
     forest has links.
     """
-    sizes = [len(cells.totals), *np.diff(cells.offsets).tolist()]
-    groups = np.repeat(np.arange(sizes[0], dtype=np.int32), np.diff(cells.starts))
-    codes = [groups, *(row - offset for row, offset in zip(cells.levels, cells.offsets, strict=False))]
-    redundant = []
-    for g, size in list(enumerate(sizes))[1:]:
-        best = sorted((components([codes[g], codes[f]], [size, sizes[f]])[0] for f in range(g)), key=np.max)[-2:]
-        links = join(np.arange(2 * size, dtype=np.int32), best[0], best[-1] + np.int32(size), size)
-        redundant.append(np.isin(np.arange(size), links))
-    return np.concatenate(redundant)
+    redundant = cells.totals == 0
+    earlier = [(_groups(cells), len(cells.starts) - 1)] if cells.centred else []
+    for k in cells.intercepts:
+        start, stop = cells.offsets[k : k + 2]
+        own, size = cells.levels[k] - np.int32(start), stop - start
+        if best := sorted((components([own, codes], [size, count])[0] for codes, count in earlier), key=np.max)[-2:]:
+            redundant[start + join(np.arange(2 * size, dtype=np.int32), best[0], best[-1] + np.int32(size), size)] = (
+                True
+            )
+        earlier.append((own, size))
+    return redundant
+
+
+def _probed(cells: ReducedSystem, redundant: Mask) -> Redundancy:
+    """Find the rest of the null space, given some redundant levels.
+
+    With those held at zero, a random x less the solution y of S y = S x is a random null vector. Each connected part
+    has its own share of it, and so gives up one more level. A part in which nothing is left has no more to give.
+    """
+    redundant, parts, generator = redundant.copy(), _parts(cells), np.random.default_rng(0)
+    weights = sum(np.bincount(row, cells.cell_weights(), cells.size) for row in cells.levels)
+    sizes, count, exact = np.sqrt(cells.totals / weights)[:, None], PANEL, False
+    while not exact and count <= MOST_PROBES / 2:
+        solver = Solver(cells, lambda: Redundancy(int(redundant.sum()), redundant, False), held=redundant.copy())
+        drawn = generator.normal(size=(count // PANEL, cells.size, PANEL))
+        drawn = np.divide(drawn, sizes, out=np.zeros(drawn.shape), where=~redundant[:, None])
+        try:
+            vectors = np.hstack([solver.null_part(each) for each in drawn]) * sizes
+        except ConvergenceError:
+            break
+        exact, count = _give_up_levels(vectors, parts, redundant) < count - 1, 2 * count
+    return Redundancy(int(redundant.sum()), redundant, exact)
+
+
+def _give_up_levels(vectors: Matrix, parts: Codes, redundant: Mask) -> int:
+    """Mark a level for each independent vector in each part, by complete pivoting. Return the most in any part."""
+    levels = np.arange(len(parts))
+    for step in range(vectors.shape[1]):
+        columns = np.abs(vectors).argmax(axis=1)
+        sizes, largest = np.abs(vectors[levels, columns]), np.zeros(parts.max() + 1)
+        np.maximum.at(largest, parts, sizes)
+        if largest.max() < _SEEN:
+            return step
+        pivots, tops = np.zeros(len(largest), dtype=np.int64), np.flatnonzero(sizes == largest[parts])
+        pivots[parts[tops]] = tops
+        redundant[pivots[largest >= _SEEN]] = True
+        own, column = pivots[parts], columns[pivots[parts]]
+        shares = np.divide(
+            vectors[levels, column], vectors[own, column], out=np.zeros(len(own)), where=sizes[own] >= _SEEN
+        )
+        vectors = vectors - shares[:, None] * vectors[own]
+    return int(vectors.shape[1])

@@ -1,24 +1,45 @@
-"""Dropping rows that are alone in a level, until none is."""
+"""Dropping the levels whose own effects fit their rows exactly, until there are none.
+
+Those are the levels with one row and an intercept, and those with no more rows than the slopes can tell apart.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from betahat.absorb.graph import peel, tally
-from betahat.linalg.arrays import Codes, Mask, Vector
-from betahat.linalg.threads import in_parallel
+from betahat.absorb.basis import LevelBasis, Variables, gram_of
+from betahat.absorb.dummies import CellBatch
+from betahat.absorb.graph import peel
+from betahat.linalg.arrays import Indices, Mask
+from betahat.linalg.numbering import number
 
 
-def kept_cells(codes: Sequence[Codes], sizes: Sequence[int], counts: Vector | None = None) -> Mask | None:
-    """Return which cells are left, or None if all are. `counts` gives the rows in each cell."""
-    cells = list(in_parallel(lambda f: tally(codes[f], sizes[f]), range(len(codes))))
-    if not any((each == 1).any() for each in cells):
-        return None
-    single = np.ones(len(codes[0]), dtype=np.bool_) if counts is None else np.asarray(counts) <= 1
-    if len(codes) == 1:
-        kept: Mask = (cells[0] != 1)[codes[0]] | ~single
-    else:
-        offsets = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
-        kept = np.ones(len(single), dtype=np.bool_)
-        kept[peel(np.stack(codes) + offsets[:, None], np.concatenate(cells), single)[1]] = False
-    return None if kept.all() else kept
+def kept_levels(batches: Sequence[CellBatch], sizes: Sequence[int], variables: Sequence[Variables]) -> list[Mask]:
+    """Return which of each effect's levels still have rows in the end."""
+    cells, plain = CellBatch.concatenate(batches), [each.intercept for each in variables]
+    while True:
+        single = None if cells.counts is None else cells.counts <= 1
+        removed, degrees = peel(cells.dummies.codes, sizes, single, plain)
+        if not any(each.slopes for each in variables):
+            return [each > 0 for each in degrees]
+        alive = np.ones(cells.size, dtype=np.bool_)
+        alive[removed] = False
+        exact = [
+            _fitted_exactly(cells, f, own, np.flatnonzero((degrees[f] <= own.width)[cells.dummies.codes[f]] & alive))
+            for f, own in enumerate(variables)
+            if own.slopes
+        ]
+        if not any(map(len, exact)):
+            return [each > 0 for each in degrees]
+        alive[np.concatenate(exact)] = False
+        cells = cells.take(alive)
+
+
+def _fitted_exactly(cells: CellBatch, f: int, variables: Variables, suspects: Indices) -> Indices:
+    """Return those of some cells, which make up whole levels of an effect, whose levels have a slope for each row."""
+    if not len(suspects):
+        return suspects
+    some = cells.take(suspects)
+    codes, levels = number(some.dummies.codes[f].astype(np.int64))
+    basis = LevelBasis.of(gram_of(codes, len(levels), some.dummies.variables[f], some.weights), variables)
+    return suspects[(basis.kept.sum(axis=0) >= np.bincount(codes, some.counts))[codes]]

@@ -2,19 +2,18 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from betahat.absorb.dense_factor import LEVERAGE_LIMIT, Root
-from betahat.absorb.iteration import conjugate_gradients, dots
-from betahat.absorb.preconditioners import Preconditioner, always, blocks, is_well_mixed, never, pairs
-from betahat.absorb.reduced_system import PANEL, ReducedSystem
+from betahat.absorb.iteration import Operator, conjugate_gradients, dots
+from betahat.absorb.preconditioners import Method, Methods
+from betahat.absorb.reduced_system import PANEL, ReducedSystem, Redundancy
 from betahat.errors import ConvergenceError
-from betahat.linalg.arrays import Matrix, Vector
+from betahat.linalg.arrays import Mask, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
-from betahat.linalg.threads import in_parallel, thread_count
 
 OF_LENGTH, OF_WITHIN = 1e-13, 1e-11
 """The error allowed in a column's fitted values, as shares of its length before and after absorbing.
@@ -28,89 +27,109 @@ _ROUNDS = 12
 _NOISE = 1e-29  # the rounding of the sums, as a share of a column's length
 _FAILURE = (
     "The fixed effects did not converge: their levels are too weakly connected, or the weights too unequal. "
-    "Absorb fewer factors, or leave out the rows whose weights are negligible."
+    "Absorb fewer factors or slopes, or leave out the rows whose weights are negligible."
 )
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class ReducedSolution:
-    groups: DoubleDouble
-    others: DoubleDouble
-    """The effects x of the other factors."""
+class Solved(NamedTuple):
+    """The solution of S x = b for one panel."""
+
+    x: DoubleDouble
     right: DoubleDouble
-    """b + r, for the reduced right-hand side b and residual r: x'(b + r) is the sum of squares explained."""
+    """b + r, for the residual r: x'(b + r) is the sum of squares explained, with an error of second order."""
+    steps: list[Matrix]
+    """What each round adds to the groups' effects, as `ReducedSystem.apply_exactly` gives it."""
 
 
 class Solver:
-    """Starts with the cheapest preconditioner, and builds a stronger one only when that stalls."""
+    """Starts with the cheapest method, and builds a stronger one only when that stalls.
 
-    def __init__(self, cells: ReducedSystem, totals: Vector, root: Callable[[], Root]) -> None:
-        self._cells, self._lock = cells, threading.Lock()
-        self._built: dict[int, Preconditioner] = {}
+    `held` levels stay at zero. `cancellation` is the most by which centring has shortened a slope's variable.
+    """
+
+    def __init__(
+        self,
+        cells: ReducedSystem,
+        redundancy: Callable[[], Redundancy],
+        held: Mask | None = None,
+        cancellation: float = 1.0,
+    ) -> None:
+        self._cells, self._redundancy, self._lock = cells, redundancy, threading.Lock()
+        self._free = None if held is None else ~held[:, None] * 1.0
+        self._methods = Methods(cells, np.zeros(cells.size, dtype=np.bool_) if held is None else held)
+        self._built: dict[int, Method] = {}
         # An error across a very light link leaves a residual smaller by as much, so aim lower if the sums allow.
-        self._range = cells.weights[0].max() / cells.weights[0].min() if cells.is_uneven() else 1.0
-        rules = [never] if cells.is_uneven() else [always, is_well_mixed if len(cells.levels) > 1 else never]
-        self._ladder: list[Callable[[], Preconditioner]] = [partial(blocks, cells, totals, rule) for rule in rules]
-        if len(cells.levels) > 1:
-            self._ladder.append(
-                (lambda: root().solve) if cells.size <= LEVERAGE_LIMIT else partial(pairs, cells, totals)
-            )
+        self._range = cells.spread if cells.is_uneven else 1.0
+        self._noise = _NOISE * max(1.0, cancellation**2 / 10)
+        self._ladder = [Methods.laplacians] if cells.is_uneven else [Methods.diagonal, Methods.laplacians]
+        self._rungs = len(self._ladder) + (len(cells.levels) > 1 or cells.slopes is not None)
 
-    def _preconditioner(self, rung: int) -> Preconditioner:
+    @cached_property
+    def root(self) -> Root:
+        """A dense factor of the inverse of S."""
+        return Root.of(self._cells, self._redundancy())
+
+    def method(self, rung: int) -> Method:
+        """Return a rung of the ladder of methods, which is built on first use."""
         with self._lock:
             if rung not in self._built:
-                self._built[rung] = self._ladder[rung]()
+                if rung < len(self._ladder):
+                    method = self._ladder[rung](self._methods)
+                elif self._cells.size <= LEVERAGE_LIMIT:
+                    method = Method(self._cells.apply, self.root.solve)
+                else:
+                    method = self._methods.pairs()
+                self._built[rung] = method if self._free is None else _restricted(method, self._free)
             return self._built[rung]
 
-    def solve(self, sums: Matrix, others: DoubleDouble, squares: Vector, within: DoubleDouble) -> ReducedSolution:
-        """Return the effects of some columns, from their sums by group (see `explain`) and by other level.
+    def null_part(self, x: Matrix) -> Matrix:
+        """Return what is left of a panel x when the solution y of S y = S x is taken from it."""
+        x, image, _ = self._cells.apply_exactly(x)
+        unknown = DoubleDouble.of(np.full(PANEL, np.inf))
+        return (x - self.solve(image, self._cells.totals @ np.square(x), unknown).x).high
 
-        `squares` are the columns' sums of squares, and `within` those about the groups' means. The first
-        column is passed over, and the rest fill whole panels.
-        """
-        shape = sums.shape[2], len(squares)
-        found = ReducedSolution(*map(DoubleDouble.zeros, (shape, others.shape, others.shape)))
-
-        def solve(start: int) -> None:
-            panel = slice(start, start + PANEL)
-            explain = partial(self._cells.explain, sums, effects=found.groups, column=start)
-            own = others[:, panel].each(np.ascontiguousarray)
-            found.others[:, panel], found.right[:, panel] = self._refine(explain, own, squares[panel], within[panel])
-
-        starts = range(1, len(squares), PANEL)
-        list((in_parallel if len(starts) >= thread_count() else map)(solve, starts))
-        return found
-
-    def _refine(
-        self, explain: Callable[..., DoubleDouble], sums: DoubleDouble, squares: Vector, within: DoubleDouble
-    ) -> tuple[DoubleDouble, DoubleDouble]:
-        x = DoubleDouble.zeros(sums.shape)
-        rung, amplification, left = 0, np.ones(PANEL), within.high
-        residual = right = sums - explain(None)
+    def solve(self, right: DoubleDouble, squares: Vector, within: DoubleDouble) -> Solved:
+        """Solve for a panel of columns, whose sums of squares are `squares`, and `within` the groups."""
+        x, steps, rung, amplification, left = DoubleDouble.zeros(right.shape), [], 0, np.ones(PANEL), within.high
+        residual = right = self._held(right)
+        both = right.scaled(1)
         for _ in range(_ROUNDS):
             goal = np.minimum(OF_LENGTH**2 * squares, OF_WITHIN**2 * left)
-            goal = np.clip(_NOISE**2 * self._range * squares, goal / self._range, goal)
+            goal = np.clip(self._noise**2 * self._range * squares, goal / self._range, goal)
+            goal = np.maximum(goal, self._noise**2 * squares)
             goal[left <= ABSORBED**2 * squares] = np.inf
-            if (amplification * dots(residual.high, self._preconditioner(rung)(residual.high)) <= goal).all():
-                return x, right + residual
+            if (amplification * dots(residual.high, self.method(rung).precondition(residual.high)) <= goal).all():
+                return Solved(x, both, steps)
             step, rung, amplification = self._improve(residual.high, goal / 4, rung, amplification)
-            x = x + step
-            residual = sums - explain(x)
-            left = (within - np.ones(len(x)) @ (x * (right + residual))).high
+            step, image, effects = self._cells.apply_exactly(step)
+            x, residual, steps = x + step, residual - self._held(image), [*steps, effects]
+            both = right + residual
+            left = (within - np.ones(len(x)) @ (x * both)).high
         raise ConvergenceError(_FAILURE)
+
+    def _held(self, right: DoubleDouble) -> DoubleDouble:
+        return right if self._free is None else right * self._free
 
     def _improve(self, right: Matrix, goal: Vector, rung: int, amplification: Vector) -> tuple[Matrix, int, Vector]:
         """Return a correction, the rung of the ladder that finished it, and that rung's amplification."""
         x = np.zeros(right.shape)
         while True:
-            last, precondition = rung == len(self._ladder) - 1, self._preconditioner(rung)
+            last, (apply, precondition) = rung == self._rungs - 1, self.method(rung)
             # Past its rounding a singular system diverges. Only a run that watches its rate may go near.
             gain, patience = (1e-8, MOST_STEPS) if last else (1e-14, 100 if rung else 40)
-            attempt = conjugate_gradients(self._cells.apply, precondition, right, goal / amplification, gain, patience)
+            attempt = conjugate_gradients(apply, precondition, right, goal / amplification, gain, patience)
             x += attempt.solution
-            before, after = (dots(each, precondition(each)) for each in (right, attempt.residual))
-            if attempt.converged or (after <= np.maximum((1e-8 if last else 1e-20) * before, goal)).all():
+            if attempt.converged or _has_gained(precondition, right, attempt.residual, 1e-8 if last else 1e-20, goal):
                 return x, rung, np.maximum(amplification, attempt.amplification)
             if last:
                 raise ConvergenceError(_FAILURE)
             right, rung, amplification = attempt.residual, rung + 1, np.ones(PANEL)
+
+
+def _has_gained(precondition: Operator, before: Matrix, after: Matrix, gain: float, goal: Vector) -> bool:
+    old, new = (dots(each, precondition(each)) for each in (before, after))
+    return bool((new <= np.maximum(gain * old, goal)).all())
+
+
+def _restricted(method: Method, free: Matrix) -> Method:
+    return Method(lambda x: method.apply(x) * free, lambda residual: method.precondition(residual) * free)

@@ -1,110 +1,133 @@
 """A model's absorbed effects, as all later stages see them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from betahat.absorb import Absorber, Coordinates
-from betahat.absorb.dummies import Dummies
+from betahat.absorb import Absorber, Coordinates, identification
+from betahat.absorb.basis import LevelBasis, Variables, gram_of
+from betahat.absorb.dummies import CellBatch, Dummies, DummySums
 from betahat.linalg.arrays import Codes, Mask, Matrix, Vector
-from betahat.linalg.columns import Column, times
-from betahat.linalg.doubledouble import DoubleDouble, rounded
+from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.gram import cross_products
-from betahat.linalg.group_sums import GroupSums
 from betahat.linalg.numbering import number_codes
 from betahat.linalg.products import matmul
 from betahat.sources.labels import Levels
 
-
-class DummySums:
-    """Running sums D'WZ for `width` columns Z: for each set of dummies, a table of its levels by the columns."""
-
-    def __init__(self, sizes: Sequence[int], width: int) -> None:
-        self._tables = [GroupSums(size, width) for size in sizes]
-
-    def add(self, rows: Dummies, columns: Sequence[Column | None], weights: Column | None = None) -> "DummySums":
-        """Add some rows."""
-        for table, (codes, variable) in zip(self._tables, rows.sets, strict=True):
-            table.add(codes, columns, times(variable, weights))
-        return self
-
-    def total(self) -> list[DoubleDouble]:
-        """Return the tables."""
-        return [table.total() for table in self._tables]
+_ROUGH_ENOUGH = 1e3  # the cancellation up to which float64 keeps thirteen digits
 
 
-@dataclass(frozen=True, eq=False)
 class Absorbed:
     """The span of the dummies D. With no effects it is false, has rank 0 and projects nothing out.
 
     Rows are given by their `Points.dummies`. Sums D'WZ and effects A have a table for each of `Dummies.sets`.
     """
 
-    _absorber: Absorber | None = None
-    levels: Sequence[Levels] = ()
-    """Each effect's levels."""
-    shares: Sequence[DoubleDouble] = ()
-    """Each set's share of each of the layout's columns: levels by columns."""
+    def __init__(
+        self, absorber: Absorber | None = None, levels: Sequence[Levels] = (), shares: Sequence[DoubleDouble] = ()
+    ) -> None:
+        self._given, self._shares = absorber, shares
+        self._bases = absorber.bases if absorber else ()
+        self.levels = levels
+        """Each effect's levels."""
+        self.sizes = [each.size for each in self._bases]
+        """The number of those."""
+        self.variables: Sequence[Variables] = [each.variables for each in self._bases]
+        """What each effect has in a level."""
 
     def __bool__(self) -> bool:
-        return self._absorber is not None
+        return bool(self.sizes)
 
     @property
-    def absorber(self) -> Absorber:
-        """The solver, for a model that has effects."""
-        assert self._absorber
-        return self._absorber
+    def has_sums(self) -> bool:
+        """Whether the cells and the sums by level are at hand, as they are unless a model was saved without them."""
+        return True
 
     @property
-    def sizes(self) -> list[int]:
-        """The number of levels of each effect."""
-        return self.absorber.sizes if self else []
+    def shares(self) -> Sequence[DoubleDouble]:
+        """Each set's share of each of the layout's columns: levels by columns."""
+        return self._shares
+
+    @property
+    def _absorber(self) -> Absorber:
+        assert self._given
+        return self._given
 
     @property
     def set_sizes(self) -> list[int]:
         """The number of levels of each set of dummies."""
-        return self.sizes
-
-    @property
-    def slope_counts(self) -> list[int]:
-        """The slopes of each effect, over all its levels. One whose variable is constant in its level is none."""
-        return [0] * len(self.sizes)
+        return [size for size, own in zip(self.sizes, self.variables, strict=True) for _ in range(own.width)]
 
     @property
     def intercepts(self) -> list[bool]:
         """Whether each effect has intercepts."""
-        return [True] * len(self.sizes)
+        return [each.intercept for each in self.variables]
 
     @property
     def spans_constant(self) -> bool:
         """Whether the effects take the place of the model's intercept."""
         return any(self.intercepts)
 
+    @cached_property
+    def estimated(self) -> list[Mask]:
+        """For each set of slopes, the levels that have one: those in which its variable varies on its own."""
+        return [kept for basis in self._bases for kept in basis.kept[int(basis.variables.intercept) :]]
+
+    @property
+    def slope_counts(self) -> list[int]:
+        """The slopes that each effect has, over all its levels."""
+        counts = (int(np.count_nonzero(each)) for each in self.estimated)
+        return [sum(next(counts) for _ in own.slopes) for own in self.variables]
+
+    @cached_property
+    def rank(self) -> int:
+        """The number of independent columns of D."""
+        return self._absorber.rank if self else 0
+
+    @cached_property
+    def rank_is_exact(self) -> bool:
+        """If not, `rank` may be too high."""
+        return not self or self._absorber.redundancy.exact
+
     @property
     def largest(self) -> int:
         """The effect whose `coordinates` are sparse."""
-        return int(np.argmax(self.sizes))
+        return self._absorber.spanning[0]
 
     @property
     def dense_width(self) -> int:
         """The number of the other coordinates."""
-        return self.rank - max(self.sizes, default=0)
+        return self.rank - int(np.count_nonzero(self._bases[self.largest].kept)) if self else 0
 
-    @property
-    def rank(self) -> int:
-        """The number of independent columns of D."""
-        return self.absorber.rank if self else 0
+    @cached_property
+    def cancels(self) -> bool:
+        """Whether intercepts and slopes cancel so far that float64 cannot add them up."""
+        return any(each.cancellation > _ROUGH_ENOUGH for each in self._bases)
 
-    @property
-    def rank_is_exact(self) -> bool:
-        """If not, `rank` may be too high."""
-        return not self or self.absorber.rank_is_exact
+    @cached_property
+    def noise(self) -> Vector | float:
+        """The length of the error that the rounding of the slopes' variables leaves in each of the layout's columns."""
+        errors = [
+            np.linalg.norm(table.high * noise[:, None], axis=0)
+            for basis, tables in zip(self._bases, self._absorber.by_effect(self.shares) if self else (), strict=True)
+            for table, noise in list(zip(tables, basis.noise, strict=False))[int(basis.variables.intercept) :]
+        ]
+        return np.hypot.reduce(errors) if errors else 0.0
 
-    @property
+    @cached_property
+    def components(self) -> list[Codes]:
+        """For each effect, the connected component of each level. Intercepts in different ones cannot be compared."""
+        return identification.components_of(self._absorber)
+
+    @cached_property
     def null_vectors(self) -> list[Matrix]:
         """Solutions of DA = 0, to which a row is orthogonal (within 1e-8) only if the data identify it."""
-        return self.absorber._null_vectors if len(self.levels) > 1 else [np.zeros((n, 1)) for n in self.set_sizes]
+        return identification.null_vectors(self._absorber) if self else []
+
+    def identified(self, rows: Dummies) -> Mask | np.bool_:
+        """Say for each row whether the data determine the sum of its effects."""
+        return identification.identified(self.null_vectors, rows) if self else np.True_
 
     def effects_of(self, weights: DoubleDouble, precise: bool = True) -> list[DoubleDouble]:
         """Return each set's effects in some sums of the layout's columns, given a row of weights for each sum."""
@@ -112,10 +135,47 @@ class Absorbed:
             return [each @ weights.T for each in self.shares]
         return [DoubleDouble.of(matmul(each.high, weights.high.T)) for each in self.shares]
 
-    @property
-    def cancels(self) -> bool:
-        """Whether intercepts and slopes cancel so far that float64 cannot add them up."""
-        return False
+    def normalised(self, effects: Sequence[DoubleDouble]) -> list[DoubleDouble]:
+        """Return the choice, among the effects of one sum that add up alike in every row, that users are shown."""
+        return identification.normalised(self._absorber, effects)
+
+    def factorise(self) -> None:
+        """Prepare for `leverage` and `coordinates` once, and not on every thread. Past their limit, refuse."""
+        if self:
+            self._absorber.factorise()
+
+    def leverage(self, rows: Dummies) -> Vector | float:
+        """Return d'(D'WD)⁻d for each row d."""
+        rows = rows if isinstance(rows, Dummies) else Dummies.plain(rows)
+        return self._absorber.leverage(rows) if self else 0.0
+
+    def coordinates(self, rows: Dummies) -> Coordinates:
+        """Return these rows of a matrix U with UU' = D(D'WD)⁻D'."""
+        return self._absorber.coordinates(rows)
+
+    def sums(self, width: int) -> DummySums:
+        """Return empty sums D'WZ, to which rows of `width` columns can be added."""
+        return DummySums(self.set_sizes, width)
+
+    def project(self, products: DoubleDouble, sums: Sequence[DoubleDouble]) -> DoubleDouble:
+        """Return the cross-products of Z less its effects, from Z'WZ and D'WZ. Z's first column is the constant."""
+        return self._absorber.project(products, sums)[0] if self else products
+
+    def solve_exactly(self, sums: Sequence[Matrix | DoubleDouble], lengths: Vector) -> list[DoubleDouble]:
+        """Return effects A with D'WDA = D'WZ, given D'WZ and the lengths of Z's columns."""
+        return self._absorber.solve(sums, lengths) if self else []
+
+    def solve(self, sums: Sequence[Matrix | DoubleDouble], lengths: Vector) -> list[Matrix]:
+        """As `solve_exactly`, in float64."""
+        return [each.high for each in self.solve_exactly(sums, lengths)]
+
+    def residuals(self, rows: Dummies, columns: Matrix, weights: Vector | None) -> Matrix:
+        """Return columns, each a row of the matrix with a value for every fitted row, less their effects."""
+        if not self:
+            return columns
+        lengths = np.sqrt((np.square(columns) * (1.0 if weights is None else weights)).sum(axis=1))
+        effects = self.solve_exactly(self.sums(len(columns)).add(rows, list(columns), weights).total(), lengths)
+        return columns - rows.dot(effects).high.T
 
     def afresh(self, rows: Dummies, columns: Matrix, weights: Vector) -> DoubleDouble:
         """Return the cross-products of columns, each a row of the matrix, less effects fitted on these rows alone.
@@ -126,49 +186,29 @@ class Absorbed:
             return DoubleDouble.zeros((len(columns),) * 2)
         listed, weights, rows = [None, *(each[used] for each in columns)], weights[used], rows[used]
         products = cross_products(listed, len(used), weights)
-        if self:
-            codes, present = zip(*map(number_codes, rows.codes, self.sizes), strict=True)
-            sums = DummySums(list(map(len, present)), len(listed)).add(Dummies.plain(codes), listed, weights).total()
-            products = Absorber(codes, list(map(len, present)), weights).project(products, sums)[0]
-        return products[1:, 1:]
+        own, rows = self.on(rows, weights)
+        return own.project(products, own.sums(len(listed)).add(rows, listed, weights).total())[1:, 1:]
 
-    def reweighted(self, weights: Vector | None) -> "Absorbed":
-        """Return the same dummies under other weights of their cells, without the columns' shares."""
-        return Absorbed(type(self.absorber)(self.absorber.codes, self.sizes, weights), self.levels)
+    def on(self, rows: Dummies, weights: Vector) -> tuple["Absorbed", Dummies]:
+        """Return the effects of just these rows, whose weights are positive, and the rows among their levels."""
+        if not self:
+            return self, rows
+        codes, present = zip(*map(number_codes, rows.codes, self.sizes), strict=True)
+        cells = CellBatch(Dummies(codes, rows.variables), weights)
+        return Absorbed(Absorber.of(cells, list(map(len, present)), self.variables)), cells.dummies
 
-    def factorise(self) -> None:
-        """Prepare for `leverage` and `coordinates` once, and not on every thread. Past their limit, refuse."""
-        if self:
-            self.leverage([codes[:1] for codes in self.absorber.codes])
+    @property
+    def level_weights(self) -> list[Vector]:
+        """The weight of each effect's levels. Where it has only slopes, rows count by the first variable's square."""
+        return [each.totals.high[0] for each in self._absorber.bases] if self else []
 
-    def leverage(self, rows: Dummies | Sequence[Codes]) -> Vector | float:
-        """Return d'(D'WD)⁻d for each row d."""
-        return self.absorber.leverage(getattr(rows, "codes", rows)) if self else 0.0
+    def grams(self, rows: Dummies) -> list[DoubleDouble]:
+        """Return what `unweighted` needs from some rows. Those of several batches add."""
+        return [gram_of(*each, None) for each in zip(rows.codes, self.sizes, rows.variables, strict=True)]
 
-    def coordinates(self, rows: Dummies | Sequence[Codes]) -> Coordinates:
-        """Return these rows of a matrix U with UU' = D(D'WD)⁻D'."""
-        return self.absorber.coordinates(getattr(rows, "codes", rows))
-
-    def identified(self, rows: Dummies | Sequence[Codes]) -> Mask | np.bool_:
-        """Say for each row whether the data determine the sum of its effects."""
-        return self.absorber.identified(getattr(rows, "codes", rows)) if len(self.levels) > 1 else np.True_
-
-    def sums(self, width: int) -> DummySums:
-        """Return empty sums D'WZ, to which rows of `width` columns can be added."""
-        return DummySums(self.set_sizes, width)
-
-    def project(self, products: DoubleDouble, sums: Sequence[DoubleDouble]) -> DoubleDouble:
-        """Return the cross-products of Z less its effects, from Z'WZ and D'WZ. Z's first column is the constant."""
-        return self.absorber.project(products, sums)[0] if self else products
-
-    def solve(self, sums: Sequence[Matrix | DoubleDouble], lengths: Vector) -> list[Matrix]:
-        """Return effects A with D'WDA = D'WZ, given D'WZ and the lengths of Z's columns."""
-        return self.absorber.solve(sums, lengths) if self else []
-
-    def residuals(self, rows: Dummies, columns: Matrix, weights: Vector | None) -> Matrix:
-        """Return columns, each a row of the matrix with a value for every fitted row, less their effects."""
-        lengths = np.sqrt((np.square(columns) * (1.0 if weights is None else weights)).sum(axis=1))
-        effects = self.solve(self.sums(len(columns)).add(rows, list(columns), weights).total(), lengths)
-        for (codes, variable), each in zip(rows.sets, effects, strict=True):
-            columns = columns - each[codes].T * (1.0 if variable is None else rounded(variable))
-        return columns
+    def unweighted(self, grams: Sequence[DoubleDouble]) -> "Absorbed":
+        """Return the same dummies with every row counted once, without the columns' shares."""
+        if not self:
+            return self
+        batches = [each._replace(weights=each.counts) for each in self._absorber.batches]
+        return Absorbed(Absorber(list(map(LevelBasis.of, grams, self.variables)), batches), self.levels)

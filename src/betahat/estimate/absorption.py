@@ -1,72 +1,128 @@
-"""Handing the moments' fixed effects to the solver: singletons first, then the projection."""
+"""Handing the moments' fixed effects to the solver: the slopes' origins and singletons first, then the projection."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from betahat.absorb import Absorber
+from betahat.absorb.basis import LevelBasis, Precision, Variables
+from betahat.absorb.singletons import kept_levels
 from betahat.design.layout import Layout
 from betahat.design.rows import Design
+from betahat.errors import DataError
 from betahat.estimate.absorbed import Absorbed
-from betahat.estimate.assembly import effect_sums
-from betahat.estimate.cells import codes_among
+from betahat.estimate.assembly import effect_grams, effect_sums
+from betahat.estimate.cells import sums_count_rows, variables_of
 from betahat.estimate.moments import Moments
-from betahat.estimate.system import System
-from betahat.linalg.arrays import Mask
+from betahat.estimate.system import EXACT_KINDS, ROUNDING_FLOAT32, System
+from betahat.linalg.arrays import Mask, Vector
+from betahat.linalg.cholesky import ROUNDING
 from betahat.linalg.doubledouble import DoubleDouble
+from betahat.linalg.numbering import counted
+from betahat.linalg.threads import together
 from betahat.sources.labels import Levels
 
-if TYPE_CHECKING:
-    from betahat.absorb import Absorber
+_FAR = 1e5  # a mean over a standard deviation from which it pays to move a slope's origin
+_SMALLEST, _LARGEST = 2.0**-500, 2.0**500  # sums of squares whose low parts and products are in range
+
+
+def with_slopes_centred(design: Design, moments: Moments) -> Design | None:
+    """Move to its mean the origin of each slope's variable that is far from it, as timestamps are, if there is any.
+
+    Only a level's own intercept can take up the difference. Variables whose squares are out of range are refused.
+    """
+    specification, origins = design.specification, {}
+    if not specification.formula.slopes:
+        return None
+    effects = list(zip(specification.formula.effects, variables_of(specification), strict=True))
+    fixed = {k for effect, own in effects if not effect.intercept for k in own}
+    fixed |= {0, *(k for block in specification.blocks for k in block.products)}
+    for (effect, own), gram in zip(effects, effect_grams(moments, _levels(moments)), strict=True):
+        total = (np.ones(len(gram)) @ gram.reshape(len(gram), -1)).reshape(len(own), len(own))
+        for j, product in enumerate(own):
+            if product and gram.high[:, j].any() and not _SMALLEST < total.high[j, j] < _LARGEST:
+                raise DataError(f"A variable in {effect.name} is too large or too small to square. Change its units.")
+            if product not in fixed and total.high[0, j]:
+                mean = total[0, j] / total[0, 0]
+                if (total[j, j] - mean * total[0, j]).high * _FAR**2 < total.high[j, j]:
+                    origins[product] = float(np.rint(mean.high) if abs(mean.high) > _FAR else mean.high)
+    return replace(design, scaling=replace(design.scaling, origins=origins)) if origins else None
+
+
+def rows_by_level(moments: Moments, levels: Sequence[Levels]) -> list[Vector]:
+    """Return the number of rows in each of these levels of each effect."""
+    specification = moments.specification
+
+    def count(f: int) -> Vector:
+        if sums_count_rows(specification, f):
+            return moments.tables[len(specification.blocks) + f].among(levels[f]).high[:, 0]
+        assert moments.cells
+        total = np.zeros(len(levels[f]) + 1)
+        for run in moments.cells.runs if moments.cells.coding is not None else [moments.cells.joined()]:
+            labels, size = run.labels[f], len(run.labels[f].levels)
+            own = counted(labels.codes, size) if run.counts is None else np.bincount(labels.codes, run.counts, size)
+            total[slice(-1) if labels.levels is levels[f] else levels[f].locate(labels.levels)] += own
+        return total[:-1]
+
+    return together(count, range(len(levels)))
 
 
 def without_singletons(design: Design, moments: Moments) -> tuple[Design, bool]:
     """Return the design held to the levels that are left once singletons have gone, and whether there were any."""
-    first, count = len(moments.specification.blocks), len(moments.specification.formula.fixed_effects)
-    tables = moments.tables[first : first + count]
-    levels = [table.levels for table in tables]
-    kept = present = [table.sums.high[:, 0] > 0 for table in tables]
-    if moments.cells is None:
-        kept = [tables[0].sums.high[:, 0] > 1]
-    else:
-        from betahat.absorb import kept_cells
-
-        run = moments.cells.joined()
-        codes = codes_among(run, levels)
-        if (cells := kept_cells(codes, [len(each) for each in levels], run.counts)) is not None:
-            kept = [np.bincount(c[cells], minlength=len(each)) > 0 for c, each in zip(codes, levels, strict=True)]
+    levels, variables = _levels(moments), variables_in(design)
+    rows = rows_by_level(moments, levels)
+    kept = present = [each > 0 for each in rows]
+    if any((each[each <= own.width] > 0).any() for each, own in zip(rows, variables, strict=True)):
+        if len(levels) == 1:
+            kept = [rows[0] > LevelBasis.of(effect_grams(moments, levels)[0], variables[0]).kept.sum(axis=0)]
+        else:
+            assert moments.cells
+            kept = kept_levels(moments.cells.among(design.specification, levels), list(map(len, levels)), variables)
     retained = list(map(_selected, levels, kept))
     lost = [_selected(each, was & ~is_now) for each, was, is_now in zip(levels, present, kept, strict=True)]
     return replace(design, effects=retained, singletons=lost), any(map(len, lost))
+
+
+def absorber_of(design: Design, moments: Moments) -> Absorber:
+    """Return the solver for the design's effects."""
+    assert design.effects
+    bases = list(map(LevelBasis.of, effect_grams(moments, design.effects), variables_in(design)))
+    if len(bases) == 1 or not moments.cells:
+        return Absorber(bases)
+    return Absorber(bases, moments.cells.among(design.specification, design.effects))
+
+
+def system_of(design: Design, layout: Layout, moments: Moments, products: DoubleDouble) -> System:
+    """Return the normal equations, with the design's fixed effects, if any, projected out."""
+    if design.specification.means_unknown:
+        constant = Absorber([LevelBasis.of(products[None, :1, :1], Variables())])
+        within = constant.project(products, [products[:1]])[0]
+        return System(design, layout, moments, products, within, Absorbed(constant))
+    if design.effects is None:
+        return System(design, layout, moments, products, products)
+    sums, absorber = effect_sums(layout, moments, design.effects), absorber_of(design, moments)
+    within, effects = absorber.project(products, sums)
+    return System(design, layout, moments, products, within, Absorbed(absorber, design.effects, effects))
+
+
+def _levels(moments: Moments) -> list[Levels]:
+    tables = moments.tables[len(moments.specification.blocks) :]
+    return [table.levels for table in tables[: len(moments.specification.formula.effects)]]
 
 
 def _selected(levels: Levels, mask: Mask) -> Levels:
     return levels if mask.all() else levels.take(np.flatnonzero(mask))
 
 
-def absorber_of(moments: Moments, levels: Sequence[Levels]) -> "Absorber":
-    from betahat.absorb import Absorber
+def variables_in(design: Design) -> list[Variables]:
+    """Return what each effect has in a level."""
+    specification, products = design.specification, list(design.specification.products)
 
-    sizes = [len(each) for each in levels]
-    if moments.cells is None or len(levels) == 1:
-        weights = moments.tables[len(moments.specification.blocks)].among(levels[0])[:, 0]
-        return Absorber([np.arange(sizes[0], dtype=np.int32)], sizes, weights.each(np.ascontiguousarray))
-    run = moments.cells.joined()
-    return Absorber(codes_among(run, levels), sizes, run.weights)
+    def precision(product: int) -> Precision:
+        kind = specification.kind_of(products[product])
+        origin = 0.0 if kind in EXACT_KINDS else float(design.scaling.offset(product))
+        return Precision(ROUNDING_FLOAT32 if kind == "float32" else ROUNDING, origin)
 
-
-def system_of(design: Design, layout: Layout, moments: Moments, products: DoubleDouble) -> System:
-    """Return the normal equations, with the design's fixed effects, if any, projected out."""
-    if design.specification.means_unknown:
-        from betahat.absorb import Absorber
-
-        constant = Absorber([np.zeros(1, dtype=np.int32)], [1], products.high[0, :1])
-        return System(
-            design, layout, moments, products, constant.project(products, [products[:1]])[0], Absorbed(constant)
-        )
-    if design.effects is None:
-        return System(design, layout, moments, products, products)
-    sums, absorber = effect_sums(layout, moments, design.effects), absorber_of(moments, design.effects)
-    within, effects = absorber.project(products, sums)
-    return System(design, layout, moments, products, within, Absorbed(absorber, design.effects, effects))
+    effects = zip(specification.formula.effects, specification.slopes, strict=True)
+    return [Variables(effect.intercept, tuple(map(precision, slopes))) for effect, slopes in effects]

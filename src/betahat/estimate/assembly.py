@@ -1,10 +1,14 @@
 """Placing the moments' tables in the matrices of the normal equations."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
 
 import numpy as np
 
 from betahat.design.layout import Layout
+from betahat.estimate.cells import variables_of
+from betahat.estimate.crossed import add_crossed
 from betahat.estimate.moments import Moments, check_level_sums, crossings
 from betahat.linalg.arrays import Indices
 from betahat.linalg.doubledouble import DoubleDouble
@@ -41,21 +45,37 @@ def assemble(layout: Layout, moments: Moments) -> DoubleDouble:
 
 
 def effect_sums(layout: Layout, moments: Moments, effects: Sequence[Levels]) -> list[DoubleDouble]:
-    """Return D'WZ for each fixed effect: a row for each of its levels and a column for each of the layout's."""
-    blocks, size = len(layout.specification.blocks), len(layout.names)
-    check_level_sums(effects, size)
-    dense = [moments.tables[blocks + k].among(known) for k, known in enumerate(effects)]
+    """Return D'WZ for each set of dummies: a row for each of its levels and a column for each of the layout's."""
+    specification, size = layout.specification, len(layout.names)
+    blocks, dense = len(specification.blocks), len(layout.dense)
+    check_level_sums(
+        [known for known, own in zip(effects, variables_of(specification), strict=True) for _ in own], size
+    )
+    sums = [[table[:, j, :dense] for j in range(table.shape[1])] for table in _effect_tables(moments, effects)]
     if not blocks:
-        return [each.each(np.ascontiguousarray) for each in dense]
-    sums = [DoubleDouble.zeros((len(known), size + 1)) for known in effects]
-    for target, source in zip(sums, dense, strict=True):
-        target[:, layout.dense] = source
-    for (groupings, _, _), table in zip(crossings(layout.specification), moments.tables, strict=True):
+        return [each.each(np.ascontiguousarray) for own in sums for each in own]
+    for own in sums:
+        for j, source in enumerate(own):
+            own[j] = DoubleDouble.zeros((len(source), size))
+            own[j][:, layout.dense] = source
+    for (groupings, _, _), table in zip(crossings(specification), moments.tables, strict=True):
         if len(groupings) == 2 and (k := groupings[1] - blocks) >= 0:
-            block, effect = _parts(table.levels)
-            columns = _columns(layout, groupings[0], block.levels)[block.codes]
-            sums[k][effect.among(effects[k])[:, None], columns] = table.sums
-    return [each[:, :size].each(np.ascontiguousarray) for each in sums]
+            add_crossed(table, partial(_columns, layout, groupings[0]), effects[k], sums[k])
+    return [each for own in sums for each in own]
+
+
+def effect_grams(moments: Moments, effects: Sequence[Levels]) -> list[DoubleDouble]:
+    """Return for each effect Σ w v v' in each of its levels, where v are the variables that its dummies multiply."""
+    own = islice(crossings(moments.specification), len(moments.specification.blocks), None)
+    tables = zip(_effect_tables(moments, effects), own, strict=False)
+    return [table[:, :, [right.index(product) for product in left]] for table, (_, left, right) in tables]
+
+
+def _effect_tables(moments: Moments, effects: Sequence[Levels]) -> Iterator[DoubleDouble]:
+    """Yield each effect's sums, with axes for these levels, its variables, and the products summed."""
+    tables = moments.tables[len(moments.specification.blocks) :]
+    for table, known, own in zip(tables, effects, variables_of(moments.specification), strict=False):
+        yield table.among(known).reshape(len(known), len(own), -1)
 
 
 def _parts(levels: Levels) -> Sequence[Labels]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
+from betahat.absorb.dummies import Dummies
 from betahat.design.layout import Layout
 from betahat.estimate.passes import is_trusted
 from betahat.estimate.scoring import Chunk
@@ -14,7 +15,7 @@ from betahat.linalg.doubledouble import DoubleDouble
 
 @dataclass(frozen=True, eq=False)
 class ByLevel:
-    """Gives a chunk's rows of the layout's columns, and then of each fixed effect's dummies."""
+    """Gives a chunk's rows of the layout's columns, and then of each set of absorbed dummies."""
 
     layout: Layout
     levels: Sequence[int]
@@ -25,15 +26,20 @@ class ByLevel:
 
         It takes a table for every two factors, and at the end a time that grows with the cube of the columns.
         """
-        system, levels = solution.system, list(map(len, solution.system.absorbed.shares))
+        system, levels = solution.system, solution.system.absorbed.set_sizes
         factors = sum(len(block.products) for block in system.layout.specification.blocks) + len(levels)
         least, most = 25 + 3 * len(system.layout.dense) + 4 * factors**2, system.moments.sample.used / 8
         pays = least < width and len(system.raw) + sum(levels) < min(most, 3 * width)
-        return ByLevel(system.layout, levels) if pays and is_trusted(solution) else None
+        return ByLevel(system.layout, levels) if pays and is_trusted(solution) and not system.absorbed.cancels else None
 
     def __call__(self, chunk: Chunk) -> Sparse:
-        effects = map(Sparse.dummies, chunk.points.effects, self.levels)
+        effects = sparse_dummies(chunk.points.dummies, self.levels)
         return reduce(Sparse.beside, effects, Sparse.of(self.layout, chunk.points))
+
+
+def sparse_dummies(rows: Dummies, sizes: Sequence[int]) -> list[Sparse]:
+    """Return each set of absorbed dummies, given the numbers of their levels."""
+    return [Sparse.dummies(codes, size, variable) for (codes, variable), size in zip(rows.sets, sizes, strict=True)]
 
 
 def into_coordinates(solution: Solution) -> DoubleDouble:

@@ -13,8 +13,9 @@ from betahat.estimate.moments import Moments
 from betahat.linalg.arrays import Vector
 from betahat.linalg.cholesky import ROUNDING
 from betahat.linalg.doubledouble import DoubleDouble
+from betahat.sources.numbers import WHOLE_KINDS
 
-EXACT_KINDS = ("integer", "date", "datetime")
+EXACT_KINDS = (*WHOLE_KINDS, "duration", "date", "datetime")
 _ROUNDING_ABSORBED = 1e-12
 ROUNDING_FLOAT32 = 2e-7
 
@@ -58,6 +59,5 @@ class System:
             removed = np.where([kind in EXACT_KINDS for kind in kinds], 0.0, self.scaling.offset(range(len(kinds))))
             sizes = np.hypot(sizes, removed * np.sqrt(self.total_weight))
         share = _ROUNDING_ABSORBED if self.absorbed else ROUNDING
-        if "float32" in kinds:
-            return sizes * np.where([kind == "float32" for kind in kinds], ROUNDING_FLOAT32, share)
-        return sizes * share
+        own = sizes * np.array([ROUNDING_FLOAT32 if kind == "float32" else share for kind in kinds])
+        return np.hypot(own, self.absorbed.noise)

@@ -10,7 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
+from betahat.absorb.dummies import DummySums
 from betahat.estimate.absorbed import Absorbed
+from betahat.estimate.by_level import sparse_dummies
 from betahat.estimate.combination import Combination
 from betahat.estimate.passes import is_trusted
 from betahat.estimate.scoring import Chunk, predictions
@@ -21,7 +23,6 @@ from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.cholesky import Cholesky, cholesky
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.gram import cross_products
-from betahat.linalg.group_sums import GroupSums
 from betahat.sources.base import Sums
 
 WHITE_LIMIT = 25
@@ -35,21 +36,20 @@ class AuxiliarySums:
 
     def __init__(self, size: int, levels: Sequence[int]) -> None:
         self.products = DoubleDouble.zeros((size, size))
-        self.sums = [GroupSums(count, size) for count in levels]
+        self.sums = DummySums(levels, size)
 
     def add(self, chunk: Chunk, columns: Sequence[Vector], weights: Vector | None) -> None:
         """Add rows, whose first column is a constant that is not given."""
         self.products += cross_products([None, *columns], chunk.size, weights)
-        for sums, codes in zip(self.sums, chunk.points.effects, strict=True):
-            sums.add(codes, [None, *columns], weights)
+        self.sums.add(chunk.points.dummies, [None, *columns], weights)
 
     def total(self) -> Sums:
-        return Sums((self.products, *(each.total() for each in self.sums)))
+        return Sums((self.products, *self.sums.total()))
 
 
 def tally_sparse(chunk: Chunk, columns: Sparse, levels: Sequence[int], weights: Vector | None) -> Sums:
     """Return the total of a `AuxiliarySums`, for columns whose dummies are not written out."""
-    effects = map(Sparse.dummies, chunk.points.effects, levels)
+    effects = sparse_dummies(chunk.points.dummies, levels)
     return Sums(each.cross(columns, weights) for each in (columns, *effects))
 
 
@@ -72,7 +72,7 @@ class AuxiliaryRegressors:
     def of(solution: Solution) -> "AuxiliaryRegressors":
         system = solution.system
         columns = solution.kept if solution.instruments is None else solution.instruments
-        if not system.absorbed and not (solution.has_intercept and solution.instruments is None):
+        if not system.absorbed.spans_constant and not (solution.has_intercept and solution.instruments is None):
             solution = least_squares(system, Roles(np.union1d([0], columns), solution.roles.response))
         elif solution.instruments is not None:
             solution = least_squares(system, Roles(columns, solution.roles.response))

@@ -25,7 +25,6 @@ from betahat.inference.diagnostics.influence import Residuals, repeats
 from betahat.inference.diagnostics.neighbours import Neighbours
 from betahat.inference.leverage import NEARLY_ONE, Leverage
 from betahat.linalg.arrays import Indices, Matrix, Vector
-from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.base import Sums
 
 TESTS = ("breusch_pagan", "white", "breusch_godfrey", "durbin_watson", "reset", "jarque_bera")
@@ -55,9 +54,10 @@ class _Survey:
     """If given, its columns are summed as they stand, factors by level, and not recombined row by row."""
 
     def __call__(self, chunk: Chunk) -> Sums:
-        levels = self.absorbed.sizes
+        levels = self.absorbed.set_sizes
         sums = self._as_they_stand(self.layout, chunk, levels) if self.layout else self._recombined(chunk, levels)
-        return Sums((*sums, chunk.rows.sample.fingerprint))
+        grams = self.absorbed.grams(chunk.points.dummies) if self.residuals.precision else ()
+        return Sums((*sums, Sums(grams), chunk.rows.sample.fingerprint))
 
     def _as_they_stand(self, layout: Layout, chunk: Chunk, levels: Sequence[int]) -> Sums:
         columns, (sums, *targets) = Sparse.of(layout, chunk.points), self._of_residuals(chunk)
@@ -94,18 +94,21 @@ class _Survey:
         if not self.absorbed or not self.levelled:
             return scaled, 1.0
         weights = chunk.weights if self.residuals.precision and chunk.weights is not None else 1.0
-        rest = 1 - weights * self.absorbed.leverage(chunk.points.effects)
+        rest = 1 - weights * self.absorbed.leverage(chunk.points.dummies)
         free = rest > NEARLY_ONE
         return np.where(free, scaled / np.sqrt(np.maximum(rest, NEARLY_ONE)), 1.0), free
 
-    def auxiliary(self, system: System, total: Sums, columns: Indices, counted: bool) -> Auxiliary:
-        """Return a regression on some of the layout's columns: of the squares if rows are `counted`, else RESET's."""
-        own = np.empty(0)
+    def auxiliary(self, system: System, total: Sums, columns: Indices, grams: Sums | None = None) -> Auxiliary:
+        """Return a regression on some of the layout's columns: RESET's, or given `grams`, that of the squares.
+
+        In the latter every row counts once, whatever its precision.
+        """
+        own, counted = np.empty(0), grams is not None
         if self.layout:
             chosen = np.concatenate([[0], columns, np.arange(len(system.raw), len(total[0]))])
             total = Sums((total[0][np.ix_(chosen, chosen)], *(each[:, chosen] for each in total[1:])))
             own = system.noise[columns] / system.lengths[columns]
-        absorbed = _unweighted(system, total[1:]) if counted and self.residuals.precision else system.absorbed
+        absorbed = system.absorbed.unweighted(grams) if grams else system.absorbed
         # A product of two columns can be nothing but rounding, so its own length is no measure of that.
         return Auxiliary.of(total, absorbed, self.regressors.rounding, 1.0 if counted else 1e-30, own)
 
@@ -129,17 +132,17 @@ def diagnose(solution: Solution, passes: Passes) -> dict[str, Finding]:
         white=not no_white,
         layout=system.layout if wide and regressors.trusted and is_trusted(solution) else None,
     )
-    runs, moments, variance, shape, fingerprint = passes.reduce(survey)
+    runs, moments, variance, shape, grams, fingerprint = passes.reduce(survey)
     found = dict.fromkeys(TESTS, missing(no_leverage)) | {"white": missing(no_white)}
     if not no_leverage:
-        squares = survey.auxiliary(system, variance, regressors.columns, counted=True)
+        squares = survey.auxiliary(system, variance, regressors.columns, grams)
         found["breusch_pagan"] = auxiliary.equal_variance(squares, regressors.count, solution.nobs)
         found["jarque_bera"] = jarque_bera(moments)
         if not no_white:
             found["white"] = auxiliary.equal_variance(squares, len(squares.products) - 2, solution.nobs)
     found["reset"] = missing(_INSTRUMENTS)
     if solution.instruments is None:
-        powers = survey.auxiliary(system, shape, solution.kept, counted=False)
+        powers = survey.auxiliary(system, shape, solution.kept)
         found["reset"] = auxiliary.added_powers(powers, solution.df_resid)
     run = survey.neighbours.run(runs, solution)
     same_order = fingerprint.order == system.moments.sample.fingerprint.order
@@ -172,7 +175,7 @@ def _serial(solution: Solution, run: serial.NeighbourSums, no_order: str, same_o
 
 
 def _levels(system: System) -> int:
-    return sum(system.absorbed.sizes)
+    return sum(system.absorbed.set_sizes)
 
 
 def _without_order(solution: Solution) -> str:
@@ -192,12 +195,3 @@ def _without_leverage(solution: Solution) -> str:
     except LimitError:
         return "It needs the rows' leverage, and the fixed effects have more levels than the limit for that."
     return ""
-
-
-def _unweighted(system: System, sums: tuple[DoubleDouble, ...]) -> Absorbed:
-    """Return the same fixed effects with every row counted once, given the levels' sums, which start with counts."""
-    if not system.absorbed:
-        return system.absorbed
-    cells = system.moments.cells if len(sums) > 1 else None
-    counts = sums[0].high[:, 0] if cells is None else cells.joined().counts
-    return system.absorbed.reweighted(None if counts is None else np.array(counts, dtype=float))

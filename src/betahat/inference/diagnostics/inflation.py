@@ -20,7 +20,11 @@ def variance_inflation(solution: Solution) -> dict[str, Any]:
     C is the regressors' cross-products: about their means if the columns span a constant, and otherwise about zero.
     """
     system = solution.system
-    if solution.spans_constant and not (solution.has_intercept or system.absorbed) and solution.instruments is None:
+    if (
+        solution.spans_constant
+        and not (solution.has_intercept or system.absorbed.spans_constant)
+        and solution.instruments is None
+    ):
         solution = least_squares(system, Roles(np.append(0, solution.kept), solution.roles.response))
     first = int(solution.has_intercept)
     factor, inverse = _factor(solution)[first:], solution.inverse[first:]

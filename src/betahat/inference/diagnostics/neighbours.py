@@ -1,12 +1,12 @@
 """The sums over neighbouring rows that the tests of serial correlation need: a `NeighbourSums` of V = [Q u]."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
 
 import numpy as np
 
+from betahat.absorb.dummies import Dummies
 from betahat.estimate.absorbed import Absorbed
 from betahat.estimate.by_level import ByLevel, into_coordinates
 from betahat.estimate.combination import Combination
@@ -15,7 +15,7 @@ from betahat.estimate.solution import Solution
 from betahat.estimate.sparse import Sparse
 from betahat.inference.diagnostics.influence import Residuals
 from betahat.inference.diagnostics.serial import EXACT_ROWS, NeighbourSums
-from betahat.linalg.arrays import Codes, Matrix, Vector
+from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.base import Sums
 
@@ -37,8 +37,10 @@ class Neighbours:
         edge, system = EXACT_ROWS if solution.nobs <= EXACT_ROWS else 2, solution.system
         if not testable:
             return Neighbours(Residuals.of(solution), None, Absorbed(), edge, None)
-        width = len(solution.kept) + sum(map(len, system.absorbed.shares))
-        by_level = ByLevel.of(solution, width // 2) if edge == 2 else None  # differences double the tables' parts
+        width = len(solution.kept) + sum(system.absorbed.set_sizes)
+        plain = not any(each.slopes for each in system.absorbed.variables)
+        # Differences double the tables' parts.
+        by_level = ByLevel.of(solution, width // 2) if edge == 2 and plain else None
         return Neighbours(Residuals.of(solution), coordinates(solution), system.absorbed, edge, by_level)
 
     def __call__(self, chunk: Chunk, u: Vector, q: Matrix | None = None) -> Sums:
@@ -70,7 +72,7 @@ class Neighbours:
         piece = replace(chunk, span=slice(chunk.span.start + rows.start, chunk.span.start + rows.stop))
         parts = [self.coordinates(piece.points) if q is None else q] if self.coordinates else []
         if self.absorbed:
-            parts += _among_effects(self.absorbed, piece.points.effects)
+            parts += _among_effects(self.absorbed, piece.points.dummies)
         return np.vstack([*(self.residuals.weighted(piece, part) for part in parts), u[rows.start : rows.stop]])
 
     def _weights(self, solution: Solution) -> DoubleDouble:
@@ -92,10 +94,10 @@ def _sums(columns: Sparse, weights: Vector | None, u: Vector) -> Sums:
     return Sums((steps.cross(steps), steps[:-1].cross(steps[1:]), lagged, np.einsum("i,i", u[:-1], u[:-1])))
 
 
-def _among_effects(absorbed: Absorbed, codes: Sequence[Codes]) -> list[Matrix]:
+def _among_effects(absorbed: Absorbed, rows: Dummies) -> list[Matrix]:
     """Return the rows' coordinates in the space of the fixed effects."""
-    found = absorbed.coordinates(codes)
-    return [(np.arange(max(absorbed.sizes))[:, None] == found.columns) * found.values, found.dense.T]
+    found = absorbed.coordinates(rows)
+    return [found.written_out().T, found.dense.T]
 
 
 def _by_dummy(absorbed: Absorbed) -> Matrix:
@@ -103,6 +105,6 @@ def _by_dummy(absorbed: Absorbed) -> Matrix:
     shares = []
     for k, size in enumerate(absorbed.sizes):
         codes = [np.arange(size, dtype=np.int32) * np.int32(k == other) for other in range(len(absorbed.sizes))]
-        found = np.vstack(_among_effects(absorbed, codes))
+        found = np.vstack(_among_effects(absorbed, Dummies.plain(codes)))
         shares.append(found - found[:, :1] if k else found)
     return np.hstack(shares)

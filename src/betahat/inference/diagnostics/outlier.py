@@ -63,9 +63,7 @@ class ShareLeft:
         products[:-1, :-1] = self.weights @ self.raw @ self.weights.T
         products[:-1, -1] = products[-1, :-1] = values
         products[-1, -1] = room
-        sums = [
-            DoubleDouble.concatenate([each @ self.weights.T, DoubleDouble.of(np.eye(len(each), 1, -code))], axis=1)
-            for each, (code,) in zip(self.sums, row.effects, strict=True)
-        ]
+        own = absorbed.sums(1).add(row.dummies, [None]).total()
+        sums = [DoubleDouble.concatenate([a @ self.weights.T, b], axis=1) for a, b in zip(self.sums, own, strict=True)]
         within = absorbed.project(products, sums)
         return within[-1, :-1], within[-1, -1]

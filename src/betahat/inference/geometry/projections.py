@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from betahat.absorb.dummies import Dummies
 from betahat.estimate.absorbed import Absorbed
 from betahat.estimate.combination import Combination
 from betahat.estimate.passes import Passes
@@ -22,7 +23,6 @@ from betahat.inference.leverage import Leverage
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.columns import transposed
 from betahat.linalg.doubledouble import DoubleDouble
-from betahat.linalg.group_sums import GroupSums
 from betahat.linalg.threads import in_parallel
 from betahat.sources.base import Sums
 
@@ -33,7 +33,7 @@ class Position(NamedTuple):
     """Vectors in the model's space, Qθ + Da: a column of θ, and of each effect's a, for each of them."""
 
     coordinates: DoubleDouble
-    effects: Sequence[Matrix] = ()
+    effects: Sequence[DoubleDouble] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,21 +50,20 @@ class Projector:
 
         def sums(chunk: Chunk, rows: slice) -> Sums:
             products, squares = DoubleDouble.zeros((len(system.raw), len(vectors))), np.zeros(len(vectors))
-            levels = [GroupSums(len(shares), len(vectors)) for shares in system.absorbed.shares]
+            levels = system.absorbed.sums(len(vectors))
             for piece in chunk.split(len(vectors)):
                 own, weights = _contiguous(vectors[:, rows][:, piece.span]), piece.weights if weighted else None
                 products += Sparse.of(system.layout, piece.points).cross(Sparse.dense(list(own), piece.size), weights)
-                for table, codes in zip(levels, piece.points.effects, strict=True):
-                    table.add(codes, list(own), weights)
+                levels.add(piece.points.dummies, list(own), weights)
                 if absorbed:
                     scale = 1.0 if piece.weights is None else piece.weights if weighted else 1 / piece.weights
                     squares += (own * own * scale).sum(axis=1)
-            return Sums((products, squares, *(table.total() for table in levels)))
+            return Sums((products, squares, *levels.total()))
 
         products, squares, *levels = reduce(add, self._placed(sums))
         for shares, level_sums in zip(system.absorbed.shares, levels, strict=True):
             products = products - shares.T @ level_sums
-        return Position(self.solution.basis @ products, absorbed.solve(levels, np.sqrt(squares)))
+        return Position(self.solution.basis @ products, absorbed.solve_exactly(levels, np.sqrt(squares)))
 
     def evaluate(self, position: Position, weighted: bool, taken_from: Matrix | None = None) -> Matrix:
         """Return Qθ + Da, times W if `weighted`; or what is left when that is taken from some vectors."""
@@ -94,9 +93,9 @@ class Projector:
         """Return P as UU'W. The columns of U, which are Q and the effects' own, are orthonormal, so nothing cancels."""
         axes, system = DoubleDouble.of(np.eye(len(self.solution.kept))), self.solution.system
         u = self.evaluate(Position(axes), weighted=False) if len(axes) else np.empty((0, system.moments.sample.used))
-        codes, weights = zip(*self.passes.collect(lambda chunk: (chunk.points.effects, chunk.weights)), strict=True)
+        rows, weights = zip(*self.passes.collect(lambda chunk: (chunk.points.dummies, chunk.weights)), strict=True)
         if system.absorbed:
-            effects = system.absorbed.coordinates([np.concatenate(each) for each in zip(*codes, strict=True)])
+            effects = system.absorbed.coordinates(Dummies.concatenate(rows))
             u = np.vstack([u, effects.compact().T])
         found: Matrix = u.T @ u
         if weights[0] is not None:

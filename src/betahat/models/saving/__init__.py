@@ -4,28 +4,38 @@ import os
 from typing import Any
 
 from betahat import __version__
+from betahat.errors import DataError
+from betahat.estimate.outline import WITHOUT_SUMS
 from betahat.models.description import summarise
 from betahat.models.regression import Regression
 from betahat.models.saving import envelope
 from betahat.models.saving.covariances import read_covariance, write_covariance
 from betahat.models.saving.document import read_solution, write_solution
+from betahat.models.saving.effects import readable_effects
 from betahat.models.saving.values import check, read_plain, write_plain
 
 
 def to_text(fit: Regression) -> str:
-    return envelope.seal(
-        {
-            "betahat": __version__,
-            "coefficients": {term: write_plain(value) for term, value in fit.coef.items()},
-            **write_solution(fit.solution),
-            "covariance": write_covariance(fit.covariance),
-            "pandas": fit.pandas,
-            "source_notes": write_plain(fit.source_notes),
-        }
-    )
+    """Return all that a fit holds but its rows, for a pickle."""
+    return envelope.seal(_document(fit, fit.solution.system.absorbed.has_sums, write_covariance(fit.covariance, True)))
+
+
+def _document(fit: Regression, sums: bool, covariance: Any) -> dict[str, Any]:
+    return {
+        "betahat": __version__,
+        "coefficients": {term: write_plain(value) for term, value in fit.coef.items()},
+        **write_solution(fit.solution, sums),
+        "covariance": covariance,
+        "pandas": fit.pandas,
+        "source_notes": write_plain(fit.source_notes),
+        "variable_labels": {
+            name: text for name, text in fit.variable_labels.items() if name in fit.specification.kinds
+        },
+    }
 
 
 def from_text(text: str | bytes, name: str = "The pickled fit") -> Regression:
+    """Return the fit in a document."""
     return envelope.unseal(text, name, _read)
 
 
@@ -36,17 +46,24 @@ def _read(stored: Any) -> Regression:
         None,
         read_plain(bool, stored["pandas"]),
         read_plain(tuple[str, ...], stored["source_notes"]),
+        variable_labels={name: read_plain(str, text) for name, text in stored.get("variable_labels", {}).items()},
     )
     # The coefficients are stored for people to read, and show that the rest was understood as it was meant.
-    for (term, value), (saved_term, saved) in zip(fit.coef.items(), stored["coefficients"].items(), strict=True):
-        check(term == saved_term and abs(value - float(saved)) <= 1e-9 * abs(value), "a coefficient differs")
+    saved = stored["coefficients"]
+    check(saved.keys() == set(fit.coef), "the coefficients differ")
+    check(all(abs(b - float(saved[term])) <= 1e-9 * abs(b) for term, b in fit.coef.items()), "a coefficient differs")
     summarise(fit)  # touches every part of the covariance, so that a fault shows now
     return fit
 
 
-def save(fit: Regression, path: str | os.PathLike[str]) -> None:
-    envelope.write(path, to_text(fit))
+def save(fit: Regression, path: str | os.PathLike[str], sums: bool = False) -> None:
+    """Write a fit to a file. Of its absorbed effects, that holds the cells and sums by level only with `sums`."""
+    if sums and not fit.solution.system.absorbed.has_sums:
+        raise DataError("There are no sums to save: ", WITHOUT_SUMS, ". Fit it again.")
+    document = _document(fit, sums, write_covariance(fit.covariance))
+    envelope.write(path, envelope.seal(document | {"effects": readable_effects(fit.solution)}))
 
 
 def read(path: str | os.PathLike[str]) -> Regression:
+    """Return the fit in a file."""
     return from_text(envelope.read(path), repr(str(path)))

@@ -8,63 +8,73 @@ from typing import Any
 
 import numpy as np
 
-from betahat.estimate.absorbed import Absorbed
-from betahat.estimate.absorption import absorber_of, system_of
+from betahat.estimate.absorption import system_of
 from betahat.estimate.assembly import assemble
-from betahat.estimate.cells import codes_among
 from betahat.estimate.gathering import layout_of
 from betahat.estimate.solution import Solution
 from betahat.estimate.system import System
 from betahat.estimate.two_stage import solve_for
 from betahat.models.saving.designs import read_design, read_specification, write_design, write_specification
+from betahat.models.saving.effects import read_absorbed, write_absorbed
 from betahat.models.saving.sums import read_moments, write_moments
-from betahat.models.saving.values import (
-    LevelReader,
-    LevelWriter,
-    check,
-    read_pair,
-    read_plain,
-    write_pair,
-)
+from betahat.models.saving.values import LevelReader, LevelWriter, read_pair, read_plain, write_pair
+from betahat.sources.labels import Combinations, Levels, Values
 
 
-def write_solution(solution: Solution) -> dict[str, Any]:
-    system, levels = solution.system, LevelWriter()
-    absorbed = {"within": write_pair(system.within), "effects": list(map(write_pair, system.absorbed.shares))}
+class _UsedLevelWriter(LevelWriter):
+    """Leaves out the labels that no fitted row has, which a combination's parts and a declared order may hold."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._pruned: dict[Levels, Levels] = {}
+
+    def levels(self, levels: Levels) -> int:
+        """Return the place of some levels in the list."""
+        if levels not in self._pruned:
+            self._pruned[levels] = _pruned(levels)
+        return super().levels(self._pruned[levels])
+
+
+def _pruned(levels: Levels) -> Levels:
+    if isinstance(levels, Combinations):
+        return Combinations([part.used() for part in levels.parts])
+    assert isinstance(levels, Values)
+    if levels.declared is None:
+        return levels
+    return Values(levels.values, levels.take(levels.order()).values, levels.value_labels)
+
+
+def write_solution(solution: Solution, sums: bool) -> dict[str, Any]:
+    """Without `sums`, nothing of the absorbed levels is written but their labels and effects."""
+    system, levels = solution.system, LevelWriter() if sums else _UsedLevelWriter()
+    design, none = system.design, np.zeros(0, dtype=np.int64)
+    if not sums:
+        design = replace(design, singletons=[each.take(none) for each in design.singletons])
     return {
-        "specification": write_specification(system.design.specification),
-        "design": write_design(system.design, levels),
-        "moments": write_moments(system.moments, levels),
+        "specification": write_specification(design.specification),
+        "design": write_design(design, levels),
+        "moments": write_moments(system.moments, levels, sums),
         "levels": levels.stored,
-        "absorbed": absorbed if system.absorbed.shares else None,
+        "absorbed": write_absorbed(solution, sums) if system.absorbed.levels else None,
         "response": solution.roles.response,
         "refinement": None if solution.refinement is None else write_pair(solution.refinement),
     }
 
 
 def read_solution(stored: Any) -> Solution:
+    """Read what `write_solution` wrote, in any format."""
     levels = LevelReader(stored["levels"])
     specification = read_specification(stored["specification"])
     design = read_design(stored["design"], specification, levels)
     moments = read_moments(stored["moments"], specification, levels)
     layout = layout_of(moments)
     products = assemble(layout, moments)
-    system = system_of(replace(design, effects=None), layout, moments, products)
     if design.effects:
-        if moments.cells and len(design.effects) > 1:
-            for codes, known in zip(codes_among(moments.cells.joined(), design.effects), design.effects, strict=True):
-                check(np.array_equal(np.unique(codes), np.arange(len(known))), "the cells do not match the levels")
-        pairs = zip(stored["absorbed"]["effects"], design.effects, strict=True)
-        effects = [read_pair(each, (len(known), len(products))) for each, known in pairs]
-        within = read_pair(stored["absorbed"]["within"], products.shape)
         system = System(
-            design,
-            layout,
-            moments,
-            products,
-            within,
-            Absorbed(absorber_of(moments, design.effects), design.effects, effects),
+            design, layout, moments, products, *read_absorbed(stored["absorbed"], design, moments, len(products))
         )
+    else:
+        system = system_of(design, layout, moments, products)
     solution = solve_for(system, read_plain(int, stored["response"]))
     if stored["refinement"] is None:
         return solution

@@ -12,7 +12,7 @@ from betahat.sources.forks import ForkError
 
 Result = TypeVar("Result")
 
-FORMAT = 1
+FORMAT = 2
 _KIND = "betahat model"
 
 
@@ -41,7 +41,7 @@ def unseal(text: str | bytes, name: str, read: Callable[[Any], Result]) -> Resul
         raise ModelFileError(
             f"{name} is in the newer format {version}, and this release reads up to format {FORMAT}. Upgrade betahat."
         )
-    if version != FORMAT or envelope.get("sha256") != checksum(envelope.get("model")):
+    if version not in range(1, FORMAT + 1) or envelope.get("sha256") != checksum(envelope.get("model")):
         raise ModelFileError(f"{name} is damaged: its content does not match its checksum. {remedy}")
     try:
         return read(envelope["model"])

@@ -1,0 +1,184 @@
+"""An effect's variables, made orthogonal within each of its levels.
+
+With v₀, v₁, ... the variables (1, x, z for `id[x, z]`), Gram-Schmidt gives uⱼ = vⱼ - Σ cⱼᵢ uᵢ over i < j: 1, then x
+about its mean in the level, and so on. Each set of dummies times its u is then projected out on its own, by a
+division. A u that is only rounding is dropped, as where x is constant in the level.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import add
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.linalg.arrays import Codes, Mask, Matrix, Vector
+from betahat.linalg.cholesky import ROUNDING
+from betahat.linalg.columns import BLOCK, Column, transposed
+from betahat.linalg.compensated import multiply
+from betahat.linalg.doubledouble import DoubleDouble
+from betahat.linalg.gram import cross_products
+from betahat.linalg.group_sums import crossed_sums
+from betahat.linalg.jit import kernel
+from betahat.linalg.threads import together
+
+_STRETCH = 1 << 16  # sums that stay in the cache, and are worth a thread
+
+
+class Precision(NamedTuple):
+    """A variable's rounding is `share` of its size, which it had before `origin` was taken from it."""
+
+    share: float = ROUNDING
+    origin: float = 0.0
+
+
+class Variables(NamedTuple):
+    """What an effect has in each level: an intercept or none, and slopes on variables of these precisions."""
+
+    intercept: bool = True
+    slopes: tuple[Precision, ...] = ()
+
+    @property
+    def width(self) -> int:
+        """The number of sets of dummies."""
+        return self.intercept + len(self.slopes)
+
+
+@dataclass(frozen=True, eq=False)
+class LevelBasis:
+    """The u of one effect. Arrays have a row for each variable and a column for each level."""
+
+    variables: Variables
+    totals: DoubleDouble
+    """Σ w u², or 0 where u is dropped."""
+    multiples: Sequence[Sequence[DoubleDouble]]
+    """cⱼᵢ."""
+    lengths: Matrix
+    """√(Σ w v²)."""
+    noise: Matrix
+    """The length of the rounding of v."""
+
+    @staticmethod
+    def of(gram: DoubleDouble, variables: Variables) -> "LevelBasis":
+        """Orthogonalise, given Σ w v v' in each level."""
+        lengths = np.sqrt(gram.high.diagonal(axis1=1, axis2=2).T)
+        if not variables.slopes:
+            return LevelBasis(
+                variables, gram[:, 0].T.each(np.ascontiguousarray), [[]], lengths, np.zeros(lengths.shape)
+            )
+        totals, multiples = DoubleDouble.zeros((variables.width, len(gram))), list[list[DoubleDouble]]()
+        noise, inherited = np.zeros(totals.shape), np.zeros(totals.shape)
+        for j, (share, origin) in enumerate([Precision(0.0)] * variables.intercept + [*variables.slopes]):
+            squares, products = gram[:, j, j], list[DoubleDouble]()
+            noise[j] = inherited[j] = share * np.hypot(lengths[j], origin * lengths[0])
+            multiples.append([])
+            for i in range(j):
+                products.append(_less(gram[:, j, i], multiples[i], products))
+                multiples[j].append(products[i] * _inverse(totals[i]))
+                inherited[j] = np.hypot(inherited[j], multiples[j][i].high * inherited[i])
+            left = _less(squares, multiples[j], products)
+            totals[j] = left * (left.high > inherited[j] ** 2)
+        return LevelBasis(variables, totals, multiples, lengths, noise)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LevelBasis, (self.variables, self.totals, self.multiples, self.lengths, self.noise)
+
+    @property
+    def size(self) -> int:
+        """The number of levels."""
+        return self.totals.shape[1]
+
+    @cached_property
+    def kept(self) -> Mask:
+        """Which u are not dropped."""
+        return self.totals.high > 0
+
+    @cached_property
+    def inverses(self) -> DoubleDouble:
+        """1 / Σ w u², or 0 where u is dropped."""
+        return _inverse(self.totals)
+
+    @property
+    def cancellation(self) -> float:
+        """The most that a v is longer than its u, and at least 1."""
+        slopes = enumerate(self.variables.slopes, self.variables.intercept)
+        ratios = (self.lengths[j] * np.sqrt(self.inverses.high[j]) for j, _ in slopes)
+        return max([1.0, *(float(each.max()) for each in ratios)])
+
+    def values(self, codes: Codes, variables: Sequence[Column | None]) -> list[DoubleDouble | None]:
+        """Return the u of some rows, given their levels and their v. The intercept's is None."""
+        found: list[DoubleDouble | None] = []
+        for v, multiples, kept in zip(variables, self.multiples, self.kept, strict=True):
+            u = None if v is None else DoubleDouble.of(v)
+            for multiple, earlier in zip(multiples, found, strict=True):
+                assert u is not None
+                u = u - (multiple[codes] if earlier is None else multiple[codes] * earlier)
+            found.append(u if u is None or kept.all() else u * kept[codes])
+        return found
+
+    def sums(self, sums: Sequence[DoubleDouble]) -> list[DoubleDouble]:
+        """Turn each level's Σ w v z, for some columns z, into Σ w u z."""
+        found: list[DoubleDouble] = []
+        for each, multiples, kept in zip(sums, self.multiples, self.kept, strict=True):
+            left = _less(each, [multiple[:, None] for multiple in multiples], found)
+            found.append(left if kept.all() else left * kept[:, None])
+        return found
+
+    def means(self, sums: Sequence[DoubleDouble]) -> list[DoubleDouble]:
+        """Turn each level's Σ w u z into its coefficients of u."""
+        found = [DoubleDouble(*np.empty((2, *each.shape))) for each in sums]
+
+        def divide(task: tuple[int, slice]) -> None:
+            j, levels = task
+            parts = sums[j][levels], self.inverses[j, levels], found[j][levels]
+            _scale_rows(*(part for each in parts for part in (each.high, each.low)))
+
+        together(divide, self._stretches(sums))
+        return found
+
+    def explained(self, sums: Sequence[DoubleDouble]) -> DoubleDouble:
+        """Return the cross-products of what the effect explains of the columns z, given each level's Σ w u z."""
+
+        def part(task: tuple[int, slice]) -> DoubleDouble:
+            j, levels = task
+            columns, inverses = sums[j][levels].each(transposed), self.inverses[j, levels]
+            return cross_products([columns[k] for k in range(len(columns))], len(inverses), inverses)
+
+        return reduce(add, together(part, self._stretches(sums)))
+
+    def _stretches(self, sums: Sequence[DoubleDouble]) -> list[tuple[int, slice]]:
+        step = max(4 * BLOCK, _STRETCH // sums[0].shape[1])
+        return [(j, slice(start, start + step)) for j in range(len(sums)) for start in range(0, self.size, step)]
+
+    def effects(self, effects: Sequence[DoubleDouble]) -> list[DoubleDouble]:
+        """Turn each level's coefficients of u into those of v."""
+        found = list(effects)
+        for i in reversed(range(len(found))):
+            found[i] = _less(found[i], [later[i][:, None] for later in self.multiples[i + 1 :]], found[i + 1 :])
+        return found
+
+
+def gram_of(codes: Codes, size: int, variables: Sequence[Column | None], weights: Column | None) -> DoubleDouble:
+    """Return Σ w v v' in each of `size` levels."""
+    return crossed_sums(codes, size, variables, variables, weights)
+
+
+@kernel(writes="high low")
+def _scale_rows(
+    rows: Matrix, rows_low: Matrix, factors: Vector, factors_low: Vector, high: Matrix, low: Matrix
+) -> None:
+    for i in range(len(rows)):
+        for j in range(rows.shape[1]):
+            high[i, j], low[i, j] = multiply(rows[i, j], rows_low[i, j], factors[i], factors_low[i])
+
+
+def _less(start: DoubleDouble, multiples: Sequence[DoubleDouble], values: Sequence[DoubleDouble]) -> DoubleDouble:
+    for multiple, value in zip(multiples, values, strict=True):
+        start = start - multiple * value
+    return start
+
+
+def _inverse(totals: DoubleDouble) -> DoubleDouble:
+    kept = totals.high > 0
+    return 1.0 / totals if kept.all() else kept / (totals + ~kept)

@@ -1,0 +1,218 @@
+"""Building the reduced system: cells are put in the order of their groups, and equal groups are merged.
+
+Groups that have the same cells, as the units of a balanced panel do, share a *pattern*. They add the same to the
+reduced matrix, so one stands for all, with its weights multiplied by their number. Patterns are told apart by a sum
+of 64-bit hashes of their cells, which needs no sorting; among a million, two agree by chance once in 30 million fits.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from betahat.absorb.basis import LevelBasis
+from betahat.absorb.dummies import CellBatch
+from betahat.absorb.modular import residues
+from betahat.absorb.reduced_system import UNEVEN, ReducedSystem, Slopes
+from betahat.linalg.arrays import Codes, Hashes, Indices, Matrix
+from betahat.linalg.columns import BLOCK, address, addresses
+from betahat.linalg.doubledouble import DoubleDouble, rounded
+from betahat.linalg.group_sums import add_rows
+from betahat.linalg.jit import kernel
+from betahat.linalg.numbering import examples, number
+from betahat.linalg.threads import together
+from betahat.linalg.vectors import pointer_to
+
+_WORTH_MERGING = 0.7  # the share of the groups that may be left
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Patterns:
+    """Which group of the reduced system stands for each level of the largest effect."""
+
+    codes: Codes
+    repeats: Indices | None
+    """How many levels each stands for, or None if none were merged."""
+
+    def average(self, means: DoubleDouble) -> DoubleDouble:
+        """Return for each pattern the average of its levels' rows."""
+        if self.repeats is None:
+            return means
+        total = DoubleDouble.zeros((len(self.repeats), means.shape[1]))
+        add_rows(total, self.codes, means)
+        return total / self.repeats[:, None].astype(np.float64)
+
+
+def reduced_system(
+    batches: Sequence[CellBatch], bases: Sequence[LevelBasis], effects: Sequence[int]
+) -> tuple[ReducedSystem, Patterns]:
+    """Eliminate the first of these effects from the others."""
+    largest, *others = effects
+    size, spread = bases[largest].size, _spread(batches)
+    if spread > UNEVEN or len(batches) * size > sum(each.size for each in batches):
+        batches = [CellBatch.concatenate(batches)]
+    if spread > UNEVEN and batches[0].weights is not None:
+        batches = [batches[0].take(np.argsort(-rounded(batches[0].weights), kind="stable"))]
+    sets = [(f, j) for f in others for j in range(bases[f].variables.width)]
+    columns = [_Columns.of(each, effects, [f for f, _ in sets]) for each in batches]
+    surveys = together(partial(_Columns.survey, groups=size), columns)
+    patterns, chosen = _patterns(np.sum([each[:, 0] for each in surveys], axis=0).view(np.int64))
+
+    # Within a group, each batch's cells follow those of the batch before.
+    counts = np.array([each[chosen, 1] for each in surveys], dtype=np.int64)
+    starts = np.concatenate([[0], np.cumsum(counts.sum(axis=0))])
+    free = np.full((len(batches), size), -1)
+    free[:, chosen] = starts[:-1] + np.cumsum(counts, axis=0) - counts
+    offsets = np.cumsum([0, *(bases[f].size for f, _ in sets)])
+    present = np.any([each.numbers for each in columns], axis=0)
+    levels, rows = np.empty((len(sets), starts[-1]), dtype=np.int32), np.cumsum(present).reshape(-1, 2) - 1
+    numbers, rows = np.empty((int(present.sum()), starts[-1])), np.where(present, rows, -1)
+    together(lambda k: columns[k].place(free[k], offsets, levels, rows, numbers), range(len(columns)))
+
+    weights = numbers[: int(present[0].sum())]
+    inverses = bases[largest].inverses[:, chosen]
+    if patterns.repeats is not None:
+        repeats = np.repeat(patterns.repeats.astype(np.float64), np.diff(starts))
+        if len(weights):
+            merged = _column(numbers, rows[0]) * repeats
+            weights = np.array([merged.high, merged.low])
+        else:
+            weights = repeats[None]
+        inverses, spread = inverses / patterns.repeats.astype(np.float64), weights[0].max() / weights[0].min()
+    slopes = None
+    if len(rows) > 1:
+        codes = [np.repeat(np.arange(size, dtype=np.int32)[chosen], np.diff(starts))]
+        codes += [levels[k] - np.int32(offsets[k]) for k, (_, j) in enumerate(sets) if not j]
+        slopes = _slopes([bases[f] for f in effects], codes, [_column(numbers, each) for each in rows[1:]])
+    totals = np.concatenate([bases[f].totals.high[j] for f, j in sets])
+    inverses = inverses.each(np.ascontiguousarray)
+    return ReducedSystem(starts, levels, offsets.tolist(), weights, spread, inverses, totals, slopes), patterns
+
+
+def _spread(batches: Sequence[CellBatch]) -> float:
+    """Return the largest weight over the smallest."""
+    if all(each.weights is None for each in batches):
+        return 1.0
+    weights = [np.ones(1) if each.weights is None else rounded(each.weights) for each in batches if each.size]
+    lows, highs = zip(*together(lambda each: (each.min(), each.max()), weights), strict=True)
+    return float(max(highs) / min(lows))
+
+
+def _patterns(hashes: Indices) -> tuple[Patterns, Indices | slice]:
+    """Return the patterns, and a level for each."""
+    codes, distinct = number(hashes)
+    if len(distinct) > _WORTH_MERGING * len(codes):
+        return Patterns(np.arange(len(codes), dtype=np.int32), None), slice(None)
+    return Patterns(codes, np.bincount(codes)), examples(codes, len(distinct))
+
+
+def _column(numbers: Matrix, rows: Indices) -> DoubleDouble:
+    return DoubleDouble.of(numbers[rows[0]]) if rows[1] < 0 else DoubleDouble(numbers[rows[0]], numbers[rows[1]])
+
+
+def _slopes(bases: Sequence[LevelBasis], codes: Sequence[Codes], columns: Sequence[DoubleDouble]) -> Slopes:
+    """Orthogonalise the cells' variables, which are given effect by effect."""
+    given, orthogonal, exact = iter(columns), list[DoubleDouble | None](), []
+    for basis, own in zip(bases, codes, strict=True):
+        variables = [None] * basis.variables.intercept + [next(given) for _ in basis.variables.slopes]
+        orthogonal += basis.values(own, variables)
+        exact += [residues(v) * kept[own] for v, kept in zip(variables, basis.kept, strict=True) if v is not None]
+    sloped = np.array([u is not None for u in orthogonal])
+    values = [u for u in orthogonal if u is not None]
+    return Slopes(
+        np.where(sloped, np.cumsum(sloped) - 1, -1),
+        np.array([u.high for u in values]),
+        np.array([u.low for u in values]),
+        np.array(exact),
+        all(np.array_equal(v.high, np.rint(v.high)) and np.abs(v.high).max() < 2**53 for v in columns),
+    )
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Columns:
+    """A batch by the addresses of its arrays."""
+
+    batch: CellBatch
+    groups: Codes
+    codes: Indices
+    """For each set of dummies outside the largest effect."""
+    numbers: Indices
+    """The high and low parts of the weights, and then of each slope's variable; 0 where there is none."""
+
+    @staticmethod
+    def of(batch: CellBatch, effects: Sequence[int], owners: Sequence[int]) -> "_Columns":
+        dummies = batch.dummies
+        codes = np.array([address(dummies.codes[f], batch.size) for f in owners])
+        slopes = [x for f in effects for x in dummies.variables[f] if x is not None]
+        return _Columns(batch, dummies.codes[effects[0]], codes, addresses([batch.weights, *slopes], batch.size))
+
+    def survey(self, groups: int) -> Hashes:
+        """Return for each group the sum of its cells' hashes, and their number."""
+        table, numbers = np.zeros((groups, 2), dtype=np.uint64), self.numbers.ravel()
+        _survey(self.groups, self.codes, numbers, np.empty(BLOCK, dtype=np.uint64), table)
+        return table
+
+    def place(self, free: Indices, offsets: Indices, levels: Codes, rows: Indices, numbers: Matrix) -> None:
+        """Copy each cell to the `free` position of its group, unless that is -1."""
+        work = np.empty((2, BLOCK), dtype=np.uint64)
+        _place(self.groups, self.codes, self.numbers.ravel(), offsets, rows.ravel(), work, free, levels, numbers)
+
+
+@kernel(writes="hashes table")
+def _survey(groups: Codes, codes: Indices, numbers: Indices, hashes: Hashes, table: Hashes) -> None:
+    half = np.uint64(32)
+    for start in range(0, len(groups), BLOCK):
+        count = min(BLOCK, len(groups) - start)
+        for r in range(count):
+            hashes[r] = _MIXER
+        for k in range(len(numbers)):
+            bits = pointer_to(numbers[k] + 8 * start, np.uint64)
+            for r in range(count if numbers[k] else 0):
+                mixed = (hashes[r] ^ bits[r] ^ (bits[r] >> half)) * _MIXER
+                hashes[r] = mixed ^ (mixed >> half)
+        for k in range(len(codes) - 1):
+            own = pointer_to(codes[k] + 4 * start, np.uint32)
+            for r in range(count):
+                mixed = (hashes[r] ^ own[r]) * _MIXER
+                hashes[r] = mixed ^ (mixed >> half)
+        own = pointer_to(codes[-1] + 4 * start, np.uint32)
+        for r in range(count):
+            mixed = (hashes[r] ^ own[r]) * _MIXER
+            mixed = (mixed ^ (mixed >> half)) * _MIXER
+            group = np.uint32(groups[np.uint64(start + r)])
+            table[group, 0] += mixed ^ (mixed >> half)
+            table[group, 1] += np.uint64(1)
+
+
+@kernel(writes="work free levels moved")
+def _place(
+    groups: Codes,
+    codes: Indices,
+    numbers: Indices,
+    offsets: Indices,
+    rows: Indices,
+    work: Hashes,
+    free: Indices,
+    levels: Codes,
+    moved: Matrix,
+) -> None:
+    sources, targets = work[0], work[1]
+    for start in range(0, len(groups), BLOCK):
+        count = np.uint64(0)
+        for i in range(np.uint64(start), np.uint64(min(start + BLOCK, len(groups)))):
+            group = np.uint32(groups[i])
+            if free[group] >= 0:
+                sources[count], targets[count] = i, free[group]
+                free[group] += 1
+                count += np.uint64(1)
+        for k in range(len(codes)):
+            own, offset, row = pointer_to(codes[k], np.int32), offsets[k], levels[k]
+            for r in range(count):
+                row[targets[r]] = own[sources[r]] + offset
+        for k in range(len(numbers)):
+            if rows[k] >= 0:
+                values, absent, line = pointer_to(numbers[k], np.float64), 0.0 if k else 1.0, moved[rows[k]]
+                for r in range(count):
+                    line[targets[r]] = values[sources[r]] if numbers[k] else absent

@@ -1,0 +1,117 @@
+"""Absorbed slopes against explicit dummies."""
+
+import numpy as np
+import pytest
+
+from betahat.absorb import Absorber, identification, rank
+from betahat.absorb.basis import Precision, Variables
+from betahat.absorb.dummies import CellBatch, Dummies, DummySums
+from betahat.absorb.singletons import kept_levels
+from betahat.linalg.gram import cross_products
+
+
+def design(seed):
+    """Return 1 to 4 effects, with slopes on variables that vary, are constant in levels, or repeat others."""
+    rng = np.random.default_rng(seed)
+    n = int(rng.integers(30, 300))
+    row, codes, variables = np.arange(n), [], []
+    for _ in range(1 + seed % 4):
+        size = int(rng.integers(2, 2 + n // rng.choice([4, 10, 30])))
+        kinds = [rng.integers(size, size=n), row * size // n, row % size, rng.integers(size, size=n) + row % 2 * size]
+        codes.append(np.unique(kinds[rng.integers(4)], return_inverse=True)[1].astype(np.int32))
+    for own in codes:
+        other = codes[rng.integers(len(codes))]
+        kinds = [other * 1.0, row % 3 * 1.0, (other - own) * 1.0, rng.integers(2, size=n) * (own % 2) * 1.0]
+        if seed % 3:
+            kinds += [rng.normal(size=n), other / 7, other * 0.1 - rng.normal(size=n)[own], rng.normal(size=n)[own]]
+        slopes = [kinds[k] for k in rng.integers(len(kinds), size=rng.choice([0, 1, 1, 2]))]
+        variables.append([None] * (not slopes or rng.random() < 0.75) + slopes)
+    return CellBatch(Dummies(codes, variables), rng.lognormal(size=n) if seed % 5 < 2 else None), rng
+
+
+def shape_of(dummies):
+    widths = [(own[0] is None, sum(x is not None for x in own)) for own in dummies.variables]
+    return [int(each.max()) + 1 for each in dummies.codes], [Variables(a, (Precision(),) * b) for a, b in widths]
+
+
+def written_out(dummies, sizes):
+    sets = [size for size, own in zip(sizes, dummies.variables, strict=True) for _ in own]
+    parts = zip(sets, dummies.sets, strict=True)
+    return np.hstack([np.eye(size)[codes] * (1 if x is None else x[:, None]) for size, (codes, x) in parts])
+
+
+def left_of(absorber, z):
+    (cells,), columns = absorber.batches, [None, *np.ascontiguousarray(z.T)]
+    sums = DummySums([each.size for each in absorber.bases for _ in each.kept], len(columns))
+    products = cross_products(columns, len(z), cells.weights)
+    within, effects = absorber.project(products, sums.add(cells.dummies, columns, cells.weights).total())
+    return within.high, (np.column_stack([np.ones(len(z)), z]) - cells.dummies.dot(effects)).high
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_everything_agrees_with_explicit_dummies(seed, monkeypatch):
+    cells, rng = design(seed)
+    if seed % 7 == 0:
+        monkeypatch.setattr(rank, "free_levels", lambda cells, classes: None)
+    sizes, variables = shape_of(cells.dummies)
+    absorber, d = Absorber.of(cells, sizes, variables), written_out(cells.dummies, sizes)
+    root = np.ones((len(d), 1)) if cells.weights is None else np.sqrt(cells.weights)[:, None]
+    inverse = np.linalg.pinv(root * d, rcond=1e-11)
+    z = np.column_stack([np.ones(len(d)), rng.normal(size=(len(d), 5)) + d @ rng.normal(size=(d.shape[1], 5))])
+    expected = z - d @ (inverse @ (root * z))
+
+    assert (absorber.rank, absorber.redundancy.exact) == (np.linalg.matrix_rank(d), True)
+
+    within, left = left_of(absorber, z[:, 1:])
+    np.testing.assert_allclose(left, expected, atol=1e-8)
+    np.testing.assert_allclose(within, (root * expected).T @ (root * expected), atol=1e-8)
+
+    # The fitted rows, and others whose first effect is that of another row.
+    other = cells.dummies[rng.permutation(len(d))]
+    moved = Dummies([other.codes[0], *cells.dummies.codes[1:]], cells.dummies.variables)
+    new = Dummies.concatenate([cells.dummies, moved[:50]])
+    rows = written_out(new, sizes)
+    known = np.abs(rows - rows @ inverse @ (root * d)).max(axis=1) < 1e-7
+    assert identification.identified(identification.null_vectors(absorber), new).tolist() == known.tolist()
+
+    u = rows[known] @ inverse
+    np.testing.assert_allclose(absorber.leverage(new[known]), (u**2).sum(axis=1), rtol=1e-7, atol=1e-12)
+    compact = absorber.coordinates(new[known]).compact()
+    np.testing.assert_allclose(compact @ compact.T, u @ u.T, atol=1e-8 * (u**2).sum(axis=1).max() + 1e-12)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_levels_that_their_slopes_fit_exactly_go_as_they_would_one_round_at_a_time(seed):
+    cells, rng = design(seed)
+    cells = cells.take(np.flatnonzero(rng.random(cells.size) < 0.4))
+    sizes, variables = shape_of(cells.dummies)
+    alive, before = np.ones(cells.size, dtype=bool), None
+    while alive.sum() != before:
+        before = alive.sum()
+        for codes, own in zip(cells.dummies.codes, cells.dummies.variables, strict=True):
+            values = np.column_stack([np.ones(cells.size) if x is None else x for x in own])
+            for level in np.unique(codes[alive]):
+                rows = alive & (codes == level)
+                alive[rows] = np.linalg.matrix_rank(values[rows], tol=1e-10) < rows.sum()
+
+    kept = kept_levels([cells], sizes, variables)
+
+    for each, codes in zip(kept, cells.dummies.codes, strict=True):
+        assert np.flatnonzero(each).tolist() == np.unique(codes[alive]).tolist()
+
+
+@pytest.mark.parametrize("sloped", [(0,), (1,)])
+@pytest.mark.parametrize("unit", [1.0, 0.125])
+def test_a_panel_with_few_movers_gives_residuals_that_are_known_exactly(sloped, unit):
+    """Every cell comes twice, with residuals e and -e. There are too many firms for a dense factor."""
+    rng, row = np.random.default_rng(0), np.arange(320_000)
+    moves = (rng.random(len(row)) < 0.04) | (row % 8 == 0)
+    firm = np.unique(row // 2000 * 50 + rng.integers(52, size=len(row))[np.cumsum(moves) - 1], return_inverse=True)[1]
+    codes, time = [np.tile(each, 2).astype(np.int32) for each in (row // 8, firm)], np.tile(2000 + row % 8, 2) * unit
+    dummies = Dummies(codes, [[None, time][: 1 + (f in sloped)] for f in range(2)])
+    e = np.kron([1, -1], rng.integers(-99, 100, size=len(row))) / 64
+    z = e + sum(rng.integers(-99, 99, len(row))[c] * (1 if x is None else x) for c, x in dummies.sets)
+    absorber = Absorber.of(CellBatch(dummies), *shape_of(dummies))
+
+    assert np.linalg.norm(left_of(absorber, z[:, None])[1][:, 1] - e) < 2e-11 * np.linalg.norm(e)
+    assert absorber.redundancy.exact
