@@ -25,6 +25,7 @@ class Extras(Group):
     ] = False
     report: Annotated[str | None, flag("Write an HTML page with plots and diagnostics.", value="FILE")] = None
     save: Annotated[str | None, flag("Save the model, for show, predict and table.", value="FILE")] = None
+    sums: Annotated[bool, flag("With --save, keep the absorbed effects' sums, for intervals.", "--sums")] = False
 
 
 def fit(
@@ -78,7 +79,7 @@ def fit(
 
         report(fitted._regression, extras.report, for_shell)
     if extras.save:
-        fitted.save(extras.save)
+        fitted.save(extras.save, extras.sums)
     if results:
         write_frames(frames, output)
     if output or not results:
@@ -111,6 +112,8 @@ def _check(extras: Extras, many: Many, results: str | None, printed: bool) -> No
     for name, path in {"--report": extras.report, "--save": extras.save}.items():
         if path and format_named(Path(path)):  # as when the shell expands --save *.csv
             raise OptionError(f"{name} {path!r} is named like a data file. Use a name that ends in .html or .json.")
+    if extras.sums and not extras.save:
+        raise OptionError("--sums needs --save.")
     if extras.report:
         require("matplotlib", "plot", "--report")
 

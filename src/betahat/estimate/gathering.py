@@ -1,7 +1,8 @@
 """The passes that lead from a reader to the normal equations.
 
-One pass nearly always does. It is taken again only if it shows that the design must change: there are
-singletons to drop, a column's squares leave float64's range, or its offset drowns its variation.
+One pass nearly always does. It is taken again only if it shows that the design must change: an absorbed slope's
+variable is far from zero, there are singletons to drop, a column's squares leave float64's range, or its offset hides
+its variation.
 """
 
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from betahat.design.rows import Design
 from betahat.design.sample import infinite
 from betahat.design.specification import Specification
 from betahat.errors import DataError
-from betahat.estimate.absorption import system_of, without_singletons
+from betahat.estimate.absorption import system_of, with_slopes_centred, without_singletons
 from betahat.estimate.assembly import assemble
 from betahat.estimate.moments import Moments, check_text, moments_of
 from betahat.estimate.system import EXACT_KINDS, System
@@ -33,7 +34,9 @@ _SMALLEST, _LARGEST = 2.0**-500, 2.0**500  # sums of squares whose low parts and
 def gather(specification: Specification, reader: Reader) -> System:
     design = learn(Design(specification), reader)
     moments = _take(design, reader)
-    if specification.formula.fixed_effects:
+    if specification.formula.effects:
+        if centred := with_slopes_centred(design, moments):
+            design, moments = centred, _take(centred, reader)
         design, singletons = without_singletons(design, moments)
         if singletons:
             design = learn(design, reader)
@@ -116,4 +119,8 @@ def _shifted(design: Design, layout: Layout, products: DoubleDouble, reader: Rea
             # A regressor that varies by less than its rounding is dropped wherever its origin is.
             if exact or j in layout.roles["responses"] or spread > ROUNDING**2 * squares[j]:
                 origins[product] = float(np.ldexp(mean.high, design.scaling.exponent(product)))
-    return replace(design, scaling=replace(design.scaling, origins=origins)) if origins else None
+    return (
+        replace(design, scaling=replace(design.scaling, origins={**design.scaling.origins, **origins}))
+        if origins
+        else None
+    )

@@ -3,10 +3,11 @@
 from dataclasses import replace
 from functools import partial
 
-from betahat.estimate.absorption import system_of, without_singletons
+from betahat.estimate.absorption import rows_by_level, system_of, without_singletons
 from betahat.estimate.assembly import assemble
 from betahat.estimate.gathering import layout_of, rescaled
 from betahat.estimate.moments import moments_of
+from betahat.estimate.outline import WITHOUT_SUMS
 from betahat.estimate.system import System
 from betahat.formula import spell
 from betahat.sources.base import Reader
@@ -19,6 +20,8 @@ class NeedsOldRows(Exception):
 def grow(system: System, reader: Reader) -> System:
     """Return the system of the old rows and then the reader's, as if gathered from them all."""
     design, old = system.design, system.moments
+    if not system.absorbed.has_sums:
+        raise NeedsOldRows(WITHOUT_SUMS)
     if design.specification.means_unknown:
         raise NeedsOldRows("the covariance table came without its means")
     if transforms := design.specification.transforms:
@@ -27,8 +30,7 @@ def grow(system: System, reader: Reader) -> System:
         )
     new = reader.reduce(partial(moments_of, replace(design, effects=None)))
     if earlier := design.singletons:
-        first = len(design.specification.blocks)
-        if any(table.among(gone).high[:, 0].any() for table, gone in zip(new.tables[first:], earlier, strict=False)):
+        if any(each.any() for each in rows_by_level(new, earlier)):
             raise NeedsOldRows("some rows that were dropped as singletons now have company in their level")
         # Every old row that was kept has others beside it, so only new ones can be singletons.
         design, singletons = without_singletons(design, old + new)

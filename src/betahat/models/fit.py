@@ -209,11 +209,15 @@ class Fit(QuestionMethods, InstrumentMethods, ClusterMethods, GeometryMethods, C
 
         return Fit(update(self._regression, more))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model, without its rows, to one JSON file that `load` opens."""
+    def save(self, path: str | os.PathLike[str], sums: bool = False) -> None:
+        """Write the model, without its rows, to one JSON file that `load` opens.
+
+        Of absorbed effects it holds only what prediction needs. `sums` adds what updating and intervals need, which
+        shows which levels occur together.
+        """
         from betahat.models.saving import save
 
-        save(self._regression, path)
+        save(self._regression, path, sums)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from betahat.models.saving import to_text

@@ -8,6 +8,7 @@ from betahat.design.lags import without_lags
 from betahat.errors import DataError
 from betahat.estimate.gathering import gather
 from betahat.estimate.growth import NeedsOldRows, grow
+from betahat.estimate.outline import SUMS
 from betahat.estimate.system import System
 from betahat.models.notes import warn_of_dropped
 from betahat.models.problem import Problem
@@ -50,13 +51,16 @@ def _system(fit: Regression, more: Source, both: Source | None) -> System:
         )
     except NeedsOldRows as reason:
         if both is None:
-            raise _gone(str(reason), "use a model without that") from None
+            raise _gone(reason.args[0], "use a model without that" if old.absorbed.has_sums else SUMS) from None
     fit.passes("update").reduce(lambda chunk: 0)  # refuses if the old rows have changed
     return gather(specification, both.open(specification.request))
 
 
 def _gone(reason: str, alternative: str) -> DataError:
     return DataError(
-        f"This model cannot be updated without its old rows, which it does not hold: {reason}. "
-        f"Fit it again on all the rows, or {alternative}."
+        "This model cannot be updated without its old rows, which it does not hold: ",
+        reason,
+        ". Fit it again on all the rows, or ",
+        alternative,
+        ".",
     )
