@@ -51,7 +51,9 @@ def _system(fit: Regression, more: Source, both: Source | None) -> System:
         )
     except NeedsOldRows as reason:
         if both is None:
-            raise _gone(reason.args[0], "use a model without that" if old.absorbed.has_sums else SUMS) from None
+            raise _gone(
+                reason.args[0], "use a model without that" if old.absorbed.has_sums else "save it with " + SUMS
+            ) from None
     fit.passes("update").reduce(lambda chunk: 0)  # refuses if the old rows have changed
     return gather(specification, both.open(specification.request))
 
