@@ -208,6 +208,8 @@ def test_a_source_tells_a_columns_zone():
     )
     for data in frame, frame.set_index("t"), pa.table(frame), pl.from_pandas(frame).lazy(), dd.from_pandas(frame):
         assert [source_of(data).time_zone(name) for name in frame] == ["Asia/Tokyo", None]
+    effects = bh.ols("y ~ 1 | t", frame.loc[[0, 0, 1, 1]].assign(y=[1, 2, 3, 5])).fixed_effects()
+    assert list(effects["t"]["t"]) == list(frame.t)
 
 
 def test_uuids_are_labels(tmp_path):

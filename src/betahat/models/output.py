@@ -41,6 +41,8 @@ def _for_polars(name: str, values: Any) -> pl.Series:
 
 
 def _for_pandas(values: Any) -> Any:
+    if isinstance(values, pl.Series) and getattr(values.dtype, "time_zone", None):
+        return values.to_pandas().array  # numpy has no zones
     if isinstance(values, pl.Series):
         return values.to_list() if values.dtype in (pl.Int128, pl.UInt128) else values.to_numpy(writable=True)
     return values

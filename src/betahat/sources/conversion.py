@@ -86,7 +86,12 @@ def _from_pandas(name: str, values: Any, pandas: Any) -> pl.Series | Vector:
         filled = pl.Series(values.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0)))
         return filled.set(pl.Series(values.isna().to_numpy()), None)
     if pandas.api.types.infer_dtype(values) == "string":  # `factorize` merges text with surrogates or NUL in it
-        return text_series(values.to_numpy(object, na_value=None).tolist())
+        import pyarrow as pa
+
+        try:
+            return column_from_arrow(name, pa.array(values.to_numpy(object), pa.large_string(), from_pandas=True))
+        except UnicodeEncodeError:
+            return text_series(values.to_numpy(object, na_value=None).tolist())
     try:
         codes, distinct = pandas.factorize(values)
     except TypeError:
