@@ -69,7 +69,7 @@ def _from_pandas(name: str, values: Any, pandas: Any) -> pl.Series | Vector:
     require_polars()
     values = pandas.Series(values, copy=False)
     if isinstance(dtype, pandas.CategoricalDtype):
-        order = text_series([str(label) for label in dtype.categories])
+        order = text_series([str(label) for label in dtype.categories.tolist()])
         if order.is_duplicated().any():
             alike = order.filter(order.is_duplicated())[0]
             raise DataError(f"Column {name!r} has several categories that read {alike!r}. Merge or rename them.")
