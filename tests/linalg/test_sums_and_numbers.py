@@ -7,6 +7,7 @@ import pytest
 
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.group_sums import GroupSums, add_entries, add_to_each
+from betahat.linalg.logarithms import sum_of_logs
 from betahat.linalg.numbering import counted, number, number_codes, number_pairs
 from betahat.linalg.products import matmul
 
@@ -70,3 +71,18 @@ def test_a_product_in_pieces_is_the_product(left, right):
     rng = np.random.default_rng(0)
     a, b = (rng.integers(-9, 9, shape).astype(float) for shape in (left, right))
     assert np.array_equal(matmul(a, b), a @ b)
+
+
+@pytest.mark.parametrize("outlier", [-3, 700, 2**62, -(2**63)])
+def test_a_key_that_the_sample_misses_is_numbered(outlier):
+    keys = np.random.default_rng(0).integers(50, size=300_000)
+    keys[200_001] = outlier
+    codes, distinct = number(keys)
+    assert (distinct[codes] == keys).all() and len(distinct) == 51
+
+
+@pytest.mark.parametrize("spread", [0.1, 8, 100])
+@pytest.mark.parametrize("rows", [0, 7, 1001])
+def test_the_sum_of_logs(rows, spread):
+    logs = spread * np.random.default_rng(rows).normal(size=rows)
+    assert sum_of_logs(np.exp(logs)) == pytest.approx(logs.sum(), rel=1e-12)

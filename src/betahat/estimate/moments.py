@@ -23,6 +23,7 @@ from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.gram import cross_products
 from betahat.linalg.group_sums import crossed_sums_by_each
+from betahat.linalg.logarithms import sum_of_logs
 from betahat.linalg.numbering import counted
 from betahat.linalg.scan import Scan, Scanner
 from betahat.sources.base import Batch, Sums
@@ -98,7 +99,7 @@ def moments_of(design: Design, batch: Batch) -> Moments:
     products = design.products(rows) if dense is None or has_levels else []
     if dense is None:
         dense = cross_products([products[k] for k in specification.dense.products], rows.size, weights)
-    log_weights = 0.0 if weights is None or specification.frequency else float(np.log(weights).sum())
+    log_weights = 0.0 if weights is None or specification.frequency else sum_of_logs(weights)
     if not has_levels:
         return Moments(specification, rows.sample, dense, log_weights)
 

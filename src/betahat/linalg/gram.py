@@ -89,7 +89,7 @@ def _cross_products(
         if len(flags) and not finish_rows(coded, start, hashes[:count], flags, missing, totals) & finite:
             totals[2] |= np.uint64(_leave_out(where, start, blocks, work, flags, missing, suspects))
         _weigh(where, count, blocks, work)
-        fetched, wait, pace = 0, 0, height // (2 * TILE_ROWS * TILE_COLUMNS)
+        fetched, wait, pace = int(where[0, 0] == 0), 0, height // (2 * TILE_ROWS * TILE_COLUMNS)
         for first in range(0, size, _PANEL):
             last = min(first + _PANEL, size)
             for i in range(0, last, TILE_ROWS):

@@ -1,6 +1,7 @@
 """Numbering the distinct values of a column of integers."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from betahat.linalg.threads import Result, spans, together
 from betahat.linalg.vectors import prefetch
 
 _STRETCH = 1 << 17  # keys worth a thread
+_SAMPLE = 256
 _AHEAD = 24  # keys between asking for a slot and needing it
 _CACHED = 1 << 12  # slots that are near enough without asking
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -20,12 +22,15 @@ def number(keys: Indices) -> tuple[Codes, Indices]:
     codes = np.empty(len(keys), dtype=np.int32)
     if not len(keys):
         return codes, keys
-    lows, highs = zip(*_in_spans(len(keys), lambda span: (int(keys[span].min()), int(keys[span].max()))), strict=True)
-    low, high = min(lows), max(highs)
-    if _is_narrow(high - low, len(keys)):
+    # A sample nearly always holds the ends of sorted ids and of small factors, which saves reading all for them.
+    for seen in (np.concatenate([keys[:_SAMPLE], keys[:: 1 + len(keys) // _SAMPLE], keys[-1:]]), keys):
+        lows, highs = zip(*_in_spans(len(seen), partial(_bounds, seen)), strict=True)
+        low, high = min(lows), max(highs)
+        if not _is_narrow(high - low, len(keys)):
+            break
         table = np.zeros(high - low + 1, dtype=np.int32)
-        _in_spans(len(keys), lambda span: _mark(keys[span], low, table, codes[span]))
-        return codes, _close_up(table, codes) + low
+        if all(_in_spans(len(keys), partial(_mark_span, keys, low, table, codes))):
+            return codes, _close_up(table, codes) + low
     distinct, done, count = np.empty(len(keys), dtype=np.int64), 0, 0
     while done < len(keys):
         slots = np.zeros((1 << max(12, (6 * count).bit_length()), 2), dtype=np.int64)
@@ -67,6 +72,14 @@ def _in_spans(rows: int, function: Callable[[slice], Result]) -> list[Result]:
     return together(function, spans(rows, _STRETCH))
 
 
+def _bounds(keys: Indices, span: slice) -> tuple[int, int]:
+    return int(keys[span].min()), int(keys[span].max())
+
+
+def _mark_span(keys: Indices, low: int, table: Codes, codes: Codes, span: slice) -> bool:
+    return _mark(keys[span], low, table, codes[span])
+
+
 def _close_up(table: Codes, codes: Codes) -> Indices:
     """Renumber codes in place, skipping those that the table does not mark. Return those that it does."""
     present = np.flatnonzero(table)
@@ -91,11 +104,16 @@ def examples(codes: Codes, count: int) -> Indices:
 
 
 @kernel(writes="table codes")
-def _mark(keys: Indices, low: int, table: Codes, codes: Codes) -> None:
+def _mark(keys: Indices, low: int, table: Codes, codes: Codes) -> bool:
+    """Return whether the table has room for all the keys."""
     for r in range(len(keys)):
-        codes[r] = keys[r] - low
-        if not table[np.uint32(codes[r])]:  # threads share the table, and only writes make them wait
-            table[np.uint32(codes[r])] = 1
+        code = np.uint64(keys[r]) - np.uint64(low)
+        if code >= np.uint64(len(table)):
+            return False
+        codes[r] = code
+        if not table[code]:  # threads share the table, and only writes make them wait
+            table[code] = 1
+    return True
 
 
 @kernel(writes="table codes")

@@ -327,7 +327,8 @@ def _whole(floats: Vector) -> Indices | None:
 
 def _keys(series: pl.Series, seed: int) -> tuple[Indices, bool]:
     """Return an integer for each label, and whether different labels are sure to get different ones."""
-    physical = series.to_physical()
+    is_plain = series.dtype.is_integer() or series.dtype == pl.String
+    physical = series if is_plain else series.to_physical()  # which runs a query
     if physical.dtype.is_float():
         return (physical.cast(pl.Float64).to_numpy() + 0.0).view(np.int64), True  # -0.0 becomes 0.0
     if physical.dtype == pl.Boolean or (physical.dtype.is_integer() and "128" not in str(physical.dtype)):
