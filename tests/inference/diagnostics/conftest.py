@@ -27,6 +27,6 @@ def small_batches(monkeypatch):
 
     def parts(self):
         cuts = np.minimum(np.cumsum([0, 1, 0, 1, 2, 3, 17, 1, self.rows // 3, self.rows]), self.rows).tolist()
-        return (lambda rows=rows: self._batch(rows) for rows in map(slice, cuts, cuts[1:]))
+        return (lambda rows=rows: memory.Slice(self, rows) for rows in map(slice, cuts, cuts[1:]))
 
     return lambda: monkeypatch.setattr(memory._Slices, "parts", parts)
