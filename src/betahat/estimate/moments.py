@@ -73,7 +73,7 @@ class Moments:
     def __add__(self, later: "Moments") -> "Moments":
         counts = Sums(self.counts) + later.counts
         _check_levels(self.specification, counts)
-        effects = self.tables[len(self.specification.blocks) :][: len(self.specification.formula.fixed_effects)]
+        effects = self.tables[len(self.specification.blocks) :][: len(self.specification.formula.effects)]
         check_level_sums([table.levels for table in effects], len(self.specification.dense.products))
         return Moments(
             self.specification,
@@ -89,8 +89,8 @@ class Moments:
 def moments_of(design: Design, batch: Batch) -> Moments:
     """Return one batch's moments."""
     specification = design.specification
-    if absorbed := specification.formula.fixed_effects:
-        check_level_sums([batch.labels[names[0]].levels for names in absorbed], len(specification.dense.products))
+    if absorbed := specification.formula.effects:
+        check_level_sums([batch.labels[each.columns[0]].levels for each in absorbed], len(specification.dense.products))
     dense, seen = _sum_while_scanning(design, batch)
     summed = batch.rows - (0 if seen is None or seen.flags is None else np.count_nonzero(seen.flags))
     rows = design.rows(batch, known=seen)

@@ -43,6 +43,10 @@ class Levels(ABC):
         """As `columns`, for people to read: a code that has a value label is shown by it."""
 
     @abstractmethod
+    def order(self) -> Indices:
+        """Return the levels' indices in the order in which they are listed."""
+
+    @abstractmethod
     def _joined(self, other: Any) -> "Labels":
         """Return these levels and then the other's, as one column of labels."""
 
@@ -240,6 +244,9 @@ class Combinations(Levels):
 
     def _types(self) -> list[pl.DataType | None]:
         return [dtype for part in self.parts for dtype in part.levels._types()]
+
+    def order(self) -> Indices:
+        return np.lexsort([np.argsort(part.levels.order())[part.codes] for part in reversed(self.parts)])
 
     def _joined(self, other: "Combinations") -> Labels:
         return combine([mine + theirs for mine, theirs in zip(self.parts, other.parts, strict=True)])
