@@ -102,6 +102,7 @@ def test_float32_meets_a_literal_as_it_was_written(seed):
         wanted = bh.ols(f"y ~ {terms}", long).fitted
         for old, new in ((short, short), (short, long), (long, short)):
             assert bh.ols(f"y ~ {terms}", old).predict(new) == approx(wanted)
+        assert bh.ols(f"y ~ {terms}", long).update(short).predict(long) == approx(wanted)
 
 
 @pytest.mark.parametrize("kind", [list, pd.Categorical])

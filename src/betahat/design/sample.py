@@ -35,13 +35,6 @@ class SampleCounts:
     """Of the others, those whose unit has no row in a period that some lag or lead needs."""
 
     @property
-    def gaps(self) -> Mapping[str, int]:
-        return self.missing_in
-
-    def describe_gaps(self) -> str:
-        return self.describe_missing()
-
-    @property
     def rows(self) -> int:
         """The rows read."""
         return self.fingerprint.rows
