@@ -155,7 +155,7 @@ def new_rows(solution: Solution, new: Any) -> Source:
         return source_of(_numbered(new) if "x0" in specification.kinds else new)
     formula, matrix = specification.formula, _matrix(new)
     names = [term.name for term in formula.terms]
-    if formula.fixed_effects or formula.endogenous or not set(names) <= specification.kinds.keys():
+    if formula.effects or formula.endogenous or not set(names) <= specification.kinds.keys():
         raise DataError("This model needs its columns by name. Pass a frame or a dict of columns, not an array.")
     if matrix.shape[1] != len(names):
         raise DataError(
