@@ -15,11 +15,10 @@ def rejections(columns, runs, **options):
     for _ in range(runs // 250):
         outcomes = {f"y{j}": rng.normal(size=(50, 6)).cumsum(axis=1).ravel() for j in range(250)}
         formula = f"{' + '.join(outcomes)} ~ {' + '.join(columns)} | state + year"
-        fits = list(
-            bh.ols_many(formula, {"state": STATE, "year": YEAR} | columns | outcomes, cluster="state", **options)
-        )
-        rejected += [fit.p["d"] < 0.05 for fit in fits]
-    return np.mean(rejected), fits[0]
+        data = {"state": STATE, "year": YEAR} | columns | outcomes
+        tests = bh.ols_many(formula, data, cluster="state", **options).tidy().filter(term="d")
+        rejected += list(tests["p_value"] < 0.05)
+    return np.mean(rejected), bh.ols(f"y0 ~ {' + '.join(columns)} | state + year", data, cluster="state", **options)
 
 
 def average_with_a_lone_state(weight):
@@ -57,6 +56,6 @@ if __name__ == "__main__":
     for treated in 2, 3, 5, 10, 12, 25:
         rates = (
             rejections({"d": (treated > STATE) * AFTER}, runs, vcov=kind)[0]
-            for kind, runs in [("CR1", 10_000), ("CR2", 2_000)]
+            for kind, runs in [("CR1", 10_000), ("CR2", 4_000)]
         )
         print(f"{treated} treated:", *(f"{rate:.1%}" for rate in rates))
