@@ -189,4 +189,5 @@ def _answer(
     else:
         print(answer if isinstance(answer, str) else results_text(answer.to_dict(as_series=False)), flush=True)
     for note in fit.notes:
-        say("note: " + note)
+        if not data or getattr(note, "topic", "") != "collinear":  # a new fit has warned of that
+            say("note: " + note)

@@ -38,10 +38,10 @@ def test_columns(fit: Regression, explain: bool, reword: Callable[[str], str] = 
     return columns
 
 
-def row_names(fit: Regression, places: Indices) -> Callable[[int], str]:
-    """Return the name of the kth used row, given their places: its pandas index, or else its place from 0."""
+def row_names(fit: Regression, indices: Indices) -> Callable[[int], str]:
+    """Return the name of the kth used row, given their indices: its pandas index, or else its place from 0."""
     index = fit.index
-    return lambda k: str(places[k] if index is None else index[places[k]]).removesuffix(" 00:00:00")
+    return lambda k: str(indices[k] if index is None else index[indices[k]]).removesuffix(" 00:00:00")
 
 
 def residuals_of(fit: Regression) -> PlottedRows:

@@ -11,13 +11,12 @@ from betahat.models.fit import Fit
 from betahat.models.output import table
 
 
-def anova(*fits: Fit, small: Fit | None = None, large: Fit | None = None) -> Any:
+def anova(*fits: Fit) -> Any:
     """Test what each fit adds to the one before it, under the covariance of the last and largest.
 
     Returns a row for each step: term, df, sum_sq, statistic (F) and p_value. The fits must share their rows, response
-    and weights. One fit alone gives its terms in sequence, as in R. `small` and `large` name the first and the last.
+    and weights. One fit alone gives its terms in sequence, as in R.
     """
-    fits = (*filter(None, [small]), *fits, *filter(None, [large]))
     if not fits or not all(isinstance(fit, Fit) for fit in fits):
         raise OptionError("anova compares fits, from the smallest to the largest: anova(first, second, third).")
     if len(fits) == 1:

@@ -72,8 +72,8 @@ def plot(
         replace(residuals_of(fit), response=rename(fit.response)),
         [PANELS[kind]] if kind in PANELS else PANELS.values(),
     )
-    figure, places = new_figure(ax=ax) if kind in PANELS else new_figure(2, 2, ax=ax)
-    for draw, axes in zip(panels, places, strict=True):
+    figure, subplots = new_figure(ax=ax) if kind in PANELS else new_figure(2, 2, ax=ax)
+    for draw, axes in zip(panels, subplots, strict=True):
         draw(axes, residuals)
     return figure
 

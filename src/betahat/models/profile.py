@@ -254,16 +254,16 @@ class _Drawing:
 
     def line(self, held: Mapping[str, Values], named: Mapping[str, Any]) -> Line | None:
         """Return None if the fit cannot predict with the other columns at these values."""
-        places = self.sample.numbers[self.x][self.rows]
-        grid = np.linspace(places.min(), places.max(), _POINTS)
+        positions = self.sample.numbers[self.x][self.rows]
+        grid = np.linspace(positions.min(), positions.max(), _POINTS)
         if self.x in _discrete(self.fit):
-            grid = np.unique(np.quantile(places, np.linspace(0, 1, 5 * _POINTS), method="nearest"))
+            grid = np.unique(np.quantile(positions, np.linspace(0, 1, 5 * _POINTS), method="nearest"))
         if np.isnan(heights := self.fit.predict(source_of(self._along(grid, held)))).all():
             return None
         unit = MICROSECONDS.get(self.kinds[self.x], MICROSECONDS["date"]) / MICROSECONDS["date"]
-        points = self.fit.predict(source_of(self._along(places, held))) + self.sample.residual[self.rows]
+        points = self.fit.predict(source_of(self._along(positions, held))) + self.sample.residual[self.rows]
         bands = self._bands(self._along(np.append(self.centre, grid), held), heights)
-        return Line(_spelled(named), grid * unit, heights, *bands, places * unit, points)
+        return Line(_spelled(named), grid * unit, heights, *bands, positions * unit, points)
 
     def _along(self, points: Vector, held: Mapping[str, Values]) -> pl.DataFrame:
         def typed(name: str, value: pl.Series) -> pl.Series:  # a file's labels are text, even those read as numbers too

@@ -273,3 +273,36 @@ def test_dunnetts_tail_agrees_with_quadrature(count, df):
 def test_a_column_that_is_only_compared_has_its_levels_read():
     compared, factor = (bh.ols(f"y ~ a + {each}", trial()) for each in ("I(b == 'u') + I(b == 'v')", "C(b)"))
     assert_allclose(compared.means("a")[NUMBERS], factor.means("a", at={"C(b)": list("uvw")})[NUMBERS])
+
+
+@pytest.mark.parametrize(
+    ("effects", "terms"),
+    [
+        ("block[x]", "C(block) * x"),
+        ("block[[x]] + site", "C(block):x + C(site)"),
+        ("block[[log(x)]]", "C(block):log(x)"),
+    ],
+)
+def test_absorbed_slopes_are_averaged_like_their_columns(effects, terms):
+    absorbed, written = (bh.ols(f"y ~ a + z {rest}", trial(), weights="w") for rest in (f"| {effects}", f"+ {terms}"))
+    for ask in (
+        lambda fit: fit.means("a"),
+        lambda fit: fit.compare("x", at={"x": [1, 5]}),
+        lambda fit: fit.compare("block", by="x", at={"x": [1, 5]}),
+    ):
+        assert_allclose(ask(absorbed)[NUMBERS], ask(written)[NUMBERS], rtol=1e-7)
+
+
+@pytest.mark.parametrize("sums", [False, True])
+def test_a_loaded_model_has_the_errors_of_absorbed_effects_only_with_their_sums(tmp_path, sums):
+    data = trial().query("a != 'q' or b != 'u'")
+    fit = quietly(bh.ols, "y ~ a * b + x | block + site", data)
+    fit.save(tmp_path / "model.json", sums=sums)
+    loaded, want = bh.load(tmp_path / "model.json"), quietly(fit.means, "a")
+    with pytest.warns(bh.BetahatWarning) as warned:
+        got = loaded.means("a")
+
+    assert_allclose(np.array(got["estimate"]), want.estimate)
+    assert_allclose(np.array(got["std_error"]), want.std_error if sums else np.nan)
+    assert any("sums=True" in str(each.message) for each in warned) != sums
+    assert_allclose(np.array(quietly(loaded.compare, "a")[NUMBERS]), quietly(fit.compare, "a")[NUMBERS])

@@ -16,6 +16,7 @@ from betahat.inference.questions.wald import orthonormal, wald
 from betahat.inference.sandwich.covariance import Covariance
 from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
+from betahat.messages import Message, keyword, option
 
 Subspace = tuple[Matrix, Vector]
 """Orthonormal directions, and θ along them."""
@@ -23,12 +24,14 @@ Subspace = tuple[Matrix, Vector]
 
 def anova_columns(solution: Solution, covariance: Covariance, kind: int) -> dict[str, Any]:
     if isinstance(kind, bool) or kind not in (1, 2, 3):
-        raise OptionError(f"type must be 1 (sequential), 2 or 3, not {kind!r}.")
+        raise OptionError(keyword("type"), f" must be 1 (sequential), 2 or 3, not {kind!r}.")
     refuse_instruments(solution)
     if kind == 3 and len(solution.dropped):
         raise DataError(
             f"Type 3 needs a coefficient for every column, but {solution.system.layout.names[solution.dropped[0]]!r} "
-            "was dropped as collinear, or for an empty cell. Use type=2."
+            "was dropped as collinear, or for an empty cell. Use ",
+            option("type", 2),
+            ".",
         )
     terms: dict[Term, list[int]] = {}
     for column in solution.roles.regressors.tolist():
@@ -47,7 +50,11 @@ def anova_columns(solution: Solution, covariance: Covariance, kind: int) -> dict
 
 def refuse_instruments(solution: Solution) -> None:
     if solution.instruments is not None:
-        raise OptionError("Two-stage least squares does not split a sum of squares. Test a term with fit.test('name').")
+        raise OptionError(
+            "Two-stage least squares does not split a sum of squares. Test a term with ",
+            Message("fit.test('name')", shell="betahat test"),
+            ".",
+        )
 
 
 def anova_row(name: str, covariance: Covariance, space: Subspace, tested: Subspace | None = None) -> tuple[Any, ...]:
@@ -64,9 +71,9 @@ def added(solution: Solution, columns: Sequence[int], ignored: Sequence[int] = (
     system = solution.system
     if not len(solution.dropped):
         # A coefficient's direction is orthogonal to every other column.
-        places = np.searchsorted(solution.kept, [*ignored, *columns])
-        units, gaps = orthonormal(solution.root[places], solution.coefficients[places])
-        return units[len(ignored) :], gaps[len(ignored) :]
+        indices = np.searchsorted(solution.kept, [*ignored, *columns])
+        units, departures = orthonormal(solution.root[indices], solution.coefficients[indices])
+        return units[len(ignored) :], departures[len(ignored) :]
     # A dropped column may count again once its partners are left out.
     others = np.setdiff1d(solution.roles.regressors, [*ignored, *columns])
     order: Indices = np.array([*others, *columns, solution.roles.response])
@@ -77,8 +84,8 @@ def added(solution: Solution, columns: Sequence[int], ignored: Sequence[int] = (
 
 
 def _sequential(solution: Solution, columns: Sequence[int]) -> Subspace:
-    places = np.flatnonzero(np.isin(solution.kept, columns))
-    return (places[:, None] == np.arange(len(solution.kept))).astype(np.float64), solution.coordinates[places]
+    indices = np.flatnonzero(np.isin(solution.kept, columns))
+    return (indices[:, None] == np.arange(len(solution.kept))).astype(np.float64), solution.coordinates[indices]
 
 
 def _marginal_row(
@@ -88,13 +95,15 @@ def _marginal_row(
     own = set(term.factors)
     wider = (other for other in terms if len(other.factors) > len(own) and own < set(other.factors))
     ignored = [column for other in wider for column in terms[other]]
-    units, gaps = space = added(solution, terms[term], ignored)
+    units, departures = space = added(solution, terms[term], ignored)
     if covariance.root is None or not ignored or not len(units):
         return anova_row(term.name, covariance, space)
     # The two subspaces are orthogonal, but under a robust covariance not yet uncorrelated.
-    others, their_gaps = added(solution, ignored)
+    others, their_departures = added(solution, ignored)
     shares = np.linalg.lstsq(covariance.root @ others.T, covariance.root @ units.T, rcond=1e-9)[0].T
-    tested = orthonormal(DoubleDouble.of(units - shares @ others), DoubleDouble.of(gaps - shares @ their_gaps))
+    tested = orthonormal(
+        DoubleDouble.of(units - shares @ others), DoubleDouble.of(departures - shares @ their_departures)
+    )
     return anova_row(term.name, covariance, space, tested)
 
 
@@ -132,12 +141,12 @@ def _averaged_contrasts(solution: Solution, piece: Piece) -> Iterator[Vector]:
             if halves and piece.reduced.intersection(own) <= set(block.factors):
                 shares: list[Any] = [np.ones(1)]
                 for name in block.factors:
-                    places = np.arange(len(layout.levels[name]))
+                    indices = np.arange(len(layout.levels[name]))
                     if name not in own:
-                        shares.append(np.full(len(places), 1 / len(places)))
+                        shares.append(np.full(len(indices), 1 / len(indices)))
                     else:
                         shares.append(
-                            1.0 * (places == levels[name]) - (name in piece.reduced) * (places == references[name])
+                            1.0 * (indices == levels[name]) - (name in piece.reduced) * (indices == references[name])
                         )
                 row[grid[:, list(halves)]] = np.outer(reduce(np.kron, shares), list(halves.values()))
         yield row

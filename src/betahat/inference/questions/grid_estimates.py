@@ -30,7 +30,7 @@ class GridEstimates:
     directions: DoubleDouble
     """How the first part moves with θ."""
     effects: Matrix
-    """How the second moves with further independent coordinates. Under a robust covariance, only whether it does."""
+    """How the second moves with further independent coordinates. If that is unknown, only whether it does."""
     null: Matrix
     """e times some solutions of Da = 0."""
 
@@ -48,11 +48,9 @@ class GridEstimates:
             return found
         own = [name for name in targets if name in absorbed]
         weights, group = _effect_weights(grid, own), grid.indices(own, targets, grid.codes(targets))
-        system = solution.system
-        shares = [DoubleDouble.of(each) @ table for each, table in zip(weights, system.absorbed.shares, strict=True)]
-        within = found.within - sum(shares[1:], shares[0])[group]
-        null = np.hstack(weights) @ np.vstack(system.absorbed.null_vectors)
-        root = _effects_root(solution, weights, null) if covariance.kind == "iid" else np.eye(len(null))
+        within = found.within - _shares(solution, weights)[group]
+        null = np.hstack(weights) @ np.vstack(solution.system.absorbed.null_vectors)
+        root = _effects_root(solution, weights, null) if covers_effects(solution, covariance) else np.eye(len(null))
         return GridEstimates(
             _values(solution, within, rows), within, _directions(solution, within), root[group], null[group]
         )
@@ -83,7 +81,7 @@ class GridEstimates:
         """Return the estimates, their standard errors and their degrees of freedom."""
         known, directions = self.estimable(solution), self.directions.high
         effects = np.linalg.norm(self.effects, axis=1)
-        effects = covariance.scale * effects if covariance.kind == "iid" else np.where(effects > 0, np.nan, 0.0)
+        effects = effects * covariance.scale if covers_effects(solution, covariance) else np.where(effects, np.nan, 0.0)
         errors = np.where(known, np.hypot(covariance.errors(directions), effects), np.nan)
         df = np.where(np.isnan(errors), np.nan, covariance.degrees_of_freedom(directions))
         return np.where(known, self.values.high, np.nan), errors, df
@@ -94,6 +92,32 @@ class GridEstimates:
         variance = covariance.matrix(directions) + self.effects[rows] @ self.effects[rows].T
         deviations = np.sqrt(variance.diagonal())
         return np.asarray(variance / np.outer(deviations, deviations))
+
+
+def covers_effects(solution: Solution, covariance: Covariance) -> bool:
+    """Say whether the absorbed effects have a known variance."""
+    return covariance.kind == "iid" and solution.system.absorbed.has_sums
+
+
+def _shares(solution: Solution, weights: Sequence[Matrix]) -> DoubleDouble:
+    """Return A'e for each row e.
+
+    A model saved without its sums knows only the effects in its residual and in its identities. Each of those has a
+    column of its own, the response or a dropped one, and putting them there keeps every estimate and its estimability.
+    """
+    absorbed, averages = solution.system.absorbed, DoubleDouble.of(np.hstack(weights))
+    if absorbed.has_sums:
+        return averages @ DoubleDouble.concatenate(absorbed.shares)
+    shares = DoubleDouble.zeros((len(averages), len(solution.residual)))
+    for sums, columns in (
+        (solution.residual[None], [solution.roles.response]),
+        (solution.identities, solution.dropped),
+    ):
+        if len(sums):
+            shares[:, columns] = (
+                averages @ DoubleDouble.concatenate(absorbed.effects_of(sums)) / sums[np.arange(len(sums)), columns]
+            )
+    return shares
 
 
 def _values(solution: Solution, within: DoubleDouble, rows: DoubleDouble) -> DoubleDouble:

@@ -46,8 +46,8 @@ def linear_test(solution: Solution, covariance: Covariance, hypothesis: str | Se
         raise FormulaError(
             f"{wording.written[:200]!r} holds whatever the coefficients are, so there is nothing to test."
         )
-    gaps = rows[:, :-1] @ solution.coefficients + rows[:, -1]
-    test = wald(covariance, *orthonormal(rows[:, :-1] @ solution.root, gaps), wording.written)
+    departures = rows[:, :-1] @ solution.coefficients + rows[:, -1]
+    test = wald(covariance, *orthonormal(rows[:, :-1] @ solution.root, departures), wording.written)
     where = where_tested(solution, solution.kept[rows.high[:, :-1].any(axis=0)])
     return replace(test, note=f"{test.note} {where}".strip())
 
@@ -87,10 +87,10 @@ def _groups(solution: Solution) -> dict[str, list[int]]:
     """Return the coefficients of each term; and of each other factor or column, those of every term that has it."""
     terms: dict[str, list[int]] = {}
     within: dict[str, list[int]] = {}
-    places = {column: k for k, column in enumerate(solution.kept.tolist())}
+    indices = {column: k for k, column in enumerate(solution.kept.tolist())}
     for column in solution.roles.regressors.tolist():
         if term := solution.system.layout.terms[column]:
-            own = [places[column]] if column in places else []
+            own = [indices[column]] if column in indices else []
             terms.setdefault(term.name, []).extend(own)
             for name in dict.fromkeys(name for factor in term.factors for name in (factor.name, *factor.columns)):
                 within.setdefault(name, []).extend(own)
@@ -139,19 +139,19 @@ def _degree(expression: Expression) -> int:
 def _linearised(expression: Expression, at: DoubleDouble, solution: Solution, wording: HypothesisText) -> DoubleDouble:
     """Return one row: an expression's gradient in the coefficients, and its value."""
     symbols = columns_of(expression)
-    places = [int(symbol[1:]) for symbol in symbols]
-    if not places:
+    indices = [int(symbol[1:]) for symbol in symbols]
+    if not indices:
         raise FormulaError(f"{wording.written[:200]!r} has a part that names no coefficient. Name one, as in 'x = 1'.")
-    if max(places) >= len(at):
-        raise _no_coefficient(solution, wording.names[max(places)])
+    if max(indices) >= len(at):
+        raise _no_coefficient(solution, wording.names[max(indices)])
     # Row j of the batch carries the derivative in the j-th symbol.
-    count = len(places)
-    values = {symbol: at[np.full(count, k)] for symbol, k in zip(symbols, places, strict=True)}
+    count = len(indices)
+    values = {symbol: at[np.full(count, k)] for symbol, k in zip(symbols, indices, strict=True)}
     evaluator = Evaluator(Batch(count, {**values}, {}), dict.fromkeys(symbols, "float"), {})
     seeds = dict(zip(symbols, map(DoubleDouble.of, np.eye(count)), strict=True))
     row = DoubleDouble.zeros((1, len(at) + 1))
     row[0, -1] = DoubleDouble.of(evaluator.column(expression))[0]
-    row[0, places] = Derivative(evaluator, seeds)(expression) or 0.0
+    row[0, indices] = Derivative(evaluator, seeds)(expression) or 0.0
     if not np.isfinite(row.high).all():
         raise DataError(
             f"{wording.written[:200]!r} or its derivative is not finite at the estimates. Look for a division by zero, "

@@ -21,7 +21,7 @@ def where_tested(solution: Solution, columns: Indices) -> str:
     layout = solution.system.layout
     terms = dict.fromkeys(term for column in solution.kept.tolist() if (term := layout.terms[column]))
     tested = dict.fromkeys(term for column in columns.tolist() if (term := layout.terms[column]))
-    interactions, places = [term for term in terms if len(term.factors) > 1], dict[str, list[str]]()
+    interactions, by_condition = [term for term in terms if len(term.factors) > 1], dict[str, list[str]]()
     for term in tested:
         wider = [other for other in interactions if set(term.factors) < set(other.factors)]
         free = {factor for other in (term, *wider) if other in tested for factor in other.factors}
@@ -31,10 +31,10 @@ def where_tested(solution: Solution, columns: Indices) -> str:
                 if factor not in free and not held.get(factor):
                     held[factor] = _vanishing(solution, other, factor)
         if where := " and ".join(filter(None, held.values())):
-            places.setdefault(where, []).append(term.name)
-    if not places:
+            by_condition.setdefault(where, []).append(term.name)
+    if not by_condition:
         return ""
-    clauses = [f"{', '.join(names)} only where {where}" for where, names in places.items()]
+    clauses = [f"{', '.join(names)} only where {where}" for where, names in by_condition.items()]
     listed = "; ".join(clauses[:_MOST_NAMED]) + "; ..." * (len(clauses) > _MOST_NAMED)
     return f"Because of interactions, this tests {listed}. See anova, compare or slopes for the rest."
 

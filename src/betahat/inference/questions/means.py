@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from betahat.errors import DataError, OptionError
+from betahat.estimate.outline import WITHOUT_SUMS
 from betahat.formula import Call
 from betahat.inference.multiplicity import METHODS, adjusted_p_values
 from betahat.inference.questions.grid_estimates import GridEstimates
@@ -164,7 +165,9 @@ def _notes(
         count = f"{missing.sum():,} of {len(missing):,} {noun}"
         yield Note(f"No estimate for {count}: {'; and '.join(causes)}.", topic="inestimable")
     unknown = np.isnan(numbers[1]) & ~missing
-    if covariance.kind != "iid" and found.effects[unknown].any():
+    if found.effects[unknown].any() and covariance.kind == "iid" and not grid.solution.system.absorbed.has_sums:
+        yield Note(f"These {noun} have no standard errors: ", WITHOUT_SUMS, ".", topic="absorbed_errors")
+    elif found.effects[unknown].any() and covariance.kind != "iid":
         yield Note(
             f"The {covariance.kind} covariance does not cover the absorbed effects, so these {noun} have no standard "
             "errors. Comparisons of a factor that is not absorbed have them. For the others, write the effects as "

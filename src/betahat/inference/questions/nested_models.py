@@ -30,7 +30,7 @@ class Model(NamedTuple):
 
 
 class _UsedRows(NamedTuple):
-    """The used rows: their places, and what a fit says of each."""
+    """The used rows: their indices, and what a fit says of each."""
 
     used: Vector
     weights: Vector
@@ -58,11 +58,11 @@ def comparison_rows(models: Sequence[Model], covariance: Covariance) -> list[tup
         inside = _coordinates_inside(ours, theirs, second)
         if _absorb_alike(first, largest):
             units = np.linalg.qr(inside, mode="complete")[0].T[len(first.kept) :]
-            gaps = units @ (theirs.q @ (theirs.weights * ours.residuals))
+            departures = units @ (theirs.q @ (theirs.weights * ours.residuals))
             if second is not largest:
                 _check_rows(theirs, read(last))
                 units = units @ _coordinates_inside(theirs, read(last), largest).T
-            rows.append(anova_row(name, covariance, (units, gaps)))
+            rows.append(anova_row(name, covariance, (units, departures)))
             continue
         if covariance.kind != "iid":
             raise OptionError(
@@ -117,17 +117,17 @@ def _different(how: str) -> DataError:
 def _is_part(small: Solution, large: Solution) -> bool:
     """Say whether the smaller fit's sums are among the larger's: if so, the rows need not be compared."""
     ours, theirs = small.system, large.system
-    places = {theirs.layout.names[column]: column for column in large.roles.regressors.tolist()}
+    indices = {theirs.layout.names[column]: column for column in large.roles.regressors.tolist()}
     names = [ours.layout.names[column] for column in small.roles.regressors]
     alike = [each.layout.specification.formula.effects for each in (ours, theirs)]
     if (
         alike[0] != alike[1]
-        or not places.keys() >= set(names)
+        or not indices.keys() >= set(names)
         or large.rank - small.rank != len(large.kept) - len(small.kept)
     ):
         return False
     mine = np.array([0, *small.roles.regressors, small.roles.response])
-    same = np.array([0, *map(places.__getitem__, names), large.roles.response])
+    same = np.array([0, *map(indices.__getitem__, names), large.roles.response])
     if ours.scaling.take(mine) != theirs.scaling.take(same):
         return False
     sizes = np.outer(ours.lengths[mine], ours.lengths[mine])

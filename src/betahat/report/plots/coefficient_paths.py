@@ -9,6 +9,7 @@ import numpy as np
 
 from betahat.linalg.arrays import Indices, Vector
 from betahat.report.plots.figures import BLUE, MUTED, PALETTE, caption, date_axis, label, new_figure, renamer, wrapped
+from betahat.report.plots.marks import NO_ERROR, interval_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -58,6 +59,9 @@ def plot_paths(
                 at, low = _thinned(along[rows], band.low[rows], np.fmin)
                 high = _thinned(along[rows], band.high[rows], np.fmax)[1]
                 axes.fill_between(at, low, high, color=color, alpha=0.18, linewidth=0)
+                unknown = rows[np.isnan(band.low[rows]) & ~np.isnan(band.estimate[rows])]
+                unknown = unknown[:: len(unknown) // _STEPS + 1]
+                _mark_unknown(axes, along[unknown], band.estimate[unknown])
         caption(axes, rename(term), rename(x) if axes is panels[-1] else "")
         if axes is not panels[0] and ax is None:
             axes.sharex(panels[0])
@@ -88,8 +92,7 @@ def plot_intervals(
     figure, panels = _panels(len(bands), min(len(bands), 3), (3.6, 1.0 + 0.24 * count if named else 3.0), title, ax)
     for k, (axes, (term, band)) in enumerate(zip(panels, bands.items(), strict=True)):
         if names is not None and named:
-            axes.hlines(range(count), band.low, band.high, color=BLUE)
-            axes.plot(band.estimate, range(count), "o", color=BLUE, markersize=5)
+            interval_rows(axes, *band)
             axes.set_yticks(range(count), [label(rename(name), 24) if k % 3 == 0 else "" for name in names])
             axes.set_ylim(count - 0.5, -0.5)
             axes.locator_params("x", nbins=4)
@@ -98,10 +101,19 @@ def plot_intervals(
             order = np.argsort(band.estimate)[: np.count_nonzero(~np.isnan(band.estimate))]
             ranks = np.unique(np.linspace(0, len(order) - 1, min(len(order), 300)).astype(np.int64))
             axes.vlines(ranks + 1, band.low[order[ranks]], band.high[order[ranks]], color=BLUE, alpha=0.3, linewidth=1)
-            axes.plot(ranks + 1, band.estimate[order[ranks]], ".", color=BLUE, markersize=3)
+            unknown = np.isnan(band.low[order[ranks]])
+            axes.plot(ranks[~unknown] + 1, band.estimate[order[ranks[~unknown]]], ".", color=BLUE, markersize=3)
+            _mark_unknown(axes, ranks[unknown] + 1, band.estimate[order[ranks[unknown]]])
             caption(axes, rename(term), f"{noun.capitalize()}, in order of the estimate")
         _frame(axes, band, "x" if named else "y")
     return figure
+
+
+def _mark_unknown(axes: Axes, at: Any, estimates: Vector) -> None:
+    """Cross the estimates that have no interval, which would otherwise look exact."""
+    if len(estimates):
+        (crosses,) = axes.plot(at, estimates, "x", color=MUTED, markersize=4)
+        axes.legend([crosses], [NO_ERROR], frameon=False, fontsize=8)
 
 
 def _panels(count: int, columns: int, size: tuple[float, float], title: str, ax: Any) -> tuple[Figure, list[Axes]]:

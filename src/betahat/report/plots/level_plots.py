@@ -14,7 +14,7 @@ import numpy as np
 from betahat.extras import require
 from betahat.linalg.arrays import Vector
 from betahat.report.plots.figures import MUTED, PALETTE, caption, date_axis, equations, label, new_figure, renamer
-from betahat.report.plots.marks import footnote
+from betahat.report.plots.marks import NO_ERROR, footnote
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -113,13 +113,13 @@ def interaction_plot(
 
 
 def _draw(axes: Axes, everything: Sequence[Series], joined: bool, title: str, rename: Callable[[str], str]) -> None:
-    places, step = _axis(axes, [each for series in everything for each in series.levels], rename)
+    positions, step = _axis(axes, [each for series in everything for each in series.levels], rename)
     width = step * min(0.15, 0.6 / len(everything)) * (0.5 if joined else 1)
     lines = require("matplotlib.lines", "plot", "Plotting")
     handles, any_unknown = [], False
     for k, (series, color, marker) in enumerate(zip(everything, cycle(PALETTE), cycle(_MARKERS))):
         shift = width * (k - (len(everything) - 1) / 2)
-        x = np.array([places[each] for each in series.levels]) + shift
+        x = np.array([positions[each] for each in series.levels]) + shift
         zero = np.array([each in series.references for each in series.levels])
         known = np.isfinite(series.low) & ~zero
         style: dict[str, Any] = {"color": color, "marker": marker, "markersize": 5, "linestyle": ""}
@@ -143,7 +143,7 @@ def _draw(axes: Axes, everything: Sequence[Series], joined: bool, title: str, re
     if any(series.references for series in everything):
         handles.append(lines.Line2D([], [], color=MUTED, marker="o", mfc="white", linestyle="", label="reference"))
     if any_unknown:
-        handles.append(lines.Line2D([], [], color=MUTED, marker="x", linestyle=":", label="no standard error"))
+        handles.append(lines.Line2D([], [], color=MUTED, marker="x", linestyle=":", label=NO_ERROR))
     if handles:
         axes.legend(handles=handles, title=label(title) if title else None, frameon=False, fontsize=8, title_fontsize=9)
 
@@ -152,21 +152,21 @@ def _axis(axes: Axes, given: Sequence[Any], rename: Callable[[str], str]) -> tup
     """Mark the x axis, and return each level's place on it and the least distance between two."""
     levels = list(dict.fromkeys(given))
     if all(isinstance(each, date) for each in levels):
-        places = require("matplotlib.dates", "plot", "Plotting").date2num(levels)
+        positions = require("matplotlib.dates", "plot", "Plotting").date2num(levels)
         date_axis(axes)
     elif all(isinstance(each, Number) and not isinstance(each, bool) for each in levels):
-        places = np.array(levels, dtype=np.float64)
+        positions = np.array(levels, dtype=np.float64)
         if len(levels) <= 12:
-            axes.set_xticks(places, [f"{each:.6g}" for each in places])
+            axes.set_xticks(positions, [f"{each:.6g}" for each in positions])
         else:
             ticker = require("matplotlib.ticker", "plot", "Plotting")
-            axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=not (places % 1).any(), steps=[1, 2, 5, 10]))
+            axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=not (positions % 1).any(), steps=[1, 2, 5, 10]))
             axes.xaxis.set_major_formatter(ticker.ScalarFormatter(useOffset=False))
     else:
-        places, every = np.arange(len(levels), dtype=np.float64), -(-len(levels) // _MOST_TICKS)
+        positions, every = np.arange(len(levels), dtype=np.float64), -(-len(levels) // _MOST_TICKS)
         texts = [label(rename(str(each)), 24) for each in levels[::every]]
         slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if len(texts) * max(map(len, texts)) > 60 else {}
-        axes.set_xticks(places[::every], texts, **slant)
-    step = float(np.diff(np.sort(places)).min()) if len(levels) > 1 else 1.0
-    axes.set_xlim(places.min() - step / 2, places.max() + step / 2)
-    return dict(zip(levels, places, strict=True)), step
+        axes.set_xticks(positions[::every], texts, **slant)
+    step = float(np.diff(np.sort(positions)).min()) if len(levels) > 1 else 1.0
+    axes.set_xlim(positions.min() - step / 2, positions.max() + step / 2)
+    return dict(zip(levels, positions, strict=True)), step

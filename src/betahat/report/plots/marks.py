@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from betahat.linalg.arrays import Indices, Vector
-from betahat.report.plots.figures import INK, MUTED, label, wrapped
+from betahat.report.plots.figures import BLUE, INK, MUTED, label, wrapped
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+NO_ERROR = "no standard error"
 
 _SMOOTHED = 30_000  # a trend through more points than this looks no different
 _KNOTS = 50
@@ -62,6 +64,18 @@ def say(axes: Axes, text: str) -> None:
     """Put a sentence in the place of a plot that cannot be drawn."""
     axes.set(xticks=[], yticks=[])
     axes.text(0.5, 0.5, text, transform=axes.transAxes, ha="center", va="center", fontsize=9, color=MUTED)
+
+
+def interval_rows(axes: Axes, estimates: Vector, low: Vector, high: Vector) -> None:
+    """Draw estimates and their intervals, one to a row. A bare point would look exact, so a missing one is marked."""
+    rows, unknown = np.arange(len(estimates)), np.isnan(low) & ~np.isnan(estimates)
+    axes.hlines(rows, low, high, color=BLUE, linewidth=1.6)
+    axes.plot(estimates[~unknown], rows[~unknown], "o", color=BLUE, markersize=5)
+    if unknown.any():
+        axes.plot(estimates[unknown], rows[unknown], "x", color=BLUE, label=NO_ERROR)
+        for row in rows[unknown]:
+            axes.axhline(row, color=BLUE, linestyle=":", linewidth=1)
+        axes.legend(frameon=False, fontsize=8)
 
 
 def footnote(axes: Axes, text: str) -> None:

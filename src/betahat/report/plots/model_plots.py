@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from betahat.report.plots.figures import BLUE, MUTED, caption, label, new_figure, renamer
-from betahat.report.plots.marks import say
+import numpy as np
+
+from betahat.report.plots.figures import MUTED, caption, label, new_figure, renamer
+from betahat.report.plots.marks import interval_rows, say
 from betahat.report.summary import Coefficient
 
 if TYPE_CHECKING:
@@ -37,15 +38,7 @@ def coefficients(
         return figure
     places = range(len(rows))
     axes.axvline(0, color=MUTED, linewidth=0.8)
-    axes.hlines(places, [row.conf_low for row in rows], [row.conf_high for row in rows], color=BLUE, linewidth=1.6)
-    axes.plot(
-        [math.nan if math.isnan(row.conf_low) else row.estimate for row in rows], places, "o", color=BLUE, markersize=5
-    )
-    if unknown := [k for k in places if math.isnan(rows[k].conf_low)]:  # a bare point would look exact
-        axes.plot([rows[k].estimate for k in unknown], unknown, "x", color=BLUE, label="no standard error")
-        for k in unknown:
-            axes.axhline(k, color=BLUE, linestyle=":", linewidth=1)
-        axes.legend(frameon=False, fontsize=8)
+    interval_rows(axes, *np.array([(row.estimate, row.conf_low, row.conf_high) for row in rows]).T)
     axes.set_yticks(places, [label(rename(row.term), 34) for row in rows])
     axes.set_ylim(len(rows) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
