@@ -15,6 +15,7 @@ TIDY = ("estimate", "std_error", "statistic", "df", "p_value", "conf_low", "conf
 
 
 def critical_value(df: Vector | float, level: float) -> Vector:
+    """Return the t of a two-sided interval, refusing a level outside (0, 1)."""
     if not isinstance(level, float | np.floating) or not 0 < level < 1:
         raise OptionError(keyword("level"), f" must lie between 0 and 1, such as 0.95, and is {level!r}.")
     return _quantile(df, level) if isinstance(df, np.ndarray) else _known_quantile(df, level)
@@ -49,4 +50,5 @@ def _fill(table: Matrix) -> None:
 
 
 def tidy_columns(terms: Any, estimates: Vector, errors: Vector, df: Vector | float, level: float) -> dict[str, Any]:
+    """Return the columns of a tidy table."""
     return {"term": terms, **dict(zip(TIDY, tidy_numbers(estimates, errors, df, level), strict=True))}

@@ -45,6 +45,7 @@ def row_names(fit: Regression, indices: Indices) -> Callable[[int], str]:
 
 
 def residuals_of(fit: Regression) -> PlottedRows:
+    """Read what the residual plots show of each used row."""
     solution, passes = fit.solution, fit.passes("The plot")
     residuals, leverage = influence.Residuals.of(solution), None
     with suppress(LimitError):  # three of the four plots do without

@@ -30,6 +30,7 @@ class Partial:
 
     @staticmethod
     def of(fit: Regression, term: str) -> "Partial":
+        """Return a coefficient's partial regression."""
         if fit.solution.instruments is not None:
             raise OptionError(
                 "A two-stage coefficient is not the slope of the response on its term given the others, so it has "
@@ -39,6 +40,7 @@ class Partial:
 
     @property
     def term(self) -> str:
+        """The coefficient's name."""
         return self._fit.solution.names[self._parts.place]
 
     @property

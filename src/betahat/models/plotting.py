@@ -98,18 +98,19 @@ def _chosen(fit: Regression, terms: Sequence[str] | None, level: float) -> list[
 
 
 def report(fit: Regression, path: str | os.PathLike[str], reword: Callable[[str], str] = str) -> Path:
+    """Write the page. `reword=for_shell` names options as the command line does."""
     require("matplotlib", "plot", "The report")
     with replacing(path) as draft:
         draft.write_text(page.as_html(_contents(fit), reword), encoding="utf-8")
     return Path(path)
 
 
-def _contents(fit: Regression) -> page.Contents:
+def _contents(fit: Regression) -> page.ReportContents:
     solution, has_rows, line = fit.solution, fit.source is not None, None
     if has_rows and len(numeric_inputs(fit)) == 1 and not solution.system.absorbed:
         with suppress(OptionError):  # a collinearity can leave no line to draw
             line = profile(fit, None, None, {}, 0.95)
-    return page.Contents(
+    return page.ReportContents(
         summary=summarise(fit),
         slopes=_chosen(fit, None, 0.95),
         inflation=variance_inflation(solution),

@@ -39,7 +39,7 @@ _POINTS = 200
 _FEW = 6  # values of a numeric `by` that each get a line; with more, each third of the rows does
 
 
-class _Sample(NamedTuple):
+class _LineRows(NamedTuple):
     """The used rows, with the columns that are not simply held at their means."""
 
     used: Any
@@ -52,13 +52,13 @@ class _Sample(NamedTuple):
     sums: dict[str, float]
 
     @staticmethod
-    def joined(parts: Sequence["_Sample"]) -> "_Sample":
+    def joined(parts: Sequence["_LineRows"]) -> "_LineRows":
         def by_name(field: str, join: Any) -> Any:
             return {name: join([getattr(each, field)[name] for each in parts]) for name in getattr(parts[0], field)}
 
         vectors = [np.concatenate([each[k] for each in parts]) for k in range(4)]
         joins = {"numbers": np.concatenate, "labels": stacked, "steps": stacked, "sums": sum}
-        return _Sample._make([*vectors, *(by_name(*each) for each in joins.items())])
+        return _LineRows._make([*vectors, *(by_name(*each) for each in joins.items())])
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,11 +68,11 @@ class _Reading:
     request: Request
     residuals: Residuals
 
-    def __call__(self, chunk: Chunk) -> _Sample:
+    def __call__(self, chunk: Chunk) -> _LineRows:
         rows, raw = chunk.rows, self.residuals.raw(chunk)
         weights = np.ones(chunk.size) if chunk.weights is None else chunk.weights
         numbers = {name: rounded(rows.column(name)) for name, _ in self.request.numbers}
-        return _Sample(
+        return _LineRows(
             ~np.isnan(rows.spread(raw)),
             raw,
             np.abs(self.residuals.weighted(chunk, raw)),
@@ -108,7 +108,7 @@ def profile(fit: Regression, x: str | None, by: Any, at: Mapping[str, Any], leve
     own = list(dict.fromkeys([*splits, *(name for step in steps for name in step.columns)]))
     discrete = _discrete(fit)
     reading = _Reading([x, *own, *discrete], [step.name for step in steps], request, residuals)
-    sample = _Sample.joined(fit.passes("The plot").collect(reading))
+    sample = _LineRows.joined(fit.passes("The plot").collect(reading))
     keys = {name: key for name in splits if (key := _key(sample, name, by is not None))} | sample.steps
     groups = _groups(keys, len(sample.weights))
     if groups.max() >= MOST_LINES:
@@ -193,7 +193,7 @@ def _interacting(fit: Regression, x: str, at: Mapping[str, Any]) -> tuple[list[s
     return columns, [each for each in steps if column_of(each) is None]
 
 
-def _key(sample: _Sample, name: str, is_asked: bool) -> Labels | None:
+def _key(sample: _LineRows, name: str, is_asked: bool) -> Labels | None:
     """Return the groups into which a column splits the rows. Unasked, a number does so only if it is a dummy."""
     if name in sample.labels:
         return sample.labels[name]
@@ -211,13 +211,13 @@ def _groups(keys: Mapping[str, Labels], size: int) -> Indices:
     return groups
 
 
-def _typical_row(sample: _Sample, rows: Indices, columns: Sequence[str]) -> int:
+def _typical_row(sample: _LineRows, rows: Indices, columns: Sequence[str]) -> int:
     """Return the row at the median of the first numeric column. Unlike a mean, it is sure to be in its own step."""
     numeric = [sample.numbers[name][rows] for name in columns if name in sample.numbers]
     return int(rows[np.argpartition(numeric[0], len(rows) // 2)[len(rows) // 2] if numeric else 0])
 
 
-def _value(sample: _Sample, name: str, row: int, kinds: Mapping[str, str]) -> Any:
+def _value(sample: _LineRows, name: str, row: int, kinds: Mapping[str, str]) -> Any:
     if name not in sample.labels:
         return _number(sample.numbers[name][row], kinds[name])
     return sample.labels[name].levels.take(np.array([sample.labels[name].codes[row]], dtype=np.int64))
@@ -227,7 +227,7 @@ def _number(value: float, kind: str) -> Values:
     return Values(pl.Series([BOOLEAN[int(value > 0.5)]]) if kind == "boolean" else as_column(np.array([value]), kind))
 
 
-def _commonest(sample: _Sample, rows: Any) -> dict[str, Any]:
+def _commonest(sample: _LineRows, rows: Any) -> dict[str, Any]:
     """Return the labels that carry most weight together. Unlike each one's own mode, they are sure to be fitted."""
     if not sample.labels:
         return {}
@@ -247,7 +247,7 @@ class _Drawing:
     fit: Regression
     x: str
     kinds: Mapping[str, str]
-    sample: _Sample
+    sample: _LineRows
     rows: Indices
     centre: float
     level: float

@@ -36,7 +36,7 @@ class Factorial:
 
 
 @dataclass(frozen=True, eq=False)
-class Contents:
+class ReportContents:
     """The last three are empty for a model that no longer has its rows."""
 
     summary: Summary
@@ -49,7 +49,7 @@ class Contents:
     findings: Mapping[str, Finding]
 
 
-def as_html(contents: Contents, reword: Callable[[str], str]) -> str:
+def as_html(contents: ReportContents, reword: Callable[[str], str]) -> str:
     """`reword` is applied to the notes and the tests' readings, which may name options."""
     title = f"Regression of {html_text(contents.summary.response)}"
     sections = [summary_html.as_html(contents.summary.reworded(reword)), *_estimates(contents)]
@@ -78,7 +78,7 @@ def as_html(contents: Contents, reword: Callable[[str], str]) -> str:
     return "\n".join(parts)
 
 
-def _estimates(contents: Contents) -> Iterator[str]:
+def _estimates(contents: ReportContents) -> Iterator[str]:
     summary, figures = contents.summary, []
     if contents.slopes:
         drawn = model_plots.coefficients(contents.slopes, summary.level, summary.vcov, shown=False)
@@ -124,7 +124,7 @@ def _residuals(rows: PlottedRows, summary: Summary) -> Iterator[str]:
     yield "</div>"
 
 
-def _tests(contents: Contents, reword: Callable[[str], str]) -> Iterator[str]:
+def _tests(contents: ReportContents, reword: Callable[[str], str]) -> Iterator[str]:
     yield "<h2>Tests of the assumptions</h2>"
     yield _paragraph(readings.of_all_tests(int(contents.summary.statistics["nobs"])))
     yield '<dl class="tests">'
@@ -154,7 +154,7 @@ def _rows(rows: PlottedRows) -> Iterator[str]:
     yield _table(["Row", *columns], cells)
 
 
-def _overlap(contents: Contents) -> Iterator[str]:
+def _overlap(contents: ReportContents) -> Iterator[str]:
     terms, vif, df = (contents.inflation[key] for key in ("term", "vif", "df"))
     if len(terms) < 2:
         return

@@ -16,6 +16,8 @@ _LARGE = 10_000  # rows from which a test notices departures too small to matter
 
 
 class Wording(NamedTuple):
+    """How one test is read."""
+
     name: str
     claim: str
     """What a small p-value is evidence of."""
@@ -92,6 +94,7 @@ NO_ROWS = (
 
 
 def of_test(test: str, finding: Finding, vcov: str) -> str:
+    """Read one test, in both wordings."""
     wording = WORDINGS[test]
     if finding.why_missing:
         return Message("Not tested. ", finding.why_missing)
@@ -104,6 +107,7 @@ def of_test(test: str, finding: Finding, vcov: str) -> str:
 
 
 def of_all_tests(nobs: int) -> str:
+    """Say what the tests together can and cannot show."""
     size = (
         f"With {nobs:,} rows a test can detect a departure too small to matter, so judge its size from the plots."
         if nobs >= _LARGE
@@ -116,6 +120,7 @@ def of_all_tests(nobs: int) -> str:
 
 
 def of_coefficients(rows: Sequence[Coefficient], level: float) -> str:
+    """Read the plot of the coefficients."""
     clear = sum(row.conf_low > 0 or row.conf_high < 0 for row in rows)
     return (
         f"Intervals at {level:.0%} that leave out zero: {clear:,} of {len(rows):,}. One that includes zero does not "
@@ -124,6 +129,7 @@ def of_coefficients(rows: Sequence[Coefficient], level: float) -> str:
 
 
 def of_anova(vcov: str) -> str:
+    """Read the analysis of variance."""
     robust = f" Each F is a Wald test under the {vcov} covariance." * (vcov != "iid")
     return (
         "Each term is tested after all those that do not contain it (type 2). Where an interaction matters, its "
@@ -132,6 +138,7 @@ def of_anova(vcov: str) -> str:
 
 
 def of_residuals(weighted: bool, instrumented: bool) -> str:
+    """Introduce the residual plots."""
     return (
         "The most extreme rows are ringed, and named by their index or else by their place in the data, counting "
         "from 0. Where points crowd, they are drawn as shading."
@@ -160,6 +167,7 @@ def of_inflation(terms: Sequence[str], widening: Vector, condition_number: float
 
 
 def of_influence(distances: Vector, leverage: Vector) -> str:
+    """Read Cook's distances."""
     pinned = int(np.count_nonzero(leverage == 1))
     pinning = (
         f" {_rows(pinned)} leverage 1: the fit passes through such a row whatever its response, so it has no distance."

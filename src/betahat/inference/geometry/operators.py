@@ -134,12 +134,15 @@ class Operator(_Algebra):
         return Projector(self._solution, self._passes(self.name))
 
     def matvec(self, x: Any) -> Any:
+        """Multiply one vector."""
         return super().matvec(self._checked(x))
 
     def matmat(self, X: Any) -> Any:
+        """Multiply the columns of a matrix."""
         return super().matmat(self._checked(X))
 
     def dot(self, x: Any) -> Any:
+        """Return the product with an array, a number or an operator."""
         return super().dot(self._checked(x) if _is_array(x) else x)  # newer scipy would refuse a shape before matvec
 
     def __rmul__(self, x: Any) -> Any:
@@ -207,6 +210,7 @@ class Pseudoinverse(Operator):
         return self._projector().evaluate(Position(direction[:, None]), weighted=True)[0]  # type: ignore[no-any-return]
 
     def diagonal(self) -> Vector:
+        """Refuse, as it is not square."""
         raise OptionError("The pseudoinverse maps rows to terms, so it has no diagonal. Use .row(term), or fit.hat.")
 
 

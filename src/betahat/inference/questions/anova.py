@@ -23,6 +23,7 @@ Subspace = tuple[Matrix, Vector]
 
 
 def anova_columns(solution: Solution, covariance: Covariance, kind: int) -> dict[str, Any]:
+    """Return the table of type `kind`, which ends with the residuals."""
     if isinstance(kind, bool) or kind not in (1, 2, 3):
         raise OptionError(keyword("type"), f" must be 1 (sequential), 2 or 3, not {kind!r}.")
     refuse_instruments(solution)
@@ -49,6 +50,7 @@ def anova_columns(solution: Solution, covariance: Covariance, kind: int) -> dict
 
 
 def refuse_instruments(solution: Solution) -> None:
+    """Refuse a two-stage fit."""
     if solution.instruments is not None:
         raise OptionError(
             "Two-stage least squares does not split a sum of squares. Test a term with ",
@@ -58,11 +60,13 @@ def refuse_instruments(solution: Solution) -> None:
 
 
 def anova_row(name: str, covariance: Covariance, space: Subspace, tested: Subspace | None = None) -> tuple[Any, ...]:
+    """Return a subspace's sum of squares, with the test of it or of another."""
     test, length = wald(covariance, *(tested or space)), math.hypot(*space[1])
     return name, test.df, length * length, test.statistic, test.p_value
 
 
 def as_columns(rows: Sequence[tuple[Any, ...]]) -> dict[str, Any]:
+    """Return such rows as a table's columns."""
     return dict(zip(("term", "df", "sum_sq", "statistic", "p_value"), map(list, zip(*rows, strict=True)), strict=True))
 
 

@@ -28,6 +28,7 @@ _BLOCK = 256
 
 @np.errstate(all="ignore")
 def linear_test(solution: Solution, covariance: Covariance, hypothesis: str | Sequence[str]) -> WaldTest:
+    """Return the Wald test of some text, with a note on where it holds."""
     groups = _groups(solution)
     wording = HypothesisText.of(_joined(hypothesis), _names(solution, groups), solution.names)
     indices = {name: k for k, name in enumerate(solution.names)}

@@ -25,6 +25,8 @@ _OUTSIDE = 1e-6  # the share of a column's length that may lie outside the large
 
 
 class Model(NamedTuple):
+    """A fit, and how to open its rows if they are needed."""
+
     solution: Solution
     passes: Callable[[], Passes]
 

@@ -4,12 +4,13 @@ from functools import cached_property
 from typing import Any
 
 from betahat.inference.diagnostics import inflation, influence
-from betahat.models.diagnostics import test_columns
 from betahat.models.display import whole
 from betahat.models.methods.view import View
 
 
 class CheckMethods(View):
+    """Influence, collinearity and the tests of the assumptions."""
+
     def augment(self) -> Any:
         """Return each input row's fitted, residual, leverage, rstandard, rstudent, cooks_d and dffits."""
         return self._table(influence.measures(self._solution, self._regression.passes("augment")), by_row=True)
@@ -34,4 +35,6 @@ class CheckMethods(View):
 
     def diagnose(self, explain: bool = False) -> Any:
         """Return six tests of the assumptions. `explain` adds a plain reading of each, or why it is missing."""
+        from betahat.models.diagnostics import test_columns  # a plain fit need not pay for its imports
+
         return whole(self._table(test_columns(self._regression, explain)))

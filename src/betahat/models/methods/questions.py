@@ -1,20 +1,16 @@
 """Questions put to a fit's coefficients."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from betahat.errors import warn
 from betahat.inference import intervals
-from betahat.inference.questions import hypotheses, slopes
+from betahat.inference.questions import hypotheses
 from betahat.inference.questions.anova import anova_columns
-from betahat.inference.questions.means import KeyedEstimates, adjusted_means, comparisons
 from betahat.inference.questions.wald import WaldTest
 from betahat.models.design_matrix import design_columns
 from betahat.models.display import whole
-from betahat.models.grids import columns_of_estimates, grid_of
 from betahat.models.matrices import new_rows
 from betahat.models.methods.view import View
 from betahat.models.output import table
@@ -23,7 +19,7 @@ Names = str | Sequence[str]
 
 
 class QuestionMethods(View):
-    """Tests, estimates and intervals, all under the fit's covariance."""
+    """Tests, estimates and intervals, under the fit's covariance. What a plain fit does not need is imported late."""
 
     def predict_interval(self, new: Any, kind: str = "prediction", level: float = 0.95, *, weights: Any = None) -> Any:
         """Return fit, std_error, low and high for each new row: of a new observation, or with "confidence" the mean.
@@ -55,8 +51,9 @@ class QuestionMethods(View):
 
         `by` averages within groups of rows, and `at` first puts every row at each of some columns' values.
         """
-        grid, passes = grid_of(self._regression, at), partial(self._regression.passes, "slopes")
-        return self._estimates(slopes.marginal_effects(grid, self._covariance, passes, variables, by, level))
+        from betahat.models import grids
+
+        return grids.slopes(self._regression, variables, by, at, level)
 
     def means(
         self, factor: Names, by: Names | None = None, at: Mapping[str, Any] | None = None, level: float = 0.95
@@ -65,7 +62,9 @@ class QuestionMethods(View):
 
         Other factors' levels weigh equally and numeric columns are at their means, unless `at` gives values.
         """
-        return self._estimates(adjusted_means(grid_of(self._regression, at), self._covariance, factor, by, level))
+        from betahat.models import grids
+
+        return grids.means(self._regression, factor, by, at, level)
 
     def compare(
         self,
@@ -81,13 +80,9 @@ class QuestionMethods(View):
         Within each level of `by`, p-values and intervals are adjusted by "tukey" (with `against`, "dunnett"), "holm",
         "bonferroni", "fdr" or "none".
         """
-        grid = grid_of(self._regression, at)
-        return self._estimates(comparisons(grid, self._covariance, factor, by, against, adjust, level))
+        from betahat.models import grids
 
-    def _estimates(self, found: KeyedEstimates) -> Any:
-        for note in found.notes:
-            warn(note)
-        return whole(self._table(columns_of_estimates(found)))
+        return grids.compare(self._regression, factor, by, at, against, adjust, level)
 
     def design_matrix(self) -> Any:
         """Return X as a table: a row for each used row, and a column for each coefficient. Reads the data again."""
@@ -96,7 +91,9 @@ class QuestionMethods(View):
 
     def standardized(self, level: float = 0.95) -> Any:
         """Return the tidy table of the slopes, in standard deviations of the response for one of their column."""
-        return whole(self._table(slopes.standardized_columns(self._solution, self._covariance, level)))
+        from betahat.inference.questions.slopes import standardized_columns
+
+        return whole(self._table(standardized_columns(self._solution, self._covariance, level)))
 
     def anova(self, type: int = 2) -> Any:
         """Test each term: after those before it (1), those that do not contain it (2), or all others (3)."""

@@ -39,10 +39,12 @@ class PlottedRows:
 
     @property
     def scale(self) -> str:
+        """The name of `standardised` on an axis."""
         return "Residual / SD" if self.distance is None else "Standardised residual"
 
 
 def against_fitted(axes: Axes, rows: PlottedRows) -> None:
+    """Draw residuals against fitted values."""
     caption(
         axes,
         "Residuals against fitted",
@@ -54,6 +56,7 @@ def against_fitted(axes: Axes, rows: PlottedRows) -> None:
 
 
 def scale_location(axes: Axes, rows: PlottedRows) -> None:
+    """Draw the roots of the standardised residuals' sizes against fitted values."""
     caption(axes, "Scale-location", f"Fitted {rows.response}", f"√|{rows.scale}|")
     if _has_spread(axes, rows):
         _cloud(axes, rows, np.sqrt(np.abs(rows.standardised)))
@@ -68,6 +71,7 @@ def _cloud(axes: Axes, rows: PlottedRows, values: Vector) -> None:
 
 
 def normal_quantiles(axes: Axes, rows: PlottedRows) -> None:
+    """Draw the standardised residuals' quantiles against the normal's."""
     caption(axes, "Normal Q-Q", "Normal quantile", rows.scale)
     if not _has_spread(axes, rows):
         return
@@ -105,6 +109,7 @@ def _shown_ranks(total: float) -> Vector:
 
 
 def against_leverage(axes: Axes, rows: PlottedRows) -> None:
+    """Draw standardised residuals against leverage, with Cook's contours."""
     caption(axes, "Residuals against leverage", "Leverage", rows.scale)
     if rows.leverage is None:
         return say(axes, "There are too many absorbed levels for leverage.")
