@@ -26,12 +26,11 @@ from betahat.inference.questions.grid_estimates import GridEstimates
 from betahat.inference.questions.hypotheses import combination_columns
 from betahat.inference.questions.means import KeyedEstimates, inestimable_cause, keys_of
 from betahat.inference.questions.reference_grid import ReferenceGrid
-from betahat.inference.questions.variables import as_shown, column_of, listed_names, parts_of
+from betahat.inference.questions.variables import as_shown, column_of, listed_names
 from betahat.inference.sandwich.covariance import Covariance
 from betahat.inference.student import critical_value, tidy_columns
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.messages import Note, keyword
-from betahat.sources.labels import Values
 
 
 def marginal_effects(
@@ -129,8 +128,7 @@ def _from_rows(
     )
     settings = {name: grid.setting(name) for name in grid.at}
     found = passes.reduce(ChangesByGroup(design, layout, sums, count * width, groups, settings, codes))
-    labels = parts_of(found.levels)
-    order = np.lexsort([np.argsort(Values.order(each.levels))[each.codes] for each in reversed(labels)])  # type: ignore[arg-type]
+    order = found.levels.order()
     keys = {
         name: as_shown(values, layout.specification.kinds.get(name)).gather(np.repeat(order, codes.shape[1]))
         for name, values in zip(groups, found.levels.shown(), strict=False)
