@@ -120,7 +120,7 @@ def test_save_goes_by_the_extension(fits, tmp_path):
     table.save(tmp_path / "t.tex")
     assert (tmp_path / "t.tex").read_text(encoding="utf-8") == table.render("latex")
     with pytest.raises(bh.BetahatError, match=r"\.tex"):
-        table.save(tmp_path / "t.docx")
+        table.save(tmp_path / "t.doc")
     assert [path.name for path in tmp_path.iterdir()] == ["t.tex"]
 
 

@@ -34,3 +34,10 @@ def summarise(fit: Regression, level: float = 0.95) -> Summary:
         dropped=fit.dropped,
         notes=fit.notes,
     )
+
+
+def labels_used(fit: Regression) -> dict[str, str]:
+    """Return the data's descriptions of the model's own columns."""
+    clusters = (name for way in fit.covariance.estimator.clusters for name in (way, *way.split("^")))
+    names = (*fit.specification.columns.values(), *clusters)
+    return {name: fit.variable_labels[name] for name in names if name in fit.variable_labels}

@@ -1,15 +1,19 @@
-"""Models side by side, as rows of spelled cells that any format can draw."""
+"""Results side by side, as rows of spelled cells that any format can draw."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import NamedTuple
 
-from betahat.report import rounding
-from betahat.report.summary import LABELS, Coefficient, Summary, spell
-from betahat.report.term_selection import chosen, labelled
+from rich.cells import cell_len
 
-BELOW = {"std_error": "Standard errors", "statistic": "t statistics", "p_value": "p-values"}
+BELOW = {"std_error": "Standard errors", "statistic": "t statistics", "p_value": "p-values", "interval": "intervals"}
+SHORT_HEADING = 14
+"""The characters that a heading may take for each column under it, before it is wrapped."""
+LONG_LABEL = 36
+"""The same for a row's label."""
+_MOST_ON_A_PAGE = 10
 
 
 class Number(NamedTuple):
@@ -17,121 +21,102 @@ class Number(NamedTuple):
 
     spelled: str
     stars: str = ""
+    value: float = math.nan
+    """Unrounded, if it is a single number."""
 
 
 Cell = Number | str
 
 
 class Row(NamedTuple):
+    """A label and a cell for each column. The heading of a "panel" has no cells."""
+
     label: str
     kind: str
     """What the cells hold, as `tidy` and `glance` name it."""
-    cells: Sequence[Cell]
+    cells: Sequence[Cell] = ()
 
     @property
-    def is_below(self) -> bool:
-        """Whether it goes in parentheses under the row before, with no label of its own."""
-        return self.kind in BELOW
+    def shown_label(self) -> str:
+        """Nothing, for a row that belongs to the estimates above it."""
+        return "" if self.kind in BELOW else self.label
+
+    @property
+    def in_parentheses(self) -> bool:
+        """Whether its numbers are. Intervals bring their own brackets."""
+        return self.kind in BELOW and self.kind != "interval"
+
+    def text(self, cell: Cell, stars: bool = True) -> str:
+        """Return one of its cells as it reads."""
+        if isinstance(cell, str):
+            return cell
+        return f"({cell.spelled})" if self.in_parentheses else cell.spelled + cell.stars * stars
+
+
+class Heading(NamedTuple):
+    """Text over one column or more."""
+
+    text: str
+    size: int = 1
+    is_ruled: bool = False
 
 
 @dataclass(frozen=True)
 class Comparison:
-    titles: Sequence[str] | None
+    """A whole table."""
+
+    groups: Sequence[str]
+    """For each column, any heading that it shares with its neighbours."""
+    titles: Sequence[str]
     responses: Sequence[str]
     blocks: Sequence[Sequence[Row]]
-    """The coefficients, the details of the models, and their statistics; none is empty."""
+    """The rows between two rules; none is empty."""
     caption: str | None
+    label: str | None
     notes: Sequence[str]
 
     @property
-    def headings(self) -> Sequence[str]:
-        return self.titles or [f"({k + 1})" for k in range(len(self.responses))]
+    def rows(self) -> list[Row]:
+        """Those of all the blocks."""
+        return [row for block in self.blocks for row in block]
 
+    @property
+    def header(self) -> list[list[Heading]]:
+        """The lines of headings. Neighbours in a group show a long response once."""
+        groups = [Heading(text, len(list(run)), bool(text)) for text, run in groupby(self.groups)]
+        responses = []
+        for (_, text), run in groupby(zip(self.groups, self.responses, strict=True)):
+            size = len(list(run))
+            responses += [Heading(text, size)] if cell_len(text) > SHORT_HEADING else [Heading(text)] * size
+        lines = (groups, list(map(Heading, self.titles)), responses)
+        return [line for line in lines if any(heading.text for heading in line)]
 
-@dataclass(frozen=True)
-class Choices:
-    """The options of `table`, checked."""
+    @property
+    def most_stars(self) -> int:
+        """The longest run of them."""
+        return max((len(c.stars) for row in self.rows for c in row.cells if isinstance(c, Number)), default=0)
 
-    statistics: Sequence[str] | None
-    labels: Mapping[str, str]
-    keep: Sequence[str]
-    drop: Sequence[str]
-    digits: int | None
-    stars: Sequence[float]
-    below: str | None
-    details: bool
+    def widths(self) -> list[int]:
+        """Return the characters that the labels and each column take on a page, where long texts are wrapped."""
+        rows = [row for row in self.rows if row.cells]
+        widths = [min(LONG_LABEL, max((cell_len(row.shown_label) for row in rows), default=0))]
+        for k, headings in enumerate(zip(self.titles, self.responses, strict=True)):
+            numbers = [len(row.text(row.cells[k], False)) for row in rows if isinstance(row.cells[k], Number)]
+            texts = [*headings, *(cell for row in rows if isinstance(cell := row.cells[k], str))]
+            widths.append(max(numbers + [min(SHORT_HEADING, cell_len(text)) for text in texts]))
+        return widths
 
-
-def compare(
-    models: Sequence[Summary], titles: Sequence[str] | None, caption: str | None, notes: Sequence[str], choices: Choices
-) -> Comparison:
-    details = _details(models, choices.labels) if choices.details else ()
-    blocks = map(list, (_coefficients(models, choices), details, _statistics(models, choices)))
-    legend = [f"{BELOW[choices.below]} in parentheses."] if choices.below else []
-    if choices.stars:
-        legend.append(", ".join(f"{'*' * (k + 1)} p < {level:g}" for k, level in enumerate(choices.stars)))
-    responses = [choices.labels.get(model.response, model.response) for model in models]
-    return Comparison(titles, responses, [block for block in blocks if block], caption, [*legend, *notes])
-
-
-def _coefficients(models: Sequence[Summary], choices: Choices) -> Iterator[Row]:
-    by_term = [{row.term: row for row in model.coefficients} for model in models]
-    dropped = [set(model.dropped) for model in models]
-    terms = list(dict.fromkeys(term for k, model in enumerate(models) for term in (*by_term[k], *model.dropped)))
-    for term in chosen(sorted(terms, key=lambda term: term == "Intercept"), choices.keep, choices.drop):
-        found = [rows.get(term) for rows in by_term]
-        label, most = labelled(term, choices.labels), max((_places(row) or 0 for row in found if row), default=0)
-        pairs = [
-            _cells(row, most, choices) if row else ("dropped" * (term in collinear), "")
-            for row, collinear in zip(found, dropped, strict=True)
-        ]
-        yield Row(label, "estimate", [estimate for estimate, _ in pairs])
-        if choices.below:
-            yield Row(label, choices.below, [below for _, below in pairs])
-
-
-def _places(row: Coefficient) -> int | None:
-    """Return the decimal places that show three digits of the standard error, if they are few enough to read."""
-    if 0 < row.std_error < math.inf and (places := 2 - rounding.exponent(row.std_error, 3)) <= 7:
-        return max(0, places)
-    return None
-
-
-def _cells(row: Coefficient, most: int, choices: Choices) -> tuple[Cell, Cell]:
-    """Spell an estimate and what goes below it. It takes one more place to match the `most` of its neighbours."""
-    places = choices.digits
-    if places is None and (needed := _places(row)) is not None:
-        places = min(needed + 1, most)
-    estimate, error = (
-        rounding.significant(value) if places is None else rounding.decimals(value, places)
-        for value in (row.estimate, row.std_error)
-    )
-    others = {"statistic": rounding.statistic(row.statistic), "p_value": rounding.p_value(row.p_value)}
-    stars = "*" * sum(row.p_value < level for level in choices.stars)
-    return Number(estimate, stars), Number(others.get(choices.below or "", error))
-
-
-def _details(models: Sequence[Summary], labels: Mapping[str, str]) -> Iterator[Row]:
-    def listed(names: Sequence[str]) -> str:
-        return ", ".join(labelled(name, labels) for name in names)
-
-    for name in dict.fromkeys(name for model in models for name in model.fixed_effects):
-        label = labels.get(name) or " × ".join(labels.get(part, part) for part in name.split("^"))
-        cells = ["Yes" if name in model.fixed_effects else "No" for model in models]
-        yield Row(f"{label} fixed effects", "fixed_effects", cells)
-    rows = (
-        Row("Instrumented", "endogenous", [listed(model.endogenous) for model in models]),
-        Row("Weights", "weights", [listed([model.weights] if model.weights else []) for model in models]),
-        Row("Std. errors", "vcov", ["Classical" if model.vcov == "iid" else model.vcov for model in models]),
-        Row("Clustered by", "clusters", [listed(model.clusters) for model in models]),
-    )
-    yield from (row for row in rows if any(row.cells))
-
-
-def _statistics(models: Sequence[Summary], choices: Choices) -> Iterator[Row]:
-    digits = 3 if choices.digits is None else choices.digits
-    for key in ("nobs", "r2", "within_r2") if choices.statistics is None else choices.statistics:
-        values = [model.statistics[key] for model in models]
-        cells: list[Cell] = ["" if math.isnan(value) else Number(spell(key, value, digits)) for value in values]
-        if any(cells) or choices.statistics:
-            yield Row(choices.labels.get(key, LABELS[key]), key, cells)
+    def pages(self) -> Iterator["Comparison"]:
+        """Yield it in even parts, each with few enough columns to be read on paper. The last has the notes."""
+        count = len(self.titles)
+        size = math.ceil(count / math.ceil(count / _MOST_ON_A_PAGE))
+        for start in range(0, count, size):
+            own = slice(start, start + size)
+            yield replace(
+                self,
+                groups=self.groups[own],
+                titles=self.titles[own],
+                responses=self.responses[own],
+                blocks=[[row._replace(cells=row.cells[own]) for row in block] for block in self.blocks],
+                notes=self.notes if own.stop >= count else (),
+            )

@@ -30,6 +30,15 @@ def side_by_side(columns: Sequence[Sequence[str]], sides: str, gap: int = 2) -> 
     return [(" " * gap).join(row).rstrip() for row in zip(*aligned, strict=True)]
 
 
+def pipe_table(rows: Sequence[Sequence[str]], side: str) -> str:
+    """Return a Markdown table of cells that are already escaped. All columns but the first are aligned to `side`."""
+    columns = [padded(column, side if k else "<") for k, column in enumerate(zip(*rows, strict=True))]
+    header, *body = (f"| {' | '.join(row)} |" for row in zip(*columns, strict=True))
+    ends = ["-:" if side == ">" else "::" if side == "^" else ":-"] * len(columns)
+    rules = (f"|{a}{'-' * cell_len(column[0])}{b}" for (a, b), column in zip([":-", *ends], columns, strict=False))
+    return "\n".join([header, "".join(rules) + "|", *body])
+
+
 def paragraph(text: str, lead: str = "", size: int = PAGE_WIDTH) -> list[str]:
     """Break text at spaces into lines that hang from `lead`. textwrap would miscount wide characters."""
     first, *words = visible(text).split(" ")

@@ -114,7 +114,7 @@ LABELS = {
 def spell(key: str, value: float, digits: int = 4) -> str:
     """Spell one of the model's statistics in the manner that suits it."""
     match key:
-        case "nobs" | "df_resid":
+        case "nobs" | "df_resid" | "clusters":
             return rounding.count(value)
         case "r2" | "adj_r2" | "within_r2":
             return rounding.decimals(value, digits)

@@ -1,6 +1,6 @@
 """The summary for a notebook or a web page. It takes its colours from the page, so it suits dark themes too."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from betahat.report.markup import html_text
 from betahat.report.rounding import align_points
@@ -21,27 +21,39 @@ _STYLE = """<style>
 
 
 def as_html(summary: Summary) -> str:
-    facts = "".join(f"<tr>{_label(label)}<td>{html_text(text)}</td></tr>" for label, text in summary.facts())
+    """Return a fit's summary."""
+    numbers = (
+        [name, *(cells if name == "p-value" else align_points(cells))] for name, cells in summary.columns().items()
+    )
     measures = ("".join(_row(label, [value]) for label, value in group) for group in summary.measures())
-    notes = "".join(f"<li>{html_text(note)}</li>" for note in summary.notes)
+    body = (
+        numbers_as_html([["", *(row.term for row in summary.coefficients)], *numbers]),
+        f'<div class="measures">{"".join(f"<table>{rows}</table>" for rows in measures)}</div>',
+        *(f"<p>{html_text(test)}</p>" for test in filter(None, [summary.f_test()])),
+    )
+    return html_page(summary.method, summary.facts(), body, summary.notes)
+
+
+def html_page(title: str, facts: Iterable[tuple[str, str]], body: Iterable[str], notes: Iterable[str]) -> str:
+    """Put a title and facts above a body, which is HTML already, and notes below it."""
+    rows = "".join(f"<tr>{_label(label)}<td>{html_text(text)}</td></tr>" for label, text in facts)
+    items = "".join(f"<li>{html_text(note)}</li>" for note in notes)
     parts = (
         '<div class="betahat-summary tex2jax_ignore mathjax_ignore">',
         _STYLE,
-        f"<p><strong>{summary.method}</strong></p><table>{facts}</table>",
-        _coefficients(summary),
-        f'<div class="measures">{"".join(f"<table>{rows}</table>" for rows in measures)}</div>',
-        (test := summary.f_test()) and f"<p>{html_text(test)}</p>",
-        notes and f"<ul>{notes}</ul>",
+        f"<p><strong>{html_text(title)}</strong></p><table>{rows}</table>",
+        *body,
+        items and f"<ul>{items}</ul>",
         "</div>",
     )
     return "\n".join(filter(None, parts))
 
 
-def _coefficients(summary: Summary) -> str:
-    columns = summary.columns()
-    header = "".join(f'<th scope="col">{heading}</th>' for heading in ("", *columns))
-    aligned = [cells if heading == "p-value" else align_points(cells) for heading, cells in columns.items()]
-    rows = "\n".join(_row(row.term, cells) for row, *cells in zip(summary.coefficients, *aligned, strict=True))
+def numbers_as_html(columns: Sequence[Sequence[str]]) -> str:
+    """Return a table whose columns each start with a heading, and whose first column labels the rows."""
+    headings, *body = zip(*columns, strict=True)
+    header = "".join(f'<th scope="col">{html_text(heading)}</th>' for heading in headings)
+    rows = "\n".join(_row(label, cells) for label, *cells in body)
     table = f'<table class="terms"><thead><tr>{header}</tr></thead><tbody>\n{rows}\n</tbody></table>'
     return f'<div style="overflow-x:auto">{table}</div>'
 

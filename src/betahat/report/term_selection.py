@@ -4,44 +4,87 @@ import re
 from collections.abc import Mapping, Sequence
 
 from betahat.errors import OptionError, suggest
+from betahat.inference.questions.patterns import FACTOR, matching
+from betahat.report.markup import join_texts
+from betahat.report.table_column import NamePart, TableEntry
 
-_FACTOR = re.compile(r"(?P<name>.+?)(?:\[(?:T\.)?(?P<level>.*?)\])?(?::|$)")
-
-
-def chosen(terms: Sequence[str], keep: Sequence[str], drop: Sequence[str]) -> list[str]:
-    """Return the terms that match `keep`, in its order, or else all; less those that match `drop`."""
-    kept = [term for pattern in keep for term in _matching(pattern, terms)] if keep else terms
-    dropped = {term for pattern in drop for term in _matching(pattern, terms)}
-    return [term for term in dict.fromkeys(kept) if term not in dropped]
+_CODING = re.compile(r"(?:C|i|factor)\(`?(.*?)`?(?:, ref=.*)?\)")
+_FUNCTION = re.compile(r"(?:np\.)?(?P<function>\w+)\(`?(?P<name>.+?)`?(?:, (?P<periods>\d+)| \*\* (?P<power>[23]))?\)")
 
 
-def _matching(pattern: str, terms: Sequence[str]) -> list[str]:
-    """Match a coefficient's name, or its name without levels. In a pattern that is neither, * is any text."""
-    found = [term for term in terms if pattern in (term, _without_levels(term))]
-    wild = re.compile(".*".join(map(re.escape, pattern.split("*"))), re.DOTALL)
-    if found := found or [term for term in terms if wild.fullmatch(term)]:
-        return found
-    raise OptionError(f"No term of the table matches {pattern!r}. {suggest(pattern, terms)}")
+def chosen(entries: Sequence[TableEntry], keep: Sequence[str], drop: Sequence[str]) -> list[object]:
+    """Return the keys of the entries that match `keep`, in its order, or else of all; less those that match `drop`."""
+    kept = [key for pattern in keep for key in _keys(pattern, entries)] if keep else [each.key for each in entries]
+    dropped = {key for pattern in drop for key in _keys(pattern, entries)}
+    return [key for key in dict.fromkeys(kept) if key not in dropped]
 
 
-def _without_levels(term: str) -> str:
-    return ":".join(factor["name"] for factor in _FACTOR.finditer(term))
+def _keys(pattern: str, entries: Sequence[TableEntry]) -> list[object]:
+    """Match the names as they are. A whole name also matches however its factors were coded."""
+    written = [each.name for each in entries]
+    plain = [":".join(part.plain for part in each.parts) for each in entries]
+    for names in (written, plain):
+        if found := set(matching(pattern, list(dict.fromkeys(names)))):
+            return [each.key for each, name in zip(entries, names, strict=True) if name in found]
+    raise OptionError(f"No term of the table matches {pattern!r}. {suggest(pattern, written)}")
+
+
+def parts_of(term: str) -> list[NamePart]:
+    """Read the factors from a coefficient's name alone."""
+    parts = []
+    for factor in FACTOR.finditer(term):
+        text, name, level = factor[0].removesuffix(":"), factor["name"], factor["level"]
+        variable = coding[1] if level is not None and (coding := _CODING.fullmatch(name)) else name
+        parts.append(NamePart(text, name, variable, level, text.startswith(f"{name}[T.")))
+    return parts
 
 
 def labelled(term: str, labels: Mapping[str, str]) -> str:
     """Return a term's own label, or one made from those of its factors."""
-    factors = list(_FACTOR.finditer(term))
-    parts = [_factor_label(factor, labels) for factor in factors]
-    if term in labels or not any(part is not None for part in parts):
-        return labels.get(term, term)
-    return " × ".join(part or factor[0].removesuffix(":") for part, factor in zip(parts, factors, strict=True))
+    return labels.get(term, _product_label(parts_of(term), labels) or term)
 
 
-def _factor_label(factor: re.Match[str], labels: Mapping[str, str]) -> str | None:
-    if (whole := factor[0].removesuffix(":")) in labels:
-        return labels[whole]
-    if factor["level"] is None:
+def row_label(entries: Sequence[TableEntry], labels: Mapping[str, str]) -> str:
+    """Label the entries of several columns that estimate one thing, under whatever names."""
+    for name in (each.name for each in entries if each.name in labels):
+        return labels[name]
+    first = entries[0]
+    alike = all({part.text for part in each.parts} == {part.text for part in first.parts} for each in entries)
+    parts = first.parts if alike else [part._replace(text=part.plain) for part in first.parts]
+    written = ":".join(part.text for part in parts)
+    made = next(filter(None, (_product_label(each.parts, labels) for each in entries)), written)
+    places = [join_texts([labels.get(name, name), value], " = ") for name, value in first.within]
+    return join_texts([*filter(None, [labels.get(written, made) if first.within else made]), *places], ", ")
+
+
+def _product_label(parts: Sequence[NamePart], labels: Mapping[str, str]) -> str | None:
+    found = [_part_label(part, labels) for part in parts]
+    if not any(found):
         return None
-    column = re.sub(r"^C\((.*?)(, ref=.*)?\)$", r"\1", factor["name"])
-    label = labels.get(factor["name"], labels.get(column))
-    return label and f"{label}: {factor['level']}"
+    return join_texts([label or part.plain for label, part in zip(found, parts, strict=True)], " × ")
+
+
+def _part_label(part: NamePart, labels: Mapping[str, str]) -> str | None:
+    for name in (part.text, part.plain):
+        if name in labels:
+            return labels[name]
+    label = labels.get(part.factor) or _function_label(part.variable, labels)
+    return label if part.level is None or label is None else join_texts([label, part.level], ": ")
+
+
+def _function_label(variable: str, labels: Mapping[str, str]) -> str | None:
+    """Return a variable's label, or carry a column's into a lag, a square, a cube or a plain function of it."""
+    if variable in labels or not (call := _FUNCTION.fullmatch(variable)):
+        return labels.get(variable)
+    if (label := _function_label(call["name"], labels)) is None:
+        return None
+    match call["function"], call["periods"], call["power"]:
+        case "l" | "f" as shift, periods, None:
+            return join_texts([label, f" (t{'−' if shift == 'l' else '+'}{periods or 1})"])
+        case "d", None, None:
+            return join_texts(["Δ ", label])
+        case "I", None, str(power):
+            return join_texts([label, "²" if power == "2" else "³"])
+        case function, None, None:
+            return join_texts([f"{function}(", label, ")"])
+    return None
