@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from betahat.models.ols import ols_arrays as ols_arrays
     from betahat.models.table import Table as Table
     from betahat.models.table import table as table
+    from betahat.report.markup import Raw as Raw
     from betahat.sources.files.options import File as File
 
 __version__ = "0.1.0"
@@ -35,6 +36,7 @@ _HOMES = {
     "File": "sources.files.options",
     "Fit": "models.fit",
     "Fits": "models.many.fits",
+    "Raw": "report.markup",
     "Table": "models.table",
     "anova": "models.nested_anova",
     "example_path": "example",

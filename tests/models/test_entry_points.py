@@ -180,7 +180,9 @@ def test_a_group_with_one_cluster_spoils_no_other():
     with pytest.warns(bh.BetahatWarning, match="only one cluster"):
         fits = bh.ols_by("y ~ x", data, "g", cluster="store")
     assert fits.coef["x"].is_null().to_list() == [False, True, False]
-    assert str(bh.table(fits)) == str(bh.table({"0": fits[0], "2": fits[2]}))
+    assert str(bh.table(fits)) == str(
+        bh.table({"0": fits[0], "2": fits[2]}, notes=["Not shown, for want of a result: 1 group (1)."])
+    )
 
 
 def test_tests_and_their_adjustment():

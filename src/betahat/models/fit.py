@@ -23,7 +23,7 @@ from betahat.models.methods.instruments import InstrumentMethods
 from betahat.models.methods.pictures import PictureMethods
 from betahat.models.methods.questions import QuestionMethods
 from betahat.models.output import ByTerm, vector
-from betahat.report import summary_html, summary_text
+from betahat.report import summary_html, summary_markdown, summary_text
 
 if TYPE_CHECKING:
     pass
@@ -37,6 +37,9 @@ class Fit(QuestionMethods, InstrumentMethods, ClusterMethods, GeometryMethods, C
 
     def _repr_html_(self) -> str:
         return summary_html.as_html(summarise(self._regression))
+
+    def _repr_markdown_(self) -> str:
+        return summary_markdown.as_markdown(summarise(self._regression))
 
     if not TYPE_CHECKING:  # or any name would pass
 

@@ -87,7 +87,7 @@ class Partition(Parts):
 
     def __init__(self, source: Source, by: Sequence[str], sizes: LevelSums, request: Request) -> None:
         """`request` has the columns that the groups' fits will read."""
-        order = np.lexsort([ranks(key.levels)[key.codes] for key in reversed(key_labels(sizes.levels))])
+        order = sizes.levels.order()
         order = order[sizes.sums.high[order, 0] > 0]
         self.source, self.by, self.levels = source, tuple(by), sizes.levels.take(order)
         self._ends, self._request = np.cumsum(sizes.sums.high[order, 0]), request | Request(labels=self.by)

@@ -24,7 +24,6 @@ from betahat.models.output import apart_from, table
 from betahat.models.regression import Regression
 from betahat.models.run import Results, refit
 from betahat.report import overview
-from betahat.report.grid import paragraph
 from betahat.report.plots import coefficient_paths
 from betahat.sources.frames import PandasFrame
 from betahat.sources.views import Absent
@@ -271,17 +270,20 @@ class Fits:
         return facts | {"Errors": "classical (iid)" if self.vcov_kind == "iid" else self.vcov_kind + clusters}
 
     def _as_text(self, reword: Callable[[str], str]) -> str:
-        estimates, names = self._estimates, self._names(overview.MOST_LISTED)
-        if names and "formula" in self._model_keys:
-            names = [f"({k + 1})" for k in range(len(names))]
-        measures = estimates.measures
-        listed = names and overview.in_full(
-            names, estimates.terms, estimates.coefficients, estimates.errors, measures.nobs, measures.r2
+        return self._overview(reword).as_text()
+
+    def _repr_html_(self) -> str:
+        return self._overview(str).as_html()
+
+    def _repr_markdown_(self) -> str:
+        return self._overview(str).as_markdown()
+
+    def _overview(self, reword: Callable[[str], str]) -> overview.Overview:
+        found, names, notes = self._estimates, self._names(overview.MOST_LISTED), list(map(reword, self.notes))
+        numbers = found.coefficients, found.errors, found.measures.nobs, found.measures.r2
+        return overview.Overview(
+            self._noun, self._facts(), names, "formula" in self._model_keys, found.terms, *numbers, notes
         )
-        if listed and "formula" in self._model_keys:
-            listed += [line for k in range(len(self)) for line in paragraph(self._name(k), f"({k + 1}) ")]
-        body = listed or overview.spread(estimates.terms, estimates.coefficients, f"{self._noun}s")
-        return overview.page(f"Least squares for each {self._noun}", self._facts(), body, list(map(reword, self.notes)))
 
     def _draw(self, bands: Mapping[str, coefficient_paths.Band], title: str, **style: Any) -> Any:
         return coefficient_paths.plot_intervals(bands, self._names(999), f"{self._noun}s", title, **style)
