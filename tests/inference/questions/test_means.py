@@ -36,7 +36,7 @@ def quietly(question, *arguments, **options):
         return question(*arguments, **options)
 
 
-# R 4, emmeans 2.0.4, with d the complete rows of penguins:
+# R, emmeans 2.0.4, with d the complete rows of penguins:
 #   m <- lm(log(body_mass_g) ~ species * sex + log(bill_length_mm) + island, d)
 #   emmeans(m, "species", by = "sex", nesting = NULL)
 #   summary(pairs(emmeans(m, "species", nesting = NULL)), infer = TRUE)

@@ -246,7 +246,8 @@ class ReferenceGrid:
         count, width = self.codes(own).shape[1], int(np.prod([len(layout.levels[name]) for name in factors]))
         cells = self.indices(own, variables, codes) * width + (layout.cells(factors, labels) if factors else 0)
         sums = group_sums(cells.astype(np.int32), count * width, [value.each(np.ascontiguousarray)])
-        return (sums.reshape(count, width) / (batch.rows / count))[self.indices(own, targets, self.codes(targets))]
+        means = sums.reshape(count, width) / float(batch.rows // count)
+        return means[self.indices(own, targets, self.codes(targets))]
 
     def _columns_of(self, name: str) -> Indices | None:
         """Return columns of the design that add up to a column of the data."""
