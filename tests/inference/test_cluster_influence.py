@@ -13,16 +13,16 @@ from betahat.inference import cluster_influence
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dropped")
 
-MODELS = ["y ~ x + z + g{}", "y ~ z{} | x ~ z1 + z2"]
-EFFECTS = ["", " | firm", " | firm + year", " | site + year", " | year"]
+MODELS = ["y ~ x + z + C(count){}", "y ~ z{} | x ~ z1 + z2"]
+EFFECTS = ["", " | firm", " | firm + year", " | site + year", " | year", " | firm[w] + year", " | site + g[w]"]
 WEIGHTS = [{}, {"weights": "w"}, {"weights": "count", "weight_kind": "frequency"}]
 
 
 @pytest.mark.parametrize("absorbing", [0, 10**6], ids=["afresh", "by basis"])
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(14))
 def test_the_coefficients_are_those_of_refits(seed, absorbing, monkeypatch):
     monkeypatch.setattr(cluster_influence, "_ABSORBING", absorbing)
-    data, formula, options = panel(seed, 300), MODELS[seed % 2].format(EFFECTS[seed % 5]), WEIGHTS[seed % 3]
+    data, formula, options = panel(seed, 300), MODELS[seed % 2].format(EFFECTS[seed % 7]), WEIGHTS[seed % 3]
     source = dd.from_pandas(data, npartitions=3) if seed % 4 == 0 else data
     fit = bh.ols(formula, source, cluster="state", **options)
 

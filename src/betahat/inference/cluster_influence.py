@@ -108,24 +108,25 @@ def _with_effects(
             f"nested in them, is past the limit of {MAX_WORK:.0e} steps or {MAX_HELD:,} numbers held. "
             "Use coarser clusters."
         )
-    rows = ClusteredRows.of(passes, columns, way, levels)
+    rows = ClusteredRows.of(passes, way, levels)
+    values = columns(rows.points)
     if afresh < by_basis:
-        return whole - np.array([rows.products((np.arange(count) != g) * 1.0).high for g in range(count)])
+        return whole - np.array([rows.products((np.arange(count) != g) * 1.0, values).high for g in range(count)])
     absorbed.factorise()
     lost = own.copy()
     for clusters, more in in_parallel(
-        partial(_through_effects, rows, nested), blocks_of_clusters(rows.clusters, width + len(whole))
+        partial(_through_effects, rows, values, nested), blocks_of_clusters(rows.clusters, width + len(whole))
     ):
         lost[clusters] += more
     return lost
 
 
-def _through_effects(rows: ClusteredRows, nested: bool, indices: Indices) -> tuple[Indices, Matrix]:
+def _through_effects(rows: ClusteredRows, values: Matrix, nested: bool, indices: Indices) -> tuple[Indices, Matrix]:
     """Return some clusters, whose rows are given padded with -1, and Yᵍ'((I - UᵍUᵍ')⁺ - I)Yᵍ for each."""
     roots = (np.sqrt(rows.weights[indices]) * (indices >= 0))[:, :, None]
-    found = rows.absorbed.coordinates(rows.dummies[indices.ravel()])
+    found = rows.system.absorbed.coordinates(rows.points.dummies[indices.ravel()])
     basis = found.dense if nested else np.hstack([found.dense, found.written_out()])
-    u, y = roots * basis.reshape(*indices.shape, basis.shape[1]), roots * rows.values.T[indices]
+    u, y = roots * basis.reshape(*indices.shape, basis.shape[1]), roots * values.T[indices]
     if u.shape[1] < u.shape[2]:
         shares, vectors = np.linalg.eigh(u @ u.swapaxes(1, 2))
         along, gains = vectors.swapaxes(1, 2) @ y, shares

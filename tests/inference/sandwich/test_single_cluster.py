@@ -75,6 +75,17 @@ def test_the_hidden_shares_are_those_of_dense_dummies(seed, search):
     assert ("alone identif" in str(fit.notes)) == bool(missing(fit))
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_absorbed_slopes_are_part_of_what_a_cluster_may_identify(seed, search):
+    rng, data = np.random.default_rng(seed), panel(seed, 330)
+    name, other = [("firm", "year"), ("site", "firm")][seed % 2]
+    data["a"] = (data.state == data.state[0]) * rng.normal(size=330) + rng.normal(size=2100)[data[name]] * data.z
+    fit = bh.ols(f"y ~ x + a | {name}[z] + {other}", data, cluster="state")
+    used = data[np.isfinite(fit.residuals)].reset_index()
+    expected = hidden_shares(used, ["x", "a"], [f"C({name})", f"C({name}):z", f"C({other})"], "state")
+    assert found_shares(fit) == pytest.approx(expected, abs=2e-3) and missing(fit) == ["a"]
+
+
 @pytest.mark.parametrize("repeats", [3, 100])
 def test_a_ring_hides_everything_though_no_cluster_has_leverage(repeats, search):
     cluster, side, _ = np.indices((40, 2, repeats)).reshape(3, -1)
@@ -124,12 +135,24 @@ def test_a_trend_for_each_cluster_takes_few_refits(daily, refits):
     assert list(fit.coef)[1:] == missing(fit) and len(refits) <= 6
 
 
-def test_a_control_cluster_for_each_of_many_blocks_takes_no_refit(refits):
-    block, member, _ = np.indices((150, 4, 5)).reshape(3, -1)
-    data = {"block": block, "g": 4 * block + member, "treated": (member > 0) * 1.0}
+@pytest.mark.parametrize("members", [2, 3, 4, 5])
+@pytest.mark.parametrize("periods", [2, 12], ids=["few levels", "many levels"])
+def test_a_control_cluster_for_each_of_many_blocks_takes_few_refits(members, periods, refits):
+    block, member, t, _ = np.indices((60, members, periods, 2)).reshape(4, -1)
+    data = {"block": block, "g": members * block + member, "t": t, "treated": (member > 0) * (t > 0) * 1.0}
     data["y"] = np.random.default_rng(0).normal(size=len(block))
-    fit = bh.ols("y ~ C(block):treated | block", data, cluster="g")
-    assert found_shares(fit) == pytest.approx([0.75] * 150) and not refits
+    fit = bh.ols("y ~ C(block):treated | g + block^t", data, cluster="g")
+    assert found_shares(fit) == pytest.approx([1 - (members > 2) / members] * 60, abs=1e-6)
+    assert len(refits) <= (4 if periods > 2 else 0)
+
+
+@pytest.mark.parametrize("lone", [False, True])
+def test_a_giant_cluster_is_cleared_by_the_heaviest_levels_or_found(lone, refits):
+    rng, n = np.random.default_rng(0), 60_000
+    data = {"buyer": rng.zipf(1.3, n) % 9000, "seller": rng.zipf(1.3, n) % 3000, "place": rng.integers(700, size=n)}
+    data |= {"x": rng.normal(size=n) * ((data["buyer"] == 1) | (not lone)) + data["place"], "y": rng.normal(size=n)}
+    fit = bh.ols("y ~ x | buyer + seller + place", data, cluster="buyer")
+    assert missing(fit) == ["x"] * lone and (lone or 0 < sum(refits) < n / 10)
 
 
 def test_an_ordinary_fit_needs_no_search_or_only_a_sample(daily, refits, monkeypatch):

@@ -66,6 +66,7 @@ class Columns:
     @staticmethod
     def of(system: System, weights: DoubleDouble, orthonormal: int, precise: Mask) -> "Columns":
         """`weights` has a row for each combination."""
+        precise = precise | system.absorbed.cancels
         whole, exact = DoubleDouble.zeros((padded(len(weights)), len(system.raw))), np.flatnonzero(precise)
         whole.high[: len(weights)] = weights.high * ~precise[:, None]
         rough = Combination.of(system, whole, precise=False)

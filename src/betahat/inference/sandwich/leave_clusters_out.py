@@ -7,53 +7,47 @@ K(s) is Σ sᵍ Bᵍ, plus a part for what several of them identify jointly, whi
 eigenvalue of K(s) relative to K(1) is one of the sᵍ, the set is settled and the eigenvalues name the clusters.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from betahat.estimate.combination import Combination
 from betahat.estimate.passes import Passes
-from betahat.estimate.scoring import ROUGH_ENOUGH, coordinates
+from betahat.estimate.scoring import ROUGH_ENOUGH
 from betahat.estimate.solution import Solution
 from betahat.inference.sandwich.cluster_scores import ClusterScores
-from betahat.inference.sandwich.clustered_rows import ClusteredRows
+from betahat.inference.sandwich.clustered_rows import ClusteredRows, Sample
 from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.cholesky import cholesky
+from betahat.linalg.doubledouble import DoubleDouble
 
 _TINY = 2.0**-30
 _LEAST_HIDDEN = 1e-3  # a share that is not worth pursuing
 _NOTHING_LEFT = 1e-9  # of a sum of squares
-_SAMPLE = 1_500  # rows, beyond those that the effects use up
-_WIDEST_SAMPLE = 64  # coordinates, beyond which a factor's dummies cost more in a sample than summed by level
+_WIDE = 32  # coordinates, beyond which a factor's dummies are summed by level
+_SPARSE_ENOUGH = 1e6  # the amplification up to which sums of the layout's columns leave M twenty digits
 
 
 def is_cleared_by_sample(solution: Solution, passes: Passes, groups: ClusterScores, suspects: Indices) -> bool:
     """Say whether a few rows outside the suspects, or outside each half of them, identify every direction."""
-    system, k = solution.system, len(solution.kept)
-    step = system.moments.sample.used // (_SAMPLE + 4 * (k + system.absorbed.dense_width))
-    if step < 8 or (k > _WIDEST_SAMPLE and system.design.specification.blocks):
+    k, clusters = len(solution.kept), np.arange(len(groups.levels))
+    sample = None if _is_sparse(solution) else Sample.of(solution.system, k)
+    if sample is None:
         return False
-    if solution.amplification > ROUGH_ENOUGH:
-        q = coordinates(solution)
-    else:  # the effects, which cost a table of all their levels, are absorbed again anyway
-        q = Combination.of(system, solution.basis, precise=False, within=solution.basis[:0])
-    rows, clusters = ClusteredRows.of(passes, q, groups.way, groups.levels, step), np.arange(len(groups.levels))
-    products = (rows.products(~np.isin(clusters, each) * 1.0) for each in _parts(suspects, len(clusters)))
-    return all(np.linalg.eigvalsh(each.high)[0] > _NOTHING_LEFT for each in products)
-
-
-def _parts(suspects: Indices, clusters: int) -> list[Indices]:
-    """Return sets of the suspects that each leave half of the clusters."""
-    return [suspects] if 2 * len(suspects) <= clusters else [suspects[::2], suspects[1::2]]
+    products = _products_of(solution, ClusteredRows.of(passes, groups.way, groups.levels, sample))
+    remainders = (products(~np.isin(clusters, each) * 1.0) for each in _parts(suspects, len(clusters)))
+    return all(np.linalg.eigvalsh(each.high)[0] > _NOTHING_LEFT for each in remainders)
 
 
 def by_halving(solution: Solution, passes: Passes, groups: ClusterScores, suspects: Indices) -> tuple[Matrix, Indices]:
     """Return the directions that single suspects identify, as rows, and the cluster of each."""
-    rows, rng = ClusteredRows.of(passes, coordinates(solution), groups.way, groups.levels), np.random.default_rng(0)
+    products = _products_of(solution, ClusteredRows.of(passes, groups.way, groups.levels))
+    rng = np.random.default_rng(0)
 
     def limit(clusters: Indices, variances: Vector | float) -> Matrix:
         factors = np.ones(len(groups.levels))
         factors[clusters] = _TINY / variances
-        products = rows.products(factors)
-        inverse = cholesky(products, np.zeros(len(products))).combinations.high
+        inverse = cholesky(products(factors), np.zeros(len(solution.kept))).combinations.high
         return np.asarray(_TINY * (inverse.T @ inverse - np.eye(len(inverse))))
 
     found = [(np.zeros((0, len(solution.kept))), suspects[:0])]
@@ -72,6 +66,26 @@ def by_halving(solution: Solution, passes: Passes, groups: ClusterScores, suspec
         if distances.min(axis=1).max() < 100 * _TINY / roots[0] ** 2:
             found.append(((vectors * roots @ turn).T, clusters[distances.argmin(axis=1)]))
         else:
-            waiting += np.array_split(clusters, 2)
+            waiting += clusters[::2], clusters[1::2]
     directions, owners = zip(*found, strict=True)
     return np.concatenate(directions), np.concatenate(owners)
+
+
+def _parts(suspects: Indices, clusters: int) -> list[Indices]:
+    """Return sets of the suspects that each leave half of the clusters."""
+    return [suspects] if 2 * len(suspects) <= clusters else [suspects[::2], suspects[1::2]]
+
+
+def _is_sparse(solution: Solution) -> bool:
+    dummies = len(solution.kept) - len(solution.system.layout.dense)
+    return dummies > _WIDE and solution.amplification < _SPARSE_ENOUGH
+
+
+def _products_of(solution: Solution, rows: ClusteredRows) -> Callable[[Vector], DoubleDouble]:
+    """Return a function from the factors of the clusters' weights to M."""
+    basis, precise = solution.basis, solution.amplification > ROUGH_ENOUGH
+    if _is_sparse(solution):
+        return lambda factors: basis @ (basis @ rows.products(factors)).T
+    # Unless much cancels q may keep its effects, which are absorbed again anyway.
+    q = Combination.of(solution.system, basis, precise, None if precise else basis[:0])(rows.points)
+    return lambda factors: rows.products(factors, q)

@@ -65,7 +65,7 @@ def lone_clusters(solution: Solution, passes: Passes, groups: ClusterScores) -> 
 
 
 def _suspects(solution: Solution, groups: ClusterScores) -> Indices:
-    """Return them from the greatest share down."""
+    """Return those that carry one coefficient side by side, so that taking every other one sets them apart."""
     if not len(solution.kept) or all(groups.nested):
         least = 0.999
     elif solution.system.moments.sample.used <= _FEW_ROWS or _are_faint(groups.scores):
@@ -73,7 +73,9 @@ def _suspects(solution: Solution, groups: ClusterScores) -> Indices:
     else:
         least = MOST_HIDDEN
     suspects = np.flatnonzero(groups.bounds > least)
-    return suspects[np.argsort(-groups.bounds[suspects])]
+    if groups.shares is None or not len(suspects):
+        return suspects
+    return suspects[np.lexsort([-groups.bounds[suspects], groups.shares[suspects].argmax(axis=1)])]
 
 
 def _are_faint(scores: Matrix) -> bool:

@@ -6,7 +6,6 @@ from betahat.errors import OptionError
 from betahat.inference.cluster_influence import cluster_influence
 from betahat.inference.sandwich.estimators import Clustered, estimator_of
 from betahat.messages import keyword
-from betahat.models.effects import _order
 from betahat.models.methods.view import View
 from betahat.models.output import apart_from
 
@@ -28,7 +27,7 @@ class ClusterMethods(View):
             )
         [way] = estimator.ways
         found = cluster_influence(fit.solution, fit.passes("cluster_influence", way), way)
-        order = _order(found.levels)
+        order = found.levels.order()
         terms = dict(zip(fit.solution.names, found.coefficients[order].T, strict=True))
         labels = apart_from(dict(zip(way, found.levels.take(order).shown(), strict=True)), terms)
         own = apart_from({"rows": found.rows[order], "leverage": found.leverage[order]}, labels | terms)
