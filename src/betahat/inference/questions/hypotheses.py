@@ -29,28 +29,42 @@ _BLOCK = 256
 @np.errstate(all="ignore")
 def linear_test(solution: Solution, covariance: Covariance, hypothesis: str | Sequence[str]) -> WaldTest:
     """Return the Wald test of some text, with a note on where it holds."""
+    rows, written = restrictions(solution, hypothesis)
+    departures = rows[:, :-1] @ solution.coefficients + rows[:, -1]
+    test = wald(covariance, *orthonormal(rows[:, :-1] @ solution.root, departures), written)
+    where = where_tested(solution, solution.kept[rows.high[:, :-1].any(axis=0)])
+    return replace(test, note=f"{test.note} {where}".strip())
+
+
+@np.errstate(all="ignore")
+def restrictions(
+    solution: Solution, hypothesis: str | Sequence[str], rescaled: bool = True
+) -> tuple[DoubleDouble, str]:
+    """Return independent rows [R c] that say R b + c = 0, and the hypothesis as written.
+
+    Each is `rescaled` by a power of two, so that no product leaves the floats; or else they are as they were written.
+    """
     groups = _groups(solution)
     wording = HypothesisText.of(_joined(hypothesis), _names(solution, groups), solution.names)
     indices = {name: k for k, name in enumerate(solution.names)}
     groups |= {pattern: [indices[name] for name in names] for pattern, names in wording.patterns.items()}
     parts: list[DoubleDouble] = []
     count = 0
-    for rows in _restrictions(solution, wording, groups):
+    for rows in _stated(solution, wording, groups):
         parts.append(rows)
         if (count := count + len(rows)) > MAX_RESTRICTIONS:
             raise LimitError(f"A test takes at most {MAX_RESTRICTIONS:,} restrictions. Leave out those that repeat.")
     given, step = DoubleDouble.concatenate(parts), len(solution.kept) + _BLOCK
     rows = given[:0]
     for start in range(0, count, step):  # all at once, repeats would cost their number squared
-        rows = _independent(DoubleDouble.concatenate([rows, given[start : start + step]]), solution, wording.written)
+        rows = _independent(
+            DoubleDouble.concatenate([rows, given[start : start + step]]), solution, wording.written, rescaled
+        )
     if not len(rows):
         raise FormulaError(
             f"{wording.written[:200]!r} holds whatever the coefficients are, so there is nothing to test."
         )
-    departures = rows[:, :-1] @ solution.coefficients + rows[:, -1]
-    test = wald(covariance, *orthonormal(rows[:, :-1] @ solution.root, departures), wording.written)
-    where = where_tested(solution, solution.kept[rows.high[:, :-1].any(axis=0)])
-    return replace(test, note=f"{test.note} {where}".strip())
+    return rows, wording.written
 
 
 @np.errstate(all="ignore")
@@ -104,7 +118,7 @@ def _names(solution: Solution, groups: dict[str, list[int]]) -> list[str]:
     return list(dict.fromkeys([*solution.names, *dropped, *groups]))
 
 
-def _restrictions(solution: Solution, wording: HypothesisText, groups: dict[str, list[int]]) -> Iterator[DoubleDouble]:
+def _stated(solution: Solution, wording: HypothesisText, groups: dict[str, list[int]]) -> Iterator[DoubleDouble]:
     """Yield rows [R c] that say R b + c = 0."""
     size = len(solution.kept)
     for sides in wording.statements():
@@ -170,11 +184,11 @@ def _no_coefficient(solution: Solution, name: str) -> FormulaError:
     )
 
 
-def _independent(rows: DoubleDouble, solution: Solution, text: str) -> DoubleDouble:
+def _independent(given: DoubleDouble, solution: Solution, text: str, rescaled: bool) -> DoubleDouble:
     """Leave out the restrictions that follow from earlier ones, and refuse any that contradict them."""
     exponents = np.frexp(np.abs(solution.root.high).max(axis=1))[1]  # so that units do not decide
-    sizes = np.where(rows.high[:, :-1] != 0, np.frexp(rows.high[:, :-1])[1] + exponents, -4096).max(axis=1)
-    rows = rows.scaled(-np.where(sizes > -4096, sizes, 0)[:, None])
+    sizes = np.where(given.high[:, :-1] != 0, np.frexp(given.high[:, :-1])[1] + exponents, -4096).max(axis=1)
+    rows = given.scaled(-np.where(sizes > -4096, sizes, 0)[:, None])
     if not np.isfinite(rows.high).all():
         raise FormulaError(f"The numbers in {text[:200]!r} are too far apart in size to be compared. Rescale them.")
     weights = rows[:, :-1].scaled(exponents)
@@ -182,4 +196,4 @@ def _independent(rows: DoubleDouble, solution: Solution, text: str) -> DoubleDou
     identities, constants = found.combinations.high[~found.kept], rows.high[:, -1]
     if (np.abs(identities @ constants) > 1e-12 * (np.abs(identities) @ np.abs(constants))).any():
         raise FormulaError(f"The restrictions in {text[:200]!r} contradict one another. Correct or remove one.")
-    return rows[found.kept]
+    return (rows if rescaled else given)[found.kept]

@@ -75,7 +75,7 @@ def interval_rows(axes: Axes, estimates: Vector, low: Vector, high: Vector) -> N
         axes.plot(estimates[unknown], rows[unknown], "x", color=BLUE, label=NO_ERROR)
         for row in rows[unknown]:
             axes.axhline(row, color=BLUE, linestyle=":", linewidth=1)
-        axes.legend(frameon=False, fontsize=8)
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, fontsize=8, borderaxespad=0)
 
 
 def footnote(axes: Axes, text: str) -> None:
