@@ -96,11 +96,6 @@ class Formula:
         return replace(self, text=f"{response.text} {right_side(self.text)}", responses=(response,))
 
     @property
-    def fixed_effects(self) -> tuple[tuple[str, ...], ...]:
-        """Each effect's label columns."""
-        return tuple(effect.columns for effect in self.effects)
-
-    @property
     def absorbs_constant(self) -> bool:
         """Whether some effect has intercepts, which take the place of the model's own."""
         return any(effect.intercept for effect in self.effects)
