@@ -35,7 +35,7 @@ def test_instruments_without_fixed_effects(text):
 
 
 def test_a_repeated_fixed_effect_counts_once():
-    assert parse("y ~ x | a^b + b^a + a + factor(a) + a^a").fixed_effects == (("a", "b"), ("a",))
+    assert [effect.name for effect in parse("y ~ x | a^b + b^a + a + factor(a) + a^a").effects] == ["a^b", "a"]
 
 
 @pytest.mark.parametrize(
