@@ -96,7 +96,7 @@ class _Slices(Reader):
     def __init__(self, source: InMemory, request: Request, numbers: Callable[[slice], dict[str, Column]]):
         self.numbers, self.rows, self.labels = numbers, len(source), {}
         self._combinations: dict[tuple[str, ...], Labels] = {}
-        self._memories: dict[tuple[int, str], tuple[object, Any]] = {}
+        self._memories: dict[tuple[int, int, str], tuple[object, Any]] = {}
         self._combining = threading.Lock()
         width = len(request.numbers) + len(request.labels) + 1
         # Views cost nothing, so there the fewer batches the better, within what all threads may copy at once.
@@ -153,7 +153,7 @@ class Slice(Batch):
         vars(self).update(_reader=reader, _span=span)  # a batch is frozen
 
     def remembered(self, topic: str, key: object, find: Callable[[], Result]) -> Result:
-        memories, name = self._reader._memories, (self._span.start, topic)
+        memories, name = self._reader._memories, (self._span.start, self._span.stop, topic)
         if (memory := memories.get(name)) is None or memory[0] != key:
             memory = memories[name] = key, find()
         return memory[1]  # type: ignore[no-any-return]
