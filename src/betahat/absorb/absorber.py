@@ -1,9 +1,10 @@
 """The projection onto the dummies of some effects."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
+from operator import call
 from typing import Any, TypeVar
 
 import numpy as np
@@ -74,12 +75,19 @@ class Absorber:
         bounds = accumulate((each.variables.width for each in self.bases), initial=0)
         return [sets[start:stop] for start, stop in pairwise(bounds)]
 
-    def project(self, products: DoubleDouble, sums: Sequence[DoubleDouble]) -> tuple[DoubleDouble, list[DoubleDouble]]:
-        """Return the cross-products of Z - DA and the effects A, from Z'WZ and D'WZ. Z's first column is constant."""
+    def project(
+        self, products: DoubleDouble, sums: Sequence[DoubleDouble], with_rank: bool = False
+    ) -> tuple[DoubleDouble, list[DoubleDouble]]:
+        """Return the cross-products of Z - DA and the effects A, from Z'WZ and D'WZ. Z's first column is constant.
+
+        If the rank will be wanted, another thread can find it meanwhile.
+        """
         largest, orthogonal = self.bases[self.spanning[0]], self._orthogonal(sums)
-        means, within = largest.means(orthogonal[0]), products - largest.explained(orthogonal[0])
-        first = int(largest.variables.intercept)
-        effects, explained = self._finish(means, orthogonal, products.high.diagonal(), within.each(np.diagonal), first)
+        tasks = [self._prepare, partial(largest.explained, orthogonal[0]), partial(largest.means, orthogonal[0])]
+        _, by_groups, means = together(call, tasks)
+        within, first = products - by_groups, int(largest.variables.intercept)
+        squares = products.high.diagonal(), within.each(np.diagonal)
+        effects, explained = self._finish(means, orthogonal, *squares, first, [lambda: self.redundancy] * with_rank)
         within = within - explained
         if any(each.variables.intercept for each in self.bases):
             within[0], within[:, 0] = 0.0, 0.0
@@ -100,6 +108,7 @@ class Absorber:
         scaled = [[table.scaled(-exponents) for table in own] for own in orthogonal]
         # What is left of Z is unknown, so its length alone judges.
         unknown = DoubleDouble.of(np.full(len(fractions), np.inf))
+        self._prepare()
         effects = self._finish(self.bases[self.spanning[0]].means(scaled[0]), scaled, fractions**2, unknown, 0)[0]
         return [each.scaled(exponents) for each in effects]
 
@@ -124,6 +133,10 @@ class Absorber:
             dense = self._solver.root.coordinates(self._locate(rows, values))
         columns = codes[:, None] + np.arange(0, inverses.size, self.sizes[f])
         return Coordinates(columns, (values * np.sqrt(inverses[:, codes])).T, dense, inverses.size)
+
+    def _prepare(self) -> None:
+        if len(self.spanning) > 1:
+            self._solver.method(0)
 
     def _determines(self, fine: int, coarse: int) -> bool:
         pairs = [(each.dummies.codes[fine], each.dummies.codes[coarse]) for each in self.batches]
@@ -152,10 +165,12 @@ class Absorber:
         squares: Vector,
         within: DoubleDouble,
         first: int,
+        beside: Sequence[Callable[[], object]] = (),
     ) -> tuple[list[DoubleDouble], DoubleDouble | float]:
         """Solve for the columns from `first` on, given the groups' effects on their own, which are overwritten.
 
-        Return all the effects, and the cross-products that those outside the groups explain.
+        Return all the effects, and the cross-products that those outside the groups explain. The tasks
+        `beside` are run meanwhile.
         """
         found: dict[int, Sequence[DoubleDouble]] = {self.spanning[0]: means}
         explained: DoubleDouble | float = 0.0
@@ -174,9 +189,8 @@ class Absorber:
                     for j, each in enumerate(means):
                         add_effects(step, j, patterns.codes, start, columns.stop, each.high, each.low)
 
-            solver.method(0)  # while all threads can share the work
-            starts = range(first, len(squares), PANEL)
-            together(solve, starts)
+            tasks = [partial(solve, start) for start in range(first, len(squares), PANEL)]
+            together(call, [*tasks, *beside])
             tables, explained = (x[span] for span in cells.spans), x.T @ both
             found |= {f: [next(tables) for _ in own] for f, own in zip(self.spanning[1:], sums[1:], strict=True)}
         effects = (

@@ -23,7 +23,7 @@ from betahat.linalg.group_sums import crossed_sums
 from betahat.linalg.jit import kernel
 from betahat.linalg.threads import together
 
-_STRETCH = 1 << 16  # sums that stay in the cache, and are worth a thread
+_STRETCH = 1 << 17  # sums that stay in the cache, and are worth a thread
 
 
 class Precision(NamedTuple):

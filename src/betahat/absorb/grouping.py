@@ -7,7 +7,7 @@ of 64-bit hashes of their cells, which needs no sorting; among a million, two ag
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from betahat.linalg.columns import BLOCK, address, addresses
 from betahat.linalg.doubledouble import DoubleDouble, rounded
 from betahat.linalg.group_sums import add_rows
 from betahat.linalg.jit import kernel
-from betahat.linalg.numbering import examples, number
+from betahat.linalg.numbering import counted, examples, number
 from betahat.linalg.threads import together
 from betahat.linalg.vectors import pointer_to
 
@@ -58,7 +58,7 @@ def reduced_system(
     sets = [(f, j) for f in others for j in range(bases[f].variables.width)]
     columns = [_Columns.of(each, effects, [f for f, _ in sets]) for each in batches]
     surveys = together(partial(_Columns.survey, groups=size), columns)
-    patterns, chosen = _patterns(np.sum([each[:, 0] for each in surveys], axis=0).view(np.int64))
+    patterns, chosen = _patterns(reduce(np.add, (each[:, 0].view(np.int64) for each in surveys)))
 
     # Within a group, each batch's cells follow those of the batch before.
     counts = np.array([each[chosen, 1] for each in surveys], dtype=np.int64)
@@ -102,10 +102,11 @@ def _spread(batches: Sequence[CellBatch]) -> float:
 
 def _patterns(hashes: Indices) -> tuple[Patterns, Indices | slice]:
     """Return the patterns, and a level for each."""
-    codes, distinct = number(hashes)
-    if len(distinct) > _WORTH_MERGING * len(codes):
-        return Patterns(np.arange(len(codes), dtype=np.int32), None), slice(None)
-    return Patterns(codes, np.bincount(codes)), examples(codes, len(distinct))
+    share = 32 if len(hashes) > 4096 else 1  # one pattern in so many shows how many there are
+    if share * len(number(hashes[hashes & (share - 1) == 0])[1]) > _WORTH_MERGING * len(hashes):
+        return Patterns(np.arange(len(hashes), dtype=np.int32), None), slice(None)
+    codes, distinct = number(np.ascontiguousarray(hashes))
+    return Patterns(codes, counted(codes, len(distinct))), examples(codes, len(distinct))
 
 
 def _column(numbers: Matrix, rows: Indices) -> DoubleDouble:

@@ -28,12 +28,19 @@ _BOUND, _POOLED, _TERMS, _SPENT = range(4)  # the counters
 
 def residues(values: DoubleDouble) -> Codes:
     """Return floats modulo the prime. Each is an integer times a power of two, and 2³¹ is 1."""
-    total = np.zeros(len(values), dtype=np.int64)
+    found = np.zeros(len(values), dtype=np.int32)
     for part in (values.high, values.low):
-        if part.any():
-            fractions, exponents = np.frexp(part)
-            total += ((fractions * 2.0**53).astype(np.int64) % _PRIME << (exponents - 53) % 31) % _PRIME
-    return (total % _PRIME).astype(np.int32)
+        _add_residues(part.view(np.int64), found)
+    return found
+
+
+@kernel(writes="found")
+def _add_residues(floats: Indices, found: Codes) -> None:
+    for i, bits in enumerate(floats):
+        if bits:
+            exponent, fraction = bits >> 52 & 0x7FF, bits & 2**52 - 1
+            size = _reduced(_reduced(fraction + 2**52 * (exponent > 0)) << (max(exponent, 1) + 10) % 31)  # 10 is -1075
+            found[i] = _reduced(found[i] + (size if bits > 0 else _PRIME - size))
 
 
 def free_levels(cells: ReducedSystem, classes: Codes) -> Mask | None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property, partial
 from itertools import combinations
+from operator import call
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +11,10 @@ import numpy as np
 from betahat.absorb.iteration import Operator
 from betahat.absorb.laplacian import eliminate
 from betahat.absorb.reduced_system import PANEL, ReducedSystem
-from betahat.linalg.arrays import Mask, Matrix, Vector
+from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.columns import aligned
 from betahat.linalg.jit import kernel
+from betahat.linalg.threads import together
 from betahat.linalg.vectors import fma, load_quad, store
 
 NARROW = 32
@@ -46,13 +48,35 @@ class Methods:
 
     def laplacians(self) -> Method:
         """Invert each wide set's own block."""
-        cells, sets = self._cells, range(self.wide or len(self._cells.levels))
-        # The last method for one set must be the strongest.
-        mixed = [len(cells.levels) > 1 and not cells.is_uneven and _is_well_mixed(cells, k) for k in sets]
-        condensed = {k: cells.condensed(k) for k in sets if k in cells.centred and not mixed[k]}
-        inverses = [self._laplacian(k, condensed[k]) if k in condensed else self._divide(k) for k in sets]
-        alone = len(sets) == 1 and cells.slopes is None and 0 in condensed and not cells.is_uneven
-        return self._with_narrow((condensed[0] if alone else cells.first(len(sets))).apply, inverses)
+        cells = self._cells
+        wide = cells.first(self.wide or len(cells.levels))
+        tasks = [partial(self._block, wide, k) for k in range(len(wide.levels))]
+        if wide.size < cells.size:
+            tasks.append(lambda: self._narrow)
+        systems, inverses = zip(*together(call, tasks)[: len(wide.levels)], strict=True)
+        return self._with_narrow((systems[0] if len(systems) == 1 else wide).apply, list(inverses))
+
+    @property
+    def is_sticky(self) -> bool:
+        """Whether groups keep to so few of the widest set's levels that dividing by weights is sure to be slow."""
+        met, cells = _levels_met(self._cells, 0)
+        return self.wide == 1 and 0 in self._cells.centred and met < min(3, cells / 3)
+
+    def _block(self, wide: ReducedSystem, k: int) -> tuple[ReducedSystem, Operator]:
+        """Return the quickest system for set k, were it alone, and an approximate inverse of its block."""
+        cells = self._cells
+        # Where groups meet many of the levels, those can fall into only a few clusters. Each adds about one step, and
+        # a few steps cost less than factorising. The last method for a lone set must be the strongest, though.
+        if k not in cells.centred or (
+            len(cells.levels) > 1
+            and not cells.is_uneven
+            and len(cells.totals[cells.spans[k]]) <= 24 + 8 * _levels_met(cells, k)[0]
+        ):
+            return wide, self._divide(k)
+        if cells.slopes is not None and len(wide.levels) == 1:
+            wide = wide.of_movers()
+        condensed = wide.condensed(k)
+        return condensed if cells.slopes is None and not cells.is_uneven else wide, self._laplacian(k, condensed)
 
     def pairs(self) -> Method:
         """Add to the sets' own inverses that for each two alone, which is a Laplacian once one's sign is changed."""
@@ -72,16 +96,26 @@ class Methods:
 
     def _divide(self, k: int) -> Operator:
         span = self._cells.spans[k]
-        totals = self._cells.totals[span]
+        totals = self._diagonal[span]
         inverses = np.divide(1.0, totals, out=np.zeros(len(totals)), where=totals > 0)
         centring = -1 / totals.sum() if k in self._cells.centred and not self._held[span].any() else 0.0
 
         def divide(residual: Matrix) -> Matrix:
-            out = np.empty(residual.shape)
+            out = aligned(*residual.shape)
             _divide(residual, inverses, centring, np.zeros(PANEL), out)
             return out
 
         return divide
+
+    @cached_property
+    def _diagonal(self) -> Vector:
+        """The levels' weights, brought nearer to the diagonal of S where the widest set's are in groups of all sizes."""
+        cells, sizes = self._cells, np.diff(self._cells.starts)
+        if cells.slopes is not None or not self.wide or sizes.max() < 4 * sizes.min():
+            return cells.totals
+        diagonal = cells.totals.copy()
+        _take_own_shares(cells.starts, cells.levels[0], cells.weights, cells.inverses.high[0], diagonal)
+        return np.maximum(diagonal, cells.totals / 8)
 
     def _laplacian(self, k: int, condensed: ReducedSystem) -> Operator:
         """Without slopes a set's block is a Laplacian, and with them it is near one. Held levels are one vertex."""
@@ -102,6 +136,8 @@ class Methods:
     def _by_set(self, inverses: Sequence[Operator]) -> Operator:
         """The last inverse takes all the levels that are left."""
         bounds = self._cells.offsets[1 : len(inverses)]
+        if len(inverses) == 1:
+            return inverses[0]
         return lambda residual: np.concatenate(
             [solve(part) for solve, part in zip(inverses, np.split(residual, bounds), strict=True)],
             out=aligned(*residual.shape),
@@ -113,9 +149,8 @@ class Methods:
         (columns, inverse), wide = self._narrow, self._cells.offsets[self.wide]
 
         def apply(x: Matrix) -> Matrix:
-            out = np.zeros(x.shape)
-            out[:wide] = apply_wide(x[:wide]) if wide else 0.0
-            _add_columns(columns, wide, x, out)
+            out = aligned(*x.shape)
+            _add_columns(columns, apply_wide(x[:wide]) if wide else x[:0], x, out)
             return out
 
         return Method(apply, self._by_set([*inverses, partial(np.matmul, inverse)]))
@@ -128,9 +163,9 @@ class Methods:
         def panel(start: int) -> Matrix:
             units = aligned(cells.size, PANEL)
             units[start : start + PANEL] = np.eye(PANEL)[: cells.size - start]
-            return cells.apply(units)
+            return cells.apply(units, careful=False)
 
-        columns = np.hstack([panel(start) for start in range(wide, cells.size, PANEL)])
+        columns = np.hstack(together(panel, range(wide, cells.size, PANEL)))
         totals = np.where(self._held[wide:], 0.0, cells.totals[wide:])
         scale = np.divide(1.0, np.sqrt(totals), out=np.zeros(len(totals)), where=totals > 0)
         values, vectors = np.linalg.eigh(columns[wide:, : len(scale)] * scale * scale[:, None])
@@ -150,10 +185,11 @@ def _divide(residual: Matrix, inverses: Vector, centring: float, zeros: Vector, 
 
 
 @kernel(writes="out")
-def _add_columns(columns: Matrix, wide: int, x: Matrix, out: Matrix) -> None:
-    """Add to S x the parts that the narrow levels' columns give, and their mirror image."""
+def _add_columns(columns: Matrix, image: Matrix, x: Matrix, out: Matrix) -> None:
+    """Complete S x, given the wide levels' part of it, from the narrow levels' columns and their mirror image."""
+    wide = len(image)
     for k in range(len(x)):
-        own, total = load_quad(x, 4 * k, 0), load_quad(out, 4 * k, 0)
+        own, total = load_quad(x, 4 * k, 0), load_quad(image, 4 * k, 0) if k < wide else load_quad(out, 4 * k, 0)
         for j in range(len(x) - wide):
             total = fma(columns[k, j], load_quad(x, 4 * (wide + j), 0), total)
         for j in range(len(x) - wide if k < wide else 0):
@@ -161,13 +197,17 @@ def _add_columns(columns: Matrix, wide: int, x: Matrix, out: Matrix) -> None:
         store(out, 4 * k, total)
 
 
-def _is_well_mixed(cells: ReducedSystem, k: int) -> bool:
-    """Say whether groups meet so many of a set's levels that those can fall into only a few clusters.
-
-    Each cluster adds about one step, and a few steps cost less than factorising.
-    """
+def _levels_met(cells: ReducedSystem, k: int) -> tuple[float, float]:
+    """Return the mean number of set k's levels in a sample of the groups, and that of their cells."""
     every = max(1, len(cells.starts) // 64)
-    spans = zip(cells.starts[::every], cells.starts[1::every], strict=False)
-    sample = [cells.levels[k, start:stop] for start, stop in spans]
-    met = sum(len(np.unique(levels)) for levels in sample) / len(sample)
-    return cells.offsets[k + 1] - cells.offsets[k] <= 24 + 8 * met
+    spans = zip(cells.starts[::every].tolist(), cells.starts[1::every].tolist(), strict=False)
+    sample = [cells.levels[k, start:stop][:1024].tolist() for start, stop in spans]
+    return sum(len(set(each)) for each in sample) / len(sample), sum(map(len, sample)) / len(sample)
+
+
+@kernel(writes="diagonal")
+def _take_own_shares(starts: Indices, levels: Codes, weights: Matrix, inverses: Vector, diagonal: Vector) -> None:
+    """Take from the levels' weights what small groups explain of each cell."""
+    for g in range(len(inverses)):
+        for i in range(starts[g], starts[g + 1] if starts[g + 1] - starts[g] < 32 else 0):
+            diagonal[levels[i]] -= (weights[0, i] ** 2 if len(weights) else 1.0) * inverses[g]

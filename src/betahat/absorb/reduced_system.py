@@ -16,7 +16,7 @@ import numpy as np
 
 from betahat.absorb import intercept_kernels, slope_kernels
 from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
-from betahat.linalg.columns import aligned
+from betahat.linalg.columns import BLOCK, aligned
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.jit import kernel
 from betahat.linalg.threads import together
@@ -114,6 +114,22 @@ class ReducedSystem:
         offsets = self.offsets[: count + 1]
         return replace(self, levels=self.levels[:count], offsets=offsets, totals=self.totals[: offsets[-1]])
 
+    def of_movers(self) -> "ReducedSystem":
+        """Return the same matrix, for one set of intercepts, from the groups alone that meet several of its levels."""
+        (levels,), firsts, sizes = self.levels, self.starts[:-1], np.diff(self.starts)
+        groups = np.flatnonzero(np.minimum.reduceat(levels, firsts) < np.maximum.reduceat(levels, firsts))
+        if not len(groups) or self.slopes is None:
+            return self
+        starts = np.concatenate([[0], np.cumsum(sizes[groups])])
+        cells = np.repeat(firsts[groups] - starts[:-1], sizes[groups]) + np.arange(starts[-1])
+        parts = (
+            each.take(cells, axis=1) if len(each) else each for each in (self.levels, self.weights, *self.slopes[1:4])
+        )
+        levels, weights, *values = parts
+        inverses = self.inverses.each(lambda part: part.take(groups, axis=1))
+        slopes = Slopes(self.slopes.rows, *values, self.slopes.are_whole)
+        return replace(self, starts=starts, levels=levels, weights=weights, inverses=inverses, slopes=slopes)
+
     def condensed(self, k: int) -> "ReducedSystem":
         """Return the system of one set of intercepts, without slopes, in as few cells as give the same matrix.
 
@@ -129,11 +145,17 @@ class ReducedSystem:
         return ReducedSystem(starts[: groups + 1], *parts, self.totals[start:stop])
 
     @cached_property
+    def _longest(self) -> int:
+        return int(np.diff(self.starts).max())
+
+    @cached_property
     def _pieces(self) -> list[tuple[int, int]]:
         """Ranges of groups to share among threads. They do not depend on the threads, so results do not."""
         cells = self.levels.shape[1]
-        work = cells * len(self.levels) * (1 if self.slopes is None else 4)
-        count = 1 << min(4, max(0, (work // max(2 * _PIECE, 48 * self.size)).bit_length() - 1))
+        work = cells * len(self.levels) * (1 if self.slopes is None else 2)
+        # Each piece has its own table of all levels, so only the first halving may add much to the work.
+        count = max(work // max(2 * _PIECE, 64 * self.size), min(2, work // max(_PIECE // 2, 6 * self.size)))
+        count = 1 << min(4, max(0, count.bit_length() - 1))
         return list(pairwise(np.searchsorted(self.starts, np.arange(count + 1) * cells // count).tolist()))
 
     def apply(self, x: Matrix, careful: bool = True) -> Matrix:
@@ -148,7 +170,7 @@ class ReducedSystem:
             if self.slopes is None:
                 _unrolled(intercept_kernels.apply, "out tail", shape)(*shape, *fixed, *groups, x, out, tail)
             else:
-                work = np.empty((len(self.inverses), PANEL))
+                work = aligned(max(BLOCK, self._longest), PANEL)
                 slope_kernels.apply(*fixed, self.slopes.rows, self.slopes.high, *groups, x, work, out, tail)
             out[-len(tail) :] += tail
             return out

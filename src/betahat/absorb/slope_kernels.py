@@ -6,6 +6,7 @@ import numpy as np
 
 from betahat.absorb.intercept_kernels import TAIL, move_tail
 from betahat.linalg.arrays import Codes, Indices, Matrix
+from betahat.linalg.columns import BLOCK
 from betahat.linalg.compensated import add, multiply, multiply_add, product
 from betahat.linalg.jit import kernel, subroutine
 from betahat.linalg.vectors import fma, load_quad, minus, store
@@ -16,7 +17,7 @@ def _value(values: Matrix, row: int, i: int, intercept: float) -> float:
     return values[np.uint64(row), np.uint64(i)] if 0 <= row < len(values) else intercept  # type: ignore[no-any-return]
 
 
-@kernel(writes="effects out tail")
+@kernel(writes="fits out tail")
 def apply(
     starts: Indices,
     levels: Codes,
@@ -27,36 +28,52 @@ def apply(
     first: int,
     last: int,
     x: Matrix,
-    effects: Matrix,
+    fits: Matrix,
     out: Matrix,
     tail: Matrix,
 ) -> None:
-    """Add some groups' part of S x to `out` and `tail`."""
+    """Add some groups' part of S x to `out` and `tail`. They are taken as many at a time as `fits` has room for."""
     zero, moved, own = load_quad(out, 0, 0), starts[first], len(inverses)
-    for g in range(first, last):
-        base = zero
+    while first < last:
+        stop, begin = first + 1, starts[first]
+        while stop < last and starts[stop + 1] - begin <= BLOCK:
+            stop += 1
+        count = starts[stop] - begin
+        for k in range(len(levels)):
+            codes, row = levels[k, begin:], rows[own + k]
+            variable = values[max(row, 0), begin:]
+            for r in range(count):
+                earlier, effect = load_quad(fits, 4 * r, 0) if k else zero, load_quad(x, 4 * codes[r], 0)
+                store(fits, 4 * r, fma(variable[r] if row >= 0 else 1.0, effect, earlier))
+        weight = weights[0, begin:] if len(weights) else values[0, :0]
         for j in range(own):
-            store(effects, 4 * j, zero)
-        for scatters in range(2):
-            for i in range(starts[g], starts[g + 1]):
-                fit, weight = zero, _value(weights, 0, i, 1.0)
-                for k in range(len(levels)):
-                    fit = fma(_value(values, rows[own + k], i, 1.0), load_quad(x, 4 * levels[k, np.uint64(i)], 0), fit)
-                if i == starts[g] and rows[0] < 0:
-                    base = fit
-                fit = minus(fit, base)
-                if scatters:
-                    for j in range(own):
-                        fit = fma(-_value(values, rows[j], i, 1.0) * inverses[j, g], load_quad(effects, 4 * j, 0), fit)
-                    for k in range(len(levels)):
-                        at = 4 * levels[k, np.uint64(i)]
-                        store(out, at, fma(weight * _value(values, rows[own + k], i, 1.0), fit, load_quad(out, at, 0)))
+            variable = values[max(rows[j], 0), begin:]
+            for g in range(first, stop):
+                cells, total = range(np.uint64(starts[g] - begin), np.uint64(starts[g + 1] - begin)), zero
+                if rows[j] < 0:  # as differences from the first cell, which a weight cannot swamp
+                    base = load_quad(fits, 4 * (starts[g] - begin), 0)
+                    for i in cells:
+                        left = minus(load_quad(fits, 4 * np.int64(i), 0), base)
+                        total = fma(weight[i] if len(weight) else 1.0, left, total)
+                    total = fma(total, inverses[j, g], zero)
+                    for i in cells:
+                        store(fits, 4 * np.int64(i), minus(minus(load_quad(fits, 4 * np.int64(i), 0), base), total))
                 else:
-                    for j in range(own):
-                        total = fma(weight * _value(values, rows[j], i, 1.0), fit, load_quad(effects, 4 * j, 0))
-                        store(effects, 4 * j, total)
-        if starts[g] - moved > 32 * TAIL:
-            moved = starts[g]
+                    for i in cells:
+                        times = variable[i] * weight[i] if len(weight) else variable[i]
+                        total = fma(times, load_quad(fits, 4 * np.int64(i), 0), total)
+                    total = fma(total, -inverses[j, g], zero)
+                    for i in cells:
+                        store(fits, 4 * np.int64(i), fma(variable[i], total, load_quad(fits, 4 * np.int64(i), 0)))
+        for k in range(len(levels)):
+            codes, row = levels[k, begin:], rows[own + k]
+            variable = values[max(row, 0), begin:]
+            for r in range(count):
+                times, at = (variable[r] if row >= 0 else 1.0) * (weight[r] if len(weight) else 1.0), 4 * codes[r]
+                store(out, at, fma(times, load_quad(fits, 4 * r, 0), load_quad(out, at, 0)))
+        first = stop
+        if begin - moved > 32 * TAIL:
+            moved = begin
             move_tail(out, tail)
 
 

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -54,20 +53,27 @@ class Solver:
         held: Mask | None = None,
         cancellation: float = 1.0,
     ) -> None:
-        self._cells, self._redundancy, self._lock = cells, redundancy, threading.Lock()
+        self._cells, self._redundancy, self._lock = cells, redundancy, threading.RLock()
         self._free = None if held is None else ~held[:, None] * 1.0
         self._methods = Methods(cells, np.zeros(cells.size, dtype=np.bool_) if held is None else held)
+        self._root: Root | None = None
         self._built: dict[int, Method] = {}
         # An error across a very light link leaves a residual smaller by as much, so aim lower if the sums allow.
         self._range = cells.spread if cells.is_uneven else 1.0
         self._noise = _NOISE * max(1.0, cancellation**2 / 10)
-        self._ladder = [Methods.laplacians] if cells.is_uneven else [Methods.diagonal, Methods.laplacians]
+        self._ladder = (
+            [Methods.laplacians]
+            if cells.is_uneven or self._methods.is_sticky
+            else [Methods.diagonal, Methods.laplacians]
+        )
         self._rungs = len(self._ladder) + (len(cells.levels) > 1 or cells.slopes is not None)
 
-    @cached_property
+    @property
     def root(self) -> Root:
         """A dense factor of the inverse of S."""
-        return Root.of(self._cells, self._redundancy())
+        with self._lock:  # `cached_property` has one lock for all solvers, and finding the rank may need another's root
+            self._root = self._root or Root.of(self._cells, self._redundancy())
+            return self._root
 
     def method(self, rung: int) -> Method:
         """Return a rung of the ladder of methods, which is built on first use."""
@@ -92,7 +98,7 @@ class Solver:
         """Solve for a panel of columns, whose sums of squares are `squares`, and `within` the groups."""
         x, steps, rung, amplification, left = DoubleDouble.zeros(right.shape), [], 0, np.ones(PANEL), within.high
         residual = right = self._held(right)
-        both = right.scaled(1)
+        both = right.each(lambda part: 2 * part)
         for _ in range(_ROUNDS):
             goal = np.minimum(OF_LENGTH**2 * squares, OF_WITHIN**2 * left)
             goal = np.clip(self._noise**2 * self._range * squares, goal / self._range, goal)
@@ -102,9 +108,13 @@ class Solver:
                 return Solved(x, both, steps)
             step, rung, amplification = self._improve(residual.high, goal / 4, rung, amplification)
             step, image, effects = self._cells.apply_exactly(step)
-            x, residual, steps = x + step, residual - self._held(image), [*steps, effects]
+            x, residual, steps = (
+                x + step if steps else DoubleDouble.of(step),
+                residual - self._held(image),
+                [*steps, effects],
+            )
             both = right + residual
-            left = (within - np.ones(len(x)) @ (x * both)).high
+            left = (within - (x.T @ both).each(np.diagonal)).high
         raise ConvergenceError(_FAILURE)
 
     def _held(self, right: DoubleDouble) -> DoubleDouble:
@@ -116,7 +126,9 @@ class Solver:
         while True:
             last, (apply, precondition) = rung == self._rungs - 1, self.method(rung)
             # Past its rounding a singular system diverges. Only a run that watches its rate may go near.
-            gain, patience = (1e-8, MOST_STEPS) if last else (1e-14, 100 if rung else 40)
+            gain, patience = (
+                (1e-8, MOST_STEPS) if last else (1e-14, 40 if self._ladder[rung] is Methods.diagonal else 100)
+            )
             attempt = conjugate_gradients(apply, precondition, right, goal / amplification, gain, patience)
             x += attempt.solution
             if attempt.converged or _has_gained(precondition, right, attempt.residual, 1e-8 if last else 1e-20, goal):

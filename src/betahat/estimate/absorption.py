@@ -102,7 +102,7 @@ def system_of(design: Design, layout: Layout, moments: Moments, products: Double
     if design.effects is None:
         return System(design, layout, moments, products, products)
     sums, absorber = effect_sums(layout, moments, design.effects), absorber_of(design, moments)
-    within, effects = absorber.project(products, sums)
+    within, effects = absorber.project(products, sums, with_rank=True)
     return System(design, layout, moments, products, within, Absorbed(absorber, design.effects, effects))
 
 
