@@ -16,11 +16,11 @@ from betahat.absorb.graph import determines
 from betahat.absorb.grouping import Patterns, reduced_system
 from betahat.absorb.intercept_kernels import add_effects
 from betahat.absorb.rank import redundancy_of
-from betahat.absorb.reduced_system import PANEL, ReducedSystem, Redundancy
+from betahat.absorb.reduced_system import LEVELS_A_THREAD, PANEL, ReducedSystem, Redundancy
 from betahat.absorb.solver import Solver
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
-from betahat.linalg.threads import together
+from betahat.linalg.threads import spans, together
 
 Item = TypeVar("Item")
 
@@ -178,6 +178,7 @@ class Absorber:
             (cells, patterns), solver = self._reduced, self._solver
             others = DoubleDouble.concatenate([table for own in sums[1:] for table in own])
             averages, (x, both) = list(map(patterns.average, means)), map(DoubleDouble.zeros, [others.shape] * 2)
+            stretches = spans(len(patterns.codes), LEVELS_A_THREAD)
 
             def solve(start: int) -> None:
                 columns = slice(start, min(start + PANEL, len(squares)))
@@ -185,9 +186,7 @@ class Absorber:
                 right = others.each(panel) - cells.explain(averages, columns)
                 solved = solver.solve(right, panel(squares), within.each(panel))
                 x[:, columns], both[:, columns] = solved.x[:, used], solved.right[:, used]
-                for step in solved.steps:
-                    for j, each in enumerate(means):
-                        add_effects(step, j, patterns.codes, start, columns.stop, each.high, each.low)
+                together(partial(_add_steps, solved.steps, patterns, columns, means), stretches)
 
             tasks = [partial(solve, start) for start in range(first, len(squares), PANEL)]
             together(call, [*tasks, *beside])
@@ -210,6 +209,17 @@ class Absorber:
         levels += np.array(cells.offsets[:-1], dtype=np.int32)[:, None]
         values = np.vstack([own, *(self._values(rows, f) for f in others)])
         return Located(patterns.codes[rows.codes[largest]], levels, values)
+
+
+def _add_steps(
+    steps: list[Matrix], patterns: Patterns, columns: slice, means: list[DoubleDouble], levels: slice
+) -> None:
+    """Add what the solver's steps give the groups to some levels and columns of their effects."""
+    for step in steps:
+        for j, table in enumerate(means):
+            add_effects(
+                step, j, patterns.codes[levels], columns.start, columns.stop, table.high[levels], table.low[levels]
+            )
 
 
 def _panel(columns: slice, values: Matrix) -> Matrix:

@@ -16,7 +16,7 @@ import numpy as np
 from betahat.linalg.arrays import Codes, Mask, Matrix, Vector
 from betahat.linalg.cholesky import ROUNDING
 from betahat.linalg.columns import BLOCK, Column, transposed
-from betahat.linalg.compensated import multiply
+from betahat.linalg.compensated import divide, multiply
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.gram import cross_products
 from betahat.linalg.group_sums import crossed_sums
@@ -55,18 +55,17 @@ class LevelBasis:
     multiples: Sequence[Sequence[DoubleDouble]]
     """cⱼᵢ."""
     lengths: Matrix
-    """√(Σ w v²)."""
+    """√(Σ w v²), for an effect that has slopes."""
     noise: Matrix
     """The length of the rounding of v."""
 
     @staticmethod
     def of(gram: DoubleDouble, variables: Variables) -> "LevelBasis":
         """Orthogonalise, given Σ w v v' in each level."""
-        lengths = np.sqrt(gram.high.diagonal(axis1=1, axis2=2).T)
         if not variables.slopes:
-            return LevelBasis(
-                variables, gram[:, 0].T.each(np.ascontiguousarray), [[]], lengths, np.zeros(lengths.shape)
-            )
+            none = np.broadcast_to(0.0, (1, len(gram)))
+            return LevelBasis(variables, gram[:, 0].T.each(np.ascontiguousarray), [[]], none, none)
+        lengths = np.sqrt(gram.high.diagonal(axis1=1, axis2=2).T)
         totals, multiples = DoubleDouble.zeros((variables.width, len(gram))), list[list[DoubleDouble]]()
         noise, inherited = np.zeros(totals.shape), np.zeros(totals.shape)
         for j, (share, origin) in enumerate([Precision(0.0)] * variables.intercept + [*variables.slopes]):
@@ -129,12 +128,12 @@ class LevelBasis:
         """Turn each level's Σ w u z into its coefficients of u."""
         found = [DoubleDouble(*np.empty((2, *each.shape))) for each in sums]
 
-        def divide(task: tuple[int, slice]) -> None:
+        def scale(task: tuple[int, slice]) -> None:
             j, levels = task
             parts = sums[j][levels], self.inverses[j, levels], found[j][levels]
             _scale_rows(*(part for each in parts for part in (each.high, each.low)))
 
-        together(divide, self._stretches(sums))
+        together(scale, self._stretches(sums))
         return found
 
     def explained(self, sums: Sequence[DoubleDouble]) -> DoubleDouble:
@@ -180,5 +179,12 @@ def _less(start: DoubleDouble, multiples: Sequence[DoubleDouble], values: Sequen
 
 
 def _inverse(totals: DoubleDouble) -> DoubleDouble:
-    kept = totals.high > 0
-    return 1.0 / totals if kept.all() else kept / (totals + ~kept)
+    inverses = DoubleDouble(*np.empty((2, *totals.shape)))
+    _invert(totals.high.ravel(), totals.low.ravel(), inverses.high.ravel(), inverses.low.ravel())
+    return inverses
+
+
+@kernel(writes="high low")
+def _invert(totals: Vector, totals_low: Vector, high: Vector, low: Vector) -> None:
+    for i in range(len(totals)):
+        high[i], low[i] = divide(1.0, 0.0, totals[i], totals_low[i]) if totals[i] > 0 else (0.0, 0.0)

@@ -9,7 +9,7 @@ from betahat.linalg.arrays import Codes, Indices, Mask
 from betahat.linalg.columns import address
 from betahat.linalg.jit import kernel, subroutine
 from betahat.linalg.threads import together
-from betahat.linalg.vectors import pointer_to
+from betahat.linalg.vectors import pointer_to, prefetch
 
 
 def determines(batches: Sequence[tuple[Codes, Codes]], size: int) -> bool:
@@ -62,6 +62,9 @@ def _peel(where: Indices, offsets: Indices, removable: Mask, removes: Mask, vert
             queued += 1
     while done < queued:
         degree, cell = vertices[leaves[done], 0], vertices[leaves[done], 1]
+        later = vertices[leaves[min(done + 8, queued - 1)], 1]
+        for f in range(len(where)):
+            prefetch(where[f] + 4 * later)
         done += 1
         if degree == 1 and (not len(removable) or removable[cell]):
             removed[count] = cell

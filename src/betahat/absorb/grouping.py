@@ -7,7 +7,7 @@ of 64-bit hashes of their cells, which needs no sorting; among a million, two ag
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import reduce
 
 import numpy as np
 
@@ -57,14 +57,12 @@ def reduced_system(
         batches = [batches[0].take(np.argsort(-rounded(batches[0].weights), kind="stable"))]
     sets = [(f, j) for f in others for j in range(bases[f].variables.width)]
     columns = [_Columns.of(each, effects, [f for f, _ in sets]) for each in batches]
-    surveys = together(partial(_Columns.survey, groups=size), columns)
-    patterns, chosen = _patterns(reduce(np.add, (each[:, 0].view(np.int64) for each in surveys)))
+    surveys = np.zeros((len(batches), size, 2), dtype=np.uint64)
+    together(lambda k: columns[k].survey(surveys[k]), range(len(columns)))
+    patterns, chosen = _patterns(reduce(np.add, surveys[:, :, 0].view(np.int64)))
 
-    # Within a group, each batch's cells follow those of the batch before.
-    counts = np.array([each[chosen, 1] for each in surveys], dtype=np.int64)
-    starts = np.concatenate([[0], np.cumsum(counts.sum(axis=0))])
-    free = np.full((len(batches), size), -1)
-    free[:, chosen] = starts[:-1] + np.cumsum(counts, axis=0) - counts
+    starts, free = np.zeros(len(chosen) + 1, dtype=np.int64), np.full((len(batches), size), -1)
+    _allot(surveys, chosen, starts, free)
     offsets = np.cumsum([0, *(bases[f].size for f, _ in sets)])
     present = np.any([each.numbers for each in columns], axis=0)
     levels, rows = np.empty((len(sets), starts[-1]), dtype=np.int32), np.cumsum(present).reshape(-1, 2) - 1
@@ -72,7 +70,7 @@ def reduced_system(
     together(lambda k: columns[k].place(free[k], offsets, levels, rows, numbers), range(len(columns)))
 
     weights = numbers[: int(present[0].sum())]
-    inverses = bases[largest].inverses[:, chosen]
+    inverses = bases[largest].inverses
     if patterns.repeats is not None:
         repeats = np.repeat(patterns.repeats.astype(np.float64), np.diff(starts))
         if len(weights):
@@ -80,10 +78,13 @@ def reduced_system(
             weights = np.array([merged.high, merged.low])
         else:
             weights = repeats[None]
-        inverses, spread = inverses / patterns.repeats.astype(np.float64), weights[0].max() / weights[0].min()
+        inverses, spread = (
+            inverses[:, chosen] / patterns.repeats.astype(np.float64),
+            weights[0].max() / weights[0].min(),
+        )
     slopes = None
     if len(rows) > 1:
-        codes = [np.repeat(np.arange(size, dtype=np.int32)[chosen], np.diff(starts))]
+        codes = [np.repeat(chosen.astype(np.int32), np.diff(starts))]
         codes += [levels[k] - np.int32(offsets[k]) for k, (_, j) in enumerate(sets) if not j]
         slopes = _slopes([bases[f] for f in effects], codes, [_column(numbers, each) for each in rows[1:]])
     totals = np.concatenate([bases[f].totals.high[j] for f, j in sets])
@@ -100,11 +101,11 @@ def _spread(batches: Sequence[CellBatch]) -> float:
     return float(max(highs) / min(lows))
 
 
-def _patterns(hashes: Indices) -> tuple[Patterns, Indices | slice]:
+def _patterns(hashes: Indices) -> tuple[Patterns, Indices]:
     """Return the patterns, and a level for each."""
     share = 32 if len(hashes) > 4096 else 1  # one pattern in so many shows how many there are
     if share * len(number(hashes[hashes & (share - 1) == 0])[1]) > _WORTH_MERGING * len(hashes):
-        return Patterns(np.arange(len(hashes), dtype=np.int32), None), slice(None)
+        return Patterns(np.arange(len(hashes), dtype=np.int32), None), np.arange(len(hashes))
     codes, distinct = number(np.ascontiguousarray(hashes))
     return Patterns(codes, counted(codes, len(distinct))), examples(codes, len(distinct))
 
@@ -149,11 +150,9 @@ class _Columns:
         slopes = [x for f in effects for x in dummies.variables[f] if x is not None]
         return _Columns(batch, dummies.codes[effects[0]], codes, addresses([batch.weights, *slopes], batch.size))
 
-    def survey(self, groups: int) -> Hashes:
-        """Return for each group the sum of its cells' hashes, and their number."""
-        table, numbers = np.zeros((groups, 2), dtype=np.uint64), self.numbers.ravel()
-        _survey(self.groups, self.codes, numbers, np.empty(BLOCK, dtype=np.uint64), table)
-        return table
+    def survey(self, table: Hashes) -> None:
+        """Add to each group's row of a table the sum of its cells' hashes, and their number."""
+        _survey(self.groups, self.codes, self.numbers.ravel(), np.empty(BLOCK, dtype=np.uint64), table)
 
     def place(self, free: Indices, offsets: Indices, levels: Codes, rows: Indices, numbers: Matrix) -> None:
         """Copy each cell to the `free` position of its group, unless that is -1."""
@@ -185,6 +184,17 @@ def _survey(groups: Codes, codes: Indices, numbers: Indices, hashes: Hashes, tab
             group = np.uint32(groups[np.uint64(start + r)])
             table[group, 0] += mixed ^ (mixed >> half)
             table[group, 1] += np.uint64(1)
+
+
+@kernel(writes="starts free")
+def _allot(surveys: Hashes, chosen: Indices, starts: Indices, free: Indices) -> None:
+    """Give each chosen level its positions, in which a batch's cells follow those of the batch before."""
+    count = 0
+    for g, level in enumerate(chosen):
+        for batch in range(len(surveys)):
+            free[batch, level] = count
+            count += np.int64(surveys[batch, level, 1])
+        starts[g + 1] = count
 
 
 @kernel(writes="work free levels moved")

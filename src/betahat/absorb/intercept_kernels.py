@@ -141,7 +141,7 @@ def exactly(
             effect, effect_low = on_grid, _plus(minus(effect, on_grid), effect_low)
         else:
             effect, effect_low = load_quad(effects, 8 * g, 0), load_quad(effects, 8 * g + 4, 0)
-        if 8 * len(out) > _CACHED:
+        if 2 * len(out) > _CACHED:
             for i in range(np.uint64(begin + _AHEAD), np.uint64(min(end + _AHEAD, levels.shape[1], begin + 64))):
                 prefetch(np.int64(out.ctypes.data) + 64 * levels[0, i])
         for start in range(begin, end, _STRETCH):
@@ -165,10 +165,11 @@ def exactly(
 
 @kernel(writes="effects")
 def pack(high: Matrix, low: Matrix, start: int, stop: int, j: int, effects: Matrix) -> None:
-    """Copy some columns of a table to the groups' effects in set j."""
+    """Copy some columns of a table to the groups' effects in set j, with zeros to fill the panel."""
     for g in range(len(high)):
-        for c in range(stop - start):
-            effects[g, j, c], effects[g, j, c + 4] = high[g, np.uint64(start + c)], low[g, np.uint64(start + c)]
+        for c in range(4):
+            at = np.uint64(start + c)
+            effects[g, j, c], effects[g, j, c + 4] = (high[g, at], low[g, at]) if start + c < stop else (0.0, 0.0)
 
 
 @kernel(writes="high low")

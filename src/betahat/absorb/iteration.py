@@ -6,6 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.linalg.arrays import Matrix, Vector
+from betahat.linalg.columns import aligned
+from betahat.linalg.compensated import multiply_add
+from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.jit import kernel
 from betahat.linalg.vectors import fma, load_quad, store
 
@@ -28,7 +31,8 @@ def conjugate_gradients(
 
     Give up once the recent rate says that more than `patience` steps remain, or after that many.
     """
-    x, residual, direction = np.zeros(right.shape), right.copy(), precondition(right)
+    x, residual, direction = aligned(*right.shape), aligned(*right.shape), precondition(right)
+    residual[:] = right
     history = [dots(residual, direction)]
     length, amplification = history[0], np.ones(len(goal))
     active = history[0] > goal
@@ -74,6 +78,23 @@ def _dots(a: Matrix, b: Matrix, out: Vector) -> None:
     for at in range(0, a.size, 4):
         total = fma(load_quad(a, at, 0), load_quad(b, at, 0), total)
     store(out, 0, total)
+
+
+def dots_exactly(a: DoubleDouble, b: DoubleDouble) -> DoubleDouble:
+    """As `dots`, in double-double."""
+    out = DoubleDouble.zeros(a.shape[1])
+    _dots_exactly(a.high, a.low, b.high, b.low, out.high, out.low)
+    return out
+
+
+@kernel(writes="high low")
+def _dots_exactly(a: Matrix, a_low: Matrix, b: Matrix, b_low: Matrix, high: Vector, low: Vector) -> None:
+    total = load_quad(high, 0, 0), load_quad(low, 0, 0)
+    for at in range(0, a.size, 4):
+        left, right = (load_quad(a, at, 0), load_quad(a_low, at, 0)), (load_quad(b, at, 0), load_quad(b_low, at, 0))
+        total = multiply_add(*left, *right, *total)
+    store(high, 0, total[0])
+    store(low, 0, total[1])
 
 
 @kernel(writes="out")

@@ -11,7 +11,7 @@ import numpy as np
 from betahat.absorb.iteration import Operator
 from betahat.absorb.laplacian import eliminate
 from betahat.absorb.reduced_system import PANEL, ReducedSystem
-from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
+from betahat.linalg.arrays import Mask, Matrix, Vector
 from betahat.linalg.columns import aligned
 from betahat.linalg.jit import kernel
 from betahat.linalg.threads import together
@@ -96,7 +96,7 @@ class Methods:
 
     def _divide(self, k: int) -> Operator:
         span = self._cells.spans[k]
-        totals = self._diagonal[span]
+        totals = self._cells.totals[span]
         inverses = np.divide(1.0, totals, out=np.zeros(len(totals)), where=totals > 0)
         centring = -1 / totals.sum() if k in self._cells.centred and not self._held[span].any() else 0.0
 
@@ -106,16 +106,6 @@ class Methods:
             return out
 
         return divide
-
-    @cached_property
-    def _diagonal(self) -> Vector:
-        """The levels' weights, brought nearer to the diagonal of S where the widest set's are in groups of all sizes."""
-        cells, sizes = self._cells, np.diff(self._cells.starts)
-        if cells.slopes is not None or not self.wide or sizes.max() < 4 * sizes.min():
-            return cells.totals
-        diagonal = cells.totals.copy()
-        _take_own_shares(cells.starts, cells.levels[0], cells.weights, cells.inverses.high[0], diagonal)
-        return np.maximum(diagonal, cells.totals / 8)
 
     def _laplacian(self, k: int, condensed: ReducedSystem) -> Operator:
         """Without slopes a set's block is a Laplacian, and with them it is near one. Held levels are one vertex."""
@@ -203,11 +193,3 @@ def _levels_met(cells: ReducedSystem, k: int) -> tuple[float, float]:
     spans = zip(cells.starts[::every].tolist(), cells.starts[1::every].tolist(), strict=False)
     sample = [cells.levels[k, start:stop][:1024].tolist() for start, stop in spans]
     return sum(len(set(each)) for each in sample) / len(sample), sum(map(len, sample)) / len(sample)
-
-
-@kernel(writes="diagonal")
-def _take_own_shares(starts: Indices, levels: Codes, weights: Matrix, inverses: Vector, diagonal: Vector) -> None:
-    """Take from the levels' weights what small groups explain of each cell."""
-    for g in range(len(inverses)):
-        for i in range(starts[g], starts[g + 1] if starts[g + 1] - starts[g] < 32 else 0):
-            diagonal[levels[i]] -= (weights[0, i] ** 2 if len(weights) else 1.0) * inverses[g]

@@ -19,11 +19,14 @@ from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.columns import BLOCK, aligned
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.jit import kernel
-from betahat.linalg.threads import together
+from betahat.linalg.threads import spans, together
 
 PANEL = 4
 UNEVEN = 1e6
 """The ratio of weights from which the light cells need special care."""
+
+LEVELS_A_THREAD = 20_000
+"""The fewest levels whose sums are worth a thread."""
 
 _PIECE = 100_000  # the fewest cells worth a thread
 
@@ -180,9 +183,15 @@ class ReducedSystem:
 
     def explain(self, means: list[DoubleDouble], columns: slice) -> DoubleDouble:
         """Return E'WUa exactly, for a panel of the groups' effects a. U is their dummies, and a has a table a set."""
-        effects = np.zeros((len(self.starts) - 1, len(means), 2 * PANEL))
-        for j, each in enumerate(means):
-            intercept_kernels.pack(each.high, each.low, columns.start, columns.stop, j, effects)
+        effects = np.empty((len(self.starts) - 1, len(means), 2 * PANEL))
+
+        def pack(groups: slice) -> None:
+            for j, each in enumerate(means):
+                intercept_kernels.pack(
+                    each.high[groups], each.low[groups], columns.start, columns.stop, j, effects[groups]
+                )
+
+        together(pack, spans(len(effects), LEVELS_A_THREAD))
         return self._exactly(np.zeros((0, PANEL)), np.zeros(PANEL), effects)
 
     def apply_exactly(self, x: Matrix) -> tuple[Matrix, DoubleDouble, Matrix]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.absorb.dense_factor import LEVERAGE_LIMIT, Root
-from betahat.absorb.iteration import Operator, conjugate_gradients, dots
+from betahat.absorb.iteration import Operator, conjugate_gradients, dots, dots_exactly
 from betahat.absorb.preconditioners import Method, Methods
 from betahat.absorb.reduced_system import PANEL, ReducedSystem, Redundancy
 from betahat.errors import ConvergenceError
@@ -114,7 +114,7 @@ class Solver:
                 [*steps, effects],
             )
             both = right + residual
-            left = (within - (x.T @ both).each(np.diagonal)).high
+            left = (within - dots_exactly(x, both)).high
         raise ConvergenceError(_FAILURE)
 
     def _held(self, right: DoubleDouble) -> DoubleDouble:

@@ -10,7 +10,6 @@ from betahat.absorb.basis import LevelBasis, Variables, gram_of
 from betahat.absorb.dummies import CellBatch, Dummies, DummySums
 from betahat.linalg.arrays import Codes, Mask, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
-from betahat.linalg.gram import cross_products
 from betahat.linalg.numbering import number_codes
 from betahat.linalg.products import matmul
 from betahat.sources.labels import Levels
@@ -146,7 +145,6 @@ class Absorbed:
 
     def leverage(self, rows: Dummies) -> Vector | float:
         """Return d'(D'WD)⁻d for each row d."""
-        rows = rows if isinstance(rows, Dummies) else Dummies.plain(rows)
         return self._absorber.leverage(rows) if self else 0.0
 
     def coordinates(self, rows: Dummies) -> Coordinates:
@@ -176,18 +174,6 @@ class Absorbed:
         lengths = np.sqrt((np.square(columns) * (1.0 if weights is None else weights)).sum(axis=1))
         effects = self.solve_exactly(self.sums(len(columns)).add(rows, list(columns), weights).total(), lengths)
         return columns - rows.dot(effects).high.T
-
-    def afresh(self, rows: Dummies, columns: Matrix, weights: Vector) -> DoubleDouble:
-        """Return the cross-products of columns, each a row of the matrix, less effects fitted on these rows alone.
-
-        Weights may be zero, and levels absent.
-        """
-        if not len(used := np.flatnonzero(weights)):
-            return DoubleDouble.zeros((len(columns),) * 2)
-        listed, weights, rows = [None, *(each[used] for each in columns)], weights[used], rows[used]
-        products = cross_products(listed, len(used), weights)
-        own, rows = self.on(rows, weights)
-        return own.project(products, own.sums(len(listed)).add(rows, listed, weights).total())[1:, 1:]
 
     def on(self, rows: Dummies, weights: Vector) -> tuple["Absorbed", Dummies]:
         """Return the effects of just these rows, whose weights are positive, and the rows among their levels."""

@@ -56,7 +56,7 @@ def rows_by_level(moments: Moments, levels: Sequence[Levels]) -> list[Vector]:
 
     def count(f: int) -> Vector:
         if sums_count_rows(specification, f):
-            return moments.tables[len(specification.blocks) + f].among(levels[f]).high[:, 0]
+            return moments.tables[len(specification.blocks) + f].among(levels[f]).high[:, 0].copy()
         assert moments.cells
         total = np.zeros(len(levels[f]) + 1)
         for run in moments.cells.runs if moments.cells.coding is not None else [moments.cells.joined()]:
@@ -73,7 +73,7 @@ def without_singletons(design: Design, moments: Moments) -> tuple[Design, bool]:
     levels, variables = _levels(moments), variables_in(design)
     rows = rows_by_level(moments, levels)
     kept = present = [each > 0 for each in rows]
-    if any((each[each <= own.width] > 0).any() for each, own in zip(rows, variables, strict=True)):
+    if any((seen & (each <= own.width)).any() for seen, each, own in zip(present, rows, variables, strict=True)):
         if len(levels) == 1:
             kept = [rows[0] > LevelBasis.of(effect_grams(moments, levels)[0], variables[0]).kept.sum(axis=0)]
         else:

@@ -68,7 +68,9 @@ def effect_grams(moments: Moments, effects: Sequence[Levels]) -> list[DoubleDoub
     """Return for each effect Σ w v v' in each of its levels, where v are the variables that its dummies multiply."""
     own = islice(crossings(moments.specification), len(moments.specification.blocks), None)
     tables = zip(_effect_tables(moments, effects), own, strict=False)
-    return [table[:, :, [right.index(product) for product in left]] for table, (_, left, right) in tables]
+    return [
+        table.each(partial(np.take, indices=list(map(right.index, left)), axis=2)) for table, (_, left, right) in tables
+    ]
 
 
 def _effect_tables(moments: Moments, effects: Sequence[Levels]) -> Iterator[DoubleDouble]:

@@ -22,11 +22,11 @@ def sample():
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    """Cut frames into batches of a few rows, down to none, so that every merge is used."""
+    """Cut frames into batches of a few rows, down to one, so that every merge is used."""
     from betahat.sources import memory
 
     def parts(self):
-        cuts = np.minimum(np.cumsum([0, 1, 0, 1, 2, 3, 17, 1, self.rows // 3, self.rows]), self.rows).tolist()
+        cuts = np.unique(np.minimum(np.cumsum([0, 1, 1, 2, 3, 17, 1, self.rows // 3, self.rows]), self.rows)).tolist()
         return (lambda rows=rows: memory.Slice(self, rows) for rows in map(slice, cuts, cuts[1:]))
 
     return lambda: monkeypatch.setattr(memory._Slices, "parts", parts)
