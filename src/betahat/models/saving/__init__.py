@@ -6,7 +6,7 @@ from typing import Any
 from betahat import __version__
 from betahat.errors import DataError
 from betahat.estimate.outline import WITHOUT_SUMS
-from betahat.models.description import summarise
+from betahat.models.description import labels_used, summarise
 from betahat.models.regression import Regression
 from betahat.models.saving import envelope
 from betahat.models.saving.covariances import read_covariance, write_covariance
@@ -28,9 +28,7 @@ def _document(fit: Regression, sums: bool, covariance: Any) -> dict[str, Any]:
         "covariance": covariance,
         "pandas": fit.pandas,
         "source_notes": write_plain(fit.source_notes),
-        "variable_labels": {
-            name: text for name, text in fit.variable_labels.items() if name in fit.specification.kinds
-        },
+        "variable_labels": labels_used(fit),
     }
 
 
