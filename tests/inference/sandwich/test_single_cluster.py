@@ -10,7 +10,7 @@ from inference.textbook import matrix, panel
 from scipy.linalg import orth
 
 import betahat as bh
-from betahat.inference.sandwich import single_cluster
+from betahat.inference.sandwich import screening, single_cluster
 from betahat.inference.sandwich.clustered_rows import ClusteredRows
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dropped")
@@ -152,7 +152,7 @@ def test_a_giant_cluster_is_cleared_by_the_heaviest_levels_or_found(lone, refits
     data = {"buyer": rng.zipf(1.3, n) % 9000, "seller": rng.zipf(1.3, n) % 3000, "place": rng.integers(700, size=n)}
     data |= {"x": rng.normal(size=n) * ((data["buyer"] == 1) | (not lone)) + data["place"], "y": rng.normal(size=n)}
     fit = bh.ols("y ~ x | buyer + seller + place", data, cluster="buyer")
-    assert missing(fit) == ["x"] * lone and (lone or 0 < sum(refits) < n / 10)
+    assert missing(fit) == ["x"] * lone and (lone or sum(refits) < n / 10)
 
 
 def test_an_ordinary_fit_needs_no_search_or_only_a_sample(daily, refits, monkeypatch):
@@ -160,10 +160,27 @@ def test_an_ordinary_fit_needs_no_search_or_only_a_sample(daily, refits, monkeyp
     data = daily.assign(firm=np.arange(len(daily)) // 10, day=daily.day % 10)
     assert np.isfinite(bh.ols("y ~ x + z | firm + day", data, cluster="state").vcov).all() and not refits
     few = data.assign(state=data.state % 4)
-    assert (
-        np.isfinite(bh.ols("y ~ x + z | firm + day", few, cluster="state").vcov).all()
-        and 0 < sum(refits) < len(few) / 5
+    assert np.isfinite(bh.ols("y ~ x + z | firm + day", few, cluster="state").vcov).all() and not refits
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_sample_clears_only_those_that_hide_nothing(seed, monkeypatch):
+    monkeypatch.setattr(screening, "_WRITTEN_OUT", [0, 150][seed % 2])
+    rng, (unit, t) = np.random.default_rng(seed), np.indices((3000, 8)).reshape(2, -1)
+    data = {"unit": unit, "t": t, "g": rng.integers(5, size=3000)[unit], "w": rng.lognormal(size=len(t))}
+    u, x, data["y"] = rng.normal(size=(3, len(t)))
+    effects, absorbed = [("", 0), ("| unit + t", np.sin(t) + unit), ("| unit[u] + t[u]", (unit % 7 + t**2) * u)][
+        seed % 3
+    ]
+    verdicts, screen = [], single_cluster.is_cleared_by_sample
+    monkeypatch.setattr(
+        single_cluster, "is_cleared_by_sample", lambda *args: verdicts.append(screen(*args)) or verdicts[-1]
     )
+    for carriers in 1, 4:
+        columns = {"u": u, "x": x * (data["g"] < carriers) + absorbed, "h": rng.normal(size=len(t))}
+        fit = bh.ols(f"y ~ h + x {effects}", data | columns, cluster="g", weights="w")
+        assert missing(fit) == ["x"] * (carriers == 1)
+    assert verdicts == ([False, True] if effects else [False])
 
 
 def test_one_small_lone_cluster_leaves_an_average_its_textbook_error():

@@ -23,7 +23,8 @@ from betahat.estimate.solution import Solution
 from betahat.inference.sandwich.cluster_scores import ClusterScores
 from betahat.inference.sandwich.confinement import confined_directions
 from betahat.inference.sandwich.hidden import MOST_HIDDEN, hidden_in_clusters
-from betahat.inference.sandwich.leave_clusters_out import by_halving, is_cleared_by_sample
+from betahat.inference.sandwich.leave_clusters_out import by_halving
+from betahat.inference.sandwich.screening import is_cleared_by_sample
 from betahat.linalg.arrays import Indices, Matrix
 from betahat.linalg.products import matmul
 from betahat.messages import Note
