@@ -170,9 +170,9 @@ def test_scanning_cross_products_leave_out_the_rows_that_a_scan_flags(rows, weig
     used = expected.flags == 0
     wanted = cross_products([None, *(each[used] for each in columns)], used.sum(), *(each[used] for each in weights))
     assert np.abs((found - wanted).high).max() < 1e-27 * rows
-    surveyed = scanner.found()
-    assert (surveyed.flags == expected.flags).all() and (surveyed.gaps == expected.gaps).all()
-    assert surveyed.fingerprint == expected.fingerprint
+    scanned = scanner.found()
+    assert (scanned.flags == expected.flags).all() and (scanned.missing == expected.missing).all()
+    assert scanned.fingerprint == expected.fingerprint
 
 
 @pytest.mark.parametrize("step", [1, 2, 10**12])

@@ -65,7 +65,7 @@ class Chunk:
         return None if self.rows.weights is None else self.rows.weights[self.span]
 
     def labels(self, name: str) -> Labels:
-        """Return a requested column of labels. One that was not part of the fit may have gaps."""
+        """Return a requested column of labels. One that was not part of the fit may have missing values."""
         return self.rows.labels(name, self.span)
 
     def number(self, factor: str) -> Vector:

@@ -84,8 +84,8 @@ class Sparse:
         pairs = combinations_with_replacement(self.parts, 2) if other is self else product(self.parts, other.parts)
         for left, right in pairs:
             down, across, sums = _cross(left, right, self.rows, weights)
-            places = down[:, :, None], across[:, None, :]
-            for place in [places, places[::-1]] if other is self and right is not left else [places]:
+            indices = down[:, :, None], across[:, None, :]
+            for place in [indices, indices[::-1]] if other is self and right is not left else [indices]:
                 found[place] = found[place] + sums
         return found[:-1, :-1]
 

@@ -150,17 +150,17 @@ def _unpack(table: Matrix, high: Matrix, low: Matrix) -> None:
             high[i, j], low[i, j] = table[i, at], table[i, at + np.uint64(4)]
 
 
-def add_rows(total: DoubleDouble, places: Codes, rows: DoubleDouble) -> None:
-    """total[places[i]] += rows[i], in place; a place may repeat, and -1 is none."""
+def add_rows(total: DoubleDouble, indices: Codes, rows: DoubleDouble) -> None:
+    """total[indices[i]] += rows[i], in place; an index may repeat, and -1 is none."""
     rows = rows.each(np.ascontiguousarray)
-    _add_rows(total.high, total.low, places, rows.high, rows.low)
+    _add_rows(total.high, total.low, indices, rows.high, rows.low)
 
 
 @kernel(writes="high low")
-def _add_rows(high: Matrix, low: Matrix, places: Codes, rows: Matrix, rows_low: Matrix) -> None:
-    for i in range(len(places)):
-        if places[i] >= 0:
-            at = np.uint64(places[i])
+def _add_rows(high: Matrix, low: Matrix, indices: Codes, rows: Matrix, rows_low: Matrix) -> None:
+    for i in range(len(indices)):
+        if indices[i] >= 0:
+            at = np.uint64(indices[i])
             for j in range(rows.shape[1]):
                 high[at, j], low[at, j] = add(high[at, j], low[at, j], rows[i, j], rows_low[i, j])
 

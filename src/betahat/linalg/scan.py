@@ -37,9 +37,14 @@ class Scan(NamedTuple):
 
     flags: Flags | None
     """None if every number is finite and every label present."""
-    gaps: Indices
+    missing: Indices
     """The rows missing from each column of numbers, and then of labels."""
     fingerprint: Fingerprint
+
+    @property
+    def gaps(self) -> Indices:
+        """The same as `missing`."""
+        return self.missing
 
 
 Coded = Sequence[tuple[Codes, Indices]]
@@ -92,11 +97,11 @@ def mix(state: np.uint64, bits: np.uint64) -> np.uint64:
 @subroutine
 def stir(at: int, start: int, hashes: Hashes) -> bool:
     """Mix into the hashes a column's rows from `start`, if it has an address. Return whether all are finite."""
-    gaps, bits = np.uint64(0), pointer_to(at + 8 * start, np.uint64)
+    carried, bits = np.uint64(0), pointer_to(at + 8 * start, np.uint64)
     for r in range(len(hashes) if at else 0):
-        gaps |= (bits[r] & _EXPONENT) + _CARRY  # only an exponent of all ones carries into the top bit
+        carried |= (bits[r] & _EXPONENT) + _CARRY  # only an exponent of all ones carries into the top bit
         hashes[r] = mix(hashes[r], bits[r])
-    return bool(gaps < _TOP)
+    return bool(carried < _TOP)
 
 
 @subroutine

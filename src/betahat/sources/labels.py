@@ -26,13 +26,13 @@ class Levels(ABC):
 
     _located: tuple["Levels", Codes] | None = None
     _origin: tuple["Levels", Indices] | None = None
-    """The levels that these were taken from, and their places there. Kin are matched without reading a label."""
+    """The levels that these were taken from, and their indices there. Kin are matched without reading a label."""
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def _at(self, places: Indices) -> Self: ...
+    def _at(self, indices: Indices) -> Self: ...
 
     @abstractmethod
     def columns(self) -> list[pl.Series]:
@@ -50,10 +50,10 @@ class Levels(ABC):
     def _joined(self, other: Any) -> "Labels":
         """Return these levels and then the other's, as one column of labels."""
 
-    def take(self, places: Indices) -> Self:
+    def take(self, indices: Indices) -> Self:
         """Return some of the levels, none of them twice."""
-        taken = self._at(places)
-        taken._origin = (self._origin[0], self._origin[1][places]) if self._origin else (self, places)
+        taken = self._at(indices)
+        taken._origin = (self._origin[0], self._origin[1][indices]) if self._origin else (self, indices)
         return taken
 
     def _lineage(self) -> tuple["Levels", Indices | slice]:
@@ -71,9 +71,9 @@ class Levels(ABC):
         if located is None or located[0] is not other:
             few = self._candidates(other)
             both, mine, theirs = self._together(other) if few is None else self._at(few).union(other)
-            places = np.full(len(both), -1, dtype=np.int32)
-            places[mine] = np.arange(len(self)) if few is None else few
-            self._located = located = other, places[theirs]
+            indices = np.full(len(both), -1, dtype=np.int32)
+            indices[mine] = np.arange(len(self)) if few is None else few
+            self._located = located = other, indices[theirs]
         return located[1]
 
     def _together(self, other: "Levels") -> tuple["Levels", Any, Any]:
@@ -103,7 +103,7 @@ class Levels(ABC):
         """Return each column's type, or None if its labels can match others of that type that are spelled otherwise."""
 
     def union(self, other: "Levels") -> tuple["Levels", Codes, Codes]:
-        """Return the levels of both, and the places there of these and of the other's."""
+        """Return the levels of both, and the indices there of these and of the other's."""
         joined = self._joined(other)
         return joined.levels, joined.codes[: len(self)], joined.codes[len(self) :]
 
@@ -141,11 +141,11 @@ class Labels:
         return Labels(np.concatenate([_recoded(self.codes, first), _recoded(later.codes, second)]), levels)
 
 
-def _recoded(codes: Codes, places: Codes) -> Codes:
+def _recoded(codes: Codes, indices: Codes) -> Codes:
     """Return the place of each code. Missing labels stay so."""
-    if np.array_equal(places, np.arange(len(places))):
+    if np.array_equal(indices, np.arange(len(indices))):
         return codes
-    return translated(codes, places)
+    return translated(codes, indices)
 
 
 class Values(Levels):
@@ -172,7 +172,7 @@ class Values(Levels):
         require_polars()
         if isinstance(series := self._series, bytes):
             series = self._series = pickle.loads(series)
-        return series  # type: ignore[no-any-return]
+        return series
 
     def __getstate__(self) -> dict[str, Any]:
         # Unpickled at first use: a hang or an error while a pool's worker takes its task would hang the parent.
@@ -182,8 +182,8 @@ class Values(Levels):
     def __len__(self) -> int:
         return self._count
 
-    def _at(self, places: Indices) -> Self:
-        return type(self)(gathered(self.values, places), self.declared, self.value_labels)
+    def _at(self, indices: Indices) -> Self:
+        return type(self)(gathered(self.values, indices), self.declared, self.value_labels)
 
     def columns(self) -> list[pl.Series]:
         return [self.values]
@@ -198,7 +198,7 @@ class Values(Levels):
         return [None if is_respelled else self.values.dtype]
 
     def order(self) -> Indices:
-        """Return the levels' places in declared order, or else sorted, with numbers as numbers."""
+        """Return the levels' indices in declared order, or else sorted, with numbers as numbers."""
         if self.declared is not None:
             return np.argsort(Values(self.declared).locate(self))
         order = unnamed(self.values).arg_sort().to_numpy().astype(np.int64)
@@ -233,8 +233,8 @@ class Combinations(Levels):
     def __len__(self) -> int:
         return len(self.parts[0].codes)
 
-    def _at(self, places: Indices) -> Self:
-        return type(self)([part[places] for part in self.parts])
+    def _at(self, indices: Indices) -> Self:
+        return type(self)([part[indices] for part in self.parts])
 
     def columns(self) -> list[pl.Series]:
         return [gathered(column, part.codes) for part in self.parts for column in part.levels.columns()]
@@ -278,9 +278,9 @@ def unnamed(series: pl.Series) -> pl.Series:
     return series.alias("")
 
 
-def gathered(series: pl.Series, places: Indices | Codes) -> pl.Series:
-    """Return the values at some places, none of which is negative."""
-    return series[pl.Series(places.view(np.uint32) if places.itemsize == 4 else places.astype(np.uint32))]
+def gathered(series: pl.Series, indices: Indices | Codes) -> pl.Series:
+    """Return the values at some indices, none of which is negative."""
+    return series[pl.Series(indices.view(np.uint32) if indices.itemsize == 4 else indices.astype(np.uint32))]
 
 
 def encode(series: pl.Series, value_labels: ValueLabels | None = None) -> Labels:
@@ -290,8 +290,8 @@ def encode(series: pl.Series, value_labels: ValueLabels | None = None) -> Labels
         return Labels(plain.codes, Values(plain.levels.columns()[0], None, value_labels))
     series, dtype = unnamed(series), series.dtype
     if isinstance(dtype, pl.Enum):
-        places = series.to_physical().cast(pl.Int32)
-        codes = (places.fill_null(-1) if places.has_nulls() else places).to_numpy()
+        indices = series.to_physical().cast(pl.Int32)
+        codes = (indices.fill_null(-1) if indices.has_nulls() else indices).to_numpy()
         return Labels(codes, Values(dtype.categories.alias(""), dtype.categories.alias("")))
     if dtype.is_float():
         if (whole := _whole(series.to_numpy())) is not None:  # as ids often are, from Stata and pandas

@@ -77,7 +77,7 @@ def _view(column: Stored, kind: Kind) -> Stored:
         return column
     try:
         view = column.to_numpy(allow_copy=False)
-    except (RuntimeError, pl.exceptions.InvalidOperationError):  # it has gaps or chunks, or a type that numpy lacks
+    except (RuntimeError, pl.exceptions.InvalidOperationError):  # it has nulls or chunks, or a type that numpy lacks
         return column
     return view if view.dtype.kind in "fiu" else column
 
@@ -156,7 +156,7 @@ class Slice(Batch):
         memories, name = self._reader._memories, (self._span.start, self._span.stop, topic)
         if (memory := memories.get(name)) is None or memory[0] != key:
             memory = memories[name] = key, find()
-        return memory[1]  # type: ignore[no-any-return]
+        return memory[1]
 
     def combined(self, names: Sequence[str], rows: Indices | None = None) -> Labels:
         labels = self.labels[names[0]] if len(names) == 1 else self._reader.combined(tuple(names))[self._span]
