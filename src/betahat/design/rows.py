@@ -173,7 +173,7 @@ class Design:
             chosen = reached if chosen is None else chosen & reached
             lagged = batch.rows - excluded - int(np.count_nonzero(chosen))
         if chosen is None:
-            missing_in = {name: count for (name, _), count in zip(columns, seen.gaps.tolist(), strict=True) if count}
+            missing_in = {name: count for (name, _), count in zip(columns, seen.missing.tolist(), strict=True) if count}
         else:
             missing_in = {} if flags is None else blame(chosen & (flags & MISSING != 0), columns)
         if (undefined := _flags_of(terms, batch.rows)) is not None:

@@ -22,7 +22,7 @@ from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.threads import in_parallel
 from betahat.sources.base import Batch, Reader, Sums
 from betahat.sources.labels import Levels
-from betahat.sources.level_sums import LevelSums
+from betahat.sources.level_sums import LevelSums, Summed
 
 MAX_SUMS = 200_000_000
 """Groups times the cross-products of each. One takes 16 bytes, and three times that while batches are merged."""
@@ -56,7 +56,7 @@ def sum_groups(dense: DenseDesign, batch: Batch) -> Sums:
 
 
 class _Limited(LevelSums):
-    def __add__(self, other: LevelSums) -> "_Limited":
+    def __add__(self, other: Summed) -> "_Limited":
         both = LevelSums.__add__(self, other)
         _check_size(*both.sums.shape)
         return _Limited(both.levels, both.sums)
