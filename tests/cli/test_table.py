@@ -68,8 +68,59 @@ def test_the_flags_are_the_functions_options(betahat):
         ([], 1, "no data"),
         (["penguins.csv", "-o", "t.doc"], 1, "format"),
         (["penguins.csv", "--label", "x"], 2, "NAME=TEXT"),
+        (["penguins.csv", "--group", "x"], 2, "TEXT=N"),
+        (["penguins.csv", "--format", "docx"], 1, "-o table.docx"),
+        (["penguins.csv", *(f"--panel-title={name}" for name in "abc")], 1, "equal panels"),
         (["penguins.csv", "--star-levels", "a"], 2, "p-values"),
     ],
 )
 def test_refusals(betahat, arguments, status, says):
     assert says in betahat("table", *FORMULAS, *arguments, status=status).err
+
+
+def test_steps_outcomes_and_groups(betahat):
+    formula = "body_mass_g + bill_depth_mm ~ csw(flipper_length_mm, sex)"
+    assert betahat("table", formula, "penguins.csv").out == bh.table(bh.ols_many(formula, "penguins.csv")).render()
+    done = betahat("table", *FORMULAS, "penguins.csv", "--by", "island", "--common-sample", "--format", "csv")
+    assert done.out == bh.table(bh.ols_many(FORMULAS, "penguins.csv", "island", True)).render("csv")
+    assert "Group,group,Biscoe,Biscoe,Dream,Dream" in done.out
+    done = betahat("table", FORMULAS[0], "penguins.csv", "--by", "island", "--cluster", "species")
+    assert "for want of a result: 1 group (Torgersen)" in " ".join(done.out.split())
+
+
+def test_the_flags_for_a_journal(betahat):
+    flags = [
+        "--group",
+        "A = B=2",
+        "--row",
+        'Sample=All, "Late, only"',
+        "--latex-label",
+        "tab:x",
+        "--note",
+        "$n$",
+        "--raw",
+    ]
+    flags += ["--panel-title", "P", "--panel-title", "Q", "--below", "interval", "--level", 0.9, "--format", "latex"]
+    fits = [bh.ols(formula, "penguins.csv") for formula in FORMULAS]
+    table = bh.table(
+        {"P": fits, "Q": fits[::-1]},
+        groups={"A = B": 2},
+        rows={"Sample": ["All", "Late, only"]},
+        label="tab:x",
+        notes=[bh.Raw("$n$")],
+        below="interval",
+        level=0.9,
+    )
+    assert betahat("table", *FORMULAS, *FORMULAS[::-1], "penguins.csv", *flags).out == table.render("latex")
+    for name in ("t.docx", "t.xlsx"):
+        betahat("table", *FORMULAS, "penguins.csv", "-o", name)
+        assert Path(name).read_bytes().startswith(b"PK")
+
+
+def test_other_estimates_take_the_coefficients_place(betahat):
+    formula = "body_mass_g ~ flipper_length_mm * sex"
+    flags = ["--slopes", "flipper_length_mm", "--compare", "sex", "--estimate", "2 * Intercept", "--digits", 4]
+    out, fit = betahat("table", formula, "penguins.csv", *flags).out, bh.ols(formula, "penguins.csv")
+    frames = fit.slopes("flipper_length_mm"), fit.compare("sex"), fit.estimate("2 * Intercept")
+    assert all(f"{frame['estimate'][0]:.4f}" in out for frame in frames)
+    assert "sex: female - male" in out

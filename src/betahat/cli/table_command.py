@@ -60,12 +60,24 @@ class Questions(Group):
         """Return a model's column."""
         from betahat.models.table_columns import column_of, with_estimates
 
-        column, entries = column_of(fit._regression, level), []
+        column = column_of(fit._regression, level)
+        entries: list[Any] = []
         for question, subjects in self.given().items():
             for subject in subjects:
                 column = with_estimates(column, getattr(fit, question)(subject, level=level), level)
-                entries += column.estimates
+                found = column.estimates
+                entries += [_of_factor(each, subject) for each in found] if question == "compare" else found
+        if len({each.key for each in entries}) < len(entries):
+            raise OptionError("Two of --estimate, --slopes and --compare would make the same row. Leave one out.")
         return replace(column, estimates=entries) if entries else column
+
+
+def _of_factor(entry: Any, factor: str) -> Any:
+    """Say in a comparison's name whose levels it compares."""
+    from betahat.report.table_column import NamePart
+
+    name = f"{factor}: {entry.name}"
+    return entry._replace(name=name, parts=[NamePart(name, factor, factor, entry.name)])
 
 
 def table(

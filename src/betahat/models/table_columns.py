@@ -49,7 +49,7 @@ def column_of(fit: Regression, level: float = 0.95) -> Column:
         response=summary.response,
         estimates=sorted(entries, key=lambda each: order[each.name]),
         absorbed=dict(_absorbed(layout)),
-        dummies=_dummies(layout),
+        dummies=_dummies(layout) | dict.fromkeys(_binary(fit), True),
         details={
             "endogenous": summary.endogenous,
             "weights": [summary.weights] if summary.weights else [],
@@ -188,6 +188,16 @@ def _dummies(layout: Layout) -> dict[EffectKey, bool]:
         found[key] = whole or found.get(key, False)
         held |= {key} if whole else set()
     return found
+
+
+def _binary(fit: Regression) -> Iterator[EffectKey]:
+    """Yield the regressors of zeros and ones, each its own column's dummy. Those have Σ x² = Σ x."""
+    system = fit.solution.system
+    if system.layout.specification.has_constant:
+        for column in fit.solution.roles.regressors.tolist():
+            as_given = system.layout.precision[column] and not system.scaling.take(np.array([column]))
+            if as_given and system.raw.high[column, column] == system.raw.high[0, column]:
+                yield EffectKey(frozenset([system.layout.names[column]]))
 
 
 def _effect_of(term: Term, layout: Layout) -> EffectKey | None:

@@ -11,9 +11,9 @@ from rich.cells import cell_len
 BELOW = {"std_error": "Standard errors", "statistic": "t statistics", "p_value": "p-values", "interval": "intervals"}
 SHORT_HEADING = 14
 """The characters that a heading may take for each column under it, before it is wrapped."""
-LONG_LABEL = 36
+LONG_LABEL = 32
 """The same for a row's label."""
-_MOST_ON_A_PAGE = 10
+_MOST_COLUMNS, _MOST_CHARACTERS = 10, 130  # on a page, beside the labels
 
 
 class Number(NamedTuple):
@@ -82,14 +82,19 @@ class Comparison:
 
     @property
     def header(self) -> list[list[Heading]]:
-        """The lines of headings. Neighbours in a group show a long response once."""
+        """The lines of headings."""
         groups = [Heading(text, len(list(run)), bool(text)) for text, run in groupby(self.groups)]
+        lines = (groups, list(map(Heading, self.titles)), self._responses)
+        return [line for line in lines if any(heading.text for heading in line)]
+
+    @property
+    def _responses(self) -> list[Heading]:
+        """Neighbours in a group show a long response once."""
         responses = []
         for (_, text), run in groupby(zip(self.groups, self.responses, strict=True)):
             size = len(list(run))
             responses += [Heading(text, size)] if cell_len(text) > SHORT_HEADING else [Heading(text)] * size
-        lines = (groups, list(map(Heading, self.titles)), responses)
-        return [line for line in lines if any(heading.text for heading in line)]
+        return responses
 
     @property
     def most_stars(self) -> int:
@@ -100,7 +105,8 @@ class Comparison:
         """Return the characters that the labels and each column take on a page, where long texts are wrapped."""
         rows = [row for row in self.rows if row.cells]
         widths = [min(LONG_LABEL, max((cell_len(row.shown_label) for row in rows), default=0))]
-        for k, headings in enumerate(zip(self.titles, self.responses, strict=True)):
+        alone = [each.text * (each.size == 1) for each in self._responses for _ in range(each.size)]
+        for k, headings in enumerate(zip(self.titles, alone, strict=True)):
             numbers = [len(row.text(row.cells[k], False)) for row in rows if isinstance(row.cells[k], Number)]
             texts = [*headings, *(cell for row in rows if isinstance(cell := row.cells[k], str))]
             widths.append(max(numbers + [min(SHORT_HEADING, cell_len(text)) for text in texts]))
@@ -109,7 +115,7 @@ class Comparison:
     def pages(self) -> Iterator["Comparison"]:
         """Yield it in even parts, each with few enough columns to be read on paper. The last has the notes."""
         count = len(self.titles)
-        size = math.ceil(count / math.ceil(count / _MOST_ON_A_PAGE))
+        size = math.ceil(count / math.ceil(max(count / _MOST_COLUMNS, sum(self.widths()[1:]) / _MOST_CHARACTERS)))
         for start in range(0, count, size):
             own = slice(start, start + size)
             yield replace(

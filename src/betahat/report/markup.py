@@ -43,12 +43,14 @@ MATHEMATICS = (
     {each[0]: each[1:] for each in _SYMBOLS.split()}
     | {letter: _greek(letter) for letter in _GREEK}
     | {mark: f"{{}}_{plain}" for mark, plain in zip("₀₁₂₃₄₅₆₇₈₉₊₋ₜᵢⱼ", "0123456789+-tij", strict=True)}
-    | {mark: f"{{}}^{plain}" for mark, plain in zip("⁰⁴⁵⁶⁷⁸⁹⁺⁻ⁿ", "0456789+-n", strict=True)}
+    | {mark: f"{{}}^{plain}" for mark, plain in zip("⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻ⁿ", "0123456789+-n", strict=True)}
 )
 _LATEX |= {ord(character): f"${command}$" for character, command in MATHEMATICS.items()}
 
-# An underscore inside a word is safe, and reads better as it is. The last two are a link's start and an :emoji:.
-_MARKDOWN = re.compile(r"""[\\`*\[\]|~$^@{}"']|(?<![^\W_])_|_(?![^\W_])|(?<=-)-|(?<=\.)\.|:(?=//)|:(?=[\w+-]+:)""")
+# An underscore inside a word is safe, and reads better as it is. The last three are links' starts and an :emoji:.
+_MARKDOWN = re.compile(
+    r"""[\\`*\[\]|~$^@{}"']|(?<![^\W_])_|_(?![^\W_])|(?<=-)-|(?<=\.)\.|(?<=www)\.|:(?=//)|:(?=[\w+-]+:)"""
+)
 
 
 class Raw(str):

@@ -47,14 +47,15 @@ def write_excel(table: Comparison, path: Path) -> None:
     for block in table.blocks:
         for k, row in enumerate(block):
             line = len(heights)
-            rules = {"top": int(not k), "bottom": 2 * (block is table.blocks[-1] and k == len(block) - 1)}
+            is_last = block is table.blocks[-1] and k == len(block) - 1
+            look = {"top": int(not k), "bottom": 2 * is_last, "valign": "bottom" if row.kind == "estimate" else "top"}
             size, indent = 1 if row.cells else last + 1, int(row.kind == "under")
-            text(line, 0, size, row.shown_label, italic=not row.cells, indent=indent, **rules)
+            text(line, 0, size, row.shown_label, italic=not row.cells, indent=indent, **look)
             for column, cell in enumerate(row.cells, 1):
                 if isinstance(cell, Number) and (shape := _number_format(row, cell)):
-                    sheet.write_number(line, column, cell.value, style(num_format=shape, align="center", **rules))
+                    sheet.write_number(line, column, cell.value, style(num_format=shape, align="center", **look))
                 else:
-                    text(line, column, 1, row.text(cell), align="center", **rules)
+                    text(line, column, 1, row.text(cell), align="center", **look)
     for note in table.notes:
         text(len(heights), 0, last + 1, note, font_size=9)
 

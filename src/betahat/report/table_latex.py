@@ -10,6 +10,7 @@ from betahat.report.markup import MATHEMATICS, Raw, latex_text
 # Widths in ems.
 _CHARACTER = 0.5
 _STAR = 0.42
+_GAP = 1.2  # LaTeX's own, between columns
 _NARROW_PAGE = 30
 
 
@@ -20,33 +21,35 @@ def as_latex(table: Comparison) -> str:
         lines = _tabular(page)
         if table.caption or table.label:
             caption = rf"\caption{{{latex_text(table.caption or '')}}}"
-            head = [r"\tablename~\thetable{} (continued)\par\smallskip"] if k else [caption]
+            head = [r"\tablename~\thetable{} (continued)\par"] if k else [caption]
             head += [rf"\label{{{table.label}}}"] if table.label and not k else []
-            lines = [r"\begin{table}[htbp]", r"\centering", *head, *lines, r"\end{table}"]
+            lines = [r"\begin{table}[htbp]", r"\centering", *head, r"\smallskip", *lines, r"\end{table}"]
         parts.append("\n".join(lines) + "\n")
     return ("\n" if table.caption or table.label else "\n\\bigskip\n").join(parts)
 
 
 def _tabular(table: Comparison) -> list[str]:
     # Stars take no width, so that the numbers stay centred over their errors. Each gap has room for them instead.
-    size, gap = len(table.titles), max(1.0, 0.4 + _STAR * table.most_stars)
-    space, widths = rf"@{{\hspace{{{gap:.3g}em}}}}", table.widths()
-    width = _CHARACTER * sum(widths) + gap * len(widths)
-    labels = f"p{{{0.45 * LONG_LABEL:g}em}}" if widths[0] >= LONG_LABEL else "l"
-    lines = [rf"\begin{{tabular}}{{@{{}}{labels}{space}*{{{size}}}{{c{space}}}}}", r"\toprule"]
+    size, stars = len(table.titles), _STAR * table.most_stars
+    extra, widths = max(0.0, stars + 0.7 - _GAP), table.widths()
+    width = _CHARACTER * sum(widths) + (_GAP + extra) * len(widths)
+    columns = "l" + "c" * size
+    if extra:
+        columns = rf"@{{\extracolsep{{{extra:.2g}em}}\hspace{{\tabcolsep}}}}{columns}@{{\hspace{{{stars:.2g}em}}}}"
+    lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule"]
     for headings in table.header:
-        lines.append(" & ".join(["", *(_heading(each, space) for each in headings)]) + r" \\")
+        lines.append(" & ".join(["", *map(_heading, headings)]) + r" \\")
         start, rules = 2, ""
         for each in headings:
-            rules += rf"\cmidrule(r{{{gap - 0.2:.3g}em}}){{{start}-{start + each.size - 1}}}" * each.is_ruled
+            rules += rf"\cmidrule(lr){{{start}-{start + each.size - 1}}}" * each.is_ruled
             start += each.size
         lines += filter(None, [rules])
     for block in table.blocks:
-        lines += [r"\midrule", *(_row(row, size, wraps=labels != "l") + r" \\" for row in block)]
+        lines += [r"\midrule", *(_row(row, size) + r" \\" for row in block)]
     lines.append(r"\bottomrule")
     # A little narrower than the table, since a wider note would stretch its last column.
-    paragraph = rf"\multicolumn{{{size + 1}}}{{@{{}}p{{{max(16, 0.85 * width):.0f}em}}@{{}}}}"
-    lines += [rf"{paragraph}{{\footnotesize\raggedright {latex_text(note)}}} \\" for note in table.notes]
+    paragraph = rf"\multicolumn{{{size + 1}}}{{l}}{{\parbox[t]{{{max(16, 0.8 * width):.0f}em}}"
+    lines += [rf"{paragraph}{{\footnotesize\raggedright {latex_text(note)}\strut}}}} \\" for note in table.notes]
     lines.append(r"\end{tabular}")
     if width <= _NARROW_PAGE:
         return lines
@@ -66,17 +69,19 @@ def _wrapped(text: str, size: int = 1) -> str:
     return rf"\parbox[t]{{{_CHARACTER * characters:.3g}em}}{{\centering {latex_text(text)}\strut}}"
 
 
-def _heading(heading: Heading, space: str) -> str:
+def _heading(heading: Heading) -> str:
     text = _wrapped(heading.text, heading.size)
-    return text if heading.size == 1 else rf"\multicolumn{{{heading.size}}}{{@{{}}c{space}}}{{{text}}}"
+    return text if heading.size == 1 else rf"\multicolumn{{{heading.size}}}{{c}}{{{text}}}"
 
 
-def _row(row: Row, size: int, wraps: bool) -> str:
+def _row(row: Row, size: int) -> str:
     label = latex_text(row.shown_label)
     if not row.cells:
-        return rf"\multicolumn{{{size + 1}}}{{@{{}}l}}{{\textit{{{label}}}}}"
-    lead = r"\raggedright " * bool(wraps and label) + r"\quad " * (row.kind == "under")
-    return " & ".join([lead + label, *(_cell(row, cell) for cell in row.cells)])
+        return rf"\multicolumn{{{size + 1}}}{{l}}{{\textit{{{label}}}}}"
+    if cell_len(row.shown_label) > LONG_LABEL and not isinstance(row.label, Raw):
+        # It rises from the estimate's line, so that the error stays right under the estimate.
+        label = rf"\parbox[b]{{{0.45 * LONG_LABEL:g}em}}{{\raggedright\strut {label}}}"
+    return " & ".join([r"\quad " * (row.kind == "under") + label, *(_cell(row, cell) for cell in row.cells)])
 
 
 def _cell(row: Row, cell: Cell) -> str:

@@ -69,10 +69,11 @@ def _add_table(document: Any, table: Comparison, widths: list[Any], size: float)
     for block in table.blocks:
         for k, each in enumerate(block):
             cells = grid.add_row().cells
-            _fill_row(cells, each, size)
             if not k:
                 _rule(cells, "top", 4)
-    _rule(grid.rows[-1].cells, "bottom", 8)
+            if block is table.blocks[-1] and k == len(block) - 1:
+                _rule(cells, "bottom", 8)
+            _fill_row(cells, each, size)
 
 
 def _fill_headings(cells: Any, headings: list[Heading]) -> None:
@@ -90,8 +91,12 @@ def _fill_headings(cells: Any, headings: list[Heading]) -> None:
 
 
 def _fill_row(cells: Any, row: Row, size: float) -> None:
+    from docx.enum.table import WD_CELL_VERTICAL_ALIGNMENT
     from docx.shared import Pt
 
+    if row.kind == "estimate":  # beside a label of several lines, it stays right above its error
+        for cell in cells:
+            cell.vertical_alignment = WD_CELL_VERTICAL_ALIGNMENT.BOTTOM
     first = cells[0] if row.cells else cells[0].merge(cells[-1])
     label = first.paragraphs[0]
     label.add_run(_text(row.shown_label)).italic = not row.cells or None
