@@ -41,11 +41,6 @@ class Scan(NamedTuple):
     """The rows missing from each column of numbers, and then of labels."""
     fingerprint: Fingerprint
 
-    @property
-    def gaps(self) -> Indices:
-        """The same as `missing`."""
-        return self.missing
-
 
 Coded = Sequence[tuple[Codes, Indices]]
 """Columns of labels, each as its codes and a hash for each level."""
