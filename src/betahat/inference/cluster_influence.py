@@ -16,7 +16,7 @@ from betahat.estimate.combination import Combination
 from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import ROUGH_ENOUGH, Chunk
 from betahat.estimate.solution import Roles, Solution, least_squares, widened
-from betahat.inference.sandwich.cell_sums import CellSums
+from betahat.inference.sandwich.cell_sums import CellSums, levels_of
 from betahat.inference.sandwich.cluster_scores import Way
 from betahat.inference.sandwich.clustered_rows import ClusteredRows
 from betahat.inference.sandwich.cr2_cr3 import MAX_WIDTH, blocks_of_clusters
@@ -58,7 +58,7 @@ def cluster_influence(solution: Solution, passes: Passes, way: Way) -> ClusterIn
     reader = partial(_of_chunk, Columns.of(system, weights, k, precise), len(whole), specification.frequency, way)
     nested, totals = passes.reduce(partial(reader, [each.columns for each in specification.formula.effects]))
     [clusters], sums = totals.total()
-    levels, lost = clusters.levels.take(clusters.codes), sums[:, 2:].reshape(len(sums), *whole.shape)
+    levels, lost = levels_of(clusters), sums[:, 2:].reshape(len(sums), *whole.shape)
     if not all(each.holds for each in nested):
         columns = Combination.of(system, weights, bool(precise.any()))
         lost = _with_effects(passes, columns, way, levels, nested[system.absorbed.largest].holds, whole, lost)
@@ -111,7 +111,7 @@ def _with_effects(
     rows = ClusteredRows.of(passes, way, levels)
     values = columns(rows.points)
     if afresh < by_basis:
-        return whole - np.array([rows.products((np.arange(count) != g) * 1.0, values).high for g in range(count)])
+        return np.array([whole - rows.products((np.arange(count) != g) * 1.0, values).high for g in range(count)])
     absorbed.factorise()
     lost = own.copy()
     for clusters, more in in_parallel(
@@ -132,7 +132,7 @@ def _through_effects(rows: ClusteredRows, values: Matrix, nested: bool, indices:
         along, gains = vectors.swapaxes(1, 2) @ y, shares
     else:
         shares, vectors = np.linalg.eigh(u.swapaxes(1, 2) @ u)
-        along, gains = vectors.swapaxes(1, 2) @ (u.swapaxes(1, 2) @ y), 1.0
+        along, gains = vectors.swapaxes(1, 2) @ (u.swapaxes(1, 2) @ y), np.ones(1)
     gains = gains / np.where(shares > 1 - _NOTHING_LEFT, np.inf, 1 - shares)
     return rows.clusters[indices[:, 0]].astype(np.int64), along.swapaxes(1, 2) @ (gains[:, :, None] * along)
 

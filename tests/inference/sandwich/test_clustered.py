@@ -10,7 +10,7 @@ from inference.textbook import matrix, panel
 from numpy.testing import assert_allclose
 
 import betahat as bh
-from betahat.inference.sandwich import cell_sums, cluster_scores
+from betahat.inference.sandwich import cell_sums, cluster_scores, families
 from betahat.inference.sandwich.clustered import effective_clusters
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dropped")
@@ -22,7 +22,7 @@ def few_clusters(fit):
 
 @pytest.mark.parametrize("seed", range(24))
 def test_scores_shares_and_bounds_are_those_of_dense_algebra(seed, monkeypatch):
-    monkeypatch.setattr(cluster_scores, "_MANY", [0, 200][seed % 2])
+    monkeypatch.setattr(families, "_MANY", [0, 200][seed % 2])
     monkeypatch.setattr(cell_sums, "_LOOSE", 0)
     rng, n, k = np.random.default_rng(seed), 1500 + seed, [1, 3, 4, 7, 13, 18][seed // 4]
     names = [f"x{j}" for j in range(k)]
@@ -114,6 +114,13 @@ def test_the_note_names_the_coefficients_that_few_clusters_carry(states, treated
     assert (f"{count:.1f} for d. CR1 errors then tend to be too small. Use vcov='CR2'" in " ".join(fit.notes)) == (
         count < 20
     )
+
+
+@pytest.mark.parametrize("cluster", ["state", ["firm", "year"]])
+@pytest.mark.parametrize("scale", [2.0**-240, 2.0**240])
+def test_units_change_nothing(data, cluster, scale):
+    plain, scaled = (bh.ols("y ~ x + z", data.assign(y=data.y * each), cluster=cluster) for each in (1, scale))
+    assert_allclose(np.asarray(scaled.se) / scale, plain.se, rtol=1e-13)
 
 
 def test_an_error_that_negative_eigenvalues_remove_is_missing():

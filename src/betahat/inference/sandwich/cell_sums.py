@@ -12,10 +12,9 @@ import numpy as np
 from betahat.linalg.arrays import Codes, Mask, Matrix
 from betahat.linalg.jit import kernel
 from betahat.linalg.numbering import examples, number
-from betahat.linalg.products import matmul
 from betahat.linalg.threads import in_parallel
-from betahat.linalg.vectors import fma, load_quad, store
-from betahat.sources.labels import Labels, stacked
+from betahat.linalg.vectors import fma, load_quad, pointer_to, store
+from betahat.sources.labels import Labels, Levels, stacked
 
 _LOOSE = 1 << 23  # sums that may pile up before those of the same cell are merged
 
@@ -50,16 +49,16 @@ class CellSums:
         rows = examples(codes, len(distinct))
         return [each[rows] for each in labels], self._summed(codes, len(distinct))
 
-    def overlaps(self, spans: Sequence[slice]) -> list[Matrix]:
-        """For each span of the sums, return Σ s s' over the cells of every two columns, less that of every three..."""
+    def overlaps(self, width: int) -> list[Matrix]:
+        """For each `width` sums, return Σ s s' over the cells of every two columns, less that of every three..."""
         labels = self._labels()
         subsets = [each for size in range(len(labels), 1, -1) for each in combinations(labels, size)]
-        return list(np.sum(list(in_parallel(partial(self._signed_products, spans), subsets)), axis=0))
+        return list(np.sum(list(in_parallel(partial(self._signed_products, width), subsets)), axis=0))
 
     def _labels(self) -> list[Labels]:
         return [stacked(each) for each in zip(*(run.labels for run in self.runs), strict=True)]
 
-    def _signed_products(self, spans: Sequence[slice], labels: Sequence[Labels]) -> Matrix:
+    def _signed_products(self, width: int, labels: Sequence[Labels]) -> Matrix:
         keys, size = _keys(labels)
         if size > 16 * len(keys):
             keys, distinct = number(keys.astype(np.int64))
@@ -72,10 +71,8 @@ class CellSums:
         else:
             tables = [self._summed(keys, size)]
 
-        def products(table: Matrix) -> list[Matrix]:
-            return [matmul(table[:, span].T, table[:, span]) for span in spans]
-
-        return np.asarray((-1) ** len(labels) * np.sum(list(in_parallel(products, tables)), axis=0))
+        products = np.sum(list(in_parallel(partial(_cross_products, width), tables)), axis=0)
+        return np.asarray((-1) ** len(labels) * products)
 
     def _summed(self, codes: Codes, count: int) -> Matrix:
         table, done = np.zeros((count, min(run.sums.shape[1] for run in self.runs))), 0
@@ -83,6 +80,11 @@ class CellSums:
             _add_rows(codes[done : done + len(run.sums)], run.sums, table)
             done += len(run.sums)
         return table
+
+
+def levels_of(cells: Labels) -> Levels:
+    """Return the labels of a `total` by one column, as levels."""
+    return cells.levels if len(cells.codes) == len(cells.levels) else cells.levels.take(cells.codes.astype(np.int64))
 
 
 def grid_codes(labels: Sequence[Labels]) -> Codes | None:
@@ -101,6 +103,31 @@ def _keys(labels: Sequence[Labels]) -> tuple[Codes, int]:
             keys, distinct = number(keys * np.int64(len(each.levels)) + each.codes)
             size = len(distinct)
     return keys, size
+
+
+def _cross_products(width: int, rows: Matrix) -> Matrix:
+    """Return Σ s s' for each `width` of the rows' values, which is whole registers."""
+    found = np.zeros((rows.shape[1] // width, width, width))
+    _add_outer(rows, found)
+    return found
+
+
+@kernel(writes="found")
+def _add_outer(rows: Matrix, found: Matrix) -> None:
+    size, width = rows.shape[1], found.shape[1]
+    for start in range(0, len(rows), 256):
+        for a in range(0, size, 4):
+            for c in range(0, width, 4):
+                v0 = v1 = v2 = v3 = fma(load_quad(found, 0, 0), 0.0, 0.0)
+                for r in range(start, min(start + 256, len(rows))):
+                    s, by = (
+                        load_quad(rows, r * size + a - a % width + c, 0),
+                        pointer_to(np.int64(rows.ctypes.data) + 8 * (r * size + a), np.float64),
+                    )
+                    v0, v1, v2, v3 = fma(s, by[0], v0), fma(s, by[1], v1), fma(s, by[2], v2), fma(s, by[3], v3)
+                for i, total in enumerate((v0, v1, v2, v3)):
+                    at = (a + i) * width + c
+                    store(found, at, fma(total, 1.0, load_quad(found, at, 0)))
 
 
 @kernel(writes="seen")

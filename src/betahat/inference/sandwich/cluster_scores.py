@@ -2,40 +2,30 @@
 
 With Qᵍ a cluster's rows of q, times √w, and Aᵍ = Qᵍ'Qᵍ, the cluster holds the share u'Aᵍu of the classical
 variance of u·θ. The Aᵍ sum to the identity, and the trace of one is the cluster's leverage.
-
-Several models share the work. If U is an orthonormal basis of all their regressors and E holds what is left of
-each response, then every model's q and e are combinations of [U E]. So each cluster's U'[U E] is all they need.
 """
 
-import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from betahat.estimate.passes import Passes
-from betahat.estimate.scoring import ROUGH_ENOUGH, Chunk
-from betahat.estimate.solution import Solution, factorise, widened
-from betahat.inference.sandwich.cell_sums import CellSums, grid_codes
-from betahat.inference.sandwich.group_products import Columns, GroupProducts, padded
+from betahat.estimate.scoring import Chunk
+from betahat.estimate.solution import Solution
+from betahat.inference.sandwich.cell_sums import CellSums, levels_of
+from betahat.inference.sandwich.families import Family, SharedBasis
+from betahat.inference.sandwich.group_products import padded
 from betahat.inference.sandwich.nesting import nestings
 from betahat.inference.sandwich.scores import MAX_HELD, cluster_labels
 from betahat.linalg.arrays import Matrix, Vector
-from betahat.linalg.doubledouble import DoubleDouble
-from betahat.linalg.jit import kernel
-from betahat.linalg.lengths import unit_rows
 from betahat.linalg.products import matmul
 from betahat.sources.base import Sums
-from betahat.sources.labels import Labels, Levels
+from betahat.sources.labels import Levels
 
 FEW_EFFECTIVE = 20
 """The effective number of clusters under which CR1 is not to be trusted."""
 
-_NARROW = 12  # coordinates up to which Aᵍ costs no more than the coefficients' shares alone
-_DISTINCT = 0.1  # the least eigenvalue of the coefficients' correlations from which they serve as coordinates
-_MANY = 200  # clusters for each coordinate, from which it is unlikely that one is prominent
 
 Way = Sequence[str]
 """The columns whose combination makes a cluster."""
@@ -71,7 +61,7 @@ def cluster_scores(
     groups, done = passes.system.moments.sample.used, 0
     while done < len(solutions):
         held = groups * np.cumsum([len(each.kept) for each in solutions[done:]])
-        some = solutions[done : done + max(1, np.count_nonzero(held <= MAX_HELD // 2))]
+        some = solutions[done : done + max(1, int((held <= MAX_HELD // 2).sum()))]
         found = _read(some, passes, ways, with_shares)
         clusterings = [way for each in found for way in each.ways]
         if any(way.shares is None and way.bounds.max() * FEW_EFFECTIVE > 1 for way in clusterings):
@@ -85,8 +75,8 @@ def _read(solutions: Sequence[Solution], passes: Passes, ways: Sequence[Way], wi
     for index, solution in enumerate(solutions):
         indices.setdefault(solution.basis.high.tobytes(), []).append(index)
     families = [[solutions[index] for index in each] for each in indices.values()]
-    shared = _Shared.of(families) if len(families) > 1 and len(ways) == 1 else None
-    own_readers = [] if shared else list(map(_Family.of, families))
+    shared = SharedBasis.of(families) if len(families) > 1 and len(ways) == 1 else None
+    own_readers = [] if shared else list(map(Family.of, families))
     effects = [each.columns for each in passes.system.layout.specification.formula.effects]
     nested, sums = passes.reduce(partial(_of_chunk, [shared] if shared else own_readers, effects, ways, with_shares))
     holds = [[each.holds for each in way] for way in nested]
@@ -98,158 +88,15 @@ def _read(solutions: Sequence[Solution], passes: Passes, ways: Sequence[Way], wi
 
 
 def _of_chunk(
-    readers: Sequence["_Family | _Shared"], effects: Sequence[Way], ways: Sequence[Way], with_shares: bool, chunk: Chunk
+    readers: Sequence[Family | SharedBasis],
+    effects: Sequence[Way],
+    ways: Sequence[Way],
+    with_shares: bool,
+    chunk: Chunk,
 ) -> Sums:
     clusters = [cluster_labels(chunk, way) for way in ways]
     nested = Sums(map(partial(nestings, effects, chunk), ways, clusters))
     return Sums((nested, Sums(each for reader in readers for each in reader(chunk, clusters, with_shares))))
-
-
-@dataclass(frozen=True, eq=False)
-class _Family:
-    """Solutions with one basis. The columns are q and each e, and then for a wide model each coefficient's z = u'q.
-
-    If those z are far from collinear, they take the place of q.
-    """
-
-    columns: Columns
-    responses: int
-    directions: Matrix
-    """Each coefficient's u, as a row."""
-    least: float | None
-    """Where z takes the place of q, the least eigenvalue of its cross-products."""
-
-    @staticmethod
-    def of(solutions: Sequence[Solution]) -> "_Family":
-        first, directions, least = solutions[0], unit_rows(solutions[0].root.high)[0], None
-        k, ill_conditioned = len(directions), first.amplification > ROUGH_ENOUGH
-        rows = [first.basis, *(each.residual[None] for each in solutions)]
-        precise = [ill_conditioned] * k
-        precise += (each.cancellation**2 > ROUGH_ENOUGH**2 * each.residual_squares for each in solutions)
-        if k > _NARROW and (value := np.linalg.eigvalsh(matmul(directions, directions.T))[0]) > _DISTINCT:
-            rows[0], least = directions @ first.basis, float(value)
-        elif k > _NARROW:
-            spare = -len(precise) % 4
-            rows += DoubleDouble.zeros((spare, first.basis.shape[1])), directions @ first.basis
-            precise += [False] * spare + [ill_conditioned] * k
-        columns = Columns.of(first.system, DoubleDouble.concatenate(rows), k, np.array(precise))
-        return _Family(columns, len(solutions), directions, least)
-
-    def __call__(self, chunk: Chunk, clusters: Sequence[Labels], with_shares: bool) -> list[Sums]:
-        """Return the sums by each way, and with several ways, the scores by all of them together."""
-        k = len(self.directions)
-        residuals, z, totals = range(k, k + self.responses), 0 if self.least else padded(k + self.responses), []
-        for each in clusters:
-            by_cluster = partial(GroupProducts, each.codes, len(each.levels))
-            if not with_shares and len(each.levels) > _MANY * k and _is_even(each):
-                totals.append(by_cluster(residuals, k))
-            elif k > _NARROW:
-                totals.append(by_cluster(residuals, k, range(z, z + k)))
-            else:
-                totals.append(by_cluster(range(k), residuals.stop))
-        if len(clusters) == 1:
-            self.columns.add(chunk, totals)
-            return [Sums([self._packed(clusters[0], totals[0])])]
-        sizes, grid = [len(each.levels) for each in clusters], grid_codes(clusters)
-        codes, count = (np.arange(chunk.size, dtype=np.int32), chunk.size) if grid is None else (grid, math.prod(sizes))
-        self.columns.add(chunk, [*totals, cells := GroupProducts(codes, count, residuals, k)])
-        scores, labels = cells.table, clusters
-        if grid is not None:
-            parts = np.indices(sizes, dtype=np.int32).reshape(len(sizes), -1)
-            labels = [Labels(part, each.levels) for part, each in zip(parts, clusters, strict=True)]
-        return [Sums([*map(self._packed, clusters, totals), CellSums.of(labels, scores)])]
-
-    def into_coordinates(self) -> Matrix | None:
-        """Return the matrix that turns the scores summed into those of q, if they are not."""
-        return np.linalg.inv(self.directions) if self.least else None
-
-    def _packed(self, clusters: Labels, total: GroupProducts) -> CellSums:
-        k = len(self.directions)
-        if total.left.start < k:
-            return _pack(clusters, total.leverage, total.products, self.directions)
-        shares = total.table[:, self.responses * padded(k) :][:, : len(total.squared)]
-        scores = total.products.reshape(len(shares), self.responses * k)
-        return _present(clusters, np.hstack([total.leverage[:, None] / (self.least or 1.0), scores, shares]))
-
-
-@dataclass(frozen=True, eq=False)
-class _Shared:
-    """Several families, whose q and e are combinations of the columns [U E]."""
-
-    columns: Columns
-    families: Sequence[tuple[Matrix, Matrix]]
-    """For each, the weights of the columns in its q and each e, and its coefficients' directions."""
-
-    @staticmethod
-    def of(families: Sequence[Sequence[Solution]]) -> "_Shared | None":
-        """Return None if the regressors together are too many for this to pay, or are collinear."""
-        system = families[0][0].system
-        rows = [DoubleDouble.concatenate([own[0].basis, *(each.residual[None] for each in own)]) for own in families]
-        spanning = [each for own in families for each in (own[0].kept, np.nonzero(own[0].basis.high)[1])]
-        regressors, used = np.unique(np.concatenate(spanning)), np.nonzero(np.vstack([each.high for each in rows]))[1]
-        columns = np.append(regressors, np.setdiff1d(used, regressors))
-        size = len(regressors)
-        if size * len(columns) > _NARROW * sum(map(len, rows)):
-            return None
-        found = factorise(system, columns, size)
-        if not found.kept[:size].all():
-            return None
-        weights, parts = widened(found.combinations, columns, len(system.raw)), DoubleDouble.of(np.eye(len(columns)))
-        parts[:size] = found.factor[:size]  # each of the layout's columns, as a combination of [U E]
-        squares = np.append(np.ones(size), found.factor.high.diagonal()[size:])
-        precise = (np.abs(weights.high) @ system.lengths) ** 2 > ROUGH_ENOUGH**2 * squares
-        combinations = [(each[:, columns] @ parts.T).high for each in rows]
-        directions = [unit_rows(own[0].root.high)[0] for own in families]
-        return _Shared(Columns.of(system, weights, size, precise), list(zip(combinations, directions, strict=True)))
-
-    def __call__(self, chunk: Chunk, clusters: Sequence[Labels], with_shares: bool) -> list[Sums]:
-        size, labels = self.columns.orthonormal, clusters[0]
-        total = GroupProducts(labels.codes, len(labels.levels), range(size), self.families[0][0].shape[1])
-        self.columns.add(chunk, [total])
-        products = (weights[: len(each), :size] @ total.products @ weights.T for weights, each in self.families)
-        directions = (each for _, each in self.families)
-        return [Sums([each]) for each in map(partial(_pack, labels, total.leverage), products, directions)]
-
-
-def _is_even(clusters: Labels) -> bool:
-    """Guess from a few rows that no cluster is large."""
-    some = np.sort(clusters.codes[:: 1 + len(clusters.codes) // 500])
-    return not (some[10:] == some[:-10]).any()
-
-
-def _pack(clusters: Labels, leverage: Vector, products: Matrix, directions: Matrix) -> CellSums:
-    """Return each cluster's bound, scores and shares, given its Qᵍ'[Qᵍ e]."""
-    k = len(directions)
-    sums = np.empty((len(products), 1 + k * (products.shape[2] - k + 1)))
-    _summarise(leverage, np.ascontiguousarray(products), directions, sums)
-    return _present(clusters, sums)
-
-
-def _present(clusters: Labels, sums: Matrix) -> CellSums:
-    present = np.flatnonzero(sums[:, 0]).astype(np.int32)
-    return CellSums.of([Labels(present, clusters.levels)], sums if len(present) == len(sums) else sums.take(present, 0))
-
-
-@kernel(writes="sums")
-def _summarise(leverage: Vector, products: Matrix, directions: Matrix, sums: Matrix) -> None:
-    """No eigenvalue of Aᵍ is above its trace, or above the greatest absolute sum of one of its rows."""
-    k = len(directions)
-    for g in range(len(sums)):
-        greatest = 1e-300  # zero would mean no rows
-        for j in range(k):
-            row = share = 0.0
-            for a in range(k):
-                row += abs(products[g, j, a])
-                for b in range(k):
-                    share += directions[j, a] * products[g, a, b] * directions[j, b]
-            for response in range(products.shape[2] - k):
-                sums[g, 1 + response * k + j] = products[g, j, k + response]
-            greatest, sums[g, j - k] = max(greatest, row), share
-        sums[g, 0] = min(greatest, leverage[g])
-
-
-def _levels_of(distinct: Labels) -> Levels:
-    return distinct.levels if len(distinct.codes) == len(distinct.levels) else distinct.levels.take(distinct.codes)
 
 
 def _unpacked(
@@ -259,17 +106,18 @@ def _unpacked(
     tables: Sequence[CellSums],
     turn: Matrix | None,
 ) -> Iterator[Clusterings]:
+    """Yield each solution's part of its family's tables. `turn` takes their scores to those of q."""
     k, totals = len(family[0].kept), [each.total() for each in tables[: len(ways)]]
-    levels, end = [_levels_of(labels[0]) for labels, _ in totals], 1 + len(family) * k
-    spans = [slice(index * padded(k), index * padded(k) + k) for index in range(len(family))]
-    overlaps = tables[-1].overlaps(spans) if len(ways) > 1 else [np.zeros((k, k))] * len(family)
-    for index, (solution, overlap) in enumerate(zip(family, overlaps, strict=True)):
-        scale = math.sqrt(solution.df_resid / solution.residual_squares) if solution.sigma > 0 else 0.0
+    levels, end = [levels_of(labels[0]) for labels, _ in totals], 1 + len(family) * k
+    overlaps = [np.zeros((k, k))] * len(family)
+    if len(ways) > 1 and k:
+        overlaps = [each[:k, :k] for each in tables[-1].overlaps(padded(k))]
+    for index, overlap in enumerate(overlaps):
         found = []
         for way, own, (_, sums), holds in zip(ways, levels, totals, nested, strict=True):
-            scores = np.multiply(sums[:, 1 + index * k :][:, :k].T, scale, order="C")
+            scores = np.ascontiguousarray(sums[:, 1 + index * k :][:, :k].T)
             shares = sums[:, end:] if sums.shape[1] == end + k else None
             found.append(
                 ClusterScores(way, own, scores if turn is None else matmul(turn, scores), sums[:, 0], shares, holds)
             )
-        yield Clusterings(found, scale**2 * (overlap if turn is None else turn @ overlap @ turn.T))
+        yield Clusterings(found, overlap if turn is None else turn @ overlap @ turn.T)

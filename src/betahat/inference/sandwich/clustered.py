@@ -33,7 +33,7 @@ def cr1(estimator: Clustered, solutions: Sequence[Solution], passes: Passes) -> 
         if (basis := solution.basis.high.tobytes()) not in searched:
             searched[basis] = [lone for way in ways if (lone := lone_clusters(solution, passes, way))]
         hidden = [lone.hidden for lone in searched[basis]]
-        notes = [note for lone in searched[basis] for note in lone.notes(solution, estimator.textbook)]
+        notes: list[str] = [note for lone in searched[basis] for note in lone.notes(solution, estimator.textbook)]
         n = solution.nobs
         factor = fewest / (fewest - 1) * ratio(n - 1, n - _parameters(solution, ways))
         if len(ways) == 1:
@@ -124,7 +124,7 @@ def effective_clusters(groups: ClusterScores) -> Vector:
 def _few_clusters(solution: Solution, ways: Sequence[ClusterScores], hidden: Matrix | None) -> tuple[Note, ...]:
     """Return a note on the coefficients that have an error, but one that few clusters carry."""
     counts = np.min([effective_clusters(way) for way in ways], axis=0)
-    few = counts < FEW_EFFECTIVE * (1 - 1e-9)
+    few = counts.round(1) < FEW_EFFECTIVE
     if hidden is not None:
         few &= ~is_hidden(shares(hidden, unit_rows(solution.root.high)[0]))
     if not few.any() or not solution.df_resid:

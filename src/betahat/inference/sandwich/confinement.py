@@ -41,7 +41,7 @@ def confined_directions(solution: Solution, passes: Passes, groups: ClusterScore
     """
     system, k = solution.system, len(solution.kept)
     absorbed, width = system.absorbed, len(system.raw)
-    projected = max(np.flatnonzero(groups.nested), key=absorbed.sizes.__getitem__, default=None)
+    projected = max((f for f, holds in enumerate(groups.nested) if holds), key=absorbed.sizes.__getitem__, default=None)
     levels = 1 if projected is None else absorbed.sizes[projected]
     effects = [f for f, variables in enumerate(variables_of(system.design.specification)) for _ in variables]
     shares = [each.high for each, f in zip(absorbed.shares, effects, strict=True) if f != projected]
@@ -86,7 +86,7 @@ def _explained(by_level: Matrix, width: int) -> tuple[Matrix | float, int]:
     whitening = _whitening(own, np.sqrt(np.einsum("lss->ls", own)))
     sums = np.einsum("lst,ltc->lsc", whitening, by_level[:, :, :width])
     plain, moved = sums.reshape(-1, width), (sums * numbers[:, None, None]).reshape(-1, width)
-    return np.array([plain.T @ plain, moved.T @ plain, moved.T @ moved]), np.count_nonzero(whitening.any(axis=2))
+    return np.array([plain.T @ plain, moved.T @ plain, moved.T @ moved]), int(whitening.any(axis=2).sum())
 
 
 @dataclass(frozen=True, eq=False)

@@ -93,7 +93,7 @@ class Columns:
                 self.dense,
                 np.array(tables, dtype=np.int64).reshape(-1, 3),
                 np.array([total.plan(span) for total in totals], dtype=np.int64),
-                (np.arange(width) < self.orthonormal) * 1.0,
+                (np.arange(width) < self.orthonormal).astype(np.float64),
                 np.ones((3, block)),
                 aligned(block, width + 4),
             )

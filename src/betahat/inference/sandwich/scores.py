@@ -56,8 +56,7 @@ class Scores:
         """Each of q and e is evaluated in double-double only if much cancels in it."""
         system = solution.system
         length = math.sqrt(solution.residual_squares) if solution.sigma > 0 else 0.0
-        residual = solution.residual[None] * (math.sqrt(solution.df_resid) / length if length else 0.0)
-        precise = solution.cancellation > ROUGH_ENOUGH * length
+        residual, precise = standardised(solution), solution.cancellation > ROUGH_ENOUGH * length
         if precise != (solution.amplification > ROUGH_ENOUGH):
             return Scores((coordinates(solution), Combination.of(system, residual, precise)), len(system.raw))
         weights = DoubleDouble.concatenate([solution.basis, residual])
@@ -71,6 +70,13 @@ class Scores:
     def __call__(self, chunk: Chunk) -> tuple[Matrix, Vector]:
         first, *second = (each(chunk.points) for each in self.combinations)
         return (first, second[0][0]) if second else (first[:-1], first[-1])
+
+
+def standardised(solution: Solution) -> DoubleDouble:
+    """Return a row that weighs the columns into e / σ, or into zero if there is no σ."""
+    return solution.residual[None] * (
+        math.sqrt(solution.df_resid) / math.sqrt(solution.residual_squares) if solution.sigma > 0 else 0.0
+    )
 
 
 def gram(columns: Matrix) -> DoubleDouble:

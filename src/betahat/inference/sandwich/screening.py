@@ -30,7 +30,9 @@ def is_cleared_by_sample(solution: Solution, passes: Passes, groups: ClusterScor
         return False
     rows, clusters = ClusteredRows.of(passes, groups.way, groups.levels, sample), np.arange(len(groups.levels))
     q = rows.coordinates(solution)
-    return all(_identifies(rows, q, ~np.isin(clusters, each) * 1.0) for each in parts_of(suspects, len(clusters)))
+    return all(
+        _identifies(rows, q, np.where(np.isin(clusters, each), 0.0, 1.0)) for each in parts_of(suspects, len(clusters))
+    )
 
 
 def _identifies(rows: ClusteredRows, q: Matrix, factors: Vector) -> bool:

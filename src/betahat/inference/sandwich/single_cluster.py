@@ -82,4 +82,6 @@ def _suspects(solution: Solution, groups: ClusterScores) -> Indices:
 def _are_faint(scores: Matrix) -> bool:
     """Whether some direction shows under half of the least variance that chance would give any: (1 - √(k / G))²."""
     k, count = scores.shape
-    return count > 2 * k and np.linalg.eigvalsh(matmul(scores, scores.T))[0] < (1 - math.sqrt(k / count)) ** 2 / 2
+    return (
+        count > 2 * k and float(np.linalg.eigvalsh(matmul(scores, scores.T))[0]) < (1 - math.sqrt(k / count)) ** 2 / 2
+    )
