@@ -3,13 +3,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXAMPLE := src/betahat/data/penguins.csv
 
-.PHONY: demo test lint check-kernels bench
+.PHONY: demo test test-oldest lint check-kernels bench
 
 demo: .venv/.has-base
 	$(BIN)/betahat fit "body_mass_g ~ flipper_length_mm + species + sex" $(EXAMPLE)
 
 test: .venv/.has-test
 	$(BIN)/python -m pytest -q $(ARGS)
+
+# The tests beside the oldest libraries that betahat allows, in an environment of their own.
+test-oldest: .venv/oldest/.has-test
+	.venv/oldest/bin/python -m pytest -q $(ARGS)
 
 lint: .venv/.has-dev
 	$(BIN)/ruff check .
@@ -31,6 +35,11 @@ bench: .venv/.has-bench
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+.venv/oldest/.has-test: pyproject.toml .ci/oldest.txt
+	$(PYTHON) -m venv .venv/oldest
+	.venv/oldest/bin/python -m pip install --quiet --disable-pip-version-check -r .ci/oldest.txt --editable ".[test]"
+	@touch $@
 
 # Installs the package with one extra ("base" is none), and again whenever the dependencies may have changed.
 .venv/.has-%: pyproject.toml | $(BIN)/pip

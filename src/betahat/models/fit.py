@@ -13,6 +13,7 @@ from betahat.inference.sandwich.estimators import Estimator, estimator_of, no_us
 from betahat.inference.student import TIDY
 from betahat.linalg.arrays import Matrix
 from betahat.models.description import summarise
+from betahat.models.display import whole
 from betahat.models.effects import FixedEffects
 from betahat.models.maketables import Tabulated
 from betahat.models.matrices import new_rows, with_options
@@ -183,9 +184,10 @@ class Fit(QuestionMethods, InstrumentMethods, ClusterMethods, GeometryMethods, C
 
     def tidy(self, level: float = 0.95) -> Any:
         """Return a row for each term: its estimate, error, test and confidence interval."""
-        return self._table(
+        frame = self._table(
             {"term": list(self._solution.names), **dict(zip(TIDY, self._regression.tested(level), strict=True))}
         )
+        return frame if self._regression.pandas else whole(frame)
 
     def glance(self) -> Any:
         """Return the model's statistics as one row."""
