@@ -85,7 +85,7 @@ def test_steps_outcomes_and_groups(betahat):
     assert done.out == bh.table(bh.ols_many(FORMULAS, "penguins.csv", "island", True)).render("csv")
     assert "Group,group,Biscoe,Biscoe,Dream,Dream" in done.out
     done = betahat("table", FORMULAS[0], "penguins.csv", "--by", "island", "--cluster", "species")
-    assert "for want of a result: 1 group (Torgersen)" in " ".join(done.out.split())
+    assert "for want of a result: 1 group (Torgersen, body_mass_g)" in done.out
 
 
 def test_the_flags_for_a_journal(betahat):

@@ -121,6 +121,11 @@ def test_missing_errors_are_explained_when_they_show():
     assert "as many parameters" in prose(table_of("a", data=data[:2]))
 
 
+def test_stars_that_cannot_be_given_are_explained():
+    bare = bh.ols("y ~ a", drawn()).tidy().select("term", "estimate", "std_error")
+    assert "p-values are not known" in prose(bh.table(bare, stars=True))
+
+
 def test_weak_instruments_are_told_also_after_saving(tmp_path):
     data = drawn().with_columns(strong=pl.col("a") + pl.col("z") / 5)
     weak, strong = (bh.ols(f"y ~ 1 | a ~ {name}", data) for name in ("b", "strong"))

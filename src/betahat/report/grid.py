@@ -31,11 +31,11 @@ def side_by_side(columns: Sequence[Sequence[str]], sides: str, gap: int = 2) -> 
 
 
 def pipe_table(rows: Sequence[Sequence[str]], side: str) -> str:
-    """Return a Markdown table of cells that are already escaped. All columns but the first are aligned to `side`."""
+    """Return a Markdown table of escaped cells. Those after the first column are aligned "^" or ">"."""
     columns = [padded(column, side if k else "<") for k, column in enumerate(zip(*rows, strict=True))]
     header, *body = (f"| {' | '.join(row)} |" for row in zip(*columns, strict=True))
-    ends = ["-:" if side == ">" else "::" if side == "^" else ":-"] * len(columns)
-    rules = (f"|{a}{'-' * cell_len(column[0])}{b}" for (a, b), column in zip([":-", *ends], columns, strict=False))
+    first, *others = ("-" * cell_len(column[0]) for column in columns)
+    rules = [f"|:{first}-", *(f"|{':' if side == '^' else '-'}{dashes}:" for dashes in others)]
     return "\n".join([header, "".join(rules) + "|", *body])
 
 

@@ -36,9 +36,12 @@ def cautions(columns: Named, shown: Collection[object], choices: Choices) -> Ite
     concerned: dict[str, list[str]] = {}
     for name, column in columns:
         topics = [choices.below, *(choices.statistics or ()), *["p_value"] * bool(choices.stars)]
-        if any(math.isnan(each.std_error) and not each.is_dropped and each.key in shown for each in column.estimates):
-            topics.append("missing")
-        for note in (*column.notes, *(text for topic, text in column.cautions.items() if topic in topics)):
+        entries = [each for each in column.estimates if not each.is_dropped and each.key in shown]
+        topics += ["missing"] * any(math.isnan(each.std_error) for each in entries)
+        notes = [*column.notes, *(text for topic, text in column.cautions.items() if topic in topics)]
+        if choices.stars and any(math.isnan(each.p_value) and each.std_error > 0 for each in entries):
+            notes.append("Some p-values are not known, so a lack of stars says nothing.")
+        for note in notes:
             concerned.setdefault(note, []).append(name)
     for note, names in concerned.items():
         yield note if len(columns) == 1 else join_texts([join_texts(names, ", "), note], ": ")

@@ -49,9 +49,8 @@ def row_label(entries: Sequence[TableEntry], labels: Mapping[str, str]) -> str:
     for name in (each.name for each in entries if each.name in labels):
         return labels[name]
     first = entries[0]
-    alike = all({part.text for part in each.parts} == {part.text for part in first.parts} for each in entries)
-    parts = first.parts if alike else [part._replace(text=part.plain) for part in first.parts]
-    written = ":".join(part.text for part in parts)
+    common = set.intersection(*({part.text for part in each.parts} for each in entries))
+    written = ":".join(part.text if part.text in common else part.plain for part in first.parts)
     made = next(filter(None, (_product_label(each.parts, labels) for each in entries)), written)
     places = [join_texts([labels.get(name, name), value], " = ") for name, value in first.within]
     return join_texts([*filter(None, [labels.get(written, made) if first.within else made]), *places], ", ")
