@@ -1,6 +1,7 @@
 """CR1: errors that are correlated in any way within the clusters of one or more ways of clustering."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from betahat.estimate.solution import Solution
 from betahat.inference.sandwich.cluster_scores import FEW_EFFECTIVE, ClusterScores, Way, cluster_scores
 from betahat.inference.sandwich.estimators import Clustered
 from betahat.inference.sandwich.hidden import is_hidden, listed, shares
-from betahat.inference.sandwich.scores import Meat, gram, ratio, square_root
+from betahat.inference.sandwich.scores import Meat, gram, square_root
 from betahat.inference.sandwich.single_cluster import Lone, lone_clusters
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.lengths import unit_rows
@@ -34,8 +35,7 @@ def cr1(estimator: Clustered, solutions: Sequence[Solution], passes: Passes) -> 
             searched[basis] = [lone for way in ways if (lone := lone_clusters(solution, passes, way))]
         hidden = [lone.hidden for lone in searched[basis]]
         notes: list[str] = [note for lone in searched[basis] for note in lone.notes(solution, estimator.textbook)]
-        n = solution.nobs
-        factor = fewest / (fewest - 1) * ratio(n - 1, n - _parameters(solution, ways))
+        factor = float(cr1_factor(fewest, solution.nobs, _parameters(solution, ways)))
         if len(ways) == 1:
             meat, root = None, square_root(gram(ways[0].scores), factor)
         else:
@@ -102,16 +102,21 @@ def repaired(solution: Solution, meat: Matrix, kind: str) -> tuple[Matrix, Matri
     return root, negative @ negative.T if names else None, (Note(said, topic="negative_eigenvalues", names=names),)
 
 
+def cr1_factor(clusters: Any, nobs: Any, parameters: Any) -> Any:
+    """Return the small-sample factor, for one fit or arrays of many. Without degrees of freedom any will do."""
+    return clusters / (clusters - 1) * (nobs - 1) / np.maximum(nobs - parameters, 1)
+
+
+def cr1_parameters(rank: Any, always: Any, levels: Sequence[Any], counted: Sequence[Any]) -> Any:
+    """Count the parameters: those that `always` count, and the intercepts of the effects not nested in clusters."""
+    return np.minimum(rank, always + sum((size - 1) * each for size, each in zip(levels, counted, strict=True)))
+
+
 def _parameters(solution: Solution, ways: Sequence[ClusterScores]) -> int:
-    """Count the parameters, without the intercepts of the fixed effects that are nested in clusters."""
     absorbed = solution.system.absorbed
-    if not absorbed.sizes:
-        return solution.rank
-    counted = (has and not any(way.nested[f] for way in ways) for f, has in enumerate(absorbed.intercepts))
-    free = sum(size - 1 for size, each in zip(absorbed.sizes, counted, strict=True) if each) + sum(
-        absorbed.slope_counts
-    )
-    return min(solution.rank, len(solution.kept) + absorbed.spans_constant + free)
+    counted = [has and not any(way.nested[f] for way in ways) for f, has in enumerate(absorbed.intercepts)]
+    always = len(solution.kept) + absorbed.spans_constant + sum(absorbed.slope_counts)
+    return int(cr1_parameters(solution.rank, always, absorbed.sizes, counted))
 
 
 def effective_clusters(groups: ClusterScores) -> Vector:
@@ -124,23 +129,25 @@ def effective_clusters(groups: ClusterScores) -> Vector:
 def _few_clusters(solution: Solution, ways: Sequence[ClusterScores], hidden: Matrix | None) -> tuple[Note, ...]:
     """Return a note on the coefficients that have an error, but one that few clusters carry."""
     counts = np.min([effective_clusters(way) for way in ways], axis=0)
-    few = counts.round(1) < FEW_EFFECTIVE
     if hidden is not None:
-        few &= ~is_hidden(shares(hidden, unit_rows(solution.root.high)[0]))
-    if not few.any() or not solution.df_resid:
-        return ()
-    indices = sorted(np.flatnonzero(few), key=lambda j: round(counts[j], 1))
-    each = [f"{counts[j]:.1f} for {solution.names[j]}" for j in indices]
-    bootstrap = Message("fit.bootstrap", shell="--bootstrap")
-    remedy = Message(option("vcov", "CR2"), " or ", bootstrap) if len(ways) == 1 else bootstrap
+        counts[is_hidden(shares(hidden, unit_rows(solution.root.high)[0]))] = np.inf
     total = min(len(way.levels) for way in ways)
+    return few_clusters_note(solution.names, counts, total, len(ways) == 1) if solution.df_resid else ()
+
+
+def few_clusters_note(names: Sequence[str], counts: Vector, total: int, one_way: bool) -> tuple[Note, ...]:
+    """Return a note on the coefficients whose effective number of clusters is small, if there are any."""
+    if not len(few := np.flatnonzero(counts.round(1) < FEW_EFFECTIVE)):
+        return ()
+    each = [f"{counts[j]:.1f} for {names[j]}" for j in sorted(few, key=lambda j: round(counts[j], 1))]
+    bootstrap = Message("fit.bootstrap", shell="--bootstrap")
     return (
         Note(
             f"Few clusters carry some estimates: of the {total:,}, in effect {listed(each)}. ",
             "CR1 errors then tend to be too small. Use ",
-            remedy,
+            Message(option("vcov", "CR2"), " or ", bootstrap) if one_way else bootstrap,
             ".",
             topic="few_clusters",
-            names=[solution.names[j] for j in np.flatnonzero(few)],
+            names=[names[j] for j in few],
         ),
     )

@@ -21,7 +21,7 @@ from betahat.linalg.products import matmul
 _SPARE = 600  # rows of a sample, beyond fifty for each coefficient and four for each level
 _HEAVIEST = 32  # levels of each effect to which a sample keeps, if it can
 _WRITTEN_OUT = 150  # dummies outside the largest effect, up to which that is quicker than iterating
-_NOTHING_LEFT = 3e-5  # of the length of q, which over all rows is 1
+NOTHING_LEFT = 3e-5  # of the length of q, which over all rows is 1
 
 
 def is_cleared_by_sample(solution: Solution, passes: Passes, groups: ClusterScores, suspects: Indices) -> bool:
@@ -46,7 +46,7 @@ def _identifies(rows: ClusteredRows, q: Matrix, factors: Vector) -> bool:
         else None
     )
     products, noise = found or (rows.products(factors, q), np.zeros(len(q)))
-    noise[-len(q) :] += _NOTHING_LEFT
+    noise[-len(q) :] += NOTHING_LEFT
     return bool(cholesky(products, noise).kept[-len(q) :].all())
 
 

@@ -13,8 +13,7 @@ its v. That is no longer than the cluster's own rows of z: a cluster hides at mo
   direction, and where the rows are so few that the search costs nothing.
 """
 
-import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -67,21 +66,22 @@ def lone_clusters(solution: Solution, passes: Passes, groups: ClusterScores) -> 
 
 def _suspects(solution: Solution, groups: ClusterScores) -> Indices:
     """Return those that carry one coefficient side by side, so that taking every other one sets them apart."""
-    if not len(solution.kept) or all(groups.nested):
-        least = 0.999
-    elif solution.system.moments.sample.used <= _FEW_ROWS or _are_faint(groups.scores):
-        least = 0.0
-    else:
-        least = MOST_HIDDEN
-    suspects = np.flatnonzero(groups.bounds > least)
+    if not len(solution.kept):
+        return np.arange(0)
+    rows, meat = solution.system.moments.sample.used, matmul(groups.scores, groups.scores.T)
+    suspects = np.flatnonzero(groups.bounds > least_suspect(all(groups.nested), rows, meat, len(groups.levels)))
     if groups.shares is None or not len(suspects):
         return suspects
     return suspects[np.lexsort([-groups.bounds[suspects], groups.shares[suspects].argmax(axis=1)])]
 
 
-def _are_faint(scores: Matrix) -> bool:
-    """Whether some direction shows under half of the least variance that chance would give any: (1 - √(k / G))²."""
-    k, count = scores.shape
-    return (
-        count > 2 * k and float(np.linalg.eigvalsh(matmul(scores, scores.T))[0]) < (1 - math.sqrt(k / count)) ** 2 / 2
-    )
+def least_suspect(nested: Any, rows: Any, meat: Matrix, clusters: Any) -> Any:
+    """Return the bound above which a cluster is a suspect, for one fit or a stack of them. `nested`: all effects are.
+
+    Scores are faint if some direction shows under half of the least variance that chance gives any, (1 - √(k / G))².
+    """
+    k = meat.shape[-1]
+    faint = (clusters > 2 * k) & np.logical_not(nested)
+    if np.any(faint):
+        faint = faint & (np.linalg.eigvalsh(meat)[..., 0] < (1 - np.sqrt(k / clusters)) ** 2 / 2)
+    return np.where(nested, 0.999, np.where((rows <= _FEW_ROWS) | faint, 0.0, MOST_HIDDEN))
