@@ -70,7 +70,7 @@ def test_codes_and_their_pairs_are_numbered_as_their_keys_are(rows, size):
 def test_a_product_in_pieces_is_the_product(left, right):
     rng = np.random.default_rng(0)
     a, b = (rng.integers(-9, 9, shape).astype(float) for shape in (left, right))
-    assert np.array_equal(matmul(a, b), a @ b)
+    assert np.array_equal(matmul(a, b), a @ b) and np.array_equal(matmul(b.T, a.T), (a @ b).T)
 
 
 @pytest.mark.parametrize("outlier", [-3, 700, 2**62, -(2**63)])

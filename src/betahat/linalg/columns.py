@@ -1,6 +1,6 @@
 """Handing columns to kernels where they lie, and reading them a block of rows at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -53,9 +53,9 @@ def _address(array: Vector, rows: int) -> int:
     return int(np.int64(array.ctypes.data)) if len(array) == rows else _WRONG_LENGTH
 
 
-def aligned(rows: int, columns: int) -> Matrix:
-    """Return zeros that start on a cache line, so that no vector load straddles two."""
-    spare = np.zeros(rows * columns + 7)
+def aligned(rows: int, columns: int, make: Callable[[int], Vector] = np.zeros) -> Matrix:
+    """Return a matrix, by default of zeros, that starts on a cache line, so that no vector load straddles two."""
+    spare = make(rows * columns + 7)
     start = -_address(spare, len(spare)) % 64 // 8
     return spare[start : start + rows * columns].reshape(rows, columns)
 
