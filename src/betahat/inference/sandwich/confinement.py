@@ -22,9 +22,10 @@ from betahat.estimate.solution import Solution
 from betahat.estimate.sparse import Sparse
 from betahat.inference.sandwich.cluster_scores import ClusterScores, Way
 from betahat.inference.sandwich.scores import cluster_labels
-from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
+from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.columns import address, addresses
-from betahat.linalg.jit import kernel
+from betahat.linalg.jit import kernel, subroutine
+from betahat.linalg.threads import spans, together
 from betahat.linalg.vectors import fma, load_quad, pointer_to, store
 from betahat.sources.base import Sums
 from betahat.sources.labels import Levels
@@ -50,12 +51,17 @@ def confined_directions(solution: Solution, passes: Passes, groups: ClusterScore
     ranked = np.argsort(-groups.bounds)[:_NUMBERED]
     rng, numbers = np.random.default_rng(0), np.zeros(len(groups.levels))
     numbers[ranked] = (1 + rng.permutation(len(ranked)) + rng.uniform(0, 0.5, len(ranked))) / len(ranked)
-    upper, by_level = passes.reduce(
-        _Moments(system.layout, absorbed.sizes, projected, groups.way, groups.levels, numbers)
+    reader = _Moments(
+        system.layout, solution.basis.high.any(axis=0), absorbed.sizes, projected, groups.way, groups.levels, numbers
     )
-    moments = np.moveaxis(upper + upper.swapaxes(0, 1), 2, 0)[:3, :-1, :-1]
-    lengths, (explained, rank) = np.sqrt(moments[0].diagonal()[width:]), _explained(by_level, len(moments[0]))
-    moments = moments - explained
+    upper, by_level = passes.reduce(reader)
+    lengths, rank = np.sqrt(2 * upper[:, :, 0].diagonal()[width:-1]), 0
+    if projected is not None:
+        own = by_level[:, :, len(upper) : -2]
+        whitening = np.ascontiguousarray(_whitening(own, np.sqrt(np.einsum("lss->ls", own))))
+        parts = together(lambda span: _explained(by_level[span], whitening[span], len(upper)), spans(levels, 2_000))
+        upper, rank = upper - sum(parts), int(whitening.any(axis=2).sum())
+    moments = np.ascontiguousarray(np.moveaxis(upper + upper.swapaxes(0, 1), 2, 0)[:3, :-1, :-1])
 
     q = np.hstack([solution.basis.high, *(-solution.basis.high @ each.T for each in shares)])
     dummies = _whitening(moments[0, width:, width:], lengths)
@@ -78,15 +84,11 @@ def _whitening(products: Matrix, lengths: Vector) -> Matrix:
     return np.asarray(vectors.swapaxes(-1, -2) * scales / np.sqrt(np.where(values > _SOUND, values, np.inf))[..., None])
 
 
-def _explained(by_level: Matrix, width: int) -> tuple[Matrix | float, int]:
-    """Return the projected effect's part of the three moments, and its rank."""
-    if not by_level.size:
-        return 0.0, 0
-    own, numbers = by_level[:, :, width + 1 : -2], by_level[:, 0, -1] / by_level[:, 0, -2]
-    whitening = _whitening(own, np.sqrt(np.einsum("lss->ls", own)))
-    sums = np.einsum("lst,ltc->lsc", whitening, by_level[:, :, :width])
-    plain, moved = sums.reshape(-1, width), (sums * numbers[:, None, None]).reshape(-1, width)
-    return np.array([plain.T @ plain, moved.T @ plain, moved.T @ moved]), int(whitening.any(axis=2).sum())
+def _explained(by_level: Matrix, whitening: Matrix, width: int) -> Matrix:
+    """Return half of what some levels of the projected effect explain of the moments."""
+    upper = np.zeros((width, width, 4))
+    _add_levels(by_level, whitening, np.empty(width, dtype=np.int64), np.zeros(width + 4), upper)
+    return upper
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +99,8 @@ class _Moments:
     """
 
     layout: Layout
+    wanted: Mask
+    """Of the layout's columns."""
     sizes: list[int]
     projected: int | None
     way: Way
@@ -108,9 +112,11 @@ class _Moments:
         sets = [(f, codes, x) for f, codes in enumerate(effects.codes) for x in effects.variables[f]]
         others = (Sparse.dummies(codes, self.sizes[f], x) for f, codes, x in sets if f != self.projected)
         z = reduce(Sparse.beside, others, Sparse.of(self.layout, chunk.points))
+        wanted = np.concatenate([self.wanted, np.ones(z.width - len(self.wanted), dtype=np.bool_), [False]])
         entries = [(part.cells, x, part.grid[:, j]) for part in z.parts for j, x in enumerate(part.values)]
+        cells, values, grids = zip(*(entry for entry in entries if wanted[entry[2]].any()), strict=True)
         own = [(codes, x) for f, codes, x in sets if f == self.projected]
-        starts = np.cumsum([0, *(len(grid) for _, _, grid in entries)])
+        where = [0 if each is None else address(each, rows) for each in cells], np.cumsum([0, *map(len, grids[:-1])])
         clusters = cluster_labels(chunk, self.way)
         upper = np.zeros((z.width + 1, z.width + 1, 4))
         by_level = np.zeros(
@@ -119,17 +125,12 @@ class _Moments:
         _add_moments(
             clusters.codes,
             self.numbers[self.clusters.locate(clusters.levels)],
-            np.array(
-                [
-                    (0 if cells is None else address(cells, rows), start)
-                    for (cells, _, _), start in zip(entries, starts, strict=False)
-                ]
-            ),
-            np.concatenate([grid for _, _, grid in entries]) % (z.width + 1),
-            addresses([*(x for _, x, _ in entries), *(x for _, x in own), chunk.weights], rows),
+            np.column_stack(where),
+            np.concatenate(grids) % (z.width + 1),
+            addresses([*values, *(x for _, x in own), chunk.weights], rows),
             own[0][0] if own else clusters.codes,
-            np.empty(len(entries) + len(own), dtype=np.int64),
-            np.zeros(len(entries) + len(own) + 5),
+            np.empty(len(cells) + len(own), dtype=np.int64),
+            np.zeros(len(cells) + len(own) + 5),
             upper,
             by_level,
         )
@@ -149,25 +150,46 @@ def _add_moments(
     upper: Matrix,
     by_level: Matrix,
 ) -> None:
-    """A row's entries are first listed: their `columns` and `values`, which end with w, then 1, r, r² and 0."""
-    entries, width, powers = len(cells), len(upper), len(where)
+    """A row's entries are first listed: their `columns` and `values`, with the projected effect's and then w last."""
+    entries, width = len(cells), len(upper)
     for s in range(by_level.shape[1]):
         columns[entries + s] = width + s
     for i in range(len(clusters)):
         for a in range(entries):
             columns[a] = grids[cells[a, 1] + (pointer_to(cells[a, 0], np.int32)[i] if cells[a, 0] else 0)]
-        for a in range(powers):
+        for a in range(len(where)):
             values[a] = pointer_to(where[a, 0], np.float64)[i] if where[a, 0] else 1.0
-        weight, r = values[powers - 1], numbers[clusters[i]]
-        values[powers], values[powers + 1], values[powers + 2] = 1.0, r, r * r
-        for a in range(entries):
-            quad = fma(load_quad(values, powers, 0), weight * values[a], 0.0)
-            for b in range(a, entries):
-                at = 4 * (columns[a] * width + columns[b])
-                store(upper, at, fma(quad, values[b] if b > a else values[b] / 2, load_quad(upper, at, 0)))
+        weight, r = values[len(where) - 1], numbers[clusters[i]]
+        _add_products(columns, values, entries, weight, r, upper)
         for s in range(by_level.shape[1]):
             sums = by_level[levels[i], s]
             for a in range(len(columns)):
                 sums[columns[a]] += weight * values[entries + s] * values[a]
             sums[-2] += weight
             sums[-1] += weight * r
+
+
+@kernel(writes="columns values upper")
+def _add_levels(by_level: Matrix, whitening: Matrix, columns: Indices, values: Vector, upper: Matrix) -> None:
+    """A level's sums are as sparse as its rows."""
+    for level in range(len(by_level)):
+        for s in range(by_level.shape[1]):
+            entries = 0
+            for column in range(len(upper) - 1):
+                columns[entries], values[entries] = column, 0.0
+                for t in range(by_level.shape[1]):
+                    values[entries] += whitening[level, s, t] * by_level[level, t, column]
+                entries += values[entries] != 0.0
+            _add_products(columns, values, entries, 1.0, by_level[level, 0, -1] / by_level[level, 0, -2], upper)
+
+
+@subroutine
+def _add_products(columns: Indices, values: Vector, entries: int, weight: float, r: float, upper: Matrix) -> None:
+    """Add half of w rᵖ z z' for one z. The last four `values` are room for the powers of r."""
+    values[-4], values[-3], values[-2] = weight, weight * r, weight * r * r
+    powers = load_quad(values, len(values) - 4, 0)
+    for a in range(entries):
+        quad, line = fma(powers, values[a], 0.0), columns[a] * len(upper)
+        for b in range(a, entries):
+            at, by = 4 * (line + columns[np.uint64(b)]), values[np.uint64(b)]
+            store(upper, at, fma(quad, by if b > a else by / 2, load_quad(upper, at, 0)))
