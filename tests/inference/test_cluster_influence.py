@@ -64,6 +64,11 @@ def test_terms_keep_their_names(data):
     assert list(found.columns) == ["year_", "rows", "leverage_", "Intercept", "leverage", "year"]
 
 
+def test_arrays_take_an_array_of_clusters(data):
+    found = bh.ols_arrays(data[["x"]], data.y).cluster_influence(data.state.to_numpy())
+    assert_allclose(found.to_numpy(), bh.ols("y ~ x", data).cluster_influence("state").to_numpy())
+
+
 def test_refusals(data, monkeypatch):
     for options in {}, {"cluster": ["state", "year"]}:
         with pytest.raises(OptionError, match="one way of clustering"):

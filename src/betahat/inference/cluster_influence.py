@@ -58,14 +58,15 @@ def cluster_influence(solution: Solution, passes: Passes, way: Way) -> ClusterIn
     reader = partial(_of_chunk, Columns.of(system, weights, k, precise), len(whole), specification.frequency, way)
     nested, totals = passes.reduce(partial(reader, [each.columns for each in specification.formula.effects]))
     [clusters], sums = totals.total()
-    levels, lost = levels_of(clusters), sums[:, 2:].reshape(len(sums), *whole.shape)
+    levels, lost = levels_of(clusters), sums[:, 1:].reshape(len(sums), *whole.shape)
+    leverage = np.einsum("gjj->g", lost[:, :k, :k])
     if not all(each.holds for each in nested):
         columns = Combination.of(system, weights, bool(precise.any()))
         lost = _with_effects(passes, columns, way, levels, nested[system.absorbed.largest].holds, whole, lost)
     changes, unidentified = _solved(whole - lost, instruments, regressors)
     coefficients = solution.coefficients.high + np.ldexp(changes, solution.response_exponent) @ solution.root.high.T
     coefficients[np.square(unit_rows(solution.root.high)[0] @ unidentified).sum(axis=2) > 1e-12] = np.nan
-    return ClusterInfluence(levels, sums[:, 0].round().astype(np.int64), sums[:, 1], coefficients)
+    return ClusterInfluence(levels, sums[:, 0].round().astype(np.int64), leverage, coefficients)
 
 
 def _columns(solution: Solution) -> tuple[DoubleDouble, slice, slice]:
@@ -79,7 +80,7 @@ def _columns(solution: Solution) -> tuple[DoubleDouble, slice, slice]:
 
 
 def _of_chunk(columns: Columns, width: int, frequency: bool, way: Way, effects: list[Way], chunk: Chunk) -> Sums:
-    """Return the nesting of the effects, and each cluster's rows, leverage and Yᵍ'Yᵍ."""
+    """Return the nesting of the effects, and each cluster's rows and Yᵍ'Yᵍ."""
     clusters = cluster_labels(chunk, way)
     if len(clusters.levels) * width**2 > MAX_HELD:
         raise LimitError(
@@ -89,7 +90,7 @@ def _of_chunk(columns: Columns, width: int, frequency: bool, way: Way, effects: 
     total = GroupProducts(clusters.codes, len(clusters.levels), range(width), width)
     columns.add(chunk, [total])
     rows = np.bincount(clusters.codes, chunk.weights if frequency else None, len(clusters.levels))
-    sums, present = np.column_stack([rows, total.leverage, total.products.reshape(-1, width**2)]), np.flatnonzero(rows)
+    sums, present = np.column_stack([rows, total.products.reshape(-1, width**2)]), np.flatnonzero(rows)
     found = CellSums.of([Labels(present.astype(np.int32), clusters.levels)], sums[present])
     return Sums((nestings(effects, chunk, way, clusters), found))
 

@@ -144,6 +144,10 @@ def _evaluate(
     for r0 in range(0, count, 4):
         r1, r2, r3 = min(r0 + 1, count - 1), min(r0 + 2, count - 1), min(r0 + 3, count - 1)
         h0 = h1 = h2 = h3 = zero
+        for j in range(len(dense) if r0 & 4 else 0):  # too many columns for the processor to follow by itself
+            prefetch(where[opaque(j), 1] + 8 * (r0 + ahead))
+        for f in range(0 if r0 & 12 else len(tables)):
+            prefetch(tables[opaque(f), 0] + 4 * (start + r0 + 2 * ahead))
         for c in range(0, width - 4, 4):
             v0 = v1 = v2 = v3 = zero
             for j in range(len(dense)):

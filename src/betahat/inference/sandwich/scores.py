@@ -95,7 +95,7 @@ def complete_labels(chunk: Chunk, name: str) -> Labels:
     labels = chunk.labels(name)
     if labels.codes.min(initial=0) < 0:
         raise DataError(
-            f"Column {name!r} has missing values in rows that the fit used, and with_vcov never changes the sample. "
+            f"Column {name!r} has missing values in rows that the fit used, and a later call never changes the sample. "
             "Fill them in, or give the option to ols, which drops those rows."
         )
     return labels

@@ -1,11 +1,13 @@
 """What each cluster does to a fit."""
 
+from dataclasses import replace
 from typing import Any
 
 from betahat.errors import OptionError
 from betahat.inference.cluster_influence import cluster_influence
 from betahat.inference.sandwich.estimators import Clustered, estimator_of
 from betahat.messages import keyword
+from betahat.models.matrices import with_options
 from betahat.models.methods.view import View
 from betahat.models.output import apart_from
 
@@ -13,14 +15,17 @@ from betahat.models.output import apart_from
 class ClusterMethods(View):
     """Methods on the clusters of a fit."""
 
-    def cluster_influence(self, cluster: str | None = None) -> Any:
+    def cluster_influence(self, cluster: Any = None) -> Any:
         """Return a row for each cluster: its label, `rows`, `leverage`, and each coefficient of the fit without it.
 
         A coefficient is missing where the other clusters do not identify it. `cluster` is a column or a combination
-        such as "state^year", by default the one that the errors are clustered by. Reads the data again.
+        such as "state^year", or after `ols_arrays` an array; by default, that of the errors. Reads the data again.
         """
-        fit = self._regression
-        estimator = fit.covariance.estimator if cluster is None else estimator_of(cluster=cluster, source=fit.source)
+        source, given = with_options(self._regression.source, {"cluster": cluster})
+        fit = replace(self._regression, source=source)
+        estimator = (
+            fit.covariance.estimator if cluster is None else estimator_of(cluster=given["cluster"], source=source)
+        )
         if not isinstance(estimator, Clustered) or len(estimator.ways) > 1:
             raise OptionError(
                 "cluster_influence needs one way of clustering. Name its column in ", keyword("cluster"), "."
