@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import betahat as bh
+from betahat.errors import DataError
 from betahat.inference.bootstrap import score_map
 
 WEBB = np.outer([-1, 1], np.sqrt([0.5, 1, 1.5])).ravel()
@@ -102,14 +103,14 @@ def test_a_combination_under_all_of_webbs_patterns():
     assert found.estimate == pytest.approx(fit.coef["x"] - 2 * fit.coef["a"])
 
 
-@pytest.mark.parametrize("form", ["solved for each draw", "folded", "compressed"])
-@pytest.mark.parametrize(("effects", "by"), [("", "g"), ("| unit + t", "g"), ("| f[s] + g", "t")])
+@pytest.mark.parametrize("form", ["solved for each draw", "_folded", "_compressed"])
+@pytest.mark.parametrize(("effects", "by"), [("| t", "g"), ("| unit + t", "g"), ("| f[s] + g", "t")])
 def test_several_ways_of_clustering_in_each_form(monkeypatch, form, effects, by):
-    monkeypatch.setattr(score_map.ScoreMap, "_plans", lambda *_: (1, 2 * (form != "compressed")))
-    monkeypatch.setattr(
-        score_map._Linear, "folding", lambda self, _: (1, 0 if form == "folded" and self.effects else 2)
+    monkeypatch.setattr(score_map.ScoreMap, "plan", lambda self, _: (1, getattr(self, form, lambda: self)))
+    data, others = (
+        sample(21, rows=250),
+        {"| t": "[t]", "| unit + t": "[unit] [t]", "| f[s] + g": "[f] [f]s [g]"}[effects],
     )
-    data, others = sample(21, rows=250), {"": "1", "| unit + t": "[unit] [t]", "| f[s] + g": "[f] [f]s [g]"}[effects]
     fit, y, signs = (
         bh.ols(f"y ~ x + a {effects}", data, cluster=["t", "g"]),
         data["y"].to_numpy(),
@@ -203,7 +204,7 @@ def test_the_set_holds_just_the_values_that_are_not_rejected(formula, term, clus
 def is_rejected(fit, hypothesis):
     try:
         return fit.bootstrap(hypothesis, 200).p_value < 0.1
-    except bh.DataError:  # several ways of clustering leave this value no variance
+    except DataError:  # several ways of clustering leave this value no variance
         return False
 
 

@@ -30,8 +30,8 @@ FEW_CARRIERS = 5
 """The effective number of clusters under which the bootstrap's own size is poor."""
 
 _IN_THE_TAIL = 10  # distinct draws beyond the critical value, short of which it is coarse
-_CACHED = 1 << 15  # scores
-_TASK = 2048  # draws, for one restriction
+_CACHED = 1 << 16  # scores
+_TASK = 1280  # draws, for one restriction
 _EIGENVALUES = 200  # steps for each cube of a matrix's size
 
 
@@ -77,9 +77,10 @@ def wild_test(
     cells = CellProducts.of(reading, ways, columns, lengths, tested.stop)
     sizes = [int(each.max()) + 1 for each in cells.clusters]
     way = estimator.clusters.index(resampling.draw_by) if resampling.draw_by else _fewest(sizes, estimator.clusters)
-    draws, scores = Draws.of(resampling, sizes[way]), ScoreMap.of(cells, way, tested, solution.system.absorbed, lengths)
-    _check_work(nulls, draws.count, scores.steps(draws.count))
-    scores = scores.prepared(draws.count)
+    draws, scores = Draws.of(resampling, sizes[way]), ScoreMap.of(cells, way, tested, solution.system, lengths)
+    steps, prepared = scores.plan(draws.count)
+    _check_work(nulls, draws.count, steps)
+    scores = prepared()
 
     observed, at = _observed(scores, nulls, solution.instruments is None), np.array([[nulls.at]])
     if np.isinf(observed.wald(at)).item():
@@ -90,7 +91,7 @@ def wild_test(
     tasks = (range(start, min(start + step, draws.count)) for start in range(0, draws.count, step))
     work = partial(_of_draws, scores, draws, observed, nulls)
     # A solve shares out its own work.
-    walds, signs, crossings = zip(*(map if scores.solves else in_parallel)(work, tasks), strict=True)
+    walds, signs, crossings = zip(*(map if scores.effects else in_parallel)(work, tasks), strict=True)
     drawn, seen = np.concatenate(walds), observed.wald(at)[0]
     factor = len(tested) * _small_sample_factor(nulls, own, observed)
     statistics = np.append(seen, drawn) / factor
@@ -150,7 +151,7 @@ def _of_draws(
     scores: ScoreMap, draws: Draws, observed: Statistics, nulls: Nulls, some: range
 ) -> tuple[Vector, Vector, Crossings | None]:
     """Return the draws' Wald statistics and first estimates under the hypothesis, and any crossings."""
-    step = max(16, _CACHED // max(draws.clusters, len(scores.signs)))
+    step = max(16, _CACHED // (max(draws.clusters, len(scores.signs)) if scores.effects else draws.clusters) // 32 * 32)
     blocks = (draws.between(start, min(start + step, some.stop)) for start in some[::step])
     drawn, at = Statistics.joined(list(map(scores, blocks))).floored(observed), np.array([[nulls.at]])
     return drawn.wald(at)[0], drawn.at(at)[0][0, 0], Crossings.of(drawn, observed) if nulls.line else None

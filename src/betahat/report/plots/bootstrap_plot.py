@@ -41,7 +41,8 @@ def draws_and_curve(
 
 def _histogram(axes: Axes, test: WildTest, letter: str) -> None:
     sizes = np.abs(test.replicates)
-    usual = float(np.quantile(np.append(sizes[np.isfinite(sizes)], 1.0), 0.995))
+    most, nearly_all = np.quantile(np.append(sizes[np.isfinite(sizes)], 1.0), [0.8, 0.999])
+    usual = float(min(nearly_all, 8 * most))  # few clusters give a very long tail
     reach = 1.05 * max(usual, min(abs(test.statistic), 3 * usual))
     low = -reach if letter == "t" else 0.0
     values, further = np.clip(test.replicates, low, reach), sizes > abs(test.statistic) * (1 + 1e-9)
