@@ -227,3 +227,9 @@ def test_masks_survive_in_lists(dtype):
         fit, expected = bh.ols_arrays(rows, list(y)), bh.ols_arrays(columns, y)
         assert (fit.nobs, fit.coef) == (expected.nobs, expected.coef)
         assert fit.nobs < 40
+
+
+def test_levels_that_differ_by_rounding_are_noted():
+    data = {"a": [0.3, 0.5, 0.9] * 4, "b": [0.1, 0.3, 0.2] * 4, "y": np.arange(12.0) ** 2}
+    assert any("only by rounding" in note for note in bh.ols("y ~ C(a - b)", data).notes)
+    assert not bh.ols("y ~ C(a)", data).notes

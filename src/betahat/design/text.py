@@ -30,8 +30,14 @@ def refuse_numbers_as_text(name: str, levels: Levels, counts: Vector) -> None:
 
 
 def lookalikes(name: str, levels: Levels, taken: str = "fitted as different levels") -> Iterator[Note]:
-    """Yield a note if some labels differ only by letter case or padding, meaning the end of "7.0" or "no." too."""
+    """Yield a note if some labels differ only by rounding, letter case or padding, as at the end of "7.0"."""
     for labels in levels.columns():
+        if labels.dtype.is_float() and (pair := _apart_by_rounding(labels)):
+            yield Note(
+                f"{name} has values that differ only by rounding, such as {pair[0]!r} and {pair[1]!r}. "
+                f"They are {taken}.",
+                topic="lookalikes",
+            )
         if labels.dtype == pl.String:
             labels = labels.unique().sort()
             folded = labels.str.normalize("NFKC").str.strip_chars().str.to_lowercase().str.replace(r"\.0*$", "")
@@ -42,3 +48,13 @@ def lookalikes(name: str, levels: Levels, taken: str = "fitted as different leve
                     f"They are {taken}.",
                     topic="lookalikes",
                 )
+
+
+def _apart_by_rounding(labels: pl.Series) -> list[float]:
+    """Return two values that agree to six digits, and are far closer than the others are, if there are any."""
+    values = np.unique(labels.filter(labels.is_finite()).cast(pl.Float64).to_numpy())
+    steps = np.diff(values)
+    if not (values % 1).any() or not len(steps):
+        return []
+    close = np.flatnonzero((steps < 1e-6 * np.abs(values[1:])) & (steps < 1e-5 * steps.mean()))
+    return values[close[0] :][:2].tolist() if 50 * len(close) > len(steps) else []

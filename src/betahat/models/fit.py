@@ -17,6 +17,7 @@ from betahat.models.display import whole
 from betahat.models.effects import FixedEffects
 from betahat.models.maketables import Tabulated
 from betahat.models.matrices import new_rows, with_options
+from betahat.models.methods.bootstrap import BootstrapMethods
 from betahat.models.methods.checks import CheckMethods
 from betahat.models.methods.clusters import ClusterMethods
 from betahat.models.methods.geometry import GeometryMethods
@@ -30,7 +31,16 @@ if TYPE_CHECKING:
     pass
 
 
-class Fit(QuestionMethods, InstrumentMethods, ClusterMethods, GeometryMethods, CheckMethods, PictureMethods, Tabulated):
+class Fit(
+    QuestionMethods,
+    InstrumentMethods,
+    ClusterMethods,
+    BootstrapMethods,
+    GeometryMethods,
+    CheckMethods,
+    PictureMethods,
+    Tabulated,
+):
     """A fitted regression, which never changes. Print it for the summary."""
 
     def __repr__(self) -> str:

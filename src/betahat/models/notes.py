@@ -64,7 +64,7 @@ def dropped_rows(sample: SampleCounts, slopes: bool = False) -> Iterator[Note]:
     """Yield a note for each reason why rows were not used."""
     if sample.excluded:
         count = f"Left out {sample.excluded:,} of {sample.rows:,} rows"
-        yield Note(count, " that do not meet ", keyword("where"), ".", topic="excluded")
+        yield Note(count, ", in which the condition of ", keyword("where"), " is not true.", topic="excluded")
     if sample.lagged:
         yield Note(
             f"Dropped {counted(sample.lagged, 'row')} without a period that a lag or lead needs.", topic="lagged"
