@@ -24,7 +24,7 @@ from betahat.sources.base import Batch, Reader, Request, Result, Source
 from betahat.sources.labels import Labels, Levels
 from betahat.sources.numbers import Kind
 from betahat.sources.summation import add_up
-from betahat.sources.views import Held, Mapped, SourceView
+from betahat.sources.views import Extended, Held, Mapped, SourceView
 
 _SLOTS_PER_ROW = 4  # up to which every period of every unit has a slot, and beyond which slots are searched for
 _BATCH_VALUES = 1 << 23  # added to a batch at once
@@ -251,7 +251,7 @@ class _Lookup:
 
     def __call__(self, batch: Batch) -> Batch:
         numbers, labels = batch.remembered("lags", self, lambda: self._columns(batch))
-        return _Extended(batch.rows, batch.numbers | numbers, batch.labels | labels, batch)
+        return Extended(batch.rows, batch.numbers | numbers, batch.labels | labels, batch)
 
     def each(self, function: Callable[[Batch], Result], batch: Batch) -> Iterator[Result]:
         """Yield a function of the batch with its lags; or, if they are many, of each of its pieces."""
@@ -295,13 +295,3 @@ def _gathered(
     gather: Callable[[Iterator[Any]], Any], lookup: _Lookup, function: Callable[[Batch], Any], batch: Batch
 ) -> Any:
     return gather(lookup.each(function, batch))
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class _Extended(Batch):
-    """A batch with more columns than the `original`, which remembers for it."""
-
-    original: Batch
-
-    def remembered(self, topic: str, key: object, find: Callable[[], Result]) -> Result:
-        return self.original.remembered(topic, key, find)

@@ -19,6 +19,8 @@ Unit: TypeAlias = Literal["year", "quarter", "month", "week", "day", "nanosecond
 
 _DATE_UNITS: tuple[Unit, ...] = ("year", "quarter", "month", "week", "day")
 _DAY = 86_400 * 10**9  # nanoseconds
+_LATEST = 2**63 // 1000  # microseconds
+_HELD = {False: "numbers", True: "durations"}
 _TOLERANCE = 0.02  # of a step, in fractional times such as 2001.083 for a month
 
 
@@ -190,3 +192,47 @@ def _in_steps(name: str, differences: Indices | Vector, calendar: Calendar) -> I
 
 def _infinite(name: str) -> DataError:
     return DataError(f"{name!r} has infinite values, which are in no period. Mark them as missing.")
+
+
+def periods_from(name: str, starts: Levels, time_name: str, times: Levels) -> tuple[Indices, Indices, Calendar]:
+    """Return the period in which each of `starts` takes effect, the period of each time, and their calendar.
+
+    That is the first period at or after it, once dates are coarsened as the times are: 15 March is in March. It is
+    -1 before all the times, and one more than the last after them.
+    """
+    periods, calendar = periods_of(time_name, Labels(np.arange(len(times), dtype=np.int32), times))
+    if not len(starts):
+        return periods[:0], periods, calendar
+    values = _ordered(time_name, times)
+    counts, order = np.unique(_count(time_name, values, calendar.unit), return_index=True)
+    own = _count(name, _typed_like(name, starts, time_name, times), calendar.unit)
+    slack = _TOLERANCE * calendar.step * isinstance(calendar.step, float)
+    following = np.searchsorted(counts, own - slack)
+    within, ladder = np.minimum(following, len(counts) - 1), periods[order]
+    # A start in a gap lies some periods before the next time, and after the previous one.
+    early = np.minimum((counts[within] - own + slack) // calendar.step, np.diff(ladder, prepend=-2)[within] - 1)
+    return np.where(following < len(counts), ladder[within] - early, ladder[-1] + 1).astype(np.int64), periods, calendar
+
+
+def _typed_like(name: str, levels: Levels, time_name: str, times: Levels) -> pl.Series:
+    """Return other levels as `_ordered` does the times, in the same zone."""
+    assert isinstance(times, Values)
+    values = _ordered(time_name, times)
+    ranks = None if times.declared is None else Values(times.declared)
+    if ranks is not None and values.equals(pl.Series(ranks.locate(times))):  # only its categories order the time
+        if (own := pl.Series(ranks.locate(levels))).min() == -1:
+            stray = levels.shown()[0].filter(own < 0)[0]
+            raise DataError(f"{name!r} has {stray!r}, which is no category of {time_name!r}. Use those, or no value.")
+        return own
+    own = _ordered(name, levels)
+    held = ["dates" if x.dtype in (pl.Date, pl.Datetime) else _HELD[x.dtype.is_temporal()] for x in (own, values)]
+    if held[0] != held[1]:
+        raise DataError(f"{name!r} holds {held[0]}, but {time_name!r} holds {held[1]}. Give them the same type.")
+    if values.dtype != pl.Datetime:
+        return own
+    zone = getattr(values.dtype, "time_zone", None)
+    if not getattr(own.dtype, "time_zone", None):
+        own = own.cast(pl.Datetime("us")).dt.replace_time_zone(zone, ambiguous="earliest")
+    own = own.dt.convert_time_zone(zone) if zone else own.dt.replace_time_zone(None)
+    # The year 9999, which stands for never, would overflow a count of nanoseconds.
+    return own.dt.cast_time_unit("us").to_physical().clip(-_LATEST, _LATEST).cast(pl.Datetime("us", zone))

@@ -156,3 +156,13 @@ def _loaded(change: Callable[[Batch], Batch], load: Callable[[], Batch]) -> Batc
 
 def _on_changed(change: Callable[[Batch], Batch], function: Callable[[Batch], Result], batch: Batch) -> Result:
     return function(change(batch))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Extended(Batch):
+    """A batch with more columns than the `original`, which remembers for it."""
+
+    original: Batch
+
+    def remembered(self, topic: str, key: object, find: Callable[[], Result]) -> Result:
+        return self.original.remembered(topic, key, find)
