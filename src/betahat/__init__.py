@@ -13,6 +13,8 @@ from betahat.errors import BetahatWarning as BetahatWarning
 if TYPE_CHECKING:
     from betahat.example import example_path as example_path
     from betahat.inference.sandwich.estimators import Conley as Conley
+    from betahat.models.event_study.estimation import event_study as event_study
+    from betahat.models.event_study.result import EventStudy as EventStudy
     from betahat.models.fit import Fit as Fit
     from betahat.models.fit import load as load
     from betahat.models.from_covariance import from_covariance as from_covariance
@@ -33,12 +35,14 @@ __version__ = "0.1.0"
 # Each name's module is imported on first use, since numba and polars take most of a second.
 _HOMES = {
     "Conley": "inference.sandwich.estimators",
+    "EventStudy": "models.event_study.result",
     "File": "sources.files.options",
     "Fit": "models.fit",
     "Fits": "models.many.fits",
     "Raw": "report.markup",
     "Table": "models.table",
     "anova": "models.nested_anova",
+    "event_study": "models.event_study.estimation",
     "example_path": "example",
     "from_covariance": "models.from_covariance",
     "load": "models.fit",
