@@ -127,3 +127,9 @@ def test_an_error_that_negative_eigenvalues_remove_is_missing():
     a, b = np.indices((4, 4)).reshape(2, -1)
     fit = bh.ols("y ~ 1", {"a": a, "b": b, "y": (-1.0) ** (a + b)}, cluster=["a", "b"])
     assert np.isnan(fit.se["Intercept"]) and "leaves no variance for Intercept" in str(fit.notes)
+
+
+def test_two_ways_whose_combinations_outnumber_32_bits():
+    rng, pair = np.random.default_rng(0), np.arange(140_000) // 2
+    data = {"a": pair, "b": rng.permutation(70_000)[pair], "x": rng.normal(size=140_000), "y": rng.normal(size=140_000)}
+    assert_allclose(bh.ols("y ~ x", data, cluster=["a", "b"]).vcov, bh.ols("y ~ x", data, cluster="a").vcov, rtol=1e-10)

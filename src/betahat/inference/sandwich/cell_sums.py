@@ -100,7 +100,7 @@ def _keys(labels: Sequence[Labels]) -> tuple[Codes, int]:
             keys = keys * np.int32(len(each.levels))
             keys += each.codes
         else:
-            keys, distinct = number(keys * np.int64(len(each.levels)) + each.codes)
+            keys, distinct = number(keys.astype(np.int64) * len(each.levels) + each.codes)
             size = len(distinct)
     return keys, size
 
