@@ -43,6 +43,7 @@ class Averages:
             raise DataError(
                 "No effect of the treatment can be told from the controls and effects, so there is nothing to "
                 "compare. Leave out any that marks the treated rows, or that gives each cohort its own periods. "
+                "Some units, treated and not, must be seen both at the reference and after treatment. "
                 "Trends by unit or cohort need two event times in ",
                 keyword("ref"),
                 ".",

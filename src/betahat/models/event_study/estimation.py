@@ -8,8 +8,9 @@ from typing import Any, Unpack
 from betahat.design.lags import with_lags
 from betahat.design.learning import learn
 from betahat.design.rows import Design
+from betahat.design.sample import NoRowsLeft
 from betahat.design.specification import Specification, specify
-from betahat.errors import FormulaError, OptionError, warn
+from betahat.errors import DataError, FormulaError, OptionError, warn
 from betahat.formula.syntax import right_side
 from betahat.messages import Note, joined, keyword
 from betahat.models.event_study.averages import Averages
@@ -81,7 +82,13 @@ def _study(problem: Problem, formula: str, cohort: str, references: tuple[int, .
     right = right_side(formula)
     terms = f"{formula.removesuffix(right)}~ {cells.term} + {right[1:].lstrip()}"
     problem = replace(problem, formulas=(terms,), source=view)
-    regression = run_one(problem if model.has_lags else replace(problem, time=None, panel=None))
+    try:
+        regression = run_one(problem if model.has_lags else replace(problem, time=None, panel=None))
+    except NoRowsLeft:
+        raise DataError(
+            "Every row that could be compared is a singleton, alone in a level of a fixed effect, so there is nothing "
+            "to compare. If the units are seen once each, absorb the groups that are treated in their place."
+        ) from None
 
     averages = Averages.of(regression.solution, cells)
     warn_of_dropped(regression.solution)

@@ -1,5 +1,6 @@
 """When each cohort is treated, and in which periods it has rows. One pass over the sample finds out."""
 
+import re
 from dataclasses import dataclass
 from functools import partial
 
@@ -51,7 +52,8 @@ class Timing:
         if start == NEVER:
             return "never"
         own = self.cohorts.take(np.flatnonzero(self.starts == start))
-        return str(as_text(unnamed(own.shown()[0]))[int(own.order()[0])])
+        name = as_text(unnamed(own.shown()[0]))[int(own.order()[0])]
+        return re.sub(r" 00:00:00(\.0+)?$|(?<=:\d\d)\.0+\b", "", name)  # pandas holds dates as datetimes
 
 
 @dataclass(frozen=True, eq=False)
