@@ -72,6 +72,8 @@ class Specification:
     """The periods that the lags count, once the data have shown them."""
     format_1: bool = False
     """Whether it was first saved in format 1, and so keeps the rules that its coefficients rest on."""
+    wider: Formula | None = None
+    """A formula with further terms or responses, whose sample this one keeps: a used row needs their values too."""
 
     def evaluator(self, batch: Batch, states: Mapping[Call, State]) -> Evaluator:
         """Return what evaluates this model's expressions on a batch."""
@@ -120,7 +122,7 @@ class Specification:
     @cached_property
     def columns(self) -> dict[str, str]:
         """Every column that the model names, with the column of the data that it is, or is a lag of."""
-        found = (*self.formula.leaves, *(leaves(self.condition) if self.condition else ()))
+        found = (*(self.wider or self.formula).leaves, *(leaves(self.condition) if self.condition else ()))
         others = (*self.keys, *self.numbers, *([self.weights] if self.weights else []))
         return {leaf.name: origin(leaf) for leaf in found} | {name: name for name in others}
 
@@ -137,7 +139,7 @@ class Specification:
     @cached_property
     def all_factors(self) -> dict[str, Factor]:
         """Every factor by name. Here a response stands for itself less the offsets."""
-        formula = self.formula
+        formula = self.wider or self.formula
         terms = formula.terms + formula.endogenous + formula.instruments
         found = {factor.name: factor for term in terms for factor in term.factors}
         for response in formula.responses:
@@ -154,7 +156,7 @@ class Specification:
     @cached_property
     def categorical(self) -> tuple[str, ...]:
         """The names of the factors that have levels."""
-        numeric = {each.name for each in self.formula.responses + self.formula.offsets}
+        numeric = {each.name for each in (self.wider or self.formula).responses + self.formula.offsets}
         for effect in self.formula.effects:
             for slope in effect.slopes:
                 if is_categorical(slope.expression, self.kinds):

@@ -90,6 +90,8 @@ class Source(ABC):
     """A table of data, wherever its rows are."""
 
     is_pandas = False
+    is_remote = False
+    """Whether the rows lie on other machines, to which functions travel."""
 
     @property
     @abstractmethod

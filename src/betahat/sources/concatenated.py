@@ -11,7 +11,7 @@ from betahat.sources.summation import add_up
 class Stacked(Source):
     def __init__(self, first: Source, second: Source) -> None:
         self.sources: tuple[Source, ...] = (*(first.sources if isinstance(first, Stacked) else [first]), second)
-        self.is_pandas = first.is_pandas
+        self.is_pandas, self.is_remote = first.is_pandas, first.is_remote or second.is_remote
 
     @property
     def names(self) -> Sequence[str]:

@@ -20,6 +20,8 @@ from betahat.sources.tasks import Job, listed, tree
 
 
 class DaskFrame(Source):
+    is_remote = True
+
     def __init__(self, frame: Any) -> None:
         self.frame = frame
         self.claimed: dict[str, Kind] = {}  # by the dtypes

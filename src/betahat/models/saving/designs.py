@@ -43,13 +43,14 @@ def write_specification(specification: Specification) -> dict[str, Any]:
         "numbers": list(specification.numbers),
         "calendar": calendar and {"unit": calendar.unit, "step": calendar.step},
         "format_1": specification.format_1,
+        "wider": specification.wider and specification.wider.text,
     }
 
 
 def read_specification(stored: Any) -> Specification:
     """Return a stored specification, of any format."""
     dot, keys = (read_plain(tuple[str, ...], stored[name]) for name in ("dot", "keys"))
-    text = read_plain(str, stored["formula"])
+    text, wider = read_plain(str, stored["formula"]), read_plain(str | None, stored.get("wider"))
     specification = Specification(
         parse(text, dot, names_in(text)),  # the columns that `. - g` removed are not kept
         {
@@ -67,6 +68,7 @@ def read_specification(stored: Any) -> Specification:
         numbers=read_plain(tuple[str, ...], stored.get("numbers", [])),
         calendar=_read_calendar(stored["calendar"]) if stored.get("calendar") else None,
         format_1=read_plain(bool, stored.get("format_1", True)),
+        wider=parse(wider, dot, names_in(wider)) if wider else None,
     )
     check(not specification.has_lags or bool(specification.time and specification.calendar), "the lags have no time")
     check(specification.kinds.keys() >= {*specification.request.labels}, "a column has no kind")
