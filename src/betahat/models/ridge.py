@@ -1,16 +1,18 @@
 """The result of `fit.ridge`: the coefficients along a path of penalties."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from betahat.errors import DataError, OptionError
-from betahat.estimate.solution import Solution
 from betahat.inference.geometry.shrinkage import Ridge
 from betahat.linalg.arrays import Matrix, Vector
-from betahat.models.output import ByTerm, table
+from betahat.models.cross_validation import RidgeCrossValidation
+from betahat.models.matrices import new_rows
+from betahat.models.output import ByTerm, table, vector
+from betahat.models.regression import Regression
 from betahat.report.listing import listing
 from betahat.report.plots.theory_plots import ridge_path
 from betahat.sources.floats import floats
@@ -29,10 +31,12 @@ class RidgePath:
     _lengths: Vector
     _coefficients: Matrix
     _ridge: Ridge
-    _pandas: bool
+    _fit: Regression
 
     @staticmethod
-    def of(solution: Solution, alphas: Any, standardize: bool, pandas: bool) -> "RidgePath":
+    def of(fit: Regression, alphas: Any, standardize: bool) -> "RidgePath":
+        """Check the options, and solve at each penalty."""
+        solution = fit.solution
         if solution.instruments is not None:
             raise OptionError("Ridge shrinks ordinary least squares, not two-stage. Fit the model with no instruments.")
         if len(solution.kept) == solution.has_intercept:
@@ -41,20 +45,22 @@ class RidgePath:
         alphas = ridge.grid() if alphas is None else _penalties(alphas)
         coefficients, df, lengths = ridge.along(alphas)
         alphas.flags.writeable = df.flags.writeable = False
-        return RidgePath(alphas, df, lengths, coefficients, ridge, pandas)
+        return RidgePath(alphas, df, lengths, coefficients, ridge, fit)
 
     @property
     def terms(self) -> tuple[str, ...]:
+        """The names of the coefficients."""
         return self._ridge.solution.names
 
     @property
     def coef(self) -> Any:
         """A table with a row for each penalty and a column for each term."""
-        return table(dict(zip(self.terms, self._coefficients.T.copy(), strict=True)), self._pandas)
+        return table(dict(zip(self.terms, self._coefficients.T.copy(), strict=True)), self._fit.pandas)
 
     @property
     @np.errstate(over="ignore")
     def rss(self) -> Vector:
+        """The residual sum of squares at each penalty."""
         return self._lengths**2
 
     @property
@@ -77,21 +83,31 @@ class RidgePath:
 
     def at(self, alpha: float) -> ByTerm:
         """Return the coefficients at any one penalty, by term."""
-        if len(alphas := _penalties(alpha)) > 1:
-            raise OptionError("at takes one penalty. For several, call fit.ridge again.")
-        return ByTerm(self.terms, self._ridge.along(alphas).coefficients[0])
+        return ByTerm(self.terms, self._ridge.along(_penalty(alpha)).coefficients[0])
+
+    def predict(self, new: Any, alpha: float | None = None) -> Any:
+        """As `fit.predict`, at any one penalty: by default `best_alpha`."""
+        residuals = self._ridge.residuals(_penalty(self.best_alpha if alpha is None else alpha))
+        fit = replace(self._fit, solution=replace(self._ridge.solution, residual=residuals[0]))
+        source = new_rows(fit.solution, new)
+        return vector(fit.predict(source), "fit", source.index)
+
+    def cross_validate(self, folds: int | str = 10, seed: int = 0) -> RidgeCrossValidation:
+        """As `fit.cross_validate`, for every penalty on the same folds."""
+        training = self.rss / self._ridge.solution.system.total_weight
+        return RidgeCrossValidation.along(self._fit, self._ridge.standardize, self.alphas, training, folds, seed)
 
     def tidy(self) -> Any:
         """Return `alpha, term, estimate`."""
         alphas, terms = np.repeat(self.alphas, len(self.terms)), list(self.terms) * len(self.alphas)
-        return table({"alpha": alphas, "term": terms, "estimate": self._coefficients.flatten()}, self._pandas)
+        return table({"alpha": alphas, "term": terms, "estimate": self._coefficients.flatten()}, self._fit.pandas)
 
     def _statistics(self) -> dict[str, Vector]:
         return {"alpha": self.alphas.copy(), "df": self.df.copy(), "rss": self.rss, "gcv": self.gcv}
 
     def glance(self) -> Any:
         """Return `alpha, df, rss, gcv`."""
-        return table(self._statistics(), self._pandas)
+        return table(self._statistics(), self._fit.pandas)
 
     def plot(self, *, ax: Any = None, labels: Mapping[str, str] | None = None) -> "Figure":
         """Return the slopes, each per standard deviation of its column, and GCV, against the penalty."""
@@ -116,4 +132,10 @@ def _penalties(given: Any) -> Vector:
     alphas = np.array(floats(given, "The list of penalties"), ndmin=1)
     if alphas.ndim != 1 or not len(alphas) or not (np.isfinite(alphas) & (alphas >= 0)).all():
         raise OptionError("A ridge penalty is a finite number, 0 or more. Give one, or a list such as [0.1, 1, 10].")
+    return alphas
+
+
+def _penalty(given: Any) -> Vector:
+    if len(alphas := _penalties(given)) > 1:
+        raise OptionError("alpha is one penalty here. For several, call this once for each.")
     return alphas

@@ -18,7 +18,7 @@ def with_progress(
     doing: str = "Reading",
     unit: str = "rows",
 ) -> Iterator[Result]:
-    """Yield the results, each of which comes with its number of rows or other `unit`. `share` says how far a count is."""
+    """Yield the results, each with its number of rows or other `unit`. `share` says how far a count is."""
     deadline, done = time.monotonic() + QUIET_SECONDS, 0
     for rows, result in results:
         if time.monotonic() >= deadline and _is_watched():

@@ -56,7 +56,10 @@ class Ridge:
         """s², in working units."""
         system = self.solution.system
         if self.standardize:
-            return self._squares / system.total_weight
+            # A column may be constant without one fold. Any real penalty then gives it no slope.
+            squares = system.lengths[self._columns] ** 2
+            fallback = np.where(squares > 0, squares, system.total_weight)
+            return np.where(self._squares > 1e-28 * squares, self._squares, fallback) / system.total_weight
         with np.errstate(over="ignore"):
             return np.asarray(np.ldexp(1.0, -2 * system.scaling.exponent(self._columns)))
 
@@ -69,7 +72,8 @@ class Ridge:
             raise _out_of_range()
         return np.geomspace(low, high, _GRID)
 
-    def along(self, alphas: Vector) -> Shrunk:
+    def _penalised(self, alphas: Vector) -> tuple[DoubleDouble, DoubleDouble]:
+        """Return for each penalty the weights of the layout's columns in the residual, and the df that it takes."""
         ordinary, system, kept = self.solution, self.solution.system, self.solution.kept
         with np.errstate(over="ignore", invalid="ignore"):
             penalties = np.where(alphas[:, None] > 0, alphas[:, None] * self._scales, 0.0)
@@ -79,15 +83,24 @@ class Ridge:
         products = system.within[np.ix_(columns, columns)]
         diagonals, run = products.each(np.diagonal) + penalties, in_parallel if len(kept) > _THREADED else map
         solved = DoubleDouble.concatenate(list(run(lambda k: _solved(products, diagonals[k]), range(len(alphas)))))
-        residuals, variances, ones = solved[0::2], solved[1::2], np.ones(len(columns))
+        residuals, variances = solved[0::2], solved[1::2]
         residuals[alphas == 0] = ordinary.residual[columns]  # which may have been refined
+        return widened(residuals, columns, len(system.raw)), variances * penalties @ np.ones(len(columns))
+
+    def residuals(self, alphas: Vector) -> DoubleDouble:
+        """Return `Solution.residual` for each penalty."""
+        return self._penalised(alphas)[0]
+
+    def along(self, alphas: Vector) -> Shrunk:
+        """Return the fit at each penalty."""
+        ordinary, within = self.solution, self.solution.system.within
+        rows, taken = self._penalised(alphas)
         # The residuals grow by a vector in the columns' space, at right angles to those of least squares.
-        moves = residuals - ordinary.residual[columns]
-        growth = np.ldexp(np.sqrt((moves @ products * moves @ ones).high.clip(0)), ordinary.response_exponent)
-        rows = widened(residuals, columns, len(system.raw))
+        moves = rows - ordinary.residual
+        growth = np.sqrt((moves @ within * moves @ np.ones(len(within))).high.clip(0))
         coefficients = np.array([replace(ordinary, residual=rows[k]).coefficients.high for k in range(len(rows))])
-        df = float(ordinary.rank) - variances * penalties @ ones
-        return Shrunk(coefficients, df.high, np.hypot(ordinary.residual_length, growth))
+        lengths = np.hypot(ordinary.residual_length, np.ldexp(growth, ordinary.response_exponent))
+        return Shrunk(coefficients, (float(ordinary.rank) - taken).high, lengths)
 
     def spreads(self) -> Vector:
         """Return the standard deviation of each penalised column, in the data's units."""

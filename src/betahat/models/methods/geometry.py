@@ -41,4 +41,4 @@ class GeometryMethods(View):
 
         With `standardize`, the penalty is on the slopes of columns scaled to standard deviation 1.
         """
-        return RidgePath.of(self._solution, alphas, standardize, self._regression.pandas)
+        return RidgePath.of(self._regression, alphas, standardize)

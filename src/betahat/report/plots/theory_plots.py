@@ -49,6 +49,16 @@ def _lines(axes: Axes, x: Vector, names: Sequence[str], values: Matrix) -> None:
         axes.legend(fontsize=8, edgecolor=GRID)
 
 
+def penalty_axis(axes: Axes, alphas: Vector, best: float) -> None:
+    """Give the x axis a logarithmic scale, with room for a penalty of 0, and mark the best."""
+    if alphas.min() > 0:
+        axes.set_xscale("log")
+    elif alphas.max() > 0:
+        axes.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(alphas[alphas > 0].min())))
+        axes.set_xlim(left=0)
+    axes.axvline(best, color=MUTED, linestyle="--", linewidth=1)
+
+
 def ridge_path(
     alphas: Vector,
     names: Sequence[str],
@@ -66,12 +76,7 @@ def ridge_path(
     _lines(paths, alphas[order], names, effects[order])
     scores.plot(alphas[order], gcv[order], marker="." if len(alphas) < 15 else "")
     for axes in (paths, scores):
-        if alphas.min() > 0:
-            axes.set_xscale("log")
-        elif alphas.max() > 0:
-            axes.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(alphas[alphas > 0].min())))
-            axes.set_xlim(left=0)
-        axes.axvline(best, color=MUTED, linestyle="--", linewidth=1)
+        penalty_axis(axes, alphas, best)
     caption(paths, "Ridge path", "penalty α", "coefficient × standard deviation")
     caption(scores, f"GCV is least at α = {best:.3g}", "penalty α", "generalised cross-validation")
     return figure

@@ -1,0 +1,66 @@
+"""The normal equations of a smaller model on the same sample, cut from a wider one's sums without reading a row."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from betahat.design.specification import Specification
+from betahat.estimate.absorption import system_of
+from betahat.estimate.assembly import assemble
+from betahat.estimate.cells import Cells, slopes_of
+from betahat.estimate.crossed import Table
+from betahat.estimate.gathering import layout_of
+from betahat.estimate.moments import Moments, crossings
+from betahat.estimate.system import System
+from betahat.formula import Formula
+from betahat.sources.labels import Combinations
+from betahat.sources.level_sums import LevelSums
+
+
+def narrowed(system: System, formula: Formula) -> System:
+    """Return the system of a formula that has some of the terms and responses, and all the absorbed effects.
+
+    Its terms must have the columns that they had. The specification remembers the wider formula, so later passes
+    take the same rows, even where a variable that is gone was missing.
+    """
+    wide, moments = system.design.specification, system.moments
+    narrow = replace(wide, formula=formula, wider=wide.wider or wide.formula)
+    products = [wide.products[product] for product in narrow.products]
+    dense = _positions(products, narrow.dense.products, wide.dense.products)
+    cells = moments.cells
+    if cells is not None:
+        order = _positions(products, slopes_of(narrow), slopes_of(wide))
+        runs = tuple(run._replace(slopes=tuple(run.slopes[k] for k in order)) for run in cells.runs)
+        cells = Cells(runs, cells.coding)
+    tables = tuple(_tables(moments, narrow, products))
+    moments = replace(
+        moments, specification=narrow, dense=moments.dense[np.ix_(dense, dense)], tables=tables, cells=cells
+    )
+    design = replace(system.design, specification=narrow, scaling=system.design.scaling.take(np.array(products)))
+    layout = layout_of(moments)
+    return system_of(design, layout, moments, assemble(layout, moments))
+
+
+def _positions(products: Sequence[int], wanted: Sequence[int], among: Sequence[int]) -> list[int]:
+    """Find some of the narrow products among wide ones. `products` has the wide number of each narrow one."""
+    return [among.index(products[k]) for k in wanted]
+
+
+def _tables(moments: Moments, narrow: Specification, products: Sequence[int]) -> Iterator[Table]:
+    wide = moments.specification
+    blocks = [block.factors for block in wide.blocks]
+    groupings = [blocks.index(block.factors) for block in narrow.blocks]
+    groupings += range(len(blocks), len(blocks) + len(wide.formula.effects))
+    known = {each.groupings: (each, table) for each, table in zip(crossings(wide), moments.tables, strict=True)}
+    for crossing in crossings(narrow):
+        key = tuple(groupings[k] for k in crossing.groupings)
+        (_, left, right), table = known[tuple(sorted(key))]
+        levels, sums = table.levels, table.sums.reshape(-1, len(left), len(right))
+        if key not in known:  # the two blocks have changed places
+            assert isinstance(levels, Combinations)
+            levels, left, right = Combinations(levels.parts[::-1]), right, left
+            sums = sums.each(lambda part: part.swapaxes(1, 2))
+        sums = sums[:, _positions(products, crossing.left, left)][:, :, _positions(products, crossing.right, right)]
+        width = len(crossing.left) * len(crossing.right)
+        yield LevelSums(levels, sums.reshape(len(levels), width).each(np.ascontiguousarray))

@@ -1,0 +1,1 @@
+"""Choosing a model: cross-validation, and the search among subsets of the terms."""

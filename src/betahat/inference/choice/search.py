@@ -1,0 +1,168 @@
+"""The search for the best terms of each number: forward, backward, or among all subsets."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.estimate.solution import Solution, factorise, widened
+from betahat.estimate.system import System
+from betahat.inference.choice import subset_kernels as kernels
+from betahat.inference.choice.validation import HeldOut, Validation
+from betahat.linalg.arrays import Indices, Mask, Matrix, Vector
+from betahat.linalg.cholesky import Cholesky, cholesky
+from betahat.sources.progress import with_progress
+
+_COLLINEAR = 1e-11  # of a column's length: far more than rotations leave of one that is a combination of others
+_PERFECT = 1e-14  # of the response's length: below this residuals are rounding, and the smallest model wins
+_STEPS = 10**7  # of arithmetic, roughly, between looks at the clock and the keyboard
+
+
+class Found(NamedTuple):
+    """Some of the candidate terms, and their score: the lower the better."""
+
+    terms: tuple[int, ...]
+    score: float
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """Candidate terms, with factors of their columns net of those that every model has. See `subset_kernels`."""
+
+    widths: Indices
+    needs: Mask
+    """Whether the term of a row needs that of a column."""
+    whole: Matrix
+    """One factor, of all the rows."""
+    growth: Vector
+    floor: float
+    training: Matrix
+    """The factors that subsets are fitted on: `whole`, or one without each fold."""
+    held: Matrix
+    """Each fold's own factor, if there are folds."""
+
+    @staticmethod
+    def by_penalty(
+        solution: Solution, fixed: Indices, terms: Sequence[Indices], needs: Mask, penalty: float
+    ) -> "Search":
+        """Order subsets by n log RSS + penalty · rank. `fixed` and each of `terms` are columns of the layout."""
+        system, response = solution.system, solution.roles.response
+        columns = np.concatenate([fixed, *terms, [response]])
+        whole = _factor(system, columns, len(fixed))[None]
+        growth = np.exp(penalty / solution.nobs * np.arange(2 * whole.shape[2]))
+        floor = (_PERFECT * system.lengths[response]) ** 2
+        widths = np.array(list(map(len, terms)), dtype=np.int64)
+        return Search(widths, needs, whole, growth, floor, whole, np.zeros((0, *whole.shape[1:])))
+
+    @staticmethod
+    def by_validation(
+        validation: Validation, fixed: Indices, terms: Sequence[Indices], needs: Mask
+    ) -> tuple["Search", HeldOut]:
+        """Order subsets by their squared error on the held-out rows that the whole model can predict."""
+        search = Search.by_penalty(validation.whole, fixed, terms, needs, 0.0)
+        columns = np.concatenate([fixed, *terms, [validation.whole.roles.response]])
+        systems = [fit.system for fit in validation.fits]
+        net = (factorise(each, columns, len(fixed)).combinations[len(fixed) :] for each in systems)
+        held_out = validation.held_out([widened(each, columns, len(systems[0].raw)) for each in net])
+        training = np.array([_factor(each, columns, len(fixed)) for each in systems])
+        held = np.array([_triangle(cholesky(each, np.zeros(len(each)))) for each in held_out.products])
+        # A fold's held-out residuals are (I - H)⁻¹ times its fitted ones, so RSS is a bound unless rows are left out.
+        growth = search.growth * np.array_equal(held_out.rows, validation.rows)
+        return replace(search, training=training, held=held, growth=growth), held_out
+
+    def stepwise(self, forward: bool) -> list[Found]:
+        """Add or drop the best term at each step, to the end. Return the models from the smallest up."""
+        count = len(self.widths)
+        path = list(with_progress(self._steps(forward), lambda done: 2 * done / (count**2 + count + 2), *_DOING))
+        return path if forward else path[::-1]
+
+    def _steps(self, forward: bool) -> Iterator[tuple[int, Found]]:
+        """The model's terms are kept first in the factors, so that a move takes few rotations."""
+        search, order = self, np.arange(len(self.widths))
+        size = 0 if forward else len(order)
+        yield 1, Found(tuple(range(size)), search._scores(size, np.array([-1]))[0])
+        for _ in self.widths:
+            if forward:
+                moves = size + np.flatnonzero(~search.needs[size:, size:].any(axis=1))
+            else:
+                moves = np.flatnonzero(~search.needs.any(axis=0))[::-1].copy()  # in a tie, the later term goes
+            scores = search._scores(size, moves)
+            move, others = moves[np.argmin(scores)], list(range(len(order)))
+            others.remove(move)
+            arranged = np.array([*others[:size], move, *others[size:]] if forward else others, dtype=np.int64)
+            search, order, size = search._arranged(arranged), order[arranged], size + (1 if forward else -1)
+            yield len(moves), Found(tuple(sorted(order[:size].tolist())), scores.min())
+
+    def best_subsets(self) -> list[Found]:
+        """Return the best model of each size, from the smallest up."""
+        # With the terms that matter most first, the large branches are those that lack them, and are cut soonest.
+        path = self.stepwise(forward=False)
+        order = np.array([min({*b.terms} - {*a.terms}) for a, b in zip(path, path[1:], strict=False)], dtype=np.int64)
+        best, subsets = np.array([each.score for each in path]), (1 << np.arange(len(path))) - 1
+        for _ in with_progress(self._arranged(order)._branches(best, subsets), lambda done: None, *_DOING):
+            pass
+        chosen = (order[subset >> np.arange(len(order)) & 1 == 1] for subset in subsets)
+        return [Found(tuple(sorted(terms.tolist())), score) for terms, score in zip(chosen, best, strict=True)]
+
+    def _branches(self, best: Vector, subsets: Indices) -> Iterator[tuple[int, None]]:
+        """Improve on the given score and subset of each size, in place."""
+        count, starts, (work, room) = len(self.widths), self._starts, self._room()
+        factors, nodes = np.zeros((count + 1, *work.shape)), np.zeros((count + 1, 5), dtype=np.int64)
+        terms, ranks = np.zeros((count + 1, 3, count + 1), dtype=np.int64), room[1]
+        kernels.rearrange(self.whole, np.arange(work.shape[1]), factors[:1], ranks)
+        nodes[0, [kernels.FREE, kernels.NEXT]], terms[0] = count, (np.arange(count + 1), starts, ranks[starts])
+        least = np.maximum(0, np.append(0, np.cumsum(np.sort(self.widths))) - (starts[-1] - ranks[starts[-1]]))
+        needs, depth = self.needs @ (1 << np.arange(count)), 0
+        budget = 1 + _STEPS // (work.size * max(1, len(self.held) * count))
+        fixed = self.training, self.held, starts, needs, least, self.growth, self.floor, work, room, best, subsets
+        while depth >= 0:
+            depth = kernels.branch(factors, nodes, terms, depth, budget, *fixed)
+            yield budget, None
+
+    @property
+    def _starts(self) -> Indices:
+        return np.append(0, np.cumsum(self.widths))
+
+    def _room(self) -> tuple[Matrix, Indices]:
+        return np.zeros(self.whole.shape[1:]), np.zeros((2, self.whole.shape[2]), dtype=np.int64)
+
+    def _scores(self, size: int, moves: Indices) -> Vector:
+        scores = np.empty(len(moves))
+        kernels.score_moves(
+            self.training, self.held, self._starts, size, moves, self.growth, self.floor, *self._room(), scores
+        )
+        return scores
+
+    def _arranged(self, order: Indices) -> "Search":
+        """Return the search among some of the terms, in this order."""
+        starts = self._starts.tolist()
+        picks = np.array([*(j for t in order.tolist() for j in range(starts[t], starts[t + 1])), starts[-1]])
+
+        def arranged(factors: Matrix) -> Matrix:
+            target = np.zeros((*factors.shape[:2], len(picks)))
+            kernels.rearrange(factors, picks, target, np.zeros(len(picks), dtype=np.int64))
+            return target.take([*range(len(picks)), -1], axis=1)
+
+        whole = arranged(self.whole)
+        training = arranged(self.training) if len(self.held) else whole
+        needs, held = self.needs[np.ix_(order, order)], self.held.take(picks, axis=2)
+        return Search(self.widths[order], needs, whole, self.growth, self.floor, training, held)
+
+
+_DOING = "Searching", "models"
+
+
+def _triangle(factorised: Cholesky) -> Matrix:
+    return np.asarray(factorised.factor.high * factorised.kept[:, None])
+
+
+def _factor(system: System, columns: Indices, fixed: int) -> Matrix:
+    """Return the factor of the columns after the `fixed` ones, net of those. It is rounded only once it is found."""
+    factorised = factorise(system, columns, len(columns) - 1)
+    triangle = _triangle(factorised)[fixed:, fixed:]
+    triangle[-1, -1] = np.sqrt(max(0.0, factorised.factor.high[-1, -1]))
+    tolerances = np.zeros(len(triangle))
+    if not factorised.kept[fixed:-1].all():
+        tolerances = _COLLINEAR * np.linalg.norm(triangle, axis=0) + system.noise[columns[fixed:]]
+    return np.vstack([triangle, tolerances])

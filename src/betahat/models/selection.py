@@ -1,0 +1,262 @@
+"""The result of `fit.select`: the best model of each size, and the best of those."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import numpy as np
+
+from betahat.errors import DataError, LimitError, OptionError, suggest
+from betahat.estimate.narrowing import narrowed
+from betahat.estimate.outline import WITHOUT_SUMS
+from betahat.estimate.passes import Passes, refine
+from betahat.estimate.solution import Roles, Solution, least_squares
+from betahat.estimate.statistics import Measures
+from betahat.estimate.two_stage import solve
+from betahat.formula import Formula, Term
+from betahat.formula.syntax import separated
+from betahat.inference.choice.hierarchy import prerequisites
+from betahat.inference.choice.search import Search
+from betahat.inference.sandwich.covariance import covariance
+from betahat.linalg.arrays import Indices, Mask, Vector
+from betahat.messages import Note, keyword, option
+from betahat.models.cross_validation import unpredicted_notes, validation_of
+from betahat.models.display import whole
+from betahat.models.output import table
+from betahat.models.regression import Regression
+from betahat.report.listing import listing
+from betahat.report.plots.choice_plots import selection_path
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Public = TypeVar("Public")
+
+MAX_BEST, MAX_BEST_BY_CV, MAX_STEPWISE = 40, 20, 300
+"""Terms to choose among."""
+MAX_COLUMNS = 1_000
+"""Columns of those terms."""
+
+_METHODS = {"best": "best subsets", "forward": "forward selection", "backward": "backward elimination"}
+_CRITERIA = {"aic": "AIC", "bic": "BIC", "cv": "cross-validation"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Selection(Generic[Public]):
+    """The models that a search found, from the smallest up, all on the sample of the fit that it started from."""
+
+    method: str
+    criterion: str
+    notes: list[str]
+    """Any caution about the search."""
+    _models: Sequence[tuple[Term, ...]]
+    _scores: Vector
+    """What was minimised: by cross-validation, the mean squared error in working units."""
+    _whole: Regression
+    _public: Callable[[Regression], Public]
+
+    @staticmethod
+    def of(
+        fit: Regression,
+        public: Callable[[Regression], Public],
+        method: str,
+        criterion: str,
+        keep: str | Sequence[str] | None,
+        folds: int | str,
+        seed: int,
+    ) -> "Selection[Public]":
+        """Check the options, and search. `public` makes a `Fit`."""
+        _check(fit.solution, method, criterion)
+        solution, terms = fit.solution, fit.specification.formula.terms
+        needs = prerequisites(fit.specification)
+        kept = _named(terms, keep)
+        kept |= needs[kept].any(axis=0)
+        free = np.flatnonzero(~kept)
+        fixed = _columns(solution, [None, *(terms[k] for k in np.flatnonzero(kept))])
+        candidates = [_columns(solution, [terms[k]]) for k in free]
+        _check_size(candidates, method, criterion)
+        notes, weight, among = list(_coding_notes(terms, needs)), 1.0, needs[np.ix_(free, free)]
+        if criterion == "cv":
+            validation = validation_of(fit, folds, seed)
+            search, held_out = Search.by_validation(validation, fixed, candidates, among)
+            notes, weight = notes + unpredicted_notes(validation, held_out), held_out.weights.sum()
+        else:
+            penalty = 2.0 if criterion == "aic" else math.log(solution.nobs)
+            search = Search.by_penalty(solution, fixed, candidates, among, penalty)
+        found = search.best_subsets() if method == "best" else search.stepwise(method == "forward")
+        if not (len(fixed) or solution.system.absorbed):  # a model must have something to estimate
+            found = found[1:]
+        always = np.flatnonzero(kept).tolist()
+        models = [tuple(terms[k] for k in sorted(always + free[list(each.terms)].tolist())) for each in found]
+        scores = np.array([each.score for each in found]) / weight
+        return Selection(method, criterion, notes, models, scores, fit, public)
+
+    @property
+    def _best(self) -> int:
+        return int(np.argmax(self._scores <= self._scores.min() * (1 + 1e-14)))  # in a tie, the smaller model
+
+    @property
+    def _description(self) -> str:
+        return f"{_METHODS[self.method]} by {_CRITERIA[self.criterion]}"
+
+    @property
+    def terms(self) -> list[str]:
+        """The terms of the selected model, without the intercept."""
+        return [term.name for term in self._models[self._best]]
+
+    @property
+    def formula(self) -> str:
+        """The selected model's formula."""
+        return _with_terms(self._whole.specification.formula, self._models[self._best]).text
+
+    @cached_property
+    def fit(self) -> Public:
+        """The selected model, on the same rows and under the same covariance. Only a robust one reads the data."""
+        wide, estimator = self._whole, self._whole.covariance.estimator
+        if not wide.solution.system.absorbed.has_sums:
+            raise DataError("The selected model has fixed effects of its own, but ", WITHOUT_SUMS, ". Fit it again.")
+        system = narrowed(wide.solution.system, _with_terms(wide.specification.formula, self._models[self._best]))
+        solution, passes = solve(system), None
+        if estimator.kind != "iid" or (wide.source and wide.solution.refinement is not None):
+            purpose = f"The selected model's {estimator.kind} covariance"
+            passes = Passes.over(system, wide.source, purpose, estimator.labels)
+            solution = refine(solution, passes)
+        note = Note(
+            "The p-values and intervals ignore the selection of the terms, so they overstate the evidence. "
+            f"It was made on these same rows, among {len(wide.specification.formula.terms):,} terms: {self._description}.",
+            topic="selection",
+        )
+        found = covariance(estimator, solution, passes)
+        return self._public(replace(wide, solution=solution, covariance=found, source_notes=(*wide.source_notes, note)))
+
+    @cached_property
+    def _statistics(self) -> dict[str, Any]:
+        wide = self._whole.solution
+        roles = (Roles(_columns(wide, [None, *terms]), wide.roles.response) for terms in self._models)
+        each = [
+            Measures.of(least_squares(wide.system, own) if len(own.regressors) < len(wide.roles.regressors) else wide)
+            for own in roles
+        ]
+        measures = Measures(*map(np.array, zip(*each, strict=True)))
+        found = measures.statistics()
+        with np.errstate(over="ignore"):
+            columns = {"parameters": measures.rank, "rss": measures.residual_length**2}
+            errors = {"cv": np.ldexp(self._scores, 2 * wide.response_exponent)} if self.criterion == "cv" else {}
+        return columns | {name: found[name] for name in ("r2", "adj_r2", "aic", "bic")} | errors
+
+    def tidy(self) -> Any:
+        """Return `size, terms, parameters, rss, r2, adj_r2, aic, bic`, any `cv` error, and which is `selected`."""
+        names = [" + ".join(term.name for term in terms) or "1" for terms in self._models]
+        columns = {
+            "size": self._sizes,
+            "terms": names,
+            **{name: each.copy() for name, each in self._statistics.items()},
+        }
+        return whole(table(columns | {"selected": np.arange(len(names)) == self._best}, self._whole.pandas))
+
+    @property
+    def _sizes(self) -> Indices:
+        return np.array(list(map(len, self._models)))
+
+    def plot(self, *, ax: Any = None, labels: Mapping[str, str] | None = None) -> "Figure":
+        """Return the criterion of the best model of each size, and which terms each has."""
+        terms = self._whole.specification.formula.terms
+        members = np.array([[term in model for model in map(set, self._models)] for term in terms])
+        name = "held-out mean squared error" if self.criterion == "cv" else _CRITERIA[self.criterion]
+        values, names = self._statistics[self.criterion], [term.name for term in terms]
+        title = _METHODS[self.method].capitalize()
+        return selection_path(title, name, self._sizes, values, self._best, names, members, ax=ax, labels=labels)
+
+    def __repr__(self) -> str:
+        changes = []
+        for before, now in zip([(), *self._models], self._models, strict=False):
+            moves = [f"+ {t.name}" for t in now if t not in before] + [f"- {t.name}" for t in before if t not in now]
+            changes.append(" ".join(moves))
+        marks = ["*" if k == self._best else "" for k in range(len(changes))]
+        numbers = {name: self._statistics[name] for name in ("rss", "adj_r2")}
+        scores = [
+            f"{each:.6g}" if self.criterion == "cv" else f"{each:.2f}" for each in self._statistics[self.criterion]
+        ]
+        columns = {"size": self._sizes, **numbers, self.criterion: scores, "": marks, "change": changes}
+        title = f"{self._description[0].upper()}{self._description[1:]}: {self._whole.specification.formula.text}"
+        return listing(title, columns, f"* Selected: {self.formula}", *self.notes, whole=True)
+
+
+def _check(solution: Solution, method: str, criterion: str) -> None:
+    for name, given, known in (("method", method, _METHODS), ("criterion", criterion, _CRITERIA)):
+        if not isinstance(given, str) or given not in known:
+            raise OptionError(keyword(name), f" cannot be {given!r}. Use ", option(name, *known), ".")
+    formula = solution.system.layout.specification.formula
+    if formula.endogenous:
+        raise OptionError(
+            "A model with instruments cannot be selected by how well it fits: two-stage least squares has no "
+            "likelihood, and dropping a control can make an instrument invalid. Choose its terms by argument."
+        )
+    if not formula.terms:
+        raise OptionError("The model has no terms to select among. Fit the largest model that you would consider.")
+    if not solution.df_resid:
+        raise DataError(
+            "The model has as many parameters as rows, so large subsets fit any response, and no criterion can judge "
+            "them. Start from fewer terms, or shrink them with ridge."
+        )
+
+
+def _check_size(candidates: Sequence[Indices], method: str, criterion: str) -> None:
+    most = MAX_STEPWISE if method != "best" else MAX_BEST_BY_CV if criterion == "cv" else MAX_BEST
+    if len(candidates) > most:
+        other = ("use ", option("method", "forward", "backward")) if method == "best" else ("fit a smaller model",)
+        raise LimitError(
+            f"For {_METHODS[method]} by {_CRITERIA[criterion]} the limit is {most} terms, and there are "
+            f"{len(candidates):,} to choose among. Name some in ",
+            option("keep"),
+            ", or ",
+            *other,
+            ".",
+        )
+    if (columns := sum(map(len, candidates))) > MAX_COLUMNS:
+        raise LimitError(
+            f"The terms to choose among have {columns:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Absorb a factor with many levels after a |, or name it in ",
+            option("keep"),
+            ".",
+        )
+
+
+def _named(terms: Sequence[Term], keep: str | Sequence[str] | None) -> Mask:
+    """Say which terms are named. An interaction's factors may come in any order."""
+    named = np.zeros(len(terms), dtype=np.bool_)
+    for name in () if keep is None else keep if isinstance(keep, list | tuple | set) else [keep]:
+        factors = {part.strip() for part in str(name).split(":")}
+        matches = [name == t.name or factors == {each.text for each in t.factors} for t in terms]
+        if not any(matches) and name != "Intercept":
+            known = [term.name for term in terms]
+            raise OptionError(keyword("keep"), f" takes whole terms, and {name!r} is none. {suggest(str(name), known)}")
+        named |= matches
+    return named
+
+
+def _columns(solution: Solution, terms: Sequence[Term | None]) -> Indices:
+    """Return the regressors that belong to some terms. None is the intercept."""
+    own, names = solution.system.layout.terms, {term and term.name for term in terms}
+    return np.array(
+        [j for j in solution.roles.regressors.tolist() if ((t := own[j]) and t.name) in names], dtype=np.int64
+    )
+
+
+def _coding_notes(terms: Sequence[Term], needs: Mask) -> list[str]:
+    pairs = ((terms[a], terms[b]) for a, b in np.argwhere(needs))
+    tied = [f"{a.name} against {b.name}" for a, b in pairs if not {*b.factors} < {*a.factors}]
+    text = (
+        f"A term is never kept without one that it is coded against: {', '.join(tied[:8])}{', ...' * (len(tied) > 8)}."
+    )
+    return [Note(text, topic="coding")] if tied else []
+
+
+def _with_terms(formula: Formula, terms: tuple[Term, ...]) -> Formula:
+    """Return a formula with only some of its terms, and a text that says so."""
+    written = [":".join(factor.text for factor in term.factors) for term in terms]
+    written = ["0"] * (not formula.intercept) + written + [offset.name for offset in formula.offsets]
+    effects = "".join(f" | {part.strip()}" for part in separated(formula.text, "|")[1:])
+    return replace(formula, text=f"{formula.responses[0].text} ~ {' + '.join(written) or 1}{effects}", terms=terms)
