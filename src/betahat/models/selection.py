@@ -125,7 +125,7 @@ class Selection(Generic[Public]):
             solution = refine(solution, passes)
         note = Note(
             "The p-values and intervals ignore the selection of the terms, so they overstate the evidence. "
-            f"It was made on these same rows, among {len(wide.specification.formula.terms):,} terms: {self._description}.",
+            f"They were chosen on these same rows, by {_METHODS[self.method]} and {_CRITERIA[self.criterion]}.",
             topic="selection",
         )
         found = covariance(estimator, solution, passes)

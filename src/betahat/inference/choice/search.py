@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -98,7 +99,7 @@ class Search:
         """Return the best model of each size, from the smallest up."""
         # With the terms that matter most first, the large branches are those that lack them, and are cut soonest.
         path = self.stepwise(forward=False)
-        order = np.array([min({*b.terms} - {*a.terms}) for a, b in zip(path, path[1:], strict=False)], dtype=np.int64)
+        order = np.array([min({*b.terms} - {*a.terms}) for a, b in pairwise(path)], dtype=np.int64)
         best, subsets = np.array([each.score for each in path]), (1 << np.arange(len(path))) - 1
         for _ in with_progress(self._arranged(order)._branches(best, subsets), lambda done: None, *_DOING):
             pass
