@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from betahat import __version__
+from betahat.cli.choice_commands import cross_validate, select
 from betahat.cli.event_command import event_study
 from betahat.cli.fit_command import fit, show
 from betahat.cli.predict_command import predict
@@ -36,5 +37,5 @@ def betahat(
     """
 
 
-for command in (fit, table, show, predict, *COMMANDS, event_study):
+for command in (fit, table, show, predict, *COMMANDS, cross_validate, select, event_study):
     app.command()(with_groups(command))

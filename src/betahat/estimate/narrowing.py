@@ -6,26 +6,22 @@ from dataclasses import replace
 import numpy as np
 
 from betahat.design.specification import Specification
-from betahat.estimate.absorption import system_of
-from betahat.estimate.assembly import assemble
 from betahat.estimate.cells import Cells, slopes_of
 from betahat.estimate.crossed import Table
 from betahat.estimate.gathering import layout_of
 from betahat.estimate.moments import Moments, crossings
 from betahat.estimate.system import System
-from betahat.formula import Formula
 from betahat.sources.labels import Combinations
 from betahat.sources.level_sums import LevelSums
 
 
-def narrowed(system: System, formula: Formula) -> System:
-    """Return the system of a formula that has some of the terms and responses, and all the absorbed effects.
+def narrowed(system: System, narrow: Specification) -> System:
+    """Return the system of a model that has some of the terms and responses, and all the absorbed effects.
 
-    Its terms must have the columns that they had. The specification remembers the wider formula, so later passes
-    take the same rows, even where a variable that is gone was missing.
+    Its terms must have the columns that they had. Later passes take the same rows, and know them for the same, only
+    if its `wider` formula is the system's, or the caller gives it `SampleCounts` of its own.
     """
     wide, moments = system.design.specification, system.moments
-    narrow = replace(wide, formula=formula, wider=wide.wider or wide.formula)
     products = [wide.products[product] for product in narrow.products]
     dense = _positions(products, narrow.dense.products, wide.dense.products)
     cells = moments.cells
@@ -34,12 +30,15 @@ def narrowed(system: System, formula: Formula) -> System:
         runs = tuple(run._replace(slopes=tuple(run.slopes[k] for k in order)) for run in cells.runs)
         cells = Cells(runs, cells.coding)
     tables = tuple(_tables(moments, narrow, products))
-    moments = replace(
-        moments, specification=narrow, dense=moments.dense[np.ix_(dense, dense)], tables=tables, cells=cells
-    )
-    design = replace(system.design, specification=narrow, scaling=system.design.scaling.take(np.array(products)))
+    counts = tuple(moments.counts[wide.categorical.index(name)] for name in narrow.categorical)
+    moments = Moments(narrow, moments.sample, moments.dense[np.ix_(dense, dense)], moments.log_weights, counts, tables, cells)
+    states = {call: system.design.states[call] for call in narrow.transforms}
+    scaling = system.design.scaling.take(np.array(products))
+    design = replace(system.design, specification=narrow, states=states, scaling=scaling)
     layout = layout_of(moments)
-    return system_of(design, layout, moments, assemble(layout, moments))
+    columns = np.array([0, *(system.layout.names.index(name, 1) for name in layout.names[1:])])
+    raw, within = (each[np.ix_(columns, columns)] for each in (system.raw, system.within))
+    return System(design, layout, moments, raw, within, system.absorbed.of_columns(columns))
 
 
 def _positions(products: Sequence[int], wanted: Sequence[int], among: Sequence[int]) -> list[int]:

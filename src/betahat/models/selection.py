@@ -117,7 +117,9 @@ class Selection(Generic[Public]):
         wide, estimator = self._whole, self._whole.covariance.estimator
         if not wide.solution.system.absorbed.has_sums:
             raise DataError("The selected model has fixed effects of its own, but ", WITHOUT_SUMS, ". Fit it again.")
-        system = narrowed(wide.solution.system, _with_terms(wide.specification.formula, self._models[self._best]))
+        old = wide.solution.system.design.specification
+        formula = _with_terms(old.formula, self._models[self._best])
+        system = narrowed(wide.solution.system, replace(old, formula=formula, wider=old.wider or old.formula))
         solution, passes = solve(system), None
         if estimator.kind != "iid" or (wide.source and wide.solution.refinement is not None):
             purpose = f"The selected model's {estimator.kind} covariance"
