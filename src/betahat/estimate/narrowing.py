@@ -6,6 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from betahat.design.specification import Specification
+from betahat.estimate.absorption import system_of
+from betahat.estimate.assembly import assemble
 from betahat.estimate.cells import Cells, slopes_of
 from betahat.estimate.crossed import Table
 from betahat.estimate.gathering import layout_of
@@ -31,14 +33,14 @@ def narrowed(system: System, narrow: Specification) -> System:
         cells = Cells(runs, cells.coding)
     tables = tuple(_tables(moments, narrow, products))
     counts = tuple(moments.counts[wide.categorical.index(name)] for name in narrow.categorical)
-    moments = Moments(narrow, moments.sample, moments.dense[np.ix_(dense, dense)], moments.log_weights, counts, tables, cells)
+    moments = Moments(
+        narrow, moments.sample, moments.dense[np.ix_(dense, dense)], moments.log_weights, counts, tables, cells
+    )
     states = {call: system.design.states[call] for call in narrow.transforms}
     scaling = system.design.scaling.take(np.array(products))
     design = replace(system.design, specification=narrow, states=states, scaling=scaling)
     layout = layout_of(moments)
-    columns = np.array([0, *(system.layout.names.index(name, 1) for name in layout.names[1:])])
-    raw, within = (each[np.ix_(columns, columns)] for each in (system.raw, system.within))
-    return System(design, layout, moments, raw, within, system.absorbed.of_columns(columns))
+    return system_of(design, layout, moments, assemble(layout, moments))
 
 
 def _positions(products: Sequence[int], wanted: Sequence[int], among: Sequence[int]) -> list[int]:
