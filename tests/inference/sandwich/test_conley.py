@@ -126,3 +126,13 @@ def test_a_treatment_in_one_area_has_no_error_and_one_in_few_gets_a_note():
     assert np.isfinite(fit.with_vcov(vcov, textbook=True).se["one"])
     fit = bh.ols("y ~ x + three", data, vcov=vcov)
     assert np.isfinite(fit.se["three"]) and [note.names for note in fit.notes] == [("three",)]
+
+
+@pytest.mark.parametrize(("kernel", "rows", "spread"), [("uniform", 80, 0.05), ("bartlett", 20, 0.25)])
+def test_one_treated_city_has_no_error_even_if_it_is_large_or_wide(kernel, rows, spread):
+    """The textbook 5% test rejects over a third of the time in both."""
+    rng = np.random.default_rng(rows)
+    city, (lat, lon) = np.arange(400) < rows, rng.uniform(-1, 1, (2, 400))
+    data = {"y": rng.normal(size=400), "city": city * 1.0, "lat": lat * np.where(city, spread, 60)}
+    data["lon"] = lon * np.where(city, spread, 170)
+    assert np.isnan(bh.ols("y ~ city", data, vcov=bh.Conley("lat", "lon", cutoff_km=100, kernel=kernel)).se["city"])

@@ -21,7 +21,7 @@ EARTH_RADIUS_KM = 6371.0088
 MAX_PAIR_WORK = 10**12
 """The pairs of locations that are about within the cutoff, times 2k + 4 for k coefficients."""
 
-_ONE_AREA = 0.8  # a concentration that two areas could reach only if one carried nearly nine tenths
+_ONE_AREA = 0.5 + 1e-9  # a concentration over that of two equal areas, at which a 5% test already rejects a third
 
 
 def conley(estimator: Conley, solution: Solution, passes: Passes) -> Meat:
@@ -72,9 +72,7 @@ def _few_areas(
     hidden, notes, one = None, tuple[Note, ...](), concentrations > _ONE_AREA
     if one.any():
         hidden = units[one].T * concentrations[one] @ units[one]
-        cause = (
-            "One area within the cutoff carries nearly all of some estimate, and its residuals cannot show its error."
-        )
+        cause = "One area within the cutoff carries most of some estimate, and its residuals cannot show its error."
         notes = hidden_note(solution, hidden, cause, "Use a smaller cutoff if the errors allow it.", estimator.textbook)
     if len(few := np.flatnonzero((concentrations * FEW_EFFECTIVE > 1) & ~one)):
         each = listed([f"{solution.names[j]} ({1 / concentrations[j]:.1f})" for j in few])
