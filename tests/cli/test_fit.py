@@ -6,6 +6,9 @@ import pytest
 
 import betahat as bh
 from betahat.cli.shared_options import FileOptions
+from betahat.messages import for_shell
+from betahat.models.description import summarise
+from betahat.report.summary_text import as_text
 
 FORMULA = "body_mass_g ~ flipper_length_mm + species"
 
@@ -85,7 +88,8 @@ def test_escape_sequences_never_reach_the_terminal(betahat):
 )
 def test_covariance_flags(betahat, flags, options):
     done = betahat("fit", FORMULA, "penguins.csv", *flags.split())
-    assert done.out.replace("--textbook", "textbook=True") == f"{bh.ols(FORMULA, 'penguins.csv', **options)}\n"
+    summary = summarise(bh.ols(FORMULA, "penguins.csv", **options)._regression)
+    assert done.out == f"{as_text(summary.reworded(for_shell))}\n"
 
 
 def test_diagnose_and_report(betahat):

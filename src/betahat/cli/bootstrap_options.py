@@ -10,8 +10,15 @@ from betahat.messages import for_shell, keyword
 if TYPE_CHECKING:
     from betahat import Fit, Fits
     from betahat.inference.bootstrap.draws import Resampling
+    from betahat.models.bootstrapping import Bootstrap
 
 _FIELDS = ("hypothesis", "term", "estimate", "statistic", "p_value", "level", "intervals", "reps", "draws")
+
+
+def described(found: "Bootstrap") -> tuple[str, dict[str, Any]]:
+    """Return a result as text, and as fields for JSON."""
+    fields = {name: getattr(found, name) for name in _FIELDS} | {"notes": list(map(for_shell, found.notes))}
+    return found._as_text(for_shell), fields
 
 
 @dataclass(frozen=True)
@@ -26,11 +33,13 @@ class Bootstrapping(Group):
     seed: Annotated[int | None, flag("Settles the bootstrap's draws; 0 by default.", value="N")] = None
     draw_by: Annotated[str | None, flag("Which of several --cluster to draw by.", value="COLUMN")] = None
 
-    def check(self, level: float, results: str | None) -> None:
+    def check(self, level: float, results: str | None, printed: bool) -> None:
         """Refuse before the fit what would fail after it."""
         if self.bootstrap is None and (self.given() or results == "bootstrap"):
             named = keyword(next(iter(self.given()))).shell if self.given() else "--results bootstrap"
             raise OptionError(f"{named} needs a hypothesis, as in --bootstrap 'x = 0'.")
+        if self.given() and printed and results != "bootstrap":
+            raise OptionError("--results prints CSV in place of the bootstrap. To have both, name a file with -o.")
         if self.given():
             self._resampling(level)
 
@@ -38,9 +47,7 @@ class Bootstrapping(Group):
         """Return the text to print under a summary, and the same as fields for JSON."""
         from betahat.models.bootstrapping import bootstrap
 
-        found = bootstrap(fitted._regression, str(self.bootstrap), self._resampling(level))
-        fields = {name: getattr(found, name) for name in _FIELDS} | {"notes": list(map(for_shell, found.notes))}
-        return found._as_text(for_shell), fields
+        return described(bootstrap(fitted._regression, str(self.bootstrap), self._resampling(level)))
 
     def table(self, fitted: "Fit | Fits", level: float) -> Any:
         """Return a row for each regression, as `Fits.bootstrap` does."""

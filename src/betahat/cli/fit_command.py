@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import betahat as bh
+from betahat.cli.bootstrap_options import Bootstrapping
 from betahat.cli.many import Many
 from betahat.cli.process import say
 from betahat.cli.shared_options import Data, Estimation, FileOptions, Group, Json, Level, Model, argument, flag
@@ -35,6 +36,7 @@ def fit(
     estimation: Estimation,
     level: Level = 0.95,
     extras: Extras,
+    resampled: Bootstrapping,
     many: Many,
     output: Annotated[
         str | None, flag("Write results to a .csv or .parquet file.", "-o", "--output", value="FILE")
@@ -42,7 +44,7 @@ def fit(
     results: Annotated[
         str | None,
         flag(
-            "The table to write, or else print as CSV: tidy (the default), glance, augment (one fit), "
+            "The table to write, or else print as CSV: tidy (the default), glance, bootstrap, augment (one fit), "
             "coef, se, t or p (many fits), forecast (windows).",
             value="NAME",
         ),
@@ -66,14 +68,20 @@ def fit(
     output, results = None if output == "-" else output, results or (output and "tidy")
     critical_value(1.0, level)
     is_parquet(output)
-    _check(extras, many, results, printed=bool(results and not output))
+    printed = bool(results and not output)
+    _check(extras, many, results, printed)
+    resampled.check(level, results, printed)
     source = reading.source(data)
     check_outputs({"--output": output, "--report": extras.report, "--save": extras.save}, source)
 
     options = estimation.keywords(source)
     fitted: Any = many.fit(formula, source, options) if many.given() else bh.ols(formula, source, **options)
-    text = fitted._as_text(for_shell) if many.given() else _described(fitted, level, extras)
-    frames = [_results(fitted, results, level, many.adjust)] if results else []
+    drawn = resampled.table(fitted, level) if resampled.given() and (many.given() or results == "bootstrap") else None
+    if many.given():
+        text = fitted._as_text(for_shell) + ("" if drawn is None else f"\n\n{resampled.of_many(drawn)}")
+    else:
+        text = "" if printed else _described(fitted, level, extras, resampled)
+    frames = [drawn if results == "bootstrap" else _results(fitted, results, level, many.adjust)] if results else []
     if extras.report:
         from betahat.models.plotting import report
 
@@ -82,7 +90,7 @@ def fit(
         fitted.save(extras.save, extras.sums)
     if results:
         write_frames(frames, output)
-    if output or not results:
+    if not printed:
         print(text, flush=True)
     else:
         for note in fitted.notes:
@@ -94,7 +102,7 @@ def show(model: Model, json: Json = False, level: Level = 0.95) -> None:
     from betahat.cli.guard import check_outputs
 
     check_outputs({}, None, [model])
-    print(_described(bh.load(model), level, Extras(json=json)), flush=True)
+    print(_described(bh.load(model), level, Extras(json=json), Bootstrapping()), flush=True)
 
 
 def _check(extras: Extras, many: Many, results: str | None, printed: bool) -> None:
@@ -118,7 +126,7 @@ def _check(extras: Extras, many: Many, results: str | None, printed: bool) -> No
         require("matplotlib", "plot", "--report")
 
 
-def _described(fitted: "bh.Fit", level: float, extras: Extras) -> str:
+def _described(fitted: "bh.Fit", level: float, extras: Extras, resampled: Bootstrapping) -> str:
     from betahat.models.description import summarise
     from betahat.report.summary_json import as_json
     from betahat.report.summary_text import as_text
@@ -137,6 +145,9 @@ def _described(fitted: "bh.Fit", level: float, extras: Extras) -> str:
         found = fitted.anderson_rubin(level)
         fields["anderson_rubin"] = asdict(found := replace(found, note=for_shell(found.note)))
         texts.append(visible_lines(repr(found)))
+    if resampled.given():
+        said, fields["bootstrap"] = resampled.of_one(fitted, level)
+        texts.append(said)
     return as_json(summary, **fields) if extras.json else "\n\n".join(texts)
 
 

@@ -26,8 +26,8 @@ class Many(Group):
     @property
     def tables(self) -> tuple[str, ...]:
         if not self.given():
-            return "tidy", "glance", "augment"
-        return ("tidy", "glance", "coef", "se", "t", "p") + ("forecast",) * (self.window is not None)
+            return "tidy", "glance", "bootstrap", "augment"
+        return ("tidy", "glance", "bootstrap", "coef", "se", "t", "p") + ("forecast",) * (self.window is not None)
 
     def fit(self, formula: str, source: Any, options: Mapping[str, Any]) -> Any:
         by = columns(self.by, source) or None

@@ -8,6 +8,7 @@ from betahat.estimate.two_stage import first_stages
 from betahat.inference.diagnostics.finding import finding_columns
 from betahat.inference.questions.anderson_rubin import AndersonRubin, anderson_rubin
 from betahat.inference.questions.instruments import instrument_findings
+from betahat.models.display import whole
 from betahat.models.methods.view import View
 from betahat.models.output import ByTerm
 
@@ -29,9 +30,8 @@ class InstrumentMethods(View):
 
     def instrument_tests(self) -> Any:
         """Return the measures of strength, and Wu-Hausman and Sargan with, if the fit is robust, their robust forms."""
-        return self._table(
-            finding_columns(instrument_findings(self._solution, self._covariance, self._regression.passes))
-        )
+        findings = instrument_findings(self._solution, self._covariance, self._regression.passes)
+        return whole(self._table(finding_columns(findings)))
 
     def anderson_rubin(self, level: float = 0.95) -> AndersonRubin:
         """Test that the one endogenous variable has no effect, and give its exact confidence set.
