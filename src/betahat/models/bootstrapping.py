@@ -9,8 +9,10 @@ import numpy as np
 from betahat.inference.bootstrap.draws import Resampling
 from betahat.inference.questions.anderson_rubin import Intervals, describe_set
 from betahat.inference.questions.hypotheses import combination_columns, restrictions
+from betahat.inference.questions.interactions import where_tested
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
+from betahat.messages import Note
 from betahat.models.regression import Regression
 from betahat.report.grid import paragraph
 from betahat.report.table_column import Column
@@ -67,7 +69,7 @@ class Bootstrap:
 
     @property
     def notes(self) -> list[str]:
-        """Reasons not to trust the result."""
+        """Reasons not to trust the result, and where it holds if the term is part of an interaction."""
         return list(self._test.notes)
 
     def plot(self, *, ax: Any = None, labels: Mapping[str, str] | None = None) -> "Figure":
@@ -97,7 +99,10 @@ class Bootstrap:
         from betahat.models.table_columns import column_of, with_estimates
 
         fit, column = self._regression, column_of(self._regression, level)
-        notes = [f"The wild bootstrap is from {self._method}.", *(note.split(". ")[0] + "." for note in self.notes)]
+        notes = [
+            f"The wild bootstrap is from {self._method}.",
+            *(note.split(". ")[0].rstrip(".") + "." for note in self.notes),
+        ]
         if self.term is None:
             notes.insert(0, f"The bootstrap p-value of {self.hypothesis} is {self.p_value:.3f}.")
             return replace(column, notes=[*column.notes, *notes])
@@ -127,7 +132,10 @@ def bootstrap(regression: Regression, hypothesis: str | Sequence[str], resamplin
     rows, text = restrictions(regression.solution, hypothesis, rescaled=False)
     if len(rows) == 1 and len(named := np.flatnonzero(rows.high[0, :-1])) == 1:
         rows = rows / rows[0, named[0]]  # so that the set is that of the coefficient itself
-    return bootstrap_restrictions(regression, rows, text, resampling)
+    found, solution = bootstrap_restrictions(regression, rows, text, resampling), regression.solution
+    if where := where_tested(solution, solution.kept[rows.high[:, :-1].any(axis=0)]):
+        return replace(found, _test=replace(found._test, notes=(*found._test.notes, Note(where, topic="interaction"))))
+    return found
 
 
 def bootstrap_combination(

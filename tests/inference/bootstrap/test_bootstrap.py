@@ -112,6 +112,18 @@ def test_units_and_offsets_change_nothing(scale):
     assert np.array(found.intervals) / scale == pytest.approx(np.array(expected.intervals), rel=1e-9)
 
 
+def test_it_says_where_a_term_of_an_interaction_is_tested():
+    fit = bh.ols("y ~ x * C(kind)", panel(), cluster="state")
+    assert fit.bootstrap("x", 299).notes == [fit.test("x").note] != [""]
+
+
+def test_a_draw_that_only_ties_leaves_no_value_in_the_set():
+    fit = bh.ols("y ~ x", panel(states=2), cluster="state")
+    found = [fit.bootstrap("x", 1, draws="rademacher", seed=seed) for seed in range(8)]
+    tied = [each for each in found if abs(each.replicates[0]) == pytest.approx(abs(each.statistic))]
+    assert tied and all((each.p_value, each.intervals) == (0, []) for each in tied)
+
+
 def test_any_clustered_covariance_draws_cr1():
     fit = bh.ols("y ~ law | state + year", panel(), cluster="state")
     found = fit.with_vcov("CR2", cluster="state").bootstrap("law", 300)
@@ -142,6 +154,7 @@ def test_notes_on_few_treated_clusters_and_few_draws():
         ("y ~ x", {"cluster": "state"}, {"draw_by": "year"}, OptionError, "draw_by must"),
         ("y ~ x", {"vcov": "DK", "time": "year"}, {}, OptionError, "independent clusters"),
         ("y ~ x | d ~ z", {}, {}, OptionError, "'d = 0'"),
+        ("y ~ x | d ~ z", {}, {"hypothesis": "d = 1e200"}, DataError, "1e100 standard errors"),
         ("I(2 * x) ~ x", {}, {}, DataError, "perfect"),
         ("y ~ law | state + year", {"cluster": "state"}, {"hypothesis": "law"}, DataError, "single row or cluster"),
         ("y ~ x + z + d", {"cluster": "kind"}, {"hypothesis": "x, z, d"}, DataError, "rank 2"),

@@ -44,6 +44,9 @@ class Nulls:
         """Take independent rows [R c] that say R b + c = 0."""
         if not solution.sigma > 0 or solution.is_perfect:
             raise DataError("The fit is perfect, so there are no residuals to draw from. Check the model and the data.")
+        gaps = (rows[:, :-1] @ solution.coefficients + rows[:, -1]).high
+        if not (np.abs(gaps) / 1e100 < solution.sigma * unit_rows((rows[:, :-1] @ solution.root).high)[1]).all():
+            raise DataError("The hypothesis is over 1e100 standard errors from the estimate. Check its numbers.")
         return (_of_least_squares if solution.instruments is None else _of_instruments)(solution, rows)
 
     @property
@@ -63,8 +66,6 @@ def _of_least_squares(solution: Solution, rows: DoubleDouble) -> Nulls:
     directions, gaps = rows[:, :-1] @ solution.root, rows[:, :-1] @ solution.coefficients + rows[:, -1]
     units, distances = orthonormal(directions, gaps)
     written, lengths = unit_rows(directions.high)
-    if not np.abs(distances).max() < 1e100 * solution.sigma:
-        raise DataError("The hypothesis is over 1e100 standard errors from the estimate. Check its numbers.")
     distances, line = distances / solution.sigma, None
     if len(units) == 1:
         line = float((rows[:, :-1] @ solution.coefficients).high[0]), -float(lengths[0]) * solution.sigma

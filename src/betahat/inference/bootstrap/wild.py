@@ -72,7 +72,7 @@ def wild_test(
     own = fitted if is_same else covariance(estimator, nulls.solution, reading)
     if math.isnan((missing := wald(own, nulls.units, np.zeros(len(tested)))).statistic):
         raise DataError(
-            f"There is no statistic to bootstrap. {missing.note} Test something that more of the data carry."
+            f"There is no statistic to bootstrap. {missing.note} Test less, or what more of the data carry."
         )
     cells = CellProducts.of(reading, ways, columns, lengths, tested.stop)
     sizes = [int(each.max()) + 1 for each in cells.clusters]
