@@ -24,6 +24,7 @@ from betahat.models.methods.geometry import GeometryMethods
 from betahat.models.methods.instruments import InstrumentMethods
 from betahat.models.methods.pictures import PictureMethods
 from betahat.models.methods.questions import QuestionMethods
+from betahat.models.methods.selection import SelectionMethods
 from betahat.models.output import ByTerm, vector
 from betahat.report import summary_html, summary_markdown, summary_text
 
@@ -37,6 +38,7 @@ class Fit(
     ClusterMethods,
     BootstrapMethods,
     GeometryMethods,
+    SelectionMethods,
     CheckMethods,
     PictureMethods,
     Tabulated,
