@@ -88,7 +88,7 @@ class _Slots:
         if min(times.min(initial=0), units.min(initial=0)) < 0:
             raise DataError("The data have changed since their lags were taken. Fit again, or restore the data.")
         slots = (self.periods + 2 * self.margin + 1).take(times)
-        slots += units * np.int64(self.stride)
+        slots += units.astype(np.int64) * self.stride
         return slots if rows is None else _placed(slots, rows, batch.rows, self.margin)
 
     def stored(self, slots: Indices) -> Indices:
