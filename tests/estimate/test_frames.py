@@ -51,3 +51,18 @@ def test_many_threads_do_not_multiply_the_tables_of_many_levels(monkeypatch):
     frame = pl.DataFrame({"y": np.zeros(400_000), "unit": np.arange(400_000) // 20})
     batches = len(list(source_of(frame).open(Request((("y", "float"),), ("unit",))).parts()))
     assert 2 <= batches <= 5
+
+
+@pytest.mark.parametrize("sizes", [(5, 7), (300, 200), (3_000, 3_000)])
+def test_combinations_of_any_number_give_what_one_column_does(monkeypatch, sizes):
+    monkeypatch.setenv("BETAHAT_THREADS", "64")
+    rng, rows = np.random.default_rng(sizes[0]), 300_000
+    pairs = rng.integers(sizes, size=(min(rows // 2, sizes[0] * sizes[1]), 2))
+    a, b = pairs[rng.integers(len(pairs), size=rows)].T
+    frame = pl.DataFrame({"a": a, "b": b, "ab": a * sizes[1] + b, "t": rng.integers(4, size=rows)})
+    frame = frame.with_columns(
+        x=rng.normal(size=rows), y=np.where(rng.random(rows) < 0.01, np.nan, a + rng.random(rows))
+    )
+    fit, wanted = (bh.ols(f"y ~ x | {name} + t", frame, cluster=name) for name in ("a^b", "ab"))
+    assert (fit.nobs, fit.df_resid) == (wanted.nobs, wanted.df_resid)
+    np.testing.assert_allclose(estimates(fit), estimates(wanted), rtol=1e-9)

@@ -45,7 +45,7 @@ def test_entries_add_up_and_skip_what_has_no_place():
 @pytest.mark.parametrize(("rows", "size"), [(0, 0), (50, 3), (2_000, 60), (2_000, 50_000), (300_000, 500)])
 def test_codes_and_their_pairs_are_numbered_as_their_keys_are(rows, size):
     first, second = np.random.default_rng(size).integers(max(1, size), size=(2, rows), dtype=np.int32)
-    keys = first * np.int64(size) + second
+    keys = first.astype(np.int64) * size + second
     for (codes, distinct), wanted in (
         (number_pairs(first, size, second, size), keys),
         (number_codes(first, size), first),

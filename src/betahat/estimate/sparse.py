@@ -14,7 +14,7 @@ from betahat.linalg.columns import Column, times
 from betahat.linalg.doubledouble import DoubleDouble, elementwise
 from betahat.linalg.gram import cross_products
 from betahat.linalg.group_sums import crossed_sums
-from betahat.linalg.numbering import number
+from betahat.linalg.numbering import number_pairs
 
 _TOGETHER = 96  # dense columns crossed with others in one call, whose result grows with their square
 
@@ -102,7 +102,7 @@ def _cross(left: Part, right: Part, rows: int, weights: Vector | None) -> tuple[
     if left.cells is None or right.cells is None or right is left:
         codes, down, across = right.cells if left.cells is None else left.cells, left.grid, right.grid
     else:
-        codes, pairs = number(left.cells * np.int64(len(right.grid)) + right.cells)
+        codes, pairs = number_pairs(left.cells, len(left.grid), right.cells, len(right.grid))
         down, across = left.grid[pairs // len(right.grid)], right.grid[pairs % len(right.grid)]
     assert codes is not None
     return down, across, crossed_sums(codes, max(len(down), len(across)), left.values, right.values, weights)

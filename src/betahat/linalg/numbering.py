@@ -41,7 +41,7 @@ def number(keys: Indices) -> tuple[Codes, Indices]:
 def number_pairs(first: Codes, size: int, second: Codes, second_size: int) -> tuple[Codes, Indices]:
     """As `number`, for the keys first · second_size + second of two columns of codes, none of them missing."""
     if not _is_narrow(size * second_size, len(first)):
-        return number(first * np.int64(second_size) + second)
+        return number(first.astype(np.int64) * second_size + second)
     first, second = (np.ascontiguousarray(each, dtype=np.int32) for each in (first, second))
     codes, table = np.empty(len(first), dtype=np.int32), np.zeros(size * second_size, dtype=np.int32)
     _in_spans(len(codes), lambda span: _mark_pairs(first[span], second[span], second_size, table, codes[span]))

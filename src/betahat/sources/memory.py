@@ -1,9 +1,11 @@
 """Tables that are already in memory: their batches are views, and their labels are coded once."""
 
+import math
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial, reduce
+from itertools import chain
 from operator import add
 from typing import Any, TypeAlias
 
@@ -15,8 +17,9 @@ from betahat.linalg.columns import BLOCK, Column
 from betahat.linalg.threads import thread_count, together
 from betahat.sources.base import Batch, Reader, Request, Result, Source
 from betahat.sources.forks import require_polars
-from betahat.sources.labels import Labels, combine, encode_in_parts
+from betahat.sources.labels import Combinations, Labels, combine, encode_in_parts
 from betahat.sources.numbers import Kind, kind_of, to_numbers, widen
+from betahat.sources.summation import add_up
 
 Stored: TypeAlias = pl.Series | Vector
 """A column as it lies: a series, or an array of floats."""
@@ -119,17 +122,40 @@ class _Slices(Reader):
             yield partial(Slice, self, slice(k * self.rows // self.count, (k + 1) * self.rows // self.count))
 
     def reduce(self, function: Callable[[Batch], Result]) -> Result:
-        return reduce(add, self.map(function))  # the batches share their levels, so a running sum does not grow
+        results = self.map(function)
+        results = chain([next(results)], results)  # by now the combinations are known
+        # Where batches share their levels a running sum does not grow, and nothing need be measured.
+        return add_up(results) if any(map(self._too_many, list(self._combinations.values()))) else reduce(add, results)
 
     def share(self, rows: int) -> float:
         return rows / max(1, self.rows)
 
-    def combined(self, names: tuple[str, ...]) -> Labels:
-        """Label all rows by several columns together, once. A row that lacks one of its labels has none."""
+    def combined(self, names: tuple[str, ...], span: slice, rows: Indices | None) -> Labels:
+        """Label a span's rows, or some of them, by several columns together. As a rule all spans share the levels."""
+        parts, chosen = [self.labels[name] for name in names], slice(None) if rows is None else rows
+        sizes = [len(part.levels) for part in parts]
+        is_grid = 16 * math.prod(sizes) < min(self.rows, 1 << 20)
         with self._combining:
             if names not in self._combinations:
-                self._combinations[names] = _combined([self.labels[name] for name in names])
-            return self._combinations[names]
+                self._combinations[names] = _grid(parts) if is_grid else _combined(parts)
+        whole = self._combinations[names]
+        if is_grid:  # each thread codes its own rows
+            codes = parts[0].codes[span][chosen]
+            for part, size in zip(parts[1:], sizes[1:], strict=True):
+                codes = codes * np.int32(size) + part.codes[span][chosen]
+            return Labels(codes, whole.levels)
+        return whole[span][chosen].used() if self._too_many(whole) else whole[span][chosen]
+
+    def _too_many(self, labels: Labels) -> bool:
+        """Whether tables of all these levels in every batch would be much larger than the rows."""
+        return len(labels.levels) * self.count > 4 * self.rows
+
+
+def _grid(parts: Sequence[Labels]) -> Labels:
+    """Return every combination of the levels once, whether or not it occurs, with the last varying fastest."""
+    codes = np.indices([len(part.levels) for part in parts], dtype=np.int32).reshape(len(parts), -1)
+    levels = Combinations([Labels(own, part.levels) for own, part in zip(codes, parts, strict=True)])
+    return Labels(np.arange(len(levels), dtype=np.int32), levels)
 
 
 def _combined(parts: Sequence[Labels]) -> Labels:
@@ -159,8 +185,9 @@ class Slice(Batch):
         return memory[1]
 
     def combined(self, names: Sequence[str], rows: Indices | None = None) -> Labels:
-        labels = self.labels[names[0]] if len(names) == 1 else self._reader.combined(tuple(names))[self._span]
-        return labels if rows is None else labels[rows]
+        if len(names) == 1:
+            return super().combined(names, rows)
+        return self._reader.combined(tuple(names), self._span, rows)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Batch, (self.rows, self.numbers, self.labels)
