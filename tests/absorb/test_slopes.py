@@ -100,8 +100,7 @@ def test_levels_that_their_slopes_fit_exactly_go_as_they_would_one_round_at_a_ti
         assert np.flatnonzero(each).tolist() == np.unique(codes[alive]).tolist()
 
 
-@pytest.mark.parametrize("sloped", [(0,), (1,)])
-@pytest.mark.parametrize("unit", [1.0, 0.125])
+@pytest.mark.parametrize(("sloped", "unit"), [((0,), 0.125), ((1,), 0.125), ((0, 1), 1.0)])
 def test_a_panel_with_few_movers_gives_residuals_that_are_known_exactly(sloped, unit):
     """Every cell comes twice, with residuals e and -e. There are too many firms for a dense factor."""
     rng, row = np.random.default_rng(0), np.arange(320_000)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from betahat.absorb.reduced_system import PANEL, ReducedSystem, Redundancy
+from betahat.absorb.sparse_factor import SparseParts
 from betahat.errors import ConvergenceError, LimitError
 from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
@@ -179,17 +180,8 @@ def _polished(factor: Matrix, cells: ReducedSystem) -> Matrix:
 
 def _reduced_matrix(cells: ReducedSystem) -> tuple[Matrix, "csr_array"]:
     """Return S and M."""
-    from scipy.sparse import csr_array, diags_array
-
-    (sets, count), (own, groups), values = cells.levels.shape, cells.inverses.shape, cells.cell_values()
-    rows = np.arange(count + 1)
-    others = csr_array((values[own:].T.ravel(), cells.levels.T.ravel(), rows * sets), shape=(count, cells.size))
-    columns = np.repeat(np.arange(groups * own).reshape(groups, own), np.diff(cells.starts), axis=0)
-    largest = csr_array((values[:own].T.ravel(), columns.ravel(), rows * own), shape=(count, groups * own))
-    weighted = diags_array(cells.cell_weights()) @ others
-    sums = csr_array(largest.T) @ weighted
-    means = csr_array(diags_array(cells.inverses.high.T.ravel()) @ sums)
-    reduced = (others.T @ weighted).toarray()
+    products, sums, means = SparseParts.of(cells)
+    reduced = products.toarray()
     reduced -= (means.T @ sums).toarray()
     for k in cells.centred:  # such a block's rows add up to zero, which gives its diagonal without cancellation
         block = reduced[cells.spans[k], cells.spans[k]]

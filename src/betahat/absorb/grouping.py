@@ -129,6 +129,7 @@ def _slopes(bases: Sequence[LevelBasis], codes: Sequence[Codes], columns: Sequen
         np.array([u.low for u in values]),
         np.array(exact),
         all(np.array_equal(v.high, np.rint(v.high)) and np.abs(v.high).max() < 2**53 for v in columns),
+        tuple(f for f, basis in enumerate(bases[1:]) for _ in basis.kept),
     )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from betahat.absorb.iteration import Operator
 from betahat.absorb.laplacian import eliminate
 from betahat.absorb.reduced_system import PANEL, ReducedSystem
+from betahat.absorb.sparse_factor import sparse_inverse
 from betahat.linalg.arrays import Mask, Matrix, Vector
 from betahat.linalg.columns import aligned
 from betahat.linalg.jit import kernel
@@ -19,6 +20,8 @@ from betahat.linalg.vectors import fma, load_quad, store
 
 NARROW = 32
 """The levels of the smallest sets, in all, whose columns of S are written out and solved directly."""
+
+_DENSE_CORE = 2_500  # unknowns, which a sparse factorisation takes a second or two over
 
 
 class Method(NamedTuple):
@@ -77,6 +80,15 @@ class Methods:
             wide = wide.of_movers()
         condensed = wide.condensed(k)
         return condensed if cells.slopes is None and not cells.is_uneven else wide, self._laplacian(k, condensed)
+
+    def sparse(self) -> Method:
+        """Factorise S, if its widest effect's graph comes apart so well that little of the factor will be dense."""
+        cells = self._cells
+        assert cells.slopes is not None
+        graph, width = cells.condensed(0), cells.slopes.effects.count(0)
+        stars = np.diff(eliminate(graph.starts, graph.levels[0], graph.weights[0], graph.size).starts)
+        core = np.count_nonzero(stars > 30) * width + cells.size - cells.offsets[width]
+        return Method(cells.apply, sparse_inverse(cells, self._held, whole=core <= _DENSE_CORE))
 
     def pairs(self) -> Method:
         """Add to the sets' own inverses that for each two alone, which is a Laplacian once one's sign is changed."""

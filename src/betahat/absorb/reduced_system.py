@@ -42,6 +42,8 @@ class Slopes(NamedTuple):
     """The variables as they were given, modulo a prime."""
     are_whole: bool
     """Whether those are integers, which no rounding has touched."""
+    effects: tuple[int, ...]
+    """The effect of each set outside the groups."""
 
 
 class Redundancy(NamedTuple):
@@ -130,7 +132,7 @@ class ReducedSystem:
         )
         levels, weights, *values = parts
         inverses = self.inverses.each(lambda part: part.take(groups, axis=1))
-        slopes = Slopes(self.slopes.rows, *values, self.slopes.are_whole)
+        slopes = Slopes(self.slopes.rows, *values, *self.slopes[4:])
         return replace(self, starts=starts, levels=levels, weights=weights, inverses=inverses, slopes=slopes)
 
     def condensed(self, k: int) -> "ReducedSystem":

@@ -83,6 +83,8 @@ class Solver:
                     method = self._ladder[rung](self._methods)
                 elif self._cells.size <= LEVERAGE_LIMIT:
                     method = Method(self._cells.apply, self.root.solve)
+                elif len(self._cells.intercepts) < len(self._cells.levels):
+                    method = self._methods.sparse()
                 else:
                     method = self._methods.pairs()
                 self._built[rung] = method if self._free is None else _restricted(method, self._free)
