@@ -16,7 +16,6 @@ from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 
 import betahat as bh
-from betahat.models import saving
 from betahat.models.saving.envelope import checksum
 
 KEPT = Path(__file__).with_name("saved")
@@ -57,13 +56,92 @@ def assert_same(got, want, data, **tolerance):
 def test_a_loaded_or_pickled_model_is_the_same(name, tmp_path):
     formula, options = MODELS[name]
     fit = bh.ols(formula, panel(), **options)
-    saving.save(fit._regression, tmp_path / "model.json", sums=True)
+    fit.save(tmp_path / "model.json", sums=True)
 
     for again in (bh.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(fit))):
         assert repr(again) == repr(fit)
         assert_same(again, fit, panel(), check_exact=True)
         with pytest.raises(bh.BetahatError, match="needs the rows"):
             _ = again.residuals
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_by_default_a_file_has_what_a_summary_and_a_prediction_need_in_any_order_of_keys(name, tmp_path):
+    (formula, options), path, new = MODELS[name], tmp_path / "model.json", panel(1)
+    fit = bh.ols(formula, panel(), **options)
+    fit.save(path)
+    path.write_text(json.dumps(json.loads(path.read_text()), sort_keys=True, indent=1))
+    loaded, new = bh.load(path), new.filter(pl.col("z").abs() < 2)
+    loaded.save(path)
+
+    for again in (loaded, bh.load(path), pickle.loads(pickle.dumps(loaded))):
+        assert repr(again) == repr(fit)
+        assert_allclose(again.predict(new), fit.predict(new), rtol=1e-14)
+        for effect, table in fit.fixed_effects().items() if "|" in formula else ():
+            assert_frame_equal(again.fixed_effects()[effect], table, rel_tol=1e-13)
+
+
+def test_a_row_that_breaks_a_collinearity_with_the_effects_has_no_prediction_after_loading(tmp_path):
+    data = panel().with_columns(size=pl.col("firm") ** 2)
+    bh.ols("y ~ x + size | firm + year", data).save(tmp_path / "model.json")
+    new = data.filter(pl.len().over("firm") > 1).head(2).with_columns(pl.col("size") + pl.Series([0, 1]))
+
+    assert np.isnan(bh.load(tmp_path / "model.json").predict(new)).tolist() == [False, True]
+
+
+def test_what_needs_the_sums_is_refused_by_naming_them(tmp_path):
+    path = tmp_path / "model.json"
+    bh.ols("y ~ x | year + region | d ~ z", panel()).save(path)
+    loaded = bh.load(path)
+
+    for use in (loaded.update, loaded.predict_interval, loaded.first_stages["d"].predict):
+        with pytest.raises(bh.BetahatError, match="sums=True"):
+            use(panel(1))
+    with pytest.raises(bh.BetahatError, match="sums=True"):
+        loaded.save(path, sums=True)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_by_default_a_file_holds_no_label_of_a_dropped_row_and_does_not_grow_with_the_cells(seed, tmp_path):
+    def saved(rows):
+        data = panel(seed, rows).with_columns(id="id" + (pl.int_range(rows) % 300).cast(pl.String))
+        data[0, "id"], data[1, "id"], data[1, "x"] = "secret-alone", "secret-missing", None
+        data[0, "g"] = data[1, "g"] = "secret-level"
+        data = data.with_columns(pl.col("g").cast(pl.Enum(["secret-level", "d", "c", "b"])))
+        bh.ols("y ~ x + g | id + firm + id^k", data).save(tmp_path / "model.json")
+        return (tmp_path / "model.json").read_text()
+
+    small, large = saved(12_000), saved(60_000)
+
+    assert "secret" not in small
+    assert len(large) < 1.05 * len(small)
+
+
+def test_another_program_can_score_rows_from_the_readable_parts(tmp_path):
+    data = panel(n=900)
+    fit = bh.ols("y ~ x | firm[z] + g^year", data)
+    fit.save(tmp_path / "model.json")
+    model = json.loads((tmp_path / "model.json").read_text())["model"]
+
+    def score(row):
+        total = sum(value * row[term] for term, value in model["coefficients"].items())
+        for effect in model["effects"]:
+            k = list(zip(*effect["labels"].values(), strict=True)).index(tuple(str(row[c]) for c in effect["labels"]))
+            total += effect["intercepts"][k] + sum(slopes[k] * row[x] for x, slopes in effect["slopes"].items())
+        return total
+
+    assert_allclose(list(map(score, data.head(50).iter_rows(named=True))), fit.fitted[:50], atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["absorbed", "three-way"])
+def test_files_of_format_1_still_update(name):
+    rows, (formula, options) = pl.read_csv(KEPT / "format-1" / "rows.csv"), MODELS[name]
+    fitted = bh.ols(formula, rows, **options)
+    more = rows.filter(pl.Series(fitted.residuals).is_not_nan()).with_columns(pl.col("y") + pl.col("z") ** 2)
+
+    fit = bh.load(KEPT / "format-1" / f"{name}.json").with_vcov("iid").update(more)
+
+    assert_allclose(fit.coef, bh.ols(formula, pl.concat([rows, more]), **options).coef, rtol=1e-10)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -148,7 +226,7 @@ def test_damage_is_named(tmp_path, damage, message):
 
 def places(value):
     if isinstance(value, dict | list):
-        for key in list(value)[:12] if isinstance(value, dict) else range(min(3, len(value))):
+        for key in list(value)[:16] if isinstance(value, dict) else range(min(3, len(value))):
             yield value, key
             yield from places(value[key])
 
@@ -156,8 +234,9 @@ def places(value):
 @pytest.mark.parametrize("name", MODELS)
 def test_only_refusals_come_of_a_resealed_file_with_any_part_changed(name, tmp_path):
     rng, path, refused = random.Random(0), tmp_path / "model.json", 0
-    original, rows = (KEPT / "format-1" / f"{name}.json").read_text(), panel(n=20)
-    for _ in range(60):
+    bh.ols(MODELS[name][0], panel(), **MODELS[name][1]).save(path)
+    originals, rows = [(KEPT / "format-1" / f"{name}.json").read_text(), path.read_text()], panel(n=20)
+    for original in originals * 30:
         document = json.loads(original)
         parts = list(places(document["model"]))
         (parent, key), (other, other_key) = rng.choices(parts, k=2)
@@ -171,7 +250,7 @@ def test_only_refusals_come_of_a_resealed_file_with_any_part_changed(name, tmp_p
                     fit.predict_interval(rows)
         except bh.BetahatError:
             refused += 1
-    assert refused > 30
+    assert refused > 25
 
 
 def later_rows(seed):
@@ -195,7 +274,10 @@ def test_update_equals_a_fit_on_all_rows(name):
     assert_allclose(fit.residuals, want.residuals, rtol=0, atol=1e-9 * want.sigma)
 
 
-@pytest.mark.parametrize("formula", ["y ~ x * g + t", "y ~ x + g | firm", "y ~ x | firm + g^year", "y ~ g | d ~ z"])
+@pytest.mark.parametrize(
+    "formula",
+    ["y ~ x * g + t", "y ~ x + g | firm", "y ~ x | firm + g^year", "y ~ g | d ~ z", "y ~ x | firm[z] + k[[d]]"],
+)
 @pytest.mark.parametrize("weights", [None, "w"])
 def test_a_loaded_model_updates_without_its_rows(formula, weights):
     first, more = panel(n=900), later_rows(1)

@@ -83,7 +83,11 @@ class Absorber:
         If the rank will be wanted, another thread can find it meanwhile.
         """
         largest, orthogonal = self.bases[self.spanning[0]], self._orthogonal(sums)
-        tasks = [self._prepare, partial(largest.explained, orthogonal[0]), partial(largest.means, orthogonal[0])]
+        tasks: list[Callable[[], Any]] = [
+            self._prepare,
+            partial(largest.explained, orthogonal[0]),
+            partial(largest.means, orthogonal[0]),
+        ]
         _, by_groups, means = together(call, tasks)
         within, first = products - by_groups, int(largest.variables.intercept)
         squares = products.high.diagonal(), within.each(np.diagonal)
@@ -188,7 +192,7 @@ class Absorber:
                 x[:, columns], both[:, columns] = solved.x[:, used], solved.right[:, used]
                 together(partial(_add_steps, solved.steps, patterns, columns, means), stretches)
 
-            tasks = [partial(solve, start) for start in range(first, len(squares), PANEL)]
+            tasks: list[Callable[[], Any]] = [partial(solve, start) for start in range(first, len(squares), PANEL)]
             together(call, [*tasks, *beside])
             tables, explained = (x[span] for span in cells.spans), x.T @ both
             found |= {f: [next(tables) for _ in own] for f, own in zip(self.spanning[1:], sums[1:], strict=True)}

@@ -14,7 +14,6 @@ from betahat.absorb.reduced_system import PANEL, ReducedSystem, Redundancy
 from betahat.absorb.sparse_factor import SparseParts
 from betahat.errors import ConvergenceError, LimitError
 from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
-from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.jit import kernel
 from betahat.linalg.threads import together
 from betahat.messages import option
@@ -96,7 +95,7 @@ class Root:
             )
         nullity, redundant, exact, _ = redundancy
         if not exact and cells.slopes is None and cells.spread > 1:  # a light link must not pass for none
-            redundant = np.asarray(~Root.of(_unweighted(cells), redundancy).factor.any(axis=1))
+            redundant = np.asarray(~Root.of(cells.unweighted(), redundancy).factor.any(axis=1))
             nullity, exact = int(redundant.sum()), True
         (reduced, means), rank = _reduced_matrix(cells), cells.size - nullity
         # Where levels are left that may be redundant, their diagonal may be nothing but rounding.
@@ -130,7 +129,7 @@ class Root:
                 found[some] = np.square(self.coordinates(rows.take(some))).sum(axis=1)
         else:
             work = np.zeros((len(rows.values) - len(rows.levels),) * 2)
-            _quadratic_forms(order, *rows, *self._arrays, work, found)
+            _quadratic_forms(order, rows.groups, rows.levels, rows.values, *self._arrays, work, found)
         return found
 
     @cached_property
@@ -138,12 +137,6 @@ class Root:
         """M, and S⁻."""
         means = self.means
         return means.indptr.astype(np.int64), means.indices.astype(np.int32), means.data, self.factor @ self.factor.T
-
-
-def _unweighted(cells: ReducedSystem) -> ReducedSystem:
-    inverses = 1.0 / DoubleDouble.of(np.diff(cells.starts)[None] * 1.0)
-    totals = np.bincount(cells.levels.ravel(), minlength=cells.size) * 1.0
-    return replace(cells, weights=np.zeros((0, 0)), spread=1.0, inverses=inverses, totals=totals)
 
 
 def _inverse_root(

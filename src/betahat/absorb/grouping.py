@@ -194,7 +194,7 @@ def _allot(surveys: Hashes, chosen: Indices, starts: Indices, free: Indices) -> 
     for g, level in enumerate(chosen):
         for batch in range(len(surveys)):
             free[batch, level] = count
-            count += np.int64(surveys[batch, level, 1])
+            count += int(np.int64(surveys[batch, level, 1]))
         starts[g + 1] = count
 
 

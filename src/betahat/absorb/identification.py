@@ -37,7 +37,7 @@ def null_vectors(absorber: Absorber) -> list[Matrix]:
     bases, generator = absorber.bases, np.random.default_rng(0)
     if len(bases) == 2 and not any(each.variables.slopes for each in bases):
         first, second = components_of(absorber)
-        return [first[:, None] * 1.0, second[:, None] * -1.0]
+        return [first[:, None].astype(np.float64), -second[:, None].astype(np.float64)]
     # Where a variable is constant in a level, a row must have that value, to within ten times its rounding.
     found = [
         table for basis in bases for table in _drawn(basis, _TOLERANCE / 10 / _rounding(basis) * ~basis.kept, generator)
@@ -126,7 +126,7 @@ def _tied(absorber: Absorber, effects: Sequence[DoubleDouble]) -> list[DoubleDou
     ):
         redundant[f] = own
     merged = [np.cumsum(~each) * ~each if each.any() else np.arange(len(each)) for each in redundant]
-    dummies = Dummies.plain([new[old] for new, old in zip(merged, cells.dummies.codes, strict=True)])
+    dummies = Dummies.plain([new[old].astype(np.int32) for new, old in zip(merged, cells.dummies.codes, strict=True)])
     tied = Absorber.of(cells._replace(dummies=dummies), [each.max() + 1 for each in merged], [Variables()] * len(sizes))
     found = _refit(tied, cells.dummies.dot([each[:, None] for each in effects]))
     return [each[new, 0] for each, new in zip(found, merged, strict=True)]

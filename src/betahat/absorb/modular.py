@@ -168,12 +168,12 @@ def _redraw(state: Indices, pool: Codes, counters: Indices) -> int:
             value = _reduced(value + pool[k, 1] * state[_VALUE, pool[k, 0]])
         state[_VALUE, level] = value
         cost += state[_LENGTH, level]
-    return cost
+    return int(cost)
 
 
 @subroutine
 def _variable(values: Codes, row: int, cell: int) -> int:
-    return 1 if row < 0 else values[row, cell]  # type: ignore[no-any-return]
+    return 1 if row < 0 else values[row, cell]
 
 
 @subroutine

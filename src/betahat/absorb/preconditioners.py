@@ -1,17 +1,17 @@
 """Ways to apply the reduced matrix and an approximate inverse of it, from the cheapest to the strongest."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from itertools import combinations
 from operator import call
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from betahat.absorb.iteration import Operator
 from betahat.absorb.laplacian import eliminate
 from betahat.absorb.reduced_system import PANEL, ReducedSystem
-from betahat.absorb.sparse_factor import sparse_inverse
+from betahat.absorb.sparse_factor import SparseInverses
 from betahat.linalg.arrays import Mask, Matrix, Vector
 from betahat.linalg.columns import aligned
 from betahat.linalg.jit import kernel
@@ -20,8 +20,6 @@ from betahat.linalg.vectors import fma, load_quad, store
 
 NARROW = 32
 """The levels of the smallest sets, in all, whose columns of S are written out and solved directly."""
-
-_DENSE_CORE = 2_500  # unknowns, which a sparse factorisation takes a second or two over
 
 
 class Method(NamedTuple):
@@ -53,7 +51,7 @@ class Methods:
         """Invert each wide set's own block."""
         cells = self._cells
         wide = cells.first(self.wide or len(cells.levels))
-        tasks = [partial(self._block, wide, k) for k in range(len(wide.levels))]
+        tasks: list[Callable[[], Any]] = [partial(self._block, wide, k) for k in range(len(wide.levels))]
         if wide.size < cells.size:
             tasks.append(lambda: self._narrow)
         systems, inverses = zip(*together(call, tasks)[: len(wide.levels)], strict=True)
@@ -81,14 +79,16 @@ class Methods:
         condensed = wide.condensed(k)
         return condensed if cells.slopes is None and not cells.is_uneven else wide, self._laplacian(k, condensed)
 
+    def by_level(self) -> Method:
+        """With slopes, invert each level's own block, which serves where the levels are fairly well connected."""
+        return Method(self._cells.apply, SparseInverses(self._cells, self._held).by_level())
+
     def sparse(self) -> Method:
-        """Factorise S, if its widest effect's graph comes apart so well that little of the factor will be dense."""
+        """With slopes, factorise S if that is cheap, as it is where few rows link the levels."""
         cells = self._cells
-        assert cells.slopes is not None
-        graph, width = cells.condensed(0), cells.slopes.effects.count(0)
-        stars = np.diff(eliminate(graph.starts, graph.levels[0], graph.weights[0], graph.size).starts)
-        core = np.count_nonzero(stars > 30) * width + cells.size - cells.offsets[width]
-        return Method(cells.apply, sparse_inverse(cells, self._held, whole=core <= _DENSE_CORE))
+        if whole := SparseInverses(cells, self._held).whole():
+            return Method(cells.apply, whole)
+        return self.pairs() if len(cells.intercepts) == len(cells.levels) > 1 else self.by_level()
 
     def pairs(self) -> Method:
         """Add to the sets' own inverses that for each two alone, which is a Laplacian once one's sign is changed."""

@@ -30,7 +30,7 @@ def redundancy_of(cells: ReducedSystem) -> Redundancy:
     classes, settled = _equal_levels(cells) if slopes is None else (classes, False)
     free = classes == np.arange(cells.size) if settled else free_levels(cells, classes)
     if free is None:
-        return _probed(cells, _redundant_by_pairs(cells))
+        return _probed(cells.unweighted() if slopes is None else cells, _redundant_by_pairs(cells))
     # The elimination takes slopes as they are given, so its choice among them does not hold once they are centred.
     applies = len(cells.intercepts) == len(cells.levels)
     known = Redundancy(int(free.sum()), free if applies else _redundant_by_pairs(cells), True)
@@ -120,7 +120,7 @@ def _redundant_by_pairs(cells: ReducedSystem) -> Mask:
     Each component is a null vector, and each level links two of them. As many are independent as a spanning
     forest has links.
     """
-    redundant = cells.totals == 0
+    redundant: Mask = cells.totals == 0
     earlier = [(_groups(cells), len(cells.starts) - 1)] if cells.centred else []
     for k in cells.intercepts:
         start, stop = cells.offsets[k : k + 2]

@@ -119,6 +119,12 @@ class ReducedSystem:
         offsets = self.offsets[: count + 1]
         return replace(self, levels=self.levels[:count], offsets=offsets, totals=self.totals[: offsets[-1]])
 
+    def unweighted(self) -> "ReducedSystem":
+        """Return a system without slopes with all its weights one. It has the same null space, and no light links."""
+        inverses = 1.0 / DoubleDouble.of(np.diff(self.starts).astype(np.float64)[None])
+        totals = np.bincount(self.levels.ravel(), minlength=self.size).astype(np.float64)
+        return replace(self, weights=np.zeros((0, 0)), spread=1.0, inverses=inverses, totals=totals)
+
     def of_movers(self) -> "ReducedSystem":
         """Return the same matrix, for one set of intercepts, from the groups alone that meet several of its levels."""
         (levels,), firsts, sizes = self.levels, self.starts[:-1], np.diff(self.starts)
@@ -127,13 +133,17 @@ class ReducedSystem:
             return self
         starts = np.concatenate([[0], np.cumsum(sizes[groups])])
         cells = np.repeat(firsts[groups] - starts[:-1], sizes[groups]) + np.arange(starts[-1])
-        parts = (
-            each.take(cells, axis=1) if len(each) else each for each in (self.levels, self.weights, *self.slopes[1:4])
+        high, low, residues = self.slopes.high, self.slopes.low, self.slopes.residues
+        return replace(
+            self,
+            starts=starts,
+            levels=self.levels.take(cells, axis=1),
+            weights=self.weights.take(cells, axis=1) if len(self.weights) else self.weights,
+            inverses=self.inverses.each(lambda part: part.take(groups, axis=1)),
+            slopes=self.slopes._replace(
+                high=high.take(cells, 1), low=low.take(cells, 1), residues=residues.take(cells, 1)
+            ),
         )
-        levels, weights, *values = parts
-        inverses = self.inverses.each(lambda part: part.take(groups, axis=1))
-        slopes = Slopes(self.slopes.rows, *values, *self.slopes[4:])
-        return replace(self, starts=starts, levels=levels, weights=weights, inverses=inverses, slopes=slopes)
 
     def condensed(self, k: int) -> "ReducedSystem":
         """Return the system of one set of intercepts, without slopes, in as few cells as give the same matrix.

@@ -42,4 +42,5 @@ def _fitted_exactly(cells: CellBatch, f: int, variables: Variables, suspects: In
     some = cells.take(suspects)
     codes, levels = number(some.dummies.codes[f].astype(np.int64))
     basis = LevelBasis.of(gram_of(codes, len(levels), some.dummies.variables[f], some.weights), variables)
-    return suspects[(basis.kept.sum(axis=0) >= np.bincount(codes, some.counts))[codes]]
+    exact: Mask = basis.kept.sum(axis=0) >= np.bincount(codes, some.counts)
+    return suspects[exact[codes]]

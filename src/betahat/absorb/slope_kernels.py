@@ -14,7 +14,7 @@ from betahat.linalg.vectors import fma, load_quad, minus, store
 
 @subroutine
 def _value(values: Matrix, row: int, i: int, intercept: float) -> float:
-    return values[np.uint64(row), np.uint64(i)] if 0 <= row < len(values) else intercept  # type: ignore[no-any-return]
+    return values[np.uint64(row), np.uint64(i)] if 0 <= row < len(values) else intercept
 
 
 @kernel(writes="fits out tail")

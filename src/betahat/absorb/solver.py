@@ -1,6 +1,7 @@
 """Solving the reduced system: float64 iterations, refined and judged by double-double residuals."""
 
 import threading
+import weakref
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ ABSORBED = 5e-14
 
 MOST_STEPS = 20_000
 _ROUNDS = 12
+_NEAR_ROUNDING = 1e-14  # past its rounding a singular system diverges, so only a run that is soon given up goes near
 _NOISE = 1e-29  # the rounding of the sums, as a share of a column's length
 _FAILURE = (
     "The fixed effects did not converge: their levels are too weakly connected, or the weights too unequal. "
@@ -40,6 +42,14 @@ class Solved(NamedTuple):
     """What each round adds to the groups' effects, as `ReducedSystem.apply_exactly` gives it."""
 
 
+class _Rung(NamedTuple):
+    """A method, the steps that it may need before the next is tried, and the most that one run may gain."""
+
+    build: Callable[[], Method]
+    patience: int = MOST_STEPS
+    gain: float = 1e-8
+
+
 class Solver:
     """Starts with the cheapest method, and builds a stronger one only when that stalls.
 
@@ -54,19 +64,25 @@ class Solver:
         cancellation: float = 1.0,
     ) -> None:
         self._cells, self._redundancy, self._lock = cells, redundancy, threading.RLock()
-        self._free = None if held is None else ~held[:, None] * 1.0
-        self._methods = Methods(cells, np.zeros(cells.size, dtype=np.bool_) if held is None else held)
+        self._free = None if held is None else np.where(held, 0.0, 1.0)[:, None]
+        methods = Methods(cells, np.zeros(cells.size, dtype=np.bool_) if held is None else held)
         self._root: Root | None = None
         self._built: dict[int, Method] = {}
         # An error across a very light link leaves a residual smaller by as much, so aim lower if the sums allow.
         self._range = cells.spread if cells.is_uneven else 1.0
         self._noise = _NOISE * max(1.0, cancellation**2 / 10)
-        self._ladder = (
-            [Methods.laplacians]
-            if cells.is_uneven or self._methods.is_sticky
-            else [Methods.diagonal, Methods.laplacians]
-        )
-        self._rungs = len(self._ladder) + (len(cells.levels) > 1 or cells.slopes is not None)
+        self._ladder: list[_Rung] = []
+        if not cells.is_uneven and not methods.is_sticky:
+            self._ladder.append(_Rung(methods.diagonal, 40, _NEAR_ROUNDING))
+        self._ladder.append(_Rung(methods.laplacians, 100, _NEAR_ROUNDING))
+        if cells.slopes is not None and cells.size > LEVERAGE_LIMIT:
+            self._ladder += [_Rung(methods.by_level, 500), _Rung(methods.sparse)]
+        elif len(cells.levels) > 1 and cells.size > LEVERAGE_LIMIT:
+            self._ladder.append(_Rung(methods.pairs))
+        elif len(cells.levels) > 1 or cells.slopes is not None:
+            owner = weakref.proxy(self)  # a cycle would keep the cells in memory
+            self._ladder.append(_Rung(lambda: Method(cells.apply, owner.root.solve)))
+        self._ladder[-1] = _Rung(self._ladder[-1].build, MOST_STEPS)
 
     @property
     def root(self) -> Root:
@@ -79,14 +95,7 @@ class Solver:
         """Return a rung of the ladder of methods, which is built on first use."""
         with self._lock:
             if rung not in self._built:
-                if rung < len(self._ladder):
-                    method = self._ladder[rung](self._methods)
-                elif self._cells.size <= LEVERAGE_LIMIT:
-                    method = Method(self._cells.apply, self.root.solve)
-                elif len(self._cells.intercepts) < len(self._cells.levels):
-                    method = self._methods.sparse()
-                else:
-                    method = self._methods.pairs()
+                method = self._ladder[rung].build()
                 self._built[rung] = method if self._free is None else _restricted(method, self._free)
             return self._built[rung]
 
@@ -98,7 +107,8 @@ class Solver:
 
     def solve(self, right: DoubleDouble, squares: Vector, within: DoubleDouble) -> Solved:
         """Solve for a panel of columns, whose sums of squares are `squares`, and `within` the groups."""
-        x, steps, rung, amplification, left = DoubleDouble.zeros(right.shape), [], 0, np.ones(PANEL), within.high
+        x, rung, amplification, left = DoubleDouble.zeros(right.shape), 0, np.ones(PANEL), within.high
+        steps: list[Matrix] = []
         residual = right = self._held(right)
         both = right.each(lambda part: 2 * part)
         for _ in range(_ROUNDS):
@@ -126,18 +136,21 @@ class Solver:
         """Return a correction, the rung of the ladder that finished it, and that rung's amplification."""
         x = np.zeros(right.shape)
         while True:
-            last, (apply, precondition) = rung == self._rungs - 1, self.method(rung)
-            # Past its rounding a singular system diverges. Only a run that watches its rate may go near.
-            gain, patience = (
-                (1e-8, MOST_STEPS) if last else (1e-14, 40 if self._ladder[rung] is Methods.diagonal else 100)
-            )
+            last, (apply, precondition) = rung == len(self._ladder) - 1, self.method(rung)
+            _, patience, gain = self._ladder[rung]
             attempt = conjugate_gradients(apply, precondition, right, goal / amplification, gain, patience)
             x += attempt.solution
-            if attempt.converged or _has_gained(precondition, right, attempt.residual, 1e-8 if last else 1e-20, goal):
+            if attempt.converged or _has_gained(
+                precondition, right, attempt.residual, 1e-20 if gain == _NEAR_ROUNDING else 1e-8, goal
+            ):
                 return x, rung, np.maximum(amplification, attempt.amplification)
             if last:
                 raise ConvergenceError(_FAILURE)
             right, rung, amplification = attempt.residual, rung + 1, np.ones(PANEL)
+            if (
+                self._ladder[rung].gain != _NEAR_ROUNDING
+            ):  # it would magnify the rounding that this residual has gathered
+                return x, rung, amplification
 
 
 def _has_gained(precondition: Operator, before: Matrix, after: Matrix, gain: float, goal: Vector) -> bool:

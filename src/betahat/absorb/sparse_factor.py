@@ -1,14 +1,15 @@
-"""The reduced matrix as a sparse one, and inverses of it for slopes outside the groups.
+"""The reduced matrix as a sparse one, and inverses of it for hard systems with slopes.
 
 With `worker[year] + firm[year]` a worker's move may tie two firms in one direction only, so that neither a Laplacian
 nor the levels' weights come near S.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from betahat.absorb.iteration import Operator
+from betahat.absorb.laplacian import eliminate
 from betahat.absorb.reduced_system import ReducedSystem
 from betahat.linalg.arrays import Mask
 
@@ -17,10 +18,12 @@ if TYPE_CHECKING:
 
 _RIDGE = 1e-10  # of a level's weight: it makes S regular, and is less than any link that float64 can follow
 _MOST_ENTRIES = 5 * 10**7
+_LARGE_STAR = 30  # the neighbours from which a level, as it is eliminated, counts as part of the dense core
+_DENSE_CORE = 5_000  # unknowns
 
 
 class SparseParts(NamedTuple):
-    """S = `products` - `means`' `sums`. The last two have a row for each group and, varying faster, each of its sets."""
+    """S = `products` - `means`' `sums`. Those have a row for each group and, varying faster, each of its sets."""
 
     products: "csr_array"
     """E'WE."""
@@ -44,22 +47,41 @@ class SparseParts(NamedTuple):
         return SparseParts(others.T @ weighted, sums, csr_array(diags_array(cells.inverses.high.T.ravel()) @ sums))
 
 
-def sparse_inverse(cells: ReducedSystem, held: Mask, whole: bool) -> Operator:
-    """Factorise S if it may be taken `whole` and has few enough entries, and otherwise each level's own block of it."""
-    from scipy.sparse import csc_array, diags_array
-    from scipy.sparse.linalg import splu
+class SparseInverses:
+    """Inverses of S, or of parts of it, with some levels `held` at zero."""
 
-    products, sums, means = SparseParts.of(cells)
-    if whole and np.square(np.diff(sums.indptr), dtype=np.float64).sum() < _MOST_ENTRIES:
-        matrix = products - means.T @ sums
-    else:
+    def __init__(self, cells: ReducedSystem, held: Mask) -> None:
+        self._cells, self._held, self._parts = cells, held, SparseParts.of(cells)
+
+    def whole(self) -> Operator | None:
+        """Factorise S, unless it has too many entries, or the graph of its widest effect too large a dense core."""
+        cells, (products, sums, means) = self._cells, self._parts
         assert cells.slopes is not None
-        sets, sums, means = list(zip(cells.slopes.effects, cells.spans, strict=True)), sums.tocsc(), means.tocsc()
+        graph, width = cells.condensed(0), cells.slopes.effects.count(0)
+        stars = np.diff(eliminate(graph.starts, graph.levels[0], graph.weights[0], graph.size).starts)
+        core = np.count_nonzero(stars > _LARGE_STAR) * width + cells.size - cells.offsets[width]
+        if core > _DENSE_CORE or np.square(np.diff(sums.indptr), dtype=np.float64).sum() > _MOST_ENTRIES:
+            return None
+        return self._inverse(products - means.T @ sums)
+
+    def by_level(self) -> Operator:
+        """Factorise each level's own block of S, in which its intercept meets its slopes."""
+        from scipy.sparse import csc_array, diags_array
+
+        cells, sums, means = self._cells, self._parts.sums.tocsc(), self._parts.means.tocsc()
+        assert cells.slopes is not None
+        sets = list(zip(cells.slopes.effects, cells.spans, strict=True))
         pairs = [(a, b) for f, a in sets for g, b in sets if f == g]
         explained = np.concatenate([means[:, a].multiply(sums[:, b]).sum(axis=0) for a, b in pairs])
         rows, columns = (np.r_[side] for side in zip(*pairs, strict=True))
-        matrix = diags_array(cells.totals) - csc_array((explained, (rows, columns)), shape=products.shape)
-    free, ridge = diags_array(~held * 1.0), np.where(held | (cells.totals == 0), 1.0, _RIDGE * cells.totals)
-    options = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0.0, "options": {"SymmetricMode": True}}
-    factor = splu(csc_array(free @ matrix @ free + diags_array(ridge)), **options)
-    return lambda residual: np.ascontiguousarray(factor.solve(residual))
+        blocks = diags_array(cells.totals) - csc_array((explained, (rows, columns)), shape=(cells.size,) * 2)
+        return self._inverse(blocks)
+
+    def _inverse(self, matrix: Any) -> Operator:
+        from scipy.sparse import csc_array, diags_array
+        from scipy.sparse.linalg import splu
+
+        free, totals = diags_array(~self._held * 1.0), self._cells.totals
+        regular = free @ matrix @ free + diags_array(np.where(self._held | (totals == 0), 1.0, _RIDGE * totals))
+        factor = splu(csc_array(regular), "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options={"SymmetricMode": True})
+        return lambda residual: np.ascontiguousarray(factor.solve(residual))

@@ -60,4 +60,4 @@ class System:
             sizes = np.hypot(sizes, removed * np.sqrt(self.total_weight))
         share = _ROUNDING_ABSORBED if self.absorbed else ROUNDING
         own = sizes * np.array([ROUNDING_FLOAT32 if kind == "float32" else share for kind in kinds])
-        return np.hypot(own, self.absorbed.noise)
+        return np.asarray(np.hypot(own, self.absorbed.noise))
