@@ -24,7 +24,7 @@ COMMANDS = {
     "fit": (["fit", _F, "data.csv"], _STATSMODELS + "print(smf.ols(F, d).fit().summary())"),
     "fit, absorbed, --cluster": (
         ["fit", f"{_F} | g + t", "data.csv", "--cluster", "g"],
-        _READ + "import pyfixest as pf; pf.feols(F + '| g + t', d, {'CRV1': 'g'}).summary()",
+        _READ + "import fereg; fereg.feols(F + '| g + t', d, {'CRV1': 'g'}).summary()",
     ),
     "fit --by": (
         ["fit", _F, "data.csv", "--by", "t", "-o", "out.csv"],
@@ -60,7 +60,7 @@ def race(settings: Settings) -> Iterator[Row]:
             _python(folder, "-m", "betahat", "fit", _F, "data.csv", "--save", "model.json")
             _python(folder, "-c", _STATSMODELS + "smf.ols(F, d).fit().save('model.pickle')")
             for name, (arguments, script) in COMMANDS.items():
-                peer = "pyfixest" if "pyfixest" in script else "statsmodels"
+                peer = "fereg" if "fereg" in script else "statsmodels"
                 ours, _ = best_time(partial(_python, folder, "-m", "betahat", *arguments), settings.repeats)
                 theirs, _ = best_time(partial(_python, folder, "-c", script), settings.repeats)
                 cells = [name, f"{frame.height:,}", duration(ours), f"{peer} {duration(theirs)}"]

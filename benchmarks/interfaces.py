@@ -22,15 +22,14 @@ ROWS = (1_000, 50_000, 1_000_000)
 WIDTH = 6
 SHORTEST = 0.15  # seconds: there are hundreds of cells
 
-_PANDAS_PEERS = ("statsmodels", "pyfixest")
 MODELS = {
     "plain": Workload(0, WIDTH),
     "weights": Workload(0, WIDTH, change=data.with_weights, weights="w"),
     "missing": Workload(0, WIDTH, change=data.with_gaps),
     "factor": Workload(0, WIDTH, make=data.small_factor, factors=("a",)),
     "hc3": Workload(0, WIDTH, hc3=True),
-    "cluster": Workload(0, WIDTH, None, _PANDAS_PEERS, groups_of(40), cluster=("g",)),
-    "absorbed": Workload(0, WIDTH, None, ("pyfixest",), data.two_way, absorbed=("g", "t"), cluster=("g",)),
+    "cluster": Workload(0, WIDTH, None, ("fereg", "statsmodels"), groups_of(40), cluster=("g",)),
+    "absorbed": Workload(0, WIDTH, None, ("fereg",), data.two_way, absorbed=("g", "t"), cluster=("g",)),
     "groups": Workload(0, WIDTH, make=groups_of(100), by="g"),
     "rolling": Workload(0, WIDTH, window=100),
 }

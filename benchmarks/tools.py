@@ -128,7 +128,7 @@ def _vcov(work: Workload) -> str | dict[str, str]:
 def fereg(work: Workload, data: Any) -> Entry:
     import fereg as fe
 
-    to_polars = INPUTS[work.given_as].to_polars
+    to_polars = (lambda frame: frame) if work.given_as == "pandas" else INPUTS[work.given_as].to_polars  # it reads both
     options = {"vcov": _vcov(work), "ssc": fe.ssc(k_adj=not work.hc3), "weights": work.weights}
 
     def run() -> Any:
