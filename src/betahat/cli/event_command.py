@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import betahat as bh
-from betahat.cli.bootstrap_options import _FIELDS, Bootstrapping
+from betahat.cli.bootstrap_options import Bootstrapping, described
 from betahat.cli.process import say
 from betahat.cli.shared_options import Data, Estimation, FileOptions, Json, Level, argument, flag
 from betahat.errors import OptionError
@@ -51,7 +51,7 @@ def event_study(
     path = None if output == "-" else output
     critical_value(1.0, level)
     is_parquet(path)
-    resampling.check(level, None)
+    resampling.check(level, None, printed=False)
     supposed_effect(resampling.bootstrap or 0)
     if output == "-" and (json or resampling.given()):
         raise OptionError("-o - prints CSV in place of the summary. To have both, name a file with -o.")
@@ -65,7 +65,7 @@ def event_study(
     check_outputs({"--output": path, "--plot": plot}, source)
 
     study = bh.event_study(formula, source, cohort=cohort, ref=ref or -1, **estimation.keywords(source))
-    text = _described(study, level, json, resampling)
+    text = _printout(study, level, json, resampling)
     if plot is not None:
         figure = study.plot(level=level)
         with replacing(plot) as draft:
@@ -79,7 +79,7 @@ def event_study(
             say("note: " + note)
 
 
-def _described(study: "bh.EventStudy", level: float, json: bool, resampling: Bootstrapping) -> str:
+def _printout(study: "bh.EventStudy", level: float, json: bool, resampling: Bootstrapping) -> str:
     from betahat.report.summary_json import as_json
     from betahat.report.summary_text import as_text
 
@@ -89,9 +89,6 @@ def _described(study: "bh.EventStudy", level: float, json: bool, resampling: Boo
     texts = [as_text(summary)]
     fields: dict[str, Any] = {"coefficients": rows, "att": att, "pre_trends": asdict(study.pre_trends)}
     if options:
-        found = study.bootstrap(options.pop("bootstrap"), level=level, **options)
-        texts.append(found._as_text(for_shell))
-        fields["bootstrap"] = {name: getattr(found, name) for name in _FIELDS} | {
-            "notes": list(map(for_shell, found.notes))
-        }
+        text, fields["bootstrap"] = described(study.bootstrap(options.pop("bootstrap"), level=level, **options))
+        texts.append(text)
     return as_json(summary, **fields) if json else "\n\n".join(texts)

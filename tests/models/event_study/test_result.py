@@ -67,8 +67,10 @@ def test_a_table_takes_studies_beside_fits():
     data = drawn()
     found = study(data, cluster="unit")
     text = str(bh.table([found, bh.ols("y ~ x | unit + year", data), found.bootstrap(reps=99)]))
-    assert all(each in text for each in ("att", "event_time = -5", f"{found.att.estimate[0]:.3f}", "against event"))
-    assert "event_time" not in str(bh.table(found, keep=["att"]))
+    assert all(
+        each in text for each in ("Average effect", "Event time -5", f"{found.att.estimate[0]:.3f}", "against event")
+    )
+    assert "Event time" not in str(bh.table(found, keep=["Average effect"]))
 
 
 def test_the_fit_predicts_from_cohort_and_time():

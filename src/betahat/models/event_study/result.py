@@ -97,8 +97,8 @@ class EventStudy:
         notes += [*self._averages.notes, *(note for note in fit.notes if getattr(note, "topic", "") not in _RESTATED)]
         notes += [*self._hidden_variance(), *self._few_clusters()]
         if self.pre_trends.note:
-            state = " is missing." if np.isnan(self.pre_trends.p_value) else ":"
-            notes.append(Note(f"The test of pre-trends{state} ", self.pre_trends.note, topic="pre_trends"))
+            state = "is missing" if np.isnan(self.pre_trends.p_value) else "is qualified"
+            notes.append(Note(f"The test of pre-trends {state}. ", self.pre_trends.note, topic="pre_trends"))
         return notes
 
     def with_vcov(self, *arguments: Any, **options: Any) -> "EventStudy":
@@ -120,7 +120,8 @@ class EventStudy:
         The other arguments are those of `Fit.bootstrap`. Reads the data again.
         """
         value, resampling = supposed_effect(hypothesis), Resampling(reps, draws, seed, level, draw_by)
-        return bootstrap_combination(self._regression, self._averages.overall[0], value, "att", resampling)
+        found = bootstrap_combination(self._regression, self._averages.overall[0], value, "att", resampling)
+        return replace(found, term=AVERAGE)
 
     def plot(
         self, *, level: float = 0.95, label: str | None = None, ax: Any = None, labels: Mapping[str, str] | None = None
@@ -146,6 +147,11 @@ class EventStudy:
     @property
     def _regression(self) -> Regression:
         return self.fit._regression
+
+    @property
+    def _names(self) -> list[str]:
+        """The rows of the summary and of a table."""
+        return [*(f"Event time {time}" for time in self._averages.event_times), AVERAGE]
 
     def _tidy(self, keys: dict[str, Any], weights: Matrix, level: float) -> Any:
         return whole(self.fit._table(keys | dict(zip(TIDY, tested(self._regression, weights, level), strict=True))))
@@ -187,10 +193,9 @@ class EventStudy:
     def _summary(self, level: float = 0.95) -> EventSummary:
         averages, design, timing = self._averages, self._design, self.fit._cells.timing
         numbers = tested(self._regression, np.vstack([averages.path, averages.overall]), level)
-        names = [*(f"Event time {time}" for time in averages.event_times), AVERAGE]
         own: Any = {
             "formula": design.formula,
-            "coefficients": list(map(Coefficient, names, *numbers.tolist())),
+            "coefficients": list(map(Coefficient, self._names, *numbers.tolist())),
             "notes": self.notes,
             "cohort": timing.cohort,
             "time": timing.time,
@@ -204,12 +209,10 @@ class EventStudy:
     def _table_column(self, level: float) -> "Column":
         from betahat.models.table_columns import column_of, with_estimates
 
-        column = column_of(self._regression, level)
-        average = with_estimates(column, self._tidy({"term": ["att"]}, self._averages.overall, level), level)
-        path = with_estimates(column, self.tidy(level), level)
-        references = " and ".join(map(str, self._design.references))
-        note = f"Sun and Abraham's estimator, against event time {references}."
-        return replace(path, estimates=[*average.estimates, *path.estimates], notes=[*column.notes, note])
+        averages, references = self._averages, " and ".join(map(str, self._design.references))
+        rows = self._tidy({"term": self._names}, np.vstack([averages.path, averages.overall]), level)
+        column = with_estimates(column_of(self._regression, level), rows, level)
+        return replace(column, notes=[*column.notes, f"Sun and Abraham's estimator, against event time {references}."])
 
 
 def supposed_effect(hypothesis: object) -> float:
