@@ -126,8 +126,9 @@ def bootstrap_pyfixest(formula: str, cluster: str, frame: Any) -> Any:
 
 def _bootstrap(rows: int, width: int, make: data.Maker, target: float, formula: str, cluster: str) -> Task:
     ours, peer = (partial(tool, formula, cluster) for tool in (bootstrap, bootstrap_pyfixest))
+    # pyfixest's t counts the effects that are nested in clusters.
     # The p-values come from different draws, and so agree to a few of their standard errors.
-    return Task(rows, width, partial(data.with_placebo, make), target, ours, {"pyfixest": peer}, None, (1e-4, 0.02))
+    return Task(rows, width, partial(data.with_placebo, make), target, ours, {"pyfixest": peer}, None, (1e-3, 0.02))
 
 
 def cross_validation(frame: pl.DataFrame) -> Any:

@@ -58,6 +58,9 @@ def together(function: Callable[[Item], Result], items: Iterable[Item]) -> list[
 
     It never waits for a thread that has not begun, so workers may call it.
     """
+    items = list(items)
+    if len(items) < 2 or (threads := thread_count()) == 1:
+        return list(map(function, items))
     waiting, results = deque(enumerate(items)), {}
 
     def work() -> None:
@@ -67,8 +70,7 @@ def together(function: Callable[[Item], Result], items: Iterable[Item]) -> list[
         finally:
             waiting.clear()
 
-    threads = thread_count() if len(waiting) > 1 else 1
-    helpers = [_pool(threads).submit(work) for _ in range(min(threads, len(waiting)) - 1)]
+    helpers = [_pool(threads).submit(work) for _ in range(min(threads, len(items)) - 1)]
     try:
         work()
     finally:
