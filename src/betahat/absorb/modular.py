@@ -256,7 +256,7 @@ def _eliminate(
             if counters[_SPENT] > work or counters[_TERMS] > _LONGEST or counters[_POOLED] + _LONGEST > len(pool):
                 return False
             if total and not _bind(state, pool, counters):
-                wasted += 16 + counters[_SPENT] - spent
+                wasted += 64 + counters[_SPENT] - spent
                 if wasted > worth:
                     wasted, worth = 0, _redraw(state, pool, counters)
     return True

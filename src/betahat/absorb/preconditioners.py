@@ -15,6 +15,7 @@ from betahat.absorb.sparse_factor import SparseInverses
 from betahat.linalg.arrays import Mask, Matrix, Vector
 from betahat.linalg.columns import aligned
 from betahat.linalg.jit import kernel
+from betahat.linalg.products import matmul
 from betahat.linalg.threads import together
 from betahat.linalg.vectors import fma, load_quad, store
 
@@ -149,13 +150,24 @@ class Methods:
         if len(inverses) == len(self._cells.levels):
             return Method(apply_wide, self._by_set(inverses))
         (columns, inverse), wide = self._narrow, self._cells.offsets[self.wide]
+        if not wide:
+            return Method(partial(np.matmul, columns), partial(np.matmul, inverse))
+        coupling, own, precondition_wide = columns[:wide], columns[wide:], self._by_set(inverses)
 
         def apply(x: Matrix) -> Matrix:
             out = aligned(*x.shape)
-            _add_columns(columns, apply_wide(x[:wide]) if wide else x[:0], x, out)
+            np.add(apply_wide(x[:wide]), matmul(coupling, x[wide:]), out=out[:wide])
+            out[wide:] = matmul(coupling.T, x[:wide]) + own @ x[wide:]
             return out
 
-        return Method(apply, self._by_set([*inverses, partial(np.matmul, inverse)]))
+        def precondition(residual: Matrix) -> Matrix:
+            """Solve for the narrow levels both before and after the wide ones, which keeps this symmetric."""
+            out = aligned(*residual.shape)
+            out[:wide] = precondition_wide(residual[:wide] - matmul(coupling, inverse @ residual[wide:]))
+            out[wide:] = inverse @ (residual[wide:] - matmul(coupling.T, out[:wide]))
+            return out
+
+        return Method(apply, precondition)
 
     @cached_property
     def _narrow(self) -> tuple[Matrix, Matrix]:
@@ -167,10 +179,10 @@ class Methods:
             units[start : start + PANEL] = np.eye(PANEL)[: cells.size - start]
             return cells.apply(units, careful=False)
 
-        columns = np.hstack(together(panel, range(wide, cells.size, PANEL)))
+        columns = np.hstack(together(panel, range(wide, cells.size, PANEL)))[:, : cells.size - wide].copy()
         totals = np.where(self._held[wide:], 0.0, cells.totals[wide:])
         scale = np.divide(1.0, np.sqrt(totals), out=np.zeros(len(totals)), where=totals > 0)
-        values, vectors = np.linalg.eigh(columns[wide:, : len(scale)] * scale * scale[:, None])
+        values, vectors = np.linalg.eigh(columns[wide:] * scale * scale[:, None])
         # A direction that may be null is left as it is: to drop it would hide it from the test of convergence.
         roots = vectors * scale[:, None] / np.sqrt(np.where(values > 1e-6, values, 1.0))
         return columns, roots @ roots.T
@@ -184,19 +196,6 @@ def _divide(residual: Matrix, inverses: Vector, centring: float, zeros: Vector, 
         excess = fma(load_quad(residual, 4 * k, 0), centring, excess)
     for k in range(len(inverses)):
         store(out, 4 * k, fma(load_quad(residual, 4 * k, 0), inverses[k], excess))
-
-
-@kernel(writes="out")
-def _add_columns(columns: Matrix, image: Matrix, x: Matrix, out: Matrix) -> None:
-    """Complete S x, given the wide levels' part of it, from the narrow levels' columns and their mirror image."""
-    wide = len(image)
-    for k in range(len(x)):
-        own, total = load_quad(x, 4 * k, 0), load_quad(image, 4 * k, 0) if k < wide else load_quad(out, 4 * k, 0)
-        for j in range(len(x) - wide):
-            total = fma(columns[k, j], load_quad(x, 4 * (wide + j), 0), total)
-        for j in range(len(x) - wide if k < wide else 0):
-            store(out, 4 * (wide + j), fma(columns[k, j], own, load_quad(out, 4 * (wide + j), 0)))
-        store(out, 4 * k, total)
 
 
 def _levels_met(cells: ReducedSystem, k: int) -> tuple[float, float]:
