@@ -97,11 +97,14 @@ class Absorber:
             within[0], within[:, 0] = 0.0, 0.0
         return (within + within.T).scaled(-1), effects
 
-    def solve(self, sums: Sequence[Matrix | DoubleDouble], lengths: Vector | None = None) -> list[DoubleDouble]:
+    def solve(
+        self, sums: Sequence[Matrix | DoubleDouble], lengths: Vector | None = None, blocks: int = 1
+    ) -> list[DoubleDouble]:
         """Return effects A with D'WDA = D'WZ.
 
         Give the weighted `lengths` of Z's columns if they are known: where Z is nearly orthogonal to the
-        dummies its sums are mostly rounding, which only the lengths can show.
+        dummies its sums are mostly rounding, which only the lengths can show. If D'WD is made of several `blocks` that
+        share no level, in each of which Z is equally long, each is solved as closely as it would be alone.
         """
         orthogonal = self._orthogonal([DoubleDouble.of(each) for each in sums])
         bounds = np.zeros(sums[0].shape[1]) if lengths is None else lengths
@@ -113,7 +116,9 @@ class Absorber:
         # What is left of Z is unknown, so its length alone judges.
         unknown = DoubleDouble.of(np.full(len(fractions), np.inf))
         self._prepare()
-        effects = self._finish(self.bases[self.spanning[0]].means(scaled[0]), scaled, fractions**2, unknown, 0)[0]
+        effects = self._finish(
+            self.bases[self.spanning[0]].means(scaled[0]), scaled, fractions**2 / blocks, unknown, 0
+        )[0]
         return [each.scaled(exponents) for each in effects]
 
     def factorise(self) -> None:

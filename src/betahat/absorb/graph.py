@@ -132,5 +132,7 @@ def separations(codes: Sequence[Codes], sizes: Sequence[int]) -> list[Codes]:
         both = components([codes[f] for f in pair], [sizes[f] for f in pair])
         ranks = np.argsort(np.argsort(-np.bincount(np.concatenate(both)), kind="stable"))
         for f, own in zip(pair, both, strict=True):
-            found[f] = np.unique(found[f] * np.int64(len(ranks)) + ranks[own], return_inverse=True)[1].astype(np.int32)
+            found[f] = np.unique(found[f].astype(np.int64) * len(ranks) + ranks[own], return_inverse=True)[1].astype(
+                np.int32
+            )
     return found

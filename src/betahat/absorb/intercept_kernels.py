@@ -141,13 +141,13 @@ def exactly(
             effect, effect_low = on_grid, _plus(minus(effect, on_grid), effect_low)
         else:
             effect, effect_low = load_quad(effects, 8 * g, 0), load_quad(effects, 8 * g + 4, 0)
-        if 2 * len(out) > _CACHED:
-            for i in range(np.uint64(begin + _AHEAD), np.uint64(min(end + _AHEAD, levels.shape[1], begin + 64))):
-                prefetch(np.int64(out.ctypes.data) + 64 * levels[0, i])
         for start in range(begin, end, _STRETCH):
             for i in range(np.uint64(start), np.uint64(min(start + _STRETCH, end))):
+                later = levels[0, min(i + np.uint64(_AHEAD), np.uint64(levels.shape[1] - 1))]
+                prefetch(np.int64(out.ctypes.data) + 64 * later)
                 fit, fit_low = effect, effect_low
                 if len(x):
+                    prefetch(np.int64(x.ctypes.data) + 32 * later)
                     for k in range(len(sets)):
                         fit = _plus(fit, load_quad(x, 4 * levels[k, i], 0))
                 if len(weighted):

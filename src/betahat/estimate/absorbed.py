@@ -8,7 +8,7 @@ import numpy as np
 from betahat.absorb import Absorber, Coordinates, identification
 from betahat.absorb.basis import LevelBasis, Variables, gram_of
 from betahat.absorb.dummies import CellBatch, Dummies, DummySums
-from betahat.linalg.arrays import Codes, Mask, Matrix, Vector
+from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.numbering import number_codes
 from betahat.linalg.products import matmul
@@ -174,6 +174,11 @@ class Absorbed:
         lengths = np.sqrt((np.square(columns) * (1.0 if weights is None else weights)).sum(axis=1))
         effects = self.solve_exactly(self.sums(len(columns)).add(rows, list(columns), weights).total(), lengths)
         return columns - rows.dot(effects).high.T
+
+    def of_columns(self, columns: Indices) -> "Absorbed":
+        """Return the same effects for a layout that has only some of the columns."""
+        shares = [each[:, columns].each(np.ascontiguousarray) for each in self.shares]
+        return Absorbed(self._given, self.levels, shares)
 
     def on(self, rows: Dummies, weights: Vector) -> tuple["Absorbed", Dummies]:
         """Return the effects of just these rows, whose weights are positive, and the rows among their levels."""

@@ -12,7 +12,7 @@ from betahat.formula import Effect
 from betahat.linalg.arrays import Codes, Indices, Mask, Vector
 from betahat.models.output import apart_from, table
 from betahat.report.listing import listing
-from betahat.sources.labels import Combinations, Levels, Values
+from betahat.sources.labels import Levels
 
 
 class LevelEffects(NamedTuple):
@@ -92,15 +92,8 @@ def _by_size(components: Sequence[Codes]) -> list[Indices]:
     return [ranks[each] for each in components]
 
 
-def _order(levels: Levels) -> Indices:
-    if isinstance(levels, Values):
-        return levels.order()
-    assert isinstance(levels, Combinations)
-    return np.lexsort([np.argsort(_order(part.levels))[part.codes] for part in reversed(levels.parts)])
-
-
 def _columns(found: LevelEffects, components: Indices) -> dict[str, Any]:
-    order, slopes = _order(found.levels), zip(found.slopes.items(), found.estimated, strict=True)
+    order, slopes = found.levels.order(), zip(found.slopes.items(), found.estimated, strict=True)
     columns: dict[str, Any] = dict(zip(found.effect.columns, found.levels.take(order).shown(), strict=True))
     own = {f"slope_{name}": np.where(estimated, values, np.nan) for (name, values), estimated in slopes}
     values: dict[str, Any] = (
