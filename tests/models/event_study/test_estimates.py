@@ -105,6 +105,7 @@ COVARIANCES = {
         lambda dense: dense.bartlett("year", 2, "unit") * 7 / 6 * (dense.n - 1) / (dense.n - dense.rank),
     ),
     "Conley": ({"vcov": bh.Conley("lat", "lon", cutoff_km=100), "textbook": True}, conley),
+    "CR3": ({"cluster": "unit", "vcov": "CR3"}, lambda dense: dense.adjusted("unit", 1)),
 }
 
 

@@ -121,3 +121,10 @@ def test_the_bootstrap_is_that_of_the_average_written_out():
     assert np.array(ours.intervals) == approx(np.array(theirs.intervals))
     with pytest.raises(bh.BetahatError, match="as in 'att = 0'"):
         found.bootstrap("x = 0")
+
+
+@pytest.mark.parametrize("options", [{"vcov": "DK", "lags": 1}, {"cluster": "year"}])
+def test_errors_that_sum_by_period_are_missing_since_a_cell_is_of_one_period(options):
+    found = study(drawn(3), **options)
+    assert found.att.std_error.isna().all()
+    assert "cluster by the units" in note(found, "hidden_variance")

@@ -166,14 +166,20 @@ class EventStudy:
         if not hidden.any() or not fit.solution.df_resid:
             return
         affected = [event_times_named(averages.event_times[hidden[:-1]])] if hidden[:-1].any() else []
-        textbook, source = fit.covariance.estimator.textbook, "cluster" if fit.covariance.estimator.clusters else "row"
+        estimator = fit.covariance.estimator
+        source, remedy = "row", "Leave out such cohorts."
+        if estimator.kind == "DK" or self.fit._cells.timing.time in estimator.clusters:
+            source, remedy = "period", "Every cell lies in one period, so cluster by the units alone."
+        elif estimator.clusters:
+            source, remedy = "cluster", "Leave out such cohorts, or cluster more finely if the errors allow it."
+        elif estimator.kind == "Conley":
+            source, remedy = "area", "Leave out such cohorts, or use a smaller cutoff if the errors allow it."
         yield Note(
-            f"The standard error is {'too small' if textbook else 'missing'} for ",
+            f"The standard error is {'too small' if estimator.textbook else 'missing'} for ",
             " and for ".join(affected + ["the average effect"] * bool(hidden[-1])),
             f": over a tenth of the variance comes from cells that rest on a single {source}, whose error the "
-            "residuals cannot show. Leave out such cohorts",
-            ", or cluster more finely if the errors allow it." if source == "cluster" else ".",
-            *(() if textbook else (" To reproduce the textbook number, use ", _TEXTBOOK, ".")),
+            f"residuals cannot show. {remedy}",
+            *(() if estimator.textbook else (" To reproduce the textbook number, use ", _TEXTBOOK, ".")),
             topic="hidden_variance",
         )
 
