@@ -1,8 +1,13 @@
 """What other libraries call things, and how betahat spells them. A hint never proposes another model."""
 
-from collections.abc import Iterable
+import functools
+import inspect
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar, cast
 
 from betahat.errors import OptionError, suggest
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 MEMBERS = {
     **dict.fromkeys(("params", "coef_", "coefficients", "coefs", "beta_hat"), "fit.coef"),
@@ -36,28 +41,41 @@ MEMBERS = {
     "fixef": "fit.fixed_effects()",
     "wildboottest": "fit.bootstrap('x = 0')",
     "emmeans": "fit.means('factor')",
-    **dict.fromkeys(("iplot",), "fit.plot('event')"),
+    "iplot": "fit.plot('event')",
+    **dict.fromkeys(("step", "stepAIC"), "fit.select('backward', 'aic')"),
+    "regsubsets": "fit.select()",
+    "cross_val_score": "fit.cross_validate()",
     "coefplot": "fit.plot('coefficients')",
     "fit": "the result as it is: bh.ols has fitted it, and takes options such as vcov= itself",
 }
-KEYWORDS = {
-    **dict.fromkeys(("cov_type", "se_type", "se", "robust"), "vcov="),
-    "cov_kwds": "cluster='g' for groups, and lags= for maxlags",
-    **dict.fromkeys(("groups", "clusters"), "cluster="),
-    "maxlags": "lags=",
-    "subset": "where='year > 2003'",
-    "sample_weight": "weights=",
-    "freq_weights": "weights= with weight_kind='frequency'",
+KEYWORDS: dict[str, dict[str, str]] = {
     **dict.fromkeys(
-        ("missing", "na_action"), "no option: rows with missing values are dropped, and counted in the notes"
+        ("cov_type", "se_type", "se", "robust", "vcov"),
+        {"vcov": "vcov=", **dict.fromkeys(("type", "level", "hypothesis"), "fit.with_vcov('HC3') first")},
     ),
-    "fit_intercept": "intercept= in ols_arrays, or y ~ 0 + x in a formula",
-    "split": "bh.ols_by(formula, data, by=)",
-    "by": "bh.ols_by(formula, data, by=)",
-    "panel_id": "panel= and time=",
-    "typ": "type=",
-    "alpha": "level=, which is 1 - alpha",
+    "cov_kwds": {"cluster": "cluster='g' for groups, and lags= for maxlags"},
+    **dict.fromkeys(("groups", "clusters"), {"cluster": "cluster=", "folds": "folds='g'"}),
+    "maxlags": {"lags": "lags="},
+    "subset": {"where": "where='year > 2003'"},
+    "sample_weight": {"weights": "weights="},
+    "freq_weights": {"weight_kind": "weights= with weight_kind='frequency'"},
+    **dict.fromkeys(
+        ("missing", "na_action"), {"where": "no option: rows with missing values are dropped, and counted in the notes"}
+    ),
+    "fit_intercept": {"where": "intercept= in ols_arrays, or y ~ 0 + x in a formula"},
+    **dict.fromkeys(("split", "by"), {"where": "bh.ols_by(formula, data, by=)"}),
+    "panel_id": {"panel": "panel= and time="},
+    "typ": {"type": "type="},
+    "alpha": {"level": "level=, which is 1 - alpha", "alphas": "alphas="},
+    "conf_level": {"level": "level="},
+    **dict.fromkeys(("newdata", "exog", "X"), {"new": "new="}),
+    "interval": {"kind": "kind=", "new": "fit.predict_interval(new, kind='prediction')"},
+    **dict.fromkeys(("cv", "n_splits"), {"folds": "folds="}),
+    "random_state": {"seed": "seed="},
+    "direction": {"method": "method="},
+    "B": {"reps": "reps="},
 }
+"""A keyword's hint depends on the function: it is the first that is listed under a parameter which that has."""
 COVARIANCES = {
     **dict.fromkeys(("hac", "neweywest", "newey-west"), "vcov='NW'"),
     "hac-panel": "vcov='NW' with time= and panel=",
@@ -75,10 +93,26 @@ class UnknownOptionError(OptionError, TypeError):
     """A keyword that a function does not take."""
 
 
-def unknown_option(name: str, known: Iterable[str]) -> UnknownOptionError:
+def unknown_option(name: str, known: Collection[str]) -> UnknownOptionError:
     """Return the error for a keyword that is not among the known ones."""
-    remedy = f"Use {KEYWORDS[name]}." if name in KEYWORDS else suggest(name, known)
-    return UnknownOptionError(f"There is no option {name!r}. {remedy}")
+    hints = (f"Use {hint}." for parameter, hint in KEYWORDS.get(name, {}).items() if parameter in known)
+    return UnknownOptionError(f"There is no option {name!r}. {next(hints, None) or suggest(name, known)}")
+
+
+def with_hints(function: Function) -> Function:
+    """Let a function answer an unknown keyword with `unknown_option`, unless it takes any."""
+    found = inspect.getfullargspec(function)
+    if found.varkw:
+        return function
+    known = [name for name in found.args + found.kwonlyargs if name != "self"]
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if unknown := keywords.keys() - known:
+            raise unknown_option(min(unknown), known)
+        return function(*arguments, **keywords)
+
+    return cast(Function, call)
 
 
 def unknown_member(owner: object, name: str) -> AttributeError:

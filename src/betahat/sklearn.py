@@ -1,10 +1,12 @@
 """Least squares as a scikit-learn estimator."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
+from scipy.sparse import issparse
 
 from betahat.errors import DataError, OptionError
 from betahat.estimate.passes import is_trusted
@@ -15,7 +17,9 @@ from betahat.linalg.doubledouble import DoubleDouble
 from betahat.models.fit import Fit
 from betahat.models.matrices import join
 from betahat.models.ols import ols
+from betahat.models.output import apart_from
 from betahat.sources.base import Source
+from betahat.sources.sparse_matrix import SparseColumns
 
 if not TYPE_CHECKING:
     require("sklearn", "sklearn", "betahat.sklearn")
@@ -46,12 +50,18 @@ class OLS(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc
         self.vcov = vcov
         self.weight_kind = weight_kind
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to an array, a frame or a sparse matrix."""
         X, y, weights = self._checked(X, y, sample_weight, reset=True)
         if y.size == len(y):
             return self._keep(list(self._fits(X, y, weights)), y)
         # The other targets' fits are made when they are asked for, by when the caller may have reused the arrays.
-        X, y, weights = (None if each is None else each.copy(order="K") for each in (X, y, weights))
+        X, y, weights = deepcopy((X, y, weights))
         fits = self._fits(X, y, weights)
         rounds = y.dtype.kind in "iu" and max(-int(y.min()), int(y.max())) > 2**53  # as floats, which pinv takes
         if rounds or not is_trusted(fits[0]._regression.solution):
@@ -68,9 +78,12 @@ class OLS(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc
         return self._keep([Fit(replace(fit._regression, source=None)) for fit in fits], y)
 
     def predict(self, X: Any) -> Any:
+        """Return X coef_' + intercept_."""
         check_is_fitted(self, "fit_")
         _refuse_masked(X=X)
-        X = validate_data(self, X, dtype=_FLOATS, reset=False, ensure_all_finite=False)
+        X = validate_data(self, X, accept_sparse="csr", dtype=_FLOATS, reset=False, ensure_all_finite=issparse(X))
+        if issparse(X):
+            return X @ self.coef_.T + self.intercept_
         predictions = np.empty((len(X), *self.coef_.shape[:-1]))
         step = len(X) if X.dtype == np.float64 else max(256, _WIDENED // X.shape[1])
         with np.errstate(invalid="ignore"):
@@ -84,13 +97,13 @@ class OLS(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc
 
     def _checked(self, X: Any, y: Any, weights: Any, reset: bool) -> tuple[Any, Any, Vector | None]:
         _refuse_masked(X=X, y=y, sample_weight=weights)
-        X, y = validate_data(self, X, y, dtype=_FLOATS, multi_output=True, y_numeric=True, reset=reset)
+        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=_FLOATS, multi_output=True, y_numeric=True, reset=reset)
         if weights is not None:
-            weights = np.full(len(X), weights) if np.isscalar(weights) else weights
+            weights = np.full(X.shape[0], weights) if np.isscalar(weights) else weights
             weights = check_array(weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
-            if weights.shape != (len(X),):
+            if weights.shape != X.shape[:1]:
                 raise DataError(
-                    f"sample_weight has shape {weights.shape}. Give one weight for each of {len(X):,} rows."
+                    f"sample_weight has shape {weights.shape}. Give one weight for each of {X.shape[0]:,} rows."
                 )
         return X, y.toarray() if hasattr(y, "toarray") else y, weights
 
@@ -104,7 +117,7 @@ class OLS(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc
     def _grown(self, X: Any, y: Any, weights: Vector | None) -> list[Fit]:
         fits = [self.fit_] if isinstance(self.fit_, Fit) else self.fit_
         if fits[0]._regression.solution.system.layout.specification.weights:
-            weights = np.ones(len(X)) if weights is None else weights
+            weights = np.ones(len(y)) if weights is None else weights
         elif weights is not None:
             raise OptionError("The earlier rows had no sample_weight. To mix, give the first call sample_weight=1.")
         rows = self._rows(X, y, weights)
@@ -125,15 +138,19 @@ class OLS(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc
 
 
 class _Rows(NamedTuple):
-    X: Matrix
+    X: Any
     targets: Matrix
     weights: Vector | None
     names: Sequence[str] | None
 
     def table(self, target: int) -> tuple[Source, dict[str, str]]:
         """Return one target's rows, with the names given to it and to the weights."""
-        weights = {} if self.weights is None else {"weights": self.weights}
-        return join(self.X, {"y": self.targets[:, target]} | weights, self.names)
+        others = {"y": self.targets[:, target]} | ({} if self.weights is None else {"weights": self.weights})
+        if not issparse(self.X):
+            return join(self.X, others, self.names)
+        names = [f"x{k}" for k in range(self.X.shape[1])] if self.names is None else self.names
+        vectors = apart_from(others, dict.fromkeys(names))
+        return SparseColumns(self.X, names, vectors), dict(zip(others, vectors, strict=True))
 
 
 class _Fits(Sequence[Fit]):

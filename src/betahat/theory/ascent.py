@@ -4,7 +4,7 @@ After each step in the coefficients, the variance moves to its best value for th
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import count
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -115,12 +115,12 @@ class Maximum:
         terms = dict(zip(self._fit.coef, self._coefficients.T.copy(), strict=True))
         return table(apart_from(own, terms) | terms, self._fit._regression.pandas)
 
-    def plot(self) -> "Figure":
+    def plot(self, *, ax: Any = None, labels: Mapping[str, str] | None = None) -> "Figure":
         """Return the log-likelihood's and the coefficients' distances from the maximum, by step."""
         solution = self._fit._regression.solution
         errors = solution.sigma * np.hypot.reduce(solution.root.high, axis=1)
         shortfalls = solution.nobs / 2 * np.log(self._squares / self._squares[-1])
-        return climb(solution.names, (self._coefficients - self._coefficients[-1]) / errors, shortfalls)
+        return climb(solution.names, (self._coefficients - self._coefficients[-1]) / errors, shortfalls, ax=ax, labels=labels)
 
     def __repr__(self) -> str:
         method = "Newton's method" if self.method == "newton" else "gradient ascent"

@@ -62,7 +62,7 @@ def risk(A: Any, X: Any, beta: Any, sigma: Any = 1.0) -> Risk:
 
     Args:
         A: A row for each coefficient and a column for each observation: an array, `fit.pinv` or "ols".
-        X: The regressors, with a column of ones if there is an intercept.
+        X: The regressors, with a column of ones if there is an intercept; or a fit, for its `design_matrix()`.
         beta: The true coefficients.
         sigma: The standard deviation of the uncorrelated errors: one number, or one for each row.
     """

@@ -11,6 +11,7 @@ from betahat.errors import BetahatWarning, DataError
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.columns import transposed
 from betahat.models.covariance_table import by_name, labels_of
+from betahat.models.fit import Fit
 from betahat.models.ols import ols_arrays
 from betahat.sources.floats import floats
 
@@ -35,6 +36,18 @@ def coefficients(values: Any, names: tuple[str, ...]) -> Vector:
     return finite(by_name(values, names, "coefficients"), "The list of coefficients")
 
 
+def _design_matrix(fit: Fit) -> Any:
+    """Return a fit's X, if its model is y = Xb + e with X fixed."""
+    specification = fit._regression.specification
+    if specification.formula.effects:
+        raise DataError("Absorbed effects are not among the columns of X. Fit them as terms, such as C(g), instead.")
+    if specification.formula.endogenous:
+        raise DataError("With instruments X is correlated with the errors, and here it is fixed. Fit without them.")
+    if specification.frequency:
+        raise DataError("X needs a row for each observation. Repeat the rows, and fit without frequency weights.")
+    return fit.design_matrix()
+
+
 @dataclass(frozen=True, eq=False)
 class Regressors:
     """X as it was given: no intercept is added. Its columns are x0, x1, ... unless it names them."""
@@ -45,6 +58,8 @@ class Regressors:
 
     @staticmethod
     def of(X: Any) -> "Regressors":
+        """Read a matrix, a frame, or a fit's regressors."""
+        X = _design_matrix(X) if isinstance(X, Fit) else X
         matrix = finite(X, "X")
         if matrix.ndim not in (1, 2) or not matrix.size:
             raise DataError(f"X needs a row for each observation and a column for each term, not shape {matrix.shape}.")

@@ -52,14 +52,14 @@ class Simulation:
         """Return `estimator, squared_bias, variance, mse, mse_se`, summed over the coefficients."""
         return table(self._totals(), self._pandas)
 
-    def plot(self, term: str | None = None) -> "Figure":
+    def plot(self, term: str | None = None, *, ax: Any = None, labels: Mapping[str, str] | None = None) -> "Figure":
         """Return the sampling distributions of one coefficient (by default the last), and each estimator's MSE."""
         term = self.terms[-1] if term is None else term
         if term not in self.terms:
             raise OptionError(f"There is no coefficient {term!r}. {suggest(str(term), self.terms)}")
         k, totals = self.terms.index(term), self._totals()
         draws = {name: each[:, k] for name, each in self.draws.items()}
-        return sampling(term, self.beta[k], draws, totals["squared_bias"], totals["variance"])
+        return sampling(term, self.beta[k], draws, totals["squared_bias"], totals["variance"], ax=ax, labels=labels)
 
     def __repr__(self) -> str:
         note = "Summed over the coefficients; tidy() has each one. mse_se is the Monte Carlo error."
@@ -83,7 +83,7 @@ def simulate(
         estimators: One estimator, or a dict of them by name. Each is "ols", a matrix A as `risk` takes it, or a
             function f(X, Y) from a matrix with a column for each sample to one with a column of estimates for
             each. Wrap a function of a single sample in `one_at_a_time`.
-        X: The regressors, with a column of ones if there is an intercept.
+        X: The regressors, with a column of ones if there is an intercept; or a fit, for its `design_matrix()`.
         beta: The true coefficients.
         sigma: The errors' standard deviation: one number, or one for each row.
         errors: "normal"; "t", which is heavy-tailed; "heteroskedastic", which is normal with a variance in

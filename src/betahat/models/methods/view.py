@@ -2,20 +2,27 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from types import FunctionType
+from typing import Any
 
 from betahat.estimate.solution import Solution
+from betahat.habits import with_hints
 from betahat.inference.sandwich.covariance import Covariance
 from betahat.models.output import table
 from betahat.models.regression import Regression
 
-if TYPE_CHECKING:
-    pass
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class View:
+    """A regression, seen through some public methods."""
+
     _regression: Regression
+
+    def __init_subclass__(cls) -> None:
+        """Let every public method answer other libraries' keywords with ours."""
+        for name, member in list(vars(cls).items()):
+            if isinstance(member, FunctionType) and not name.startswith("_"):
+                setattr(cls, name, with_hints(member))
 
     @property
     def _solution(self) -> Solution:
