@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import LinearRegression
+from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import betahat as bh
@@ -156,3 +157,26 @@ def test_no_intercept_is_one_zero_for_any_targets():
     X, y = np.random.default_rng(0).normal(size=(2, 20, 2))
     ours, theirs = (model(fit_intercept=False).fit(X, y).intercept_ for model in (OLS, LinearRegression))
     assert (np.shape(ours), ours) == (np.shape(theirs), theirs)
+
+
+@pytest.mark.parametrize("targets", [(), (2,)])
+def test_a_sparse_matrix_is_fitted_as_the_dense_one(targets):
+    rng = np.random.default_rng(0)
+    labels, y, w = rng.integers(6, size=(200, 3)), rng.normal(size=(200, *targets)), rng.uniform(1, 2, 200)
+    X = OneHotEncoder().fit_transform(labels)
+    ours, dense = OLS(vcov="HC1").fit(X, y, w), OLS(vcov="HC1").fit(X.toarray(), y, w)
+    assert_same(ours, dense)
+    assert_allclose(ours.predict(X.tocsc()), dense.predict(X.toarray()))
+    assert_allclose(*(np.asarray((each.fit_[1] if targets else each.fit_).se) for each in (ours, dense)))
+    assert_same(OLS().partial_fit(X[:90], y[:90], w[:90]).partial_fit(X[90:], y[90:], w[90:]), dense)
+
+
+def test_a_sparse_matrix_is_never_dense_all_at_once(monkeypatch):
+    monkeypatch.setattr("betahat.sources.memory.BATCH_VALUES", 1 << 14)
+    X = OneHotEncoder(drop="first").fit_transform(np.arange(100_000)[:, None] % 20)
+    heights, toarray = [], type(X).toarray
+    monkeypatch.setattr(
+        type(X), "toarray", lambda self, **given: heights.append(self.shape[0]) or toarray(self, **given)
+    )
+    OLS().fit(X, np.sin(np.arange(100_000))).predict(X)
+    assert 0 < max(heights) < 10_000

@@ -65,7 +65,7 @@ KEYWORDS: dict[str, dict[str, str]] = {
     "fit_intercept": {"where": "intercept= in ols_arrays, or y ~ 0 + x in a formula"},
     **dict.fromkeys(("split", "by"), {"where": "bh.ols_by(formula, data, by=)"}),
     "panel_id": {"panel": "panel= and time="},
-    "typ": {"type": "type="},
+    "typ": {"type": "type=", "fits": "fit.anova(type=2)"},
     "alpha": {"level": "level=, which is 1 - alpha", "alphas": "alphas="},
     "conf_level": {"level": "level="},
     **dict.fromkeys(("newdata", "exog", "X"), {"new": "new="}),
@@ -93,9 +93,9 @@ class UnknownOptionError(OptionError, TypeError):
     """A keyword that a function does not take."""
 
 
-def unknown_option(name: str, known: Collection[str]) -> UnknownOptionError:
-    """Return the error for a keyword that is not among the known ones."""
-    hints = (f"Use {hint}." for parameter, hint in KEYWORDS.get(name, {}).items() if parameter in known)
+def unknown_option(name: str, known: Collection[str], rest: str | None = None) -> UnknownOptionError:
+    """Return the error for a keyword that is not among the known ones. `rest` names any further arguments."""
+    hints = (f"Use {hint}." for parameter, hint in KEYWORDS.get(name, {}).items() if parameter in (*known, rest))
     return UnknownOptionError(f"There is no option {name!r}. {next(hints, None) or suggest(name, known)}")
 
 
@@ -109,7 +109,7 @@ def with_hints(function: Function) -> Function:
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
         if unknown := keywords.keys() - known:
-            raise unknown_option(min(unknown), known)
+            raise unknown_option(min(unknown), known, found.varargs)
         return function(*arguments, **keywords)
 
     return cast(Function, call)

@@ -97,7 +97,9 @@ class OLS(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc
 
     def _checked(self, X: Any, y: Any, weights: Any, reset: bool) -> tuple[Any, Any, Vector | None]:
         _refuse_masked(X=X, y=y, sample_weight=weights)
-        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=_FLOATS, multi_output=True, y_numeric=True, reset=reset)
+        X, y = validate_data(
+            self, X, y, accept_sparse="csr", dtype=_FLOATS, multi_output=True, y_numeric=True, reset=reset
+        )
         if weights is not None:
             weights = np.full(X.shape[0], weights) if np.isscalar(weights) else weights
             weights = check_array(weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight")

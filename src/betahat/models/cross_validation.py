@@ -22,6 +22,13 @@ from betahat.report.plots.choice_plots import validation_curve
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_SELECTED = Note(
+    "The terms were selected on all the rows, the held-out ones too, so this error is too low for new data. "
+    "The selection's own cross_validate selects anew without each fold.",
+    topic="selection",
+)
+_AROUND = 10  # penalties that are printed on each side of the best
+
 
 def validation_of(fit: Regression, folds: int | str, seed: int) -> Validation:
     """Read the public options, and sum the rows by fold."""
@@ -70,7 +77,7 @@ class _Errors:
         kind = fit.source.kind(folds.name) if isinstance(folds, ByColumn) else "integer"
         labels = key_column(key_labels(validation.levels)[0], kind)
         title = f"{formula_of(fit.solution)}: {len(labels):,} folds {folds}"
-        notes = unpredicted_notes(validation, held_out)
+        notes = unpredicted_notes(validation, held_out) + ([_SELECTED] if fit.specification.wider else [])
         return notes, title, labels, validation.rows, held_out._replace(products=()), errors, fit.pandas
 
     @property
@@ -101,6 +108,11 @@ class CrossValidation(_Errors):
         """Cross-validate a fit."""
         validation = validation_of(fit, folds, seed)
         held_out = validation.held_out([each.residual[None] for each in validation.fits])
+        return CrossValidation.scored(fit, validation, held_out)
+
+    @staticmethod
+    def scored(fit: Regression, validation: Validation, held_out: HeldOut) -> "CrossValidation":
+        """Return the errors of one residual in each fold."""
         return CrossValidation(*_Errors._fields(fit, validation, held_out))
 
     @property
@@ -173,5 +185,8 @@ class RidgeCrossValidation(_Errors):
         return validation_curve(self._response, self.alphas, self._training, self.mse, self.se, ax=ax, labels=labels)
 
     def __repr__(self) -> str:
-        best = f"The error is least at alpha = {self.best_alpha:.6g}."
-        return listing(f"Cross-validation of the ridge path of {self._title}", self._by_penalty(), best, *self.notes)
+        k = int(np.argmin(self.mse))
+        near = {name: each[max(0, k - _AROUND) : k + _AROUND + 1] for name, each in self._by_penalty().items()}
+        best = f"The error is least at alpha = {self.alphas[k]:.6g}: {self.mse[k]:.6g}, with standard error {self.se[k]:.3g}."
+        best += f" glance() has all {len(self.alphas):,} penalties." * (len(near["alpha"]) < len(self.alphas))
+        return listing(f"Cross-validation of the ridge path of {self._title}", near, best, *self.notes)

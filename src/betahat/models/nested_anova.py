@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from betahat.errors import OptionError
+from betahat.habits import with_hints
 from betahat.inference.questions.anova import as_columns
 from betahat.inference.questions.nested_models import Model, comparison_rows
 from betahat.models.display import whole
@@ -11,6 +12,7 @@ from betahat.models.fit import Fit
 from betahat.models.output import table
 
 
+@with_hints
 def anova(*fits: Fit) -> Any:
     """Test what each fit adds to the one before it, under the covariance of the last and largest.
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, compress
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
@@ -18,11 +19,12 @@ from betahat.estimate.two_stage import solve
 from betahat.formula import Formula, Term
 from betahat.formula.syntax import separated
 from betahat.inference.choice.hierarchy import prerequisites
-from betahat.inference.choice.search import Search
+from betahat.inference.choice.search import Found, Search, simplest_best
 from betahat.inference.sandwich.covariance import covariance
-from betahat.linalg.arrays import Indices, Mask, Vector
+from betahat.linalg.arrays import Indices, Mask
+from betahat.linalg.doubledouble import DoubleDouble
 from betahat.messages import Note, keyword, option
-from betahat.models.cross_validation import unpredicted_notes, validation_of
+from betahat.models.cross_validation import CrossValidation, unpredicted_notes, validation_of
 from betahat.models.display import whole
 from betahat.models.output import table
 from betahat.models.regression import Regression
@@ -39,6 +41,7 @@ MAX_BEST, MAX_BEST_BY_CV, MAX_STEPWISE = 40, 20, 300
 MAX_COLUMNS = 1_000
 """Columns of those terms."""
 
+_PATIENCE = 15  # rounds of the search for every size that printing waits for
 _METHODS = {"best": "best subsets", "forward": "forward selection", "backward": "backward elimination"}
 _CRITERIA = {"aic": "AIC", "bic": "BIC", "cv": "cross-validation"}
 
@@ -51,9 +54,13 @@ class Selection(Generic[Public]):
     criterion: str
     notes: list[str]
     """Any caution about the search."""
-    _models: Sequence[tuple[Term, ...]]
-    _scores: Vector
-    """What was minimised: by cross-validation, the mean squared error in working units."""
+    _kept: Mask
+    _search: Search
+    _path: list[Found] | None
+    """That of a stepwise search. The best subset of every size is sought only when it is asked for."""
+    _chosen: Found
+    _weight: float
+    """That of the rows in a cross-validation."""
     _whole: Regression
     _public: Callable[[Regression], Public]
 
@@ -73,29 +80,61 @@ class Selection(Generic[Public]):
         needs = prerequisites(fit.specification)
         kept = _named(terms, keep)
         kept |= needs[kept].any(axis=0)
-        free = np.flatnonzero(~kept)
-        fixed = _columns(solution, [None, *(terms[k] for k in np.flatnonzero(kept))])
-        candidates = [_columns(solution, [terms[k]]) for k in free]
+        fixed, candidates = _split(solution, kept)
         _check_size(candidates, method, criterion)
-        notes, weight, among = list(_coding_notes(terms, needs)), 1.0, needs[np.ix_(free, free)]
+        notes, weight, among = _coding_notes(terms, needs), 1.0, needs[np.ix_(~kept, ~kept)]
         if criterion == "cv":
             validation = validation_of(fit, folds, seed)
             search, held_out = Search.by_validation(validation, fixed, candidates, among)
             notes, weight = notes + unpredicted_notes(validation, held_out), held_out.weights.sum()
         else:
-            penalty = 2.0 if criterion == "aic" else math.log(solution.nobs)
-            search = Search.by_penalty(solution, fixed, candidates, among, penalty)
-        found = search.best_subsets() if method == "best" else search.stepwise(method == "forward")
-        if not (len(fixed) or solution.system.absorbed):  # a model must have something to estimate
-            found = found[1:]
-        always = np.flatnonzero(kept).tolist()
-        models = [tuple(terms[k] for k in sorted(always + free[list(each.terms)].tolist())) for each in found]
-        scores = np.array([each.score for each in found]) / weight
-        return Selection(method, criterion, notes, models, scores, fit, public)
+            search = Search.by_penalty(solution, fixed, candidates, among, _penalty(criterion, solution))
+        return Selection(method, criterion, notes, kept, search, *_searched(search, method), float(weight), fit, public)
+
+    def cross_validate(self, folds: int | str = 10, seed: int = 0) -> CrossValidation:
+        """As `fit.cross_validate`, selecting anew without each fold, so that no held-out row has a say in its terms."""
+        if self.criterion == "cv":
+            raise OptionError(
+                "A selection by cross-validation would need folds within each fold. Select by ",
+                option("criterion", "aic", "bic"),
+                ", or judge this one on rows that you kept apart.",
+            )
+        validation, (fixed, candidates) = (
+            validation_of(self._whole, folds, seed),
+            _split(self._whole.solution, self._kept),
+        )
+
+        def residual(fit: Solution) -> DoubleDouble:
+            search = Search.by_penalty(fit, fixed, candidates, self._search.needs, _penalty(self.criterion, fit))
+            columns = np.concatenate([fixed, *(candidates[t] for t in _searched(search, self.method)[1].terms)])
+            return least_squares(fit.system, Roles(np.sort(columns), fit.roles.response)).residual[None]
+
+        held_out = validation.held_out(list(map(residual, validation.fits)))
+        found = CrossValidation.scored(self._whole, validation, held_out)
+        return replace(found, _title=f"{self._description} within {found._title}")
+
+    def _terms_of(self, found: Found) -> tuple[Term, ...]:
+        members = self._kept.copy()
+        members[np.flatnonzero(~self._kept)[list(found.terms)]] = True
+        return tuple(compress(self._whole.specification.formula.terms, members))
+
+    @cached_property
+    def _soon(self) -> list[Found] | None:
+        """The best model of each size, if that is quickly found."""
+        return self._path or self._search.best_subsets(_PATIENCE)
+
+    @cached_property
+    def _found(self) -> list[Found]:
+        found = self._soon or self._search.best_subsets() or []
+        return [self._chosen if k == self._best else each for k, each in enumerate(found)]  # which may tie
+
+    @cached_property
+    def _models(self) -> list[tuple[Term, ...]]:
+        return list(map(self._terms_of, self._found))
 
     @property
     def _best(self) -> int:
-        return int(np.argmax(self._scores <= self._scores.min() * (1 + 1e-14)))  # in a tie, the smaller model
+        return len(self._chosen.terms) - self._search.smallest
 
     @property
     def _description(self) -> str:
@@ -104,12 +143,12 @@ class Selection(Generic[Public]):
     @property
     def terms(self) -> list[str]:
         """The terms of the selected model, without the intercept."""
-        return [term.name for term in self._models[self._best]]
+        return [term.name for term in self._terms_of(self._chosen)]
 
     @property
     def formula(self) -> str:
         """The selected model's formula."""
-        return _with_terms(self._whole.specification.formula, self._models[self._best]).text
+        return _with_terms(self._whole.specification.formula, self._terms_of(self._chosen)).text
 
     @cached_property
     def fit(self) -> Public:
@@ -118,7 +157,7 @@ class Selection(Generic[Public]):
         if not wide.solution.system.absorbed.has_sums:
             raise DataError("The selected model has fixed effects of its own, but ", WITHOUT_SUMS, ". Fit it again.")
         old = wide.solution.system.design.specification
-        formula = _with_terms(old.formula, self._models[self._best])
+        formula = _with_terms(old.formula, self._terms_of(self._chosen))
         system = narrowed(wide.solution.system, replace(old, formula=formula, wider=old.wider or old.formula))
         solution, passes = solve(system), None
         if estimator.kind != "iid" or (wide.source and wide.solution.refinement is not None):
@@ -136,16 +175,16 @@ class Selection(Generic[Public]):
     @cached_property
     def _statistics(self) -> dict[str, Any]:
         wide = self._whole.solution
-        roles = (Roles(_columns(wide, [None, *terms]), wide.roles.response) for terms in self._models)
-        each = [
-            Measures.of(least_squares(wide.system, own) if len(own.regressors) < len(wide.roles.regressors) else wide)
-            for own in roles
-        ]
-        measures = Measures(*map(np.array, zip(*each, strict=True)))
-        found = measures.statistics()
+        fixed, candidates = _split(wide, self._kept)
+        regressors = (
+            np.sort(np.concatenate([fixed, *(candidates[t] for t in each.terms)])) for each in self._found[:-1]
+        )
+        solutions = chain((least_squares(wide.system, Roles(own, wide.roles.response)) for own in regressors), [wide])
+        measures = Measures(*map(np.array, zip(*map(Measures.of, solutions), strict=True)))
+        found, scores = measures.statistics(), np.array([each.score for each in self._found]) / self._weight
         with np.errstate(over="ignore"):
             columns = {"parameters": measures.rank, "rss": measures.residual_length**2}
-            errors = {"cv": np.ldexp(self._scores, 2 * wide.response_exponent)} if self.criterion == "cv" else {}
+            errors = {"cv": np.ldexp(scores, 2 * wide.response_exponent)} if self.criterion == "cv" else {}
         return columns | {name: found[name] for name in ("r2", "adj_r2", "aic", "bic")} | errors
 
     def tidy(self) -> Any:
@@ -172,6 +211,10 @@ class Selection(Generic[Public]):
         return selection_path(title, name, self._sizes, values, self._best, names, members, ax=ax, labels=labels)
 
     def __repr__(self) -> str:
+        title = f"{self._description[0].upper()}{self._description[1:]}: {self._whole.specification.formula.text}"
+        if not (self._soon or "_found" in vars(self)):
+            rest = "The best models of the other sizes take longer to find, so only their table has them."
+            return listing(title, {}, f"Selected: {self.formula}", rest, *self.notes)
         changes = []
         for before, now in zip([(), *self._models], self._models, strict=False):
             moves = [f"+ {t.name}" for t in now if t not in before] + [f"- {t.name}" for t in before if t not in now]
@@ -182,8 +225,29 @@ class Selection(Generic[Public]):
             f"{each:.6g}" if self.criterion == "cv" else f"{each:.2f}" for each in self._statistics[self.criterion]
         ]
         columns = {"size": self._sizes, **numbers, self.criterion: scores, "": marks, "change": changes}
-        title = f"{self._description[0].upper()}{self._description[1:]}: {self._whole.specification.formula.text}"
         return listing(title, columns, f"* Selected: {self.formula}", *self.notes, whole=True)
+
+
+def _penalty(criterion: str, solution: Solution) -> float:
+    return 2.0 if criterion == "aic" else math.log(solution.nobs)
+
+
+def _searched(search: Search, method: str) -> tuple[list[Found] | None, Found]:
+    """Return any stepwise path, and the model that is selected."""
+    path = None if method == "best" else search.stepwise(method == "forward")
+    return path, search.best_subset() if path is None else simplest_best(path)
+
+
+def _split(solution: Solution, kept: Mask) -> tuple[Indices, list[Indices]]:
+    """Return the columns that every model has, and those of each other term."""
+    layout = solution.system.layout
+    names = [term.name for term in layout.specification.formula.terms]
+    columns: dict[str | None, list[int]] = {name: [] for name in (None, *compress(names, ~kept))}
+    for j in solution.roles.regressors.tolist():
+        term = layout.terms[j]
+        columns.get(term.name if term else None, columns[None]).append(j)
+    fixed, *others = (np.array(each, dtype=np.int64) for each in columns.values())
+    return fixed, others
 
 
 def _check(solution: Solution, method: str, criterion: str) -> None:
@@ -237,14 +301,6 @@ def _named(terms: Sequence[Term], keep: str | Sequence[str] | None) -> Mask:
             raise OptionError(keyword("keep"), f" takes whole terms, and {name!r} is none. {suggest(str(name), known)}")
         named |= matches
     return named
-
-
-def _columns(solution: Solution, terms: Sequence[Term | None]) -> Indices:
-    """Return the regressors that belong to some terms. None is the intercept."""
-    own, names = solution.system.layout.terms, {term and term.name for term in terms}
-    return np.array(
-        [j for j in solution.roles.regressors.tolist() if ((t := own[j]) and t.name) in names], dtype=np.int64
-    )
 
 
 def _coding_notes(terms: Sequence[Term], needs: Mask) -> list[str]:

@@ -120,7 +120,9 @@ class Maximum:
         solution = self._fit._regression.solution
         errors = solution.sigma * np.hypot.reduce(solution.root.high, axis=1)
         shortfalls = solution.nobs / 2 * np.log(self._squares / self._squares[-1])
-        return climb(solution.names, (self._coefficients - self._coefficients[-1]) / errors, shortfalls, ax=ax, labels=labels)
+        return climb(
+            solution.names, (self._coefficients - self._coefficients[-1]) / errors, shortfalls, ax=ax, labels=labels
+        )
 
     def __repr__(self) -> str:
         method = "Newton's method" if self.method == "newton" else "gradient ascent"

@@ -66,6 +66,44 @@ def test_best_subsets_of_correlated_weak_terms(seed):
     assert bh.ols_arrays(X, y).select().tidy()["rss"][1:].to_numpy() == pytest.approx(least, rel=1e-10)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_bounds_lose_no_subset_of_many_terms(seed):
+    rng, count = np.random.default_rng(seed), 14
+    X = rng.normal(size=(300, count)) + seed * rng.normal(size=(300, 1))
+    y, g = X.sum(axis=1) * [1, 0.1, 0.03][seed] + rng.normal(size=300), rng.integers(3, size=300)
+    data = pl.DataFrame(X, schema=[f"x{k}" for k in range(count)]).with_columns(y=y, x13=g.astype(str))
+    Z = np.column_stack([X[:, :13], g == 1, g == 2])
+    Z, e, least = Z - Z.mean(axis=0), y - y.mean(), []
+    for size in range(1, count + 1):
+        subsets = [each + (14,) * (13 in each) for each in itertools.combinations(range(count), size)]
+        alike = (np.array(list(group)) for _, group in itertools.groupby(sorted(subsets, key=len), len))
+        scores = []
+        for each in alike:
+            sums = (Z.T @ e)[each][:, :, None]
+            gains = sums * np.linalg.solve((Z.T @ Z)[each[:, :, None], each[:, None]], sums)
+            scores.append(300 * np.log(1 - gains.sum(axis=1).max() / (e @ e)) + 2 * each.shape[1])
+        least.append(min(scores))
+    table = bh.ols("y ~ .", data).select(criterion="aic").tidy()
+    assert (table["aic"][1:] - table["aic"][0]).to_numpy() == pytest.approx(least, abs=1e-7)
+    assert table["selected"].arg_max() == table["aic"].arg_min()
+
+
+@pytest.mark.parametrize("method", ["best", "forward"])
+def test_cross_validating_a_selection_repeats_it_without_each_fold(draw, method):
+    data, formula = draw(7), "y ~ x0 + x1 + x2 + x3 + x4 + g | year"
+    found = bh.ols(formula, data).select(method, "aic", "x2")
+    chosen = [bh.ols(formula, data.filter(pl.col("fold") != k)).select(method, "aic", "x2").fit for k in range(4)]
+    errors = [((own["y"] - chosen[k].predict(own)) ** 2).mean() for k in range(4) for own in [data.filter(fold=k)]]
+    assert found.cross_validate("fold").tidy()["mse"].to_numpy() == pytest.approx(errors)
+    assert "too low for new data" in str(found.fit.cross_validate("fold"))
+
+
+def test_printing_does_not_wait_for_every_size():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 40)) + rng.normal(size=(500, 1))
+    assert "take longer to find" in str(bh.ols_arrays(X, X.sum(axis=1) + rng.normal(size=500)).select())
+
+
 def test_a_perfect_fit_selects_the_smallest_perfect_model(draw):
     data = draw(0).with_columns(y=pl.col("x1") / 3 + pl.col("x4"))
     for criterion in ("bic", "cv"):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from betahat.estimate.solution import Solution, factorise, widened
 from betahat.estimate.system import System
 from betahat.inference.choice import subset_kernels as kernels
+from betahat.inference.choice.branching import FREE, NEXT, branch
 from betahat.inference.choice.validation import HeldOut, Validation
 from betahat.linalg.arrays import Indices, Mask, Matrix, Vector
 from betahat.linalg.cholesky import Cholesky, cholesky
@@ -18,6 +19,7 @@ from betahat.sources.progress import with_progress
 _COLLINEAR = 1e-11  # of a column's length: far more than rotations leave of one that is a combination of others
 _PERFECT = 1e-14  # of the response's length: below this residuals are rounding, and the smallest model wins
 _STEPS = 10**7  # of arithmetic, roughly, between looks at the clock and the keyboard
+_DOING = "Searching", "models"
 
 
 class Found(NamedTuple):
@@ -25,6 +27,12 @@ class Found(NamedTuple):
 
     terms: tuple[int, ...]
     score: float
+
+
+def simplest_best(models: Sequence[Found]) -> Found:
+    """Return the model with the lowest score; of several that tie, the first."""
+    least = min(each.score for each in models)
+    return next(each for each in models if each.score <= least * (1 + 1e-14))
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +50,8 @@ class Search:
     """The factors that subsets are fitted on: `whole`, or one without each fold."""
     held: Matrix
     """Each fold's own factor, if there are folds."""
+    smallest: int = 0
+    """1 if a model without any of the terms would have nothing to estimate."""
 
     @staticmethod
     def by_penalty(
@@ -53,8 +63,8 @@ class Search:
         whole = _factor(system, columns, len(fixed))[None]
         growth = np.exp(penalty / solution.nobs * np.arange(2 * whole.shape[2]))
         floor = (_PERFECT * system.lengths[response]) ** 2
-        widths = np.array(list(map(len, terms)), dtype=np.int64)
-        return Search(widths, needs, whole, growth, floor, whole, np.zeros((0, *whole.shape[1:])))
+        widths, smallest = np.array(list(map(len, terms)), dtype=np.int64), int(not (len(fixed) or system.absorbed))
+        return Search(widths, needs, whole, growth, floor, whole, np.zeros((0, *whole.shape[1:])), smallest)
 
     @staticmethod
     def by_validation(
@@ -76,7 +86,7 @@ class Search:
         """Add or drop the best term at each step, to the end. Return the models from the smallest up."""
         count = len(self.widths)
         path = list(with_progress(self._steps(forward), lambda done: 2 * done / (count**2 + count + 2), *_DOING))
-        return path if forward else path[::-1]
+        return (path if forward else path[::-1])[self.smallest :]
 
     def _steps(self, forward: bool) -> Iterator[tuple[int, Found]]:
         """The model's terms are kept first in the factors, so that a move takes few rotations."""
@@ -95,31 +105,38 @@ class Search:
             search, order, size = search._arranged(arranged), order[arranged], size + (1 if forward else -1)
             yield len(moves), Found(tuple(sorted(order[:size].tolist())), scores.min())
 
-    def best_subsets(self) -> list[Found]:
-        """Return the best model of each size, from the smallest up."""
-        # With the terms that matter most first, the large branches are those that lack them, and are cut soonest.
-        path = self.stepwise(forward=False)
-        order = np.array([min({*b.terms} - {*a.terms}) for a, b in pairwise(path)], dtype=np.int64)
-        best, subsets = np.array([each.score for each in path]), (1 << np.arange(len(path))) - 1
-        for _ in with_progress(self._arranged(order)._branches(best, subsets), lambda done: None, *_DOING):
-            pass
-        chosen = (order[subset >> np.arange(len(order)) & 1 == 1] for subset in subsets)
-        return [Found(tuple(sorted(terms.tolist())), score) for terms, score in zip(chosen, best, strict=True)]
+    def best_subset(self) -> Found:
+        """Return the best model of any size. One score to beat makes this far quicker than `best_subsets`."""
+        [found] = self._improved([simplest_best(self.stepwise(forward=False))], True, None) or ()
+        return found
 
-    def _branches(self, best: Vector, subsets: Indices) -> Iterator[tuple[int, None]]:
-        """Improve on the given score and subset of each size, in place."""
+    def best_subsets(self, rounds: int | None = None) -> list[Found] | None:
+        """Return the best model of each size from the smallest up, unless that takes more `rounds` of some 30 ms."""
+        found = self._improved([Found((), 0.0)] * self.smallest + self.stepwise(forward=False), False, rounds)
+        return found and found[self.smallest :]
+
+    def _improved(self, known: Sequence[Found], overall: bool, rounds: int | None) -> list[Found] | None:
+        best = np.array([each.score for each in known])
+        subsets = np.array([sum(1 << t for t in each.terms) for each in known], dtype=np.int64)
+        *_, depth = with_progress(islice(self._branches(overall, best, subsets), rounds), lambda done: None, *_DOING)
+        chosen = (tuple(t for t in range(len(self.widths)) if subset >> t & 1) for subset in subsets.tolist())
+        return list(map(Found, chosen, best.tolist())) if depth < 0 else None
+
+    def _branches(self, overall: bool, best: Vector, subsets: Indices) -> Iterator[tuple[int, int]]:
+        """Improve on the given scores and subsets in place. Yield the nodes visited and the depth, now and then."""
         count, starts, (work, room) = len(self.widths), self._starts, self._room()
         factors, nodes = np.zeros((count + 1, *work.shape)), np.zeros((count + 1, 5), dtype=np.int64)
         terms, ranks = np.zeros((count + 1, 3, count + 1), dtype=np.int64), room[1]
         kernels.rearrange(self.whole, np.arange(work.shape[1]), factors[:1], ranks)
-        nodes[0, [kernels.FREE, kernels.NEXT]], terms[0] = count, (np.arange(count + 1), starts, ranks[starts])
+        nodes[0, [FREE, NEXT]], terms[0] = count, (np.arange(count + 1), starts, ranks[starts])
         least = np.maximum(0, np.append(0, np.cumsum(np.sort(self.widths))) - (starts[-1] - ranks[starts[-1]]))
         needs, depth = self.needs @ (1 << np.arange(count)), 0
         budget = 1 + _STEPS // (work.size * max(1, len(self.held) * count))
-        fixed = self.training, self.held, starts, needs, least, self.growth, self.floor, work, room, best, subsets
+        stack = factors, nodes, terms, np.zeros((count + 1, 2, count + 1))
+        rules = self.training, self.held, starts, needs, least, self.growth, self.floor, overall
         while depth >= 0:
-            depth = kernels.branch(factors, nodes, terms, depth, budget, *fixed)
-            yield budget, None
+            depth = branch(*stack, depth, budget, *rules, work, room, best, subsets)
+            yield budget, depth
 
     @property
     def _starts(self) -> Indices:
@@ -149,9 +166,6 @@ class Search:
         training = arranged(self.training) if len(self.held) else whole
         needs, held = self.needs[np.ix_(order, order)], self.held.take(picks, axis=2)
         return Search(self.widths[order], needs, whole, self.growth, self.floor, training, held)
-
-
-_DOING = "Searching", "models"
 
 
 def _triangle(factorised: Cholesky) -> Matrix:
