@@ -47,6 +47,7 @@ def functions(fit):
     return [*methods, bh.anova]
 
 
+@pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
 @pytest.mark.parametrize("habit", KEYWORDS)
 def test_a_keywords_hint_names_only_what_that_function_takes(names, data, habit):
     shown = set()

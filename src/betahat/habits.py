@@ -48,33 +48,32 @@ MEMBERS = {
     "coefplot": "fit.plot('coefficients')",
     "fit": "the result as it is: bh.ols has fitted it, and takes options such as vcov= itself",
 }
-KEYWORDS: dict[str, dict[str, str]] = {
-    **dict.fromkeys(
-        ("cov_type", "se_type", "se", "robust", "vcov"),
-        {"vcov": "vcov=", **dict.fromkeys(("type", "level", "hypothesis"), "fit.with_vcov('HC3') first")},
-    ),
-    "cov_kwds": {"cluster": "cluster='g' for groups, and lags= for maxlags"},
-    **dict.fromkeys(("groups", "clusters"), {"cluster": "cluster=", "folds": "folds='g'"}),
+_KEYWORDS = {
+    "cov_type se_type se robust vcov": {
+        "vcov": "vcov=",
+        **dict.fromkeys(("type", "level", "hypothesis"), "fit.with_vcov('HC3') first"),
+    },
+    "cov_kwds": {"lags": "cluster='g' for groups, and lags= for maxlags"},
+    "groups clusters": {"cluster": "cluster=", "folds": "folds='g'"},
     "maxlags": {"lags": "lags="},
     "subset": {"where": "where='year > 2003'"},
     "sample_weight": {"weights": "weights="},
     "freq_weights": {"weight_kind": "weights= with weight_kind='frequency'"},
-    **dict.fromkeys(
-        ("missing", "na_action"), {"where": "no option: rows with missing values are dropped, and counted in the notes"}
-    ),
+    "missing na_action": {"where": "no option: rows with missing values are dropped, and counted in the notes"},
     "fit_intercept": {"where": "intercept= in ols_arrays, or y ~ 0 + x in a formula"},
-    **dict.fromkeys(("split", "by"), {"where": "bh.ols_by(formula, data, by=)"}),
+    "split by": {"where": "bh.ols_by(formula, data, by=)"},
     "panel_id": {"panel": "panel= and time="},
     "typ": {"type": "type=", "fits": "fit.anova(type=2)"},
     "alpha": {"level": "level=, which is 1 - alpha", "alphas": "alphas="},
     "conf_level": {"level": "level="},
-    **dict.fromkeys(("newdata", "exog", "X"), {"new": "new="}),
-    "interval": {"kind": "kind=", "new": "fit.predict_interval(new, kind='prediction')"},
-    **dict.fromkeys(("cv", "n_splits"), {"folds": "folds="}),
+    "newdata exog X": {"new": "new="},
+    "interval": {"new": "fit.predict_interval(new, kind='prediction')"},
+    "cv n_splits": {"folds": "folds="},
     "random_state": {"seed": "seed="},
     "direction": {"method": "method="},
     "B": {"reps": "reps="},
 }
+KEYWORDS = {name: hints for names, hints in _KEYWORDS.items() for name in names.split()}
 """A keyword's hint depends on the function: it is the first that is listed under a parameter which that has."""
 COVARIANCES = {
     **dict.fromkeys(("hac", "neweywest", "newey-west"), "vcov='NW'"),

@@ -71,7 +71,7 @@ def test_the_bounds_lose_no_subset_of_many_terms(seed):
     rng, count = np.random.default_rng(seed), 14
     X = rng.normal(size=(300, count)) + seed * rng.normal(size=(300, 1))
     y, g = X.sum(axis=1) * [1, 0.1, 0.03][seed] + rng.normal(size=300), rng.integers(3, size=300)
-    data = pl.DataFrame(X, schema=[f"x{k}" for k in range(count)]).with_columns(y=y, x13=g.astype(str))
+    data = pl.DataFrame(X, schema=[f"x{k}" for k in range(count)]).with_columns(y=y, x13=np.array(list("abc"))[g])
     Z = np.column_stack([X[:, :13], g == 1, g == 2])
     Z, e, least = Z - Z.mean(axis=0), y - y.mean(), []
     for size in range(1, count + 1):

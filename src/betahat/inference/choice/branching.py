@@ -1,7 +1,7 @@
 """Exact best subsets by branch and bound, on Gatu and Kontoghiorghes' dropping-columns tree.
 
 A node has fixed terms, and a factor (see `subset_kernels`) of its free ones net of those. It scores the fixed terms
-with each leading run of the free ones. Its child j fixes the first j and drops the next, so every subset is scored once.
+with each leading run of the free ones. Its child j fixes the first j and drops the next, so each subset comes up once.
 
 A child is skipped if none of its subsets can beat the best of that size. Each has at least the node's RSS, and more:
 with coefficients b and V = (X'X)⁻¹, dropping the columns D adds b_D' (V_DD)⁻¹ b_D. If gⱼ sums the absolute
