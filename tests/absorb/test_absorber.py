@@ -119,6 +119,15 @@ def test_singletons_go_as_they_would_one_round_at_a_time(seed):
         assert np.flatnonzero(each).tolist() == np.unique(own[rows > 0]).tolist()
 
 
+def test_many_sparse_columns_agree_with_explicit_dummies():
+    rng = np.random.default_rng(0)
+    (codes, sizes), weights = numbered(np.arange(1200) // 4, rng.integers(5, size=1200)), rng.lognormal(size=1200)
+    z, d = np.eye(60)[rng.integers(60, size=1200)] * rng.normal(size=(1200, 1)), dummies(codes, sizes)
+    left = z - d[:, 1:] @ np.linalg.solve((d.T * weights @ d)[1:, 1:], (d.T * weights @ z)[1:])
+
+    np.testing.assert_allclose(project(absorber_of(codes, sizes, weights), z)[0], left.T * weights @ left, atol=1e-11)
+
+
 def test_a_pickle_keeps_the_cells_alone():
     codes, sizes, weights, _ = panel(7)
     absorber = absorber_of(codes, sizes, weights)

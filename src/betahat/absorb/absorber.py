@@ -187,7 +187,8 @@ class Absorber:
             (cells, patterns), solver = self._reduced, self._solver
             others = DoubleDouble.concatenate([table for own in sums[1:] for table in own])
             averages, (x, both) = list(map(patterns.average, means)), map(DoubleDouble.zeros, [others.shape] * 2)
-            stretches = spans(len(patterns.codes), LEVELS_A_THREAD)
+            shifts = means if patterns.repeats is None else [DoubleDouble.zeros(each.shape) for each in averages]
+            stretches = spans(len(shifts[0]), LEVELS_A_THREAD)
 
             def solve(start: int) -> None:
                 columns = slice(start, min(start + PANEL, len(squares)))
@@ -195,10 +196,12 @@ class Absorber:
                 right = others.each(panel) - cells.explain(averages, columns)
                 solved = solver.solve(right, panel(squares), within.each(panel))
                 x[:, columns], both[:, columns] = solved.x[:, used], solved.right[:, used]
-                together(partial(_add_steps, solved.steps, patterns, columns, means), stretches)
+                together(partial(_add_steps, solved.steps, columns, shifts), stretches)
 
             tasks: list[Callable[[], Any]] = [partial(solve, start) for start in range(first, len(squares), PANEL)]
             together(call, [*tasks, *beside])
+            if shifts is not means:
+                patterns.add_to_levels(shifts, means)
             tables, explained = (x[span] for span in cells.spans), x.T @ both
             found |= {f: [next(tables) for _ in own] for f, own in zip(self.spanning[1:], sums[1:], strict=True)}
         effects = (
@@ -220,15 +223,11 @@ class Absorber:
         return Located(patterns.codes[rows.codes[largest]], levels, values)
 
 
-def _add_steps(
-    steps: list[Matrix], patterns: Patterns, columns: slice, means: list[DoubleDouble], levels: slice
-) -> None:
-    """Add what the solver's steps give the groups to some levels and columns of their effects."""
+def _add_steps(steps: list[Matrix], columns: slice, tables: list[DoubleDouble], groups: slice) -> None:
+    """Add what the solver's steps give some groups to these columns of their effects."""
     for step in steps:
-        for j, table in enumerate(means):
-            add_effects(
-                step, j, patterns.codes[levels], columns.start, columns.stop, table.high[levels], table.low[levels]
-            )
+        for j, table in enumerate(tables):
+            add_effects(step[groups], j, columns.start, columns.stop, table.high[groups], table.low[groups])
 
 
 def _panel(columns: slice, values: Matrix) -> Matrix:

@@ -7,22 +7,23 @@ division. A u that is only rounding is dropped, as where x is constant in the le
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.linalg.arrays import Codes, Mask, Matrix, Vector
+from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.cholesky import ROUNDING
 from betahat.linalg.columns import BLOCK, Column, transposed
-from betahat.linalg.compensated import divide, multiply
+from betahat.linalg.compensated import divide, multiply, multiply_add
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.gram import cross_products
 from betahat.linalg.group_sums import crossed_sums
 from betahat.linalg.jit import kernel
 from betahat.linalg.threads import together
 
+_WIDE = 32  # columns from which it may pay to skip zeros
 _STRETCH = 1 << 17  # sums that stay in the cache, and are worth a thread
 
 
@@ -141,8 +142,13 @@ class LevelBasis:
 
         def part(task: tuple[int, slice]) -> DoubleDouble:
             j, levels = task
-            columns, inverses = sums[j][levels].each(transposed), self.inverses[j, levels]
-            return cross_products([columns[k] for k in range(len(columns))], len(inverses), inverses)
+            rows, inverses, width = sums[j][levels], self.inverses[j, levels], sums[j].shape[1]
+            if width > _WIDE and np.count_nonzero(rows.high[::16]) < rows.high[::16].size / 5:  # as dummies' sums are
+                found, work = DoubleDouble.zeros((width, width)), np.empty(width, dtype=np.int64)
+                _sparse_products(rows.high, rows.low, inverses.high, inverses.low, work, found.high, found.low)
+                return found + found.each(partial(np.tril, k=-1)).T
+            columns = rows.each(transposed)
+            return cross_products([columns[k] for k in range(width)], len(inverses), inverses)
 
         return reduce(add, together(part, self._stretches(sums)))
 
@@ -170,6 +176,24 @@ def _scale_rows(
     for i in range(len(rows)):
         for j in range(rows.shape[1]):
             high[i, j], low[i, j] = multiply(rows[i, j], rows_low[i, j], factors[i], factors_low[i])
+
+
+@kernel(writes="present high low")
+def _sparse_products(
+    rows: Matrix, rows_low: Matrix, factors: Vector, factors_low: Vector, present: Indices, high: Matrix, low: Matrix
+) -> None:
+    """Add each row's outer product, times its factor, to the lower triangle."""
+    for i in range(len(rows)):
+        count = 0
+        for j in range(rows.shape[1]):
+            if rows[i, j] != 0.0:
+                present[count] = j
+                count += 1
+                times, times_low = multiply(rows[i, j], rows_low[i, j], factors[i], factors_low[i])
+                for k in present[:count]:
+                    high[j, k], low[j, k] = multiply_add(
+                        times, times_low, rows[i, k], rows_low[i, k], high[j, k], low[j, k]
+                    )
 
 
 def _less(start: DoubleDouble, multiples: Sequence[DoubleDouble], values: Sequence[DoubleDouble]) -> DoubleDouble:

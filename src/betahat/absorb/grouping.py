@@ -14,14 +14,15 @@ import numpy as np
 from betahat.absorb.basis import LevelBasis
 from betahat.absorb.dummies import CellBatch
 from betahat.absorb.modular import residues
-from betahat.absorb.reduced_system import UNEVEN, ReducedSystem, Slopes
+from betahat.absorb.reduced_system import LEVELS_A_THREAD, UNEVEN, ReducedSystem, Slopes
 from betahat.linalg.arrays import Codes, Hashes, Indices, Matrix
 from betahat.linalg.columns import BLOCK, address, addresses
+from betahat.linalg.compensated import add
 from betahat.linalg.doubledouble import DoubleDouble, rounded
 from betahat.linalg.group_sums import add_rows
 from betahat.linalg.jit import kernel
 from betahat.linalg.numbering import counted, examples, number
-from betahat.linalg.threads import together
+from betahat.linalg.threads import spans, together
 from betahat.linalg.vectors import pointer_to
 
 _WORTH_MERGING = 0.7  # the share of the groups that may be left
@@ -43,6 +44,23 @@ class Patterns:
         total = DoubleDouble.zeros((len(self.repeats), means.shape[1]))
         add_rows(total, self.codes, means)
         return total / self.repeats[:, None].astype(np.float64)
+
+    def add_to_levels(self, tables: Sequence[DoubleDouble], targets: Sequence[DoubleDouble]) -> None:
+        """Add each pattern's row of some tables to its levels' rows of others."""
+
+        def add_to(levels: slice) -> None:
+            for table, target in zip(tables, targets, strict=True):
+                _add_by_code(self.codes[levels], table.high, table.low, target.high[levels], target.low[levels])
+
+        together(add_to, spans(len(self.codes), LEVELS_A_THREAD))
+
+
+@kernel(writes="high low")
+def _add_by_code(codes: Codes, rows: Matrix, rows_low: Matrix, high: Matrix, low: Matrix) -> None:
+    for i in range(len(codes)):
+        code = np.uint32(codes[i])
+        for j in range(high.shape[1]):
+            high[i, j], low[i, j] = add(high[i, j], low[i, j], rows[code, j], rows_low[code, j])
 
 
 def reduced_system(

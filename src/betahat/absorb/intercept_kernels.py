@@ -173,13 +173,12 @@ def pack(high: Matrix, low: Matrix, start: int, stop: int, j: int, effects: Matr
 
 
 @kernel(writes="high low")
-def add_effects(effects: Matrix, j: int, groups: Codes, start: int, stop: int, high: Matrix, low: Matrix) -> None:
-    """Add to some columns of each row of a table the effects in set j of the group that stands for it."""
-    for row in range(len(high)):
-        g = np.uint32(groups[row])
+def add_effects(effects: Matrix, j: int, start: int, stop: int, high: Matrix, low: Matrix) -> None:
+    """Add the groups' effects in set j to some columns of a table."""
+    for g in range(len(high)):
         for c in range(stop - start):
             at = np.uint64(start + c)
-            high[row, at], low[row, at] = add(high[row, at], low[row, at], effects[g, j, c], effects[g, j, c + 4])
+            high[g, at], low[g, at] = add(high[g, at], low[g, at], effects[g, j, c], effects[g, j, c + 4])
 
 
 @kernel(writes="seen new_starts new_levels new_weights totals")
