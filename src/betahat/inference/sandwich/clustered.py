@@ -137,7 +137,7 @@ def _few_clusters(solution: Solution, ways: Sequence[ClusterScores], hidden: Mat
 
 def few_clusters_note(names: Sequence[str], counts: Vector, total: int, one_way: bool) -> tuple[Note, ...]:
     """Return a note on the coefficients whose effective number of clusters is small, if there are any."""
-    if not len(few := np.flatnonzero(counts.round(1) < FEW_EFFECTIVE)):
+    if not (few := np.flatnonzero(counts.round(1) < FEW_EFFECTIVE).tolist()):
         return ()
     each = [f"{counts[j]:.1f} for {names[j]}" for j in sorted(few, key=lambda j: round(counts[j], 1))]
     bootstrap = Message("fit.bootstrap", shell="--bootstrap")

@@ -52,7 +52,13 @@ def confined_directions(solution: Solution, passes: Passes, groups: ClusterScore
     rng, numbers = np.random.default_rng(0), np.zeros(len(groups.levels))
     numbers[ranked] = (1 + rng.permutation(len(ranked)) + rng.uniform(0, 0.5, len(ranked))) / len(ranked)
     reader = _Moments(
-        system.layout, solution.basis.high.any(axis=0), absorbed.sizes, projected, groups.way, groups.levels, numbers
+        system.layout,
+        np.asarray(solution.basis.high.any(axis=0)),
+        absorbed.sizes,
+        projected,
+        groups.way,
+        groups.levels,
+        numbers,
     )
     upper, by_level = passes.reduce(reader)
     lengths, rank = np.sqrt(2 * upper[:, :, 0].diagonal()[width:-1]), 0

@@ -1,10 +1,12 @@
 """The search for lone clusters at any number of levels, by absorbing the effects afresh without some clusters.
 
-Give the rows of cluster g the tiny weight t / sᵍ, and let M be the cross-products of q less its effects. For one
-cluster, Woodbury's identity gives t (M⁻¹ - I) → Qᵍ' t (I - Hᵍᵍ + t Hᵍᵍ)⁻¹ Qᵍ with s = 1, where only the
-eigenvalues 1 of Hᵍᵍ survive as t → 0: the limit is the B that the cluster hides. For a set of clusters the limit
-K(s) is Σ sᵍ Bᵍ, plus a part for what several of them identify jointly, which is not linear in s. So if every
-eigenvalue of K(s) relative to K(1) is one of the sᵍ, the set is settled and the eigenvalues name the clusters.
+Let M be the cross-products of q less its effects. With a set of clusters left out, the null space C of M holds every
+direction that one of them alone identifies. A set that loses some is halved, down to single clusters.
+
+Now give cluster g a small weight t instead. Along C the other rows are fitted exactly, so C'MC / t tends to the
+cross-products of the shortest combinations v that are zero outside g, and whitening C by it gives the directions d.
+Many clusters can be settled at once: with weights t rᵍ, a direction of g alone has its length multiplied by rᵍ, and
+one that several identify jointly by none of the r. So the eigenvalues, relative to equal weights, name the clusters.
 """
 
 import numpy as np
@@ -14,10 +16,12 @@ from betahat.estimate.solution import Solution
 from betahat.inference.sandwich.cluster_scores import ClusterScores
 from betahat.inference.sandwich.clustered_rows import ClusteredRows, is_sparse
 from betahat.linalg.arrays import Indices, Matrix, Vector
-from betahat.linalg.cholesky import cholesky
+from betahat.linalg.products import matmul
 
-_TINY = 2.0**-30
-_LEAST_HIDDEN = 1e-3  # a share that is not worth pursuing
+_NOTHING_LEFT = 1e-10  # of a sum of squares
+_SMALL = 2.0**-14  # leaves a share of a tenth right to three digits, and the effects as easy to absorb
+_TINY = 2.0**-30  # tells clusters apart by their r, but can slow absorbing twentyfold
+_MANY = 8  # directions, from which that is worth it
 
 
 def by_halving(solution: Solution, passes: Passes, groups: ClusterScores, suspects: Indices) -> tuple[Matrix, Indices]:
@@ -25,34 +29,41 @@ def by_halving(solution: Solution, passes: Passes, groups: ClusterScores, suspec
     rows, rng = ClusteredRows.of(passes, groups.way, groups.levels), np.random.default_rng(0)
     q = None if is_sparse(solution) else rows.coordinates(solution)
 
-    def limit(clusters: Indices, variances: Vector | float) -> Matrix:
+    def products(directions: Matrix, clusters: Indices, weights: Vector | float) -> Matrix:
         factors = np.ones(len(groups.levels))
-        factors[clusters] = _TINY / variances
-        products = rows.products(factors, q)
-        if q is None:
-            products = solution.basis @ (solution.basis @ products).T
-        inverse = cholesky(products, np.zeros(len(solution.kept))).combinations.high
-        return np.asarray(_TINY * (inverse.T @ inverse - np.eye(len(inverse))))
+        factors[clusters] = weights
+        if q is not None:
+            return rows.products(factors, matmul(directions, q)).high
+        combinations = directions @ solution.basis
+        return (combinations @ (combinations @ rows.products(factors)).T).high
 
-    found = [(np.zeros((0, len(solution.kept))), suspects[:0])]
-    waiting = parts_of(suspects, len(groups.levels))
+    everything = np.eye(len(solution.kept))
+    found = [(everything[:0], suspects[:0])]
+    waiting = [(each, everything) for each in parts_of(suspects, len(groups.levels)) if len(each)]
     while waiting:
-        if not len(clusters := waiting.pop()):
+        clusters, directions = waiting.pop()
+        left, vectors = np.linalg.eigh(products(directions, clusters, 0.0))
+        if not len(lost := vectors[:, left < _NOTHING_LEFT].T @ directions):
             continue
-        shares, vectors = np.linalg.eigh(limit(clusters, 1.0))
-        roots, vectors = np.sqrt(shares[shares > _LEAST_HIDDEN]), vectors[:, shares > _LEAST_HIDDEN]
-        if len(clusters) == 1 or not len(roots):
-            found.append(((vectors * roots).T, clusters[:1].repeat(len(roots))))
+        if len(clusters) == 1:
+            whitening = _whitening(products(lost, clusters, _SMALL) / _SMALL)
+            found.append((whitening @ lost, clusters.repeat(len(lost))))
             continue
-        variances = rng.uniform(1, 2, len(clusters))
-        ratios, turn = np.linalg.eigh((vectors / roots).T @ limit(clusters, variances) @ (vectors / roots))
-        distances = np.abs(ratios[:, None] - variances)
-        if distances.min(axis=1).max() < 100 * _TINY / roots[0] ** 2:
-            found.append(((vectors * roots @ turn).T, clusters[distances.argmin(axis=1)]))
-        else:
-            waiting += clusters[::2], clusters[1::2]
-    directions, owners = zip(*found, strict=True)
-    return np.concatenate(directions), np.concatenate(owners)
+        if len(lost) >= _MANY:
+            whitening, r = _whitening(products(lost, clusters, _TINY) / _TINY), rng.uniform(1, 2, len(clusters))
+            ratios, turn = np.linalg.eigh(whitening @ products(lost, clusters, _TINY * r) @ whitening.T / _TINY)
+            distances = np.abs(ratios[:, None] - r)
+            if distances.min(axis=1).max() < 1000 * _TINY:
+                found.append((turn.T @ whitening @ lost, clusters[distances.argmin(axis=1)]))
+                continue
+        waiting += (clusters[::2], lost), (clusters[1::2], lost)
+    parts, owners = zip(*found, strict=True)
+    return np.concatenate(parts), np.concatenate(owners)
+
+
+def _whitening(products: Matrix) -> Matrix:
+    lengths, vectors = np.linalg.eigh(products)
+    return np.asarray((vectors / np.sqrt(np.maximum(lengths, 1.0))).T)  # no v is shorter than its part along q
 
 
 def parts_of(suspects: Indices, clusters: int) -> list[Indices]:

@@ -62,11 +62,6 @@ class Scores:
         weights = DoubleDouble.concatenate([solution.basis, residual])
         return Scores((Combination.of(system, weights, precise),), len(system.raw))
 
-    @property
-    def count(self) -> int:
-        """The number of coordinates."""
-        return sum(len(each.dense) for each in self.combinations) - 1
-
     def __call__(self, chunk: Chunk) -> tuple[Matrix, Vector]:
         first, *second = (each(chunk.points) for each in self.combinations)
         return (first, second[0][0]) if second else (first[:-1], first[-1])

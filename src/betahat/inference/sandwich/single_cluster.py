@@ -9,8 +9,8 @@ its v. That is no longer than the cluster's own rows of z: a cluster hides at mo
   estimate is a suspect.
 - Smaller shares can add up, and over more than k clusters. Let m clusters form a ring, in which each shares one
   level with the next. One regressor is then identified by the whole ring and lost with any member: each has a
-  share of 1 / m, and all is hidden. So all clusters are suspects where the scores vary too little along some
-  direction, and where the rows are so few that the search costs nothing.
+  share of 1 / m, and all is hidden. So all clusters are suspects where none is prominent and yet the scores vary
+  too little along some direction, and where the rows are so few that the search costs nothing.
 """
 
 from typing import Any, NamedTuple
@@ -69,7 +69,10 @@ def _suspects(solution: Solution, groups: ClusterScores) -> Indices:
     if not len(solution.kept):
         return np.arange(0)
     rows, meat = solution.system.moments.sample.used, matmul(groups.scores, groups.scores.T)
-    suspects = np.flatnonzero(groups.bounds > least_suspect(all(groups.nested), rows, meat, len(groups.levels)))
+    least = least_suspect(all(groups.nested), rows, meat, len(groups.levels))
+    if rows > _FEW_ROWS and groups.bounds.max() > MOST_HIDDEN:  # a prominent cluster makes scores faint too
+        least = max(least, MOST_HIDDEN)
+    suspects = np.flatnonzero(groups.bounds > least)
     if groups.shares is None or not len(suspects):
         return suspects
     return suspects[np.lexsort([-groups.bounds[suspects], groups.shares[suspects].argmax(axis=1)])]
