@@ -139,7 +139,7 @@ def few_clusters_note(names: Sequence[str], counts: Vector, total: int, one_way:
     """Return a note on the coefficients whose effective number of clusters is small, if there are any."""
     if not (few := np.flatnonzero(counts.round(1) < FEW_EFFECTIVE).tolist()):
         return ()
-    each = [f"{counts[j]:.1f} for {names[j]}" for j in sorted(few, key=lambda j: round(counts[j], 1))]
+    each = [f"{counts[j]:.1f} for {names[j]}" for j in sorted(few, key=counts.round(1).__getitem__)]
     bootstrap = Message("fit.bootstrap", shell="--bootstrap")
     return (
         Note(
