@@ -6,8 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from betahat.design.specification import Specification
-from betahat.estimate.absorption import system_of
-from betahat.estimate.assembly import assemble
 from betahat.estimate.cells import Cells, slopes_of
 from betahat.estimate.crossed import Table
 from betahat.estimate.gathering import layout_of
@@ -40,7 +38,9 @@ def narrowed(system: System, narrow: Specification) -> System:
     scaling = system.design.scaling.take(np.array(products))
     design = replace(system.design, specification=narrow, states=states, scaling=scaling)
     layout = layout_of(moments)
-    return system_of(design, layout, moments, assemble(layout, moments))
+    columns = np.array([0, *(system.layout.names.index(name, 1) for name in layout.names[1:])])
+    raw, within = (each[np.ix_(columns, columns)] for each in (system.raw, system.within))
+    return System(design, layout, moments, raw, within, system.absorbed.of_columns(columns))
 
 
 def _positions(products: Sequence[int], wanted: Sequence[int], among: Sequence[int]) -> list[int]:
