@@ -57,6 +57,8 @@ def periods_of(
     unit = calendar.unit if calendar else _coarsest(values, time.codes, units) if is_dated else _finest(values)
     distinct, indices = np.unique(_count(name, values, unit), return_inverse=True)
     differences = np.diff(distinct)
+    if unit == "number" and distinct.dtype.kind == "i":
+        _refuse_coded(name, distinct)
     calendar = calendar or Calendar(unit, _step(differences))
     if is_dated and (calendar.step == 1 if unit == "day" else unit == "nanosecond" and _DAY % calendar.step == 0):
         day = 1 if unit == "day" else _DAY
@@ -165,6 +167,22 @@ def _dated(values: pl.Series, unit: Unit) -> Indices:
         return days if unit == "day" else (days + 3) // 7  # from Monday; 1970 began on a Thursday
     months = days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
     return months // {"year": 12, "quarter": 3, "month": 1}[unit]
+
+
+def _refuse_coded(name: str, times: Indices) -> None:
+    """Refuse sorted times such as 202012, 20204 or 20201231, whose differences jump at the end of a year or month."""
+    scale = 10 ** max(0, len(str(times[0])) - 4)
+    years, within = np.divmod(times, scale)
+    if scale == 10_000:
+        years, within = np.divmod(times, 100)
+    most = {10: 4, 100: 53, 10_000: 31}.get(scale, 0)
+    if 1600 <= times[0] // scale <= times[-1] // scale < 2200 and within.min() >= 1 and within.max() <= most:
+        steps = np.diff(years)
+        if steps.any() and not steps.all():
+            raise DataError(
+                f"{name!r} has values such as {times[-1]}, which look like dates written as one number, so that their "
+                "differences are not periods. Make them dates, or number the periods, as in 12 * year + month."
+            )
 
 
 def _step(differences: Indices | Vector) -> int | float:

@@ -383,5 +383,5 @@ def _draft(
 @lru_cache(maxsize=128)
 def _with_kinds(draft: Specification, kinds: tuple[tuple[Kind, str | None], ...]) -> Specification:
     named = {name: with_zone(*kind) for name, kind in zip(draft.columns, kinds, strict=True)}
-    check_instruments(draft.formula, {name for name, kind in named.items() if kind in ("float", "float32")})
+    check_instruments(draft.formula)
     return replace(draft, kinds=named)

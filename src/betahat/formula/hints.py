@@ -1,7 +1,7 @@
 """Our spelling of what other programs' users write. A hint means the same model as the habit did."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from betahat.errors import FormulaError
 from betahat.formula.expressions import Name, spell
@@ -56,10 +56,10 @@ def as_instruments(formula: Formula) -> str | None:
     return f"{responses} ~ {exogenous} | {' + '.join(endogenous)} ~ {' + '.join(instruments)}"
 
 
-def check_instruments(formula: Formula, continuous: Collection[str]) -> None:
-    """Refuse a formula of ivreg's shape that would absorb one of its own `continuous` regressors."""
+def check_instruments(formula: Formula) -> None:
+    """Refuse a formula of ivreg's shape, which would absorb one of its own regressors."""
     regressors = {term.name for term in formula.terms}
-    shared = [effect.name for effect in formula.effects if effect.name in regressors and effect.name in continuous]
+    shared = [effect.name for effect in formula.effects if effect.name in regressors]
     if shared and (respelled := as_instruments(formula)):
         raise FormulaError(
             f"The part after | lists fixed effects, and {shared[0]!r} is a regressor too. If it lists instruments, "
