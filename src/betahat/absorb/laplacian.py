@@ -81,7 +81,7 @@ def eliminate(starts: Indices, members: Codes, weights: Vector, size: int) -> El
 
     Star s has edges to members[starts[s]:starts[s + 1]], which may repeat. No `weights` means ones.
     """
-    graph, left = _Graph(size, len(members) // 2 + 100_000), np.arange(size, dtype=np.int32)
+    graph, left = _Graph(size, 2 * len(members) + 100_000), np.arange(size, dtype=np.int32)
     stars = np.arange(len(starts) - 1)
     if size > 30_000:  # stars that share a vertex share many edges, which are then still in the cache
         stars = np.argsort((members[starts[:-1]] >> max(0, size.bit_length() - 16)).astype(np.uint16), kind="stable")

@@ -50,7 +50,9 @@ def free_levels(cells: ReducedSystem, classes: Codes) -> Mask | None:
     """
     state, level = np.zeros((10, cells.size + 1), dtype=np.int64), np.arange(cells.size)
     work, bound = WORK + WORK_A_CELL * cells.levels.shape[1], np.flatnonzero(classes != level)
-    pool = np.empty((2**24 + 32 * cells.size, 2), dtype=np.int32)  # untouched until needed
+    pool = np.empty(
+        (min(2**24, 4 * cells.size**2) + 32 * cells.size + 2 * _LONGEST, 2), dtype=np.int32
+    )  # untouched until needed
     state[_LENGTH], state[_VALUE] = -1, np.random.default_rng(0).integers(_PRIME, size=cells.size + 1)
     state[_START, bound], state[_LENGTH, bound], state[_ORDER, : len(bound)] = np.arange(len(bound)), 1, bound
     pool[: len(bound), 0], pool[: len(bound), 1] = classes[bound], 1

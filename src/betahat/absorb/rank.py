@@ -34,18 +34,13 @@ def redundancy_of(cells: ReducedSystem) -> Redundancy:
     # The elimination takes slopes as they are given, so its choice among them does not hold once they are centred.
     applies = len(cells.intercepts) == len(cells.levels)
     known = Redundancy(int(free.sum()), free if applies else _redundant_by_pairs(cells), True)
-    if (
-        slopes is None
-        or slopes.are_whole
-        or np.bincount(_parts(cells), free * 1.0 - known.levels).max() > MOST_PROBES / 4
-    ):
+    if slopes is None or slopes.are_whole:
         return known
-    found = _probed(cells, known.levels)
-    return (
-        found._replace(rounded=found.nullity > known.nullity)
-        if found.nullity >= known.nullity and found.exact
-        else known
-    )
+    if np.bincount(_parts(cells), free * 1.0 - known.levels).max() <= MOST_PROBES / 4:
+        found = _probed(cells, known.levels)
+        if found.exact and found.nullity >= known.nullity:
+            return found._replace(rounded=found.nullity > known.nullity)
+    return known._replace(exact=False)
 
 
 def _equal_levels(cells: ReducedSystem) -> tuple[Codes, bool]:

@@ -74,7 +74,7 @@ class Solver:
         self._ladder: list[_Rung] = []
         if not cells.is_uneven and not methods.is_sticky:
             self._ladder.append(_Rung(methods.diagonal, 40, _NEAR_ROUNDING))
-        self._ladder.append(_Rung(methods.laplacians, 100, _NEAR_ROUNDING))
+        self._ladder.append(_Rung(methods.laplacians, 300 if methods.wide == 1 else 100, _NEAR_ROUNDING))
         if cells.slopes is not None and cells.size > LEVERAGE_LIMIT:
             self._ladder += [_Rung(methods.by_level, 500), _Rung(methods.sparse)]
         elif len(cells.levels) > 1 and cells.size > LEVERAGE_LIMIT:
