@@ -35,7 +35,9 @@ def components_of(absorber: Absorber) -> list[Codes]:
 def null_vectors(absorber: Absorber) -> list[Matrix]:
     """Return solutions of DA = 0 so general that only a row which the data identify is orthogonal to them all."""
     bases, generator = absorber.bases, np.random.default_rng(0)
-    if len(bases) == 2 and not any(each.variables.slopes for each in bases):
+    if len(bases) <= 2 and not any(each.variables.slopes for each in bases):
+        if len(bases) == 1:
+            return [np.zeros((bases[0].size, 0))]
         first, second = components_of(absorber)
         return [first[:, None].astype(np.float64), -second[:, None].astype(np.float64)]
     # Where a variable is constant in a level, a row must have that value, to within ten times its rounding.
