@@ -1,5 +1,7 @@
 """Every way to a regression gives the numbers and the notes of `ols` on the same rows."""
 
+import pickle
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -299,3 +301,61 @@ def test_new_float32_rows_meet_a_literal_in_their_own_precision():
     updated = bh.ols("y ~ I(dose > 0.1)", old).update(old.cast({"dose": pl.Float32}))
     assert updated.coef["I(dose > 0.1)"] == pytest.approx(1)
     assert np.abs(updated.residuals).max() < 1e-12
+
+
+def test_steps_come_in_the_order_of_fixest():
+    formulas = bh.ols_many("y + v ~ sw(x, z) | sw0(store)", shops(0)).coef["formula"].to_list()
+    assert formulas == [f"{y} ~ {x}{effects}" for effects in ("", " | store") for y in "yv" for x in "xz"]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_model_that_shared_its_sums_is_a_fit_of_its_own_formula(seed, tmp_path, monkeypatch):
+    options, effects = OPTIONS[(0, 1, 3, 4, 5, 7)[seed]], ("", " | store + week", " | store[weak]")[seed % 3]
+    data = shops(seed).with_columns(pl.when(pl.col("y").is_not_null()).then(name) for name in ("v", "z"))
+    fits = bh.ols_many(f"y + v ~ x + csw0(z, f, scale(k)){effects}", data, **options)
+    with monkeypatch.context() as patch:
+        patch.setattr(gathering, "_take", None)
+        each = list(fits)
+    for fit in each[5], each[3]:
+        expected = bh.ols(fit.formula, data, **options)
+        needed = data.filter(pl.col("f") != "c").select(list(expected._regression.specification.columns))
+        assert_alike(fit, expected)
+        assert_alike(fit.with_vcov(cluster="g"), expected.with_vcov(cluster="g"))
+        assert_alike(fit.update(needed[:90]), expected.update(needed[:90]))
+        np.testing.assert_allclose(fit.residuals, expected.residuals, atol=1e-9)
+        fit.save(tmp_path / "model.json")
+        np.testing.assert_allclose(bh.load(tmp_path / "model.json").predict(needed), expected.predict(needed))
+
+
+def test_a_model_that_shared_its_sums_notices_changed_or_absent_rows():
+    columns = {name: shops(1)[name].to_numpy().copy() for name in ("v", "weak", "x", "z")}
+    early, late = (bh.ols_many("v + weak ~ csw(x, z)", columns) for _ in range(2))
+    taken = early[0]
+    with pytest.raises(bh.BetahatError, match="a pickle does not hold"):
+        pickle.loads(pickle.dumps(late))[0]
+    columns["z"][3] += 1
+    assert np.isfinite(taken.residuals).all()
+    columns["x"][3] += 1
+    for use in (lambda: late[0], lambda: taken.residuals, lambda: early[1].residuals):
+        with pytest.raises(bh.BetahatError, match="changed"):
+            use()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_common_sample_is_that_of_each_group(seed):
+    data, formula = shops(seed).with_columns(store=pl.col("k") // 4), "v ~ sw(x, y) | sw0(store)"
+    fits = bh.ols_many(formula, data, by="g", common_sample=True)
+    alone = [bh.ols_many(formula, data.filter(g=key), common_sample=True).tidy() for key in range(3)]
+    assert_frame_equal(fits.tidy().drop("g"), pl.concat(alone), rel_tol=1e-9)
+    assert "common sample" in fits.notes[0] and "common sample" in fits[0, 0].notes[0]
+    with pytest.raises(bh.BetahatError, match="Fit all the models again"):
+        fits[0, 0].update(data)
+
+
+@pytest.mark.parametrize("absent", [0, 3])
+def test_a_group_that_lacks_one_of_the_chosen_references_has_no_contrasts_and_no_fit(absent):
+    data = shops(2).filter((pl.col("g") != 1) | (pl.col("week") != absent))
+    with pytest.warns(bh.BetahatWarning, match=f"= {absent} does not occur in 1 group"):
+        fits = bh.ols_by("v ~ x + i(week, ref=[0, 3])", data, "g")
+    assert [term for term in fits.terms if fits.coef[term][1] is not None] == ["x"]
+    assert [fit is None for fit in fits] == [False, True, False] and "Not shown" in str(bh.table(fits))

@@ -58,12 +58,12 @@ class Systems:
     rows: Vector
 
 
-def solve(columns: Columns, systems: Systems, places: Indices, results: Matrix) -> Vector:
-    """Write system i's results in column `places[i]`. What a system does not have is NaN.
+def solve(columns: Columns, systems: Systems, indices: Indices, results: Matrix) -> Vector:
+    """Write system i's results in column `indices[i]`. What a system does not have is NaN.
 
     Return the most by which squares have cancelled in each; it is infinite where they are out of range.
     """
-    return _run(columns, systems, places, results, np.empty((2, 0, 0)))
+    return _run(columns, systems, indices, results, np.empty((2, 0, 0)))
 
 
 def eliminate(columns: Columns, systems: Systems) -> DoubleDouble:
@@ -74,12 +74,12 @@ def eliminate(columns: Columns, systems: Systems) -> DoubleDouble:
     return DoubleDouble(*squares.reshape(2, count, size, size))
 
 
-def _run(columns: Columns, systems: Systems, places: Indices, results: Matrix, squares: Matrix) -> Vector:
+def _run(columns: Columns, systems: Systems, indices: Indices, results: Matrix, squares: Matrix) -> Vector:
     size, sums, origins = columns.size, systems.sums, systems.origins
     work = aligned(size * size + 5 * size + ESTIMATES + 2, 2 * _STACK)
-    cancellations = np.empty(len(places))
+    cancellations = np.empty(len(indices))
     given = sums.high, sums.low, origins.high, origins.low, systems.rows, row_starts(size)
-    _solve(*given, *columns, places, work, results, cancellations, squares)
+    _solve(*given, *columns, indices, work, results, cancellations, squares)
     return cancellations
 
 
@@ -225,7 +225,7 @@ def _solve(
     rounding: Vector,
     exact: Mask,
     frequency: bool,
-    places: Indices,
+    indices: Indices,
     work: Matrix,
     results: Matrix,
     cancellations: Vector,
@@ -233,7 +233,7 @@ def _solve(
 ) -> None:
     size, y = len(exact), regressors
     constant, out = 0 if size == y + 1 else y + 1, size * size + 3 * size
-    for first in range(0, len(places), _STACK):
+    for first in range(0, len(indices), _STACK):
         zero = if_above(0.0, 1.0, _get(work, size)[0], 0.0)
         for i in range(size):
             for j in range(i + 1):
@@ -264,7 +264,7 @@ def _solve(
         share = if_above(rank, spans, _larger(_over(explained, total), 0.0), 0.0)
 
         for entry in range(squares.shape[2]):
-            for lane in range(min(_STACK, len(places) - first)):
+            for lane in range(min(_STACK, len(indices) - first)):
                 squares[0, first + lane, entry] = work[entry, lane]
                 squares[1, first + lane, entry] = work[entry, _STACK + lane]
         if len(origins):
@@ -277,7 +277,7 @@ def _solve(
         _put(work, out + R_SQUARED, if_above(total, _times(raw, _CONSTANT), share, np.nan), zero)
         for row in range(len(results)):
             slot, part = (row, 0) if row < ESTIMATES + regressors else (row - regressors, _STACK)
-            for lane in range(min(_STACK, len(places) - first)):
-                results[row, np.uint64(places[first + lane])] = work[np.uint64(out + slot), np.uint64(part + lane)]
-        for lane in range(min(_STACK, len(places) - first)):
+            for lane in range(min(_STACK, len(indices) - first)):
+                results[row, np.uint64(indices[first + lane])] = work[np.uint64(out + slot), np.uint64(part + lane)]
+        for lane in range(min(_STACK, len(indices) - first)):
             cancellations[first + lane] = work[out + NOBS, _STACK + lane]

@@ -33,21 +33,21 @@ def row_starts(size: int) -> Indices:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Packed:
-    """Each row holds `size` values and a weight, in `padded` places; then their low parts, if any has one."""
+    """Each row holds `size` values and a weight, in `padded` slots; then their low parts, if any has one."""
 
     values: Matrix
     size: int
 
     @staticmethod
-    def of(columns: Sequence[Column | None], weights: Vector | None, places: Indices) -> "Packed":
-        """Put row i of the columns at `places[i]`."""
-        where, padded = addresses([*columns, weights], len(places)), len(columns) // 4 * 4 + 4
-        values = aligned(len(places), padded * (2 if where[:, 1].any() else 1))
+    def of(columns: Sequence[Column | None], weights: Vector | None, indices: Indices) -> "Packed":
+        """Put row i of the columns at `indices[i]`."""
+        where, padded = addresses([*columns, weights], len(indices)), len(columns) // 4 * 4 + 4
+        values = aligned(len(indices), padded * (2 if where[:, 1].any() else 1))
 
         def pack(first: int) -> None:
-            _pack(where, places[: first + _SHARE], first, padded, values)
+            _pack(where, indices[: first + _SHARE], first, padded, values)
 
-        list(in_parallel(pack, range(0, len(places), _SHARE)))
+        list(in_parallel(pack, range(0, len(indices), _SHARE)))
         return Packed(values, len(columns))
 
     @property
@@ -60,13 +60,13 @@ class Packed:
 
 
 @kernel(writes="values")
-def _pack(where: Indices, places: Indices, first: int, padded: int, values: Matrix) -> None:
+def _pack(where: Indices, indices: Indices, first: int, padded: int, values: Matrix) -> None:
     origin, width = np.int64(values.ctypes.data), values.shape[1]
-    for start in range(first, len(places), 16):
-        stop = min(start + 16, len(places))
-        for r in range(stop, min(stop + 16, len(places))):
+    for start in range(first, len(indices), 16):
+        stop = min(start + 16, len(indices))
+        for r in range(stop, min(stop + 16, len(indices))):
             for j in range(0, width, 8):
-                prefetch(origin + 8 * (places[r] * width + j))
+                prefetch(origin + 8 * (indices[r] * width + j))
         for j in range(len(where)):
             for part in range(2):
                 column = np.uint64(part * padded + j)
@@ -75,10 +75,10 @@ def _pack(where: Indices, places: Indices, first: int, padded: int, values: Matr
                     least = _TINY if part == 0 and j < len(where) - 1 else 0.0
                     for r in range(start, stop):
                         value = source[r]
-                        values[np.uint64(places[np.uint64(r)]), column] = least if 0 < abs(value) < least else value
+                        values[np.uint64(indices[np.uint64(r)]), column] = least if 0 < abs(value) < least else value
                 elif part == 0:
                     for r in range(start, stop):
-                        values[np.uint64(places[np.uint64(r)]), column] = 1.0
+                        values[np.uint64(indices[np.uint64(r)]), column] = 1.0
 
 
 @subroutine
@@ -149,28 +149,28 @@ def group_products(
     codes: Codes, groups: int, columns: Sequence[Column | None], weights: Vector | None, spare: int = 0
 ) -> DoubleDouble:
     """Return a row for each group: the triangle of its Z'WZ, and then some spare zeros."""
-    places, ends = sort_places(codes, groups)
-    packed = Packed.of(columns, weights, places)
+    indices, ends = sorted_positions(codes, groups)
+    packed = Packed.of(columns, weights, indices)
     sums = np.zeros((2, groups, row_starts(packed.size)[-1] + spare))
     _sum_runs(packed.values, packed.size, ends, packed.stage(), sums)
     return DoubleDouble(sums[0], sums[1])
 
 
-def sort_places(codes: Codes, groups: int) -> tuple[Indices, Indices]:
-    """Return each row's place after a stable sort by code, and where each code's rows then end."""
-    places, ends = np.empty(len(codes), dtype=np.int64), np.zeros(groups + 1, dtype=np.int64)
-    _sort_places(codes, places, ends)
-    return places, ends[:-1]
+def sorted_positions(codes: Codes, groups: int) -> tuple[Indices, Indices]:
+    """Return each row's position after a stable sort by code, and where each code's rows then end."""
+    indices, ends = np.empty(len(codes), dtype=np.int64), np.zeros(groups + 1, dtype=np.int64)
+    _sorted_positions(codes, indices, ends)
+    return indices, ends[:-1]
 
 
-@kernel(writes="places ends")
-def _sort_places(codes: Codes, places: Indices, ends: Indices) -> None:
+@kernel(writes="indices ends")
+def _sorted_positions(codes: Codes, indices: Indices, ends: Indices) -> None:
     for r in range(len(codes)):
         ends[np.uint64(codes[r] + 1)] += 1
     for k in range(1, len(ends)):
         ends[k] += ends[k - 1]
     for r in range(len(codes)):
-        places[r] = ends[np.uint64(codes[r])]
+        indices[r] = ends[np.uint64(codes[r])]
         ends[np.uint64(codes[r])] += 1
 
 

@@ -9,6 +9,7 @@ from betahat.design.layout import Layout
 from betahat.design.sample import SampleCounts
 from betahat.design.text import lookalikes
 from betahat.errors import warn
+from betahat.estimate.many.common_sample import COMMON
 from betahat.estimate.solution import Solution
 from betahat.estimate.statistics import Measures
 from betahat.estimate.system import System
@@ -33,7 +34,8 @@ def notes_on(solution: Solution) -> Iterator[str]:
     """Yield every note that does not depend on the covariance."""
     system, absorbed = solution.system, solution.system.absorbed
     effects = system.layout.specification.formula.effects
-    yield from dropped_rows(system.moments.sample, any(effect.slopes for effect in effects))
+    common = system.layout.specification.where == COMMON
+    yield from dropped_rows(system.moments.sample, any(effect.slopes for effect in effects), common)
     yield from (Note(text, topic="collinear") for text in collinearity(solution))
     yield from (Note(text, topic="nearly_collinear") for text in _near_identities(solution))
     yield from level_notes(system.layout)
@@ -60,11 +62,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def dropped_rows(sample: SampleCounts, slopes: bool = False) -> Iterator[Note]:
-    """Yield a note for each reason why rows were not used."""
+def dropped_rows(sample: SampleCounts, slopes: bool = False, common: bool = False) -> Iterator[Note]:
+    """Yield a note for each reason why rows were not used, given whether there are slopes or a common sample."""
     if sample.excluded:
         count = f"Left out {sample.excluded:,} of {sample.rows:,} rows"
-        yield Note(count, ", in which the condition of ", keyword("where"), " is not true.", topic="excluded")
+        unmet = ", in which the condition of ", keyword("where"), " is not true."
+        yield Note(count, *([", which are outside the models' common sample."] if common else unmet), topic="excluded")
     if sample.lagged:
         yield Note(
             f"Dropped {counted(sample.lagged, 'row')} without a period that a lag or lead needs.", topic="lagged"

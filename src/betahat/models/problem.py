@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import groupby
 from typing import Any, TypedDict, Unpack, cast
 
 from betahat.design.specification import Specification, specify
@@ -91,9 +93,12 @@ class Problem:
         apart = (*self.apart, *self.by, *(self.window.keys if self.window else ()))
         texts = expand(formula) if self.several and isinstance(formula, str) else [formula]
         whole = (specify(t, *sample, where=self.where, time=self.time, panel=panel, apart=apart) for t in texts)
-        return [model for each in whole for model in _by_response(each)]
+        # As in fixest, the terms vary fastest, then the responses, and then the effects.
+        alike = (map(_by_response, steps) for _, steps in groupby(whole, lambda each: each.formula.effects))
+        return [model for steps in alike for response in zip(*steps, strict=True) for model in response]
 
 
+@lru_cache(maxsize=32)  # like calls share the models, and all that they have worked out
 def _by_response(whole: Specification) -> list[Specification]:
     count = len(whole.formula.responses)
     return [whole] if count == 1 else [whole.with_formula(whole.formula.for_response(k)) for k in range(count)]

@@ -8,6 +8,7 @@ from betahat.design.lags import without_lags
 from betahat.errors import DataError
 from betahat.estimate.gathering import gather
 from betahat.estimate.growth import NeedsOldRows, grow
+from betahat.estimate.many.common_sample import COMMON
 from betahat.estimate.outline import SUMS
 from betahat.estimate.system import System
 from betahat.models.notes import warn_of_dropped
@@ -22,6 +23,11 @@ from betahat.sources.views import Absent
 
 def update(fit: Regression, data: Any) -> Regression:
     """Return the regression on its old rows and then some more, from the old sums if they suffice."""
+    if fit.specification.where == COMMON:
+        raise DataError(
+            "This model was held to a sample in common with others, and cannot tell alone which new rows belong to it. "
+            "Fit all the models again on all the rows."
+        )
     more, estimator = source_of(data), fit.covariance.estimator
     more.kinds([*fit.specification.columns.values(), *estimator.labels])
     if fit.source is None and estimator.kind != "iid":

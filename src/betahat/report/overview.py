@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from rich.cells import cell_len
 
-from betahat.linalg.arrays import Matrix, Vector
+from betahat.linalg.arrays import Mask, Matrix, Vector
 from betahat.report.grid import PAGE_WIDTH, paragraph, side_by_side
 from betahat.report.markup import html_text
 from betahat.report.rounding import MISSING, align_points, count, decimals, significant
@@ -31,6 +31,8 @@ class Overview:
     terms: Sequence[str]
     coefficients: Matrix
     errors: Matrix
+    in_model: Mask
+    """Whether the term is in the regression's model. If not, its cell is blank."""
     nobs: Vector
     r2: Vector
     notes: Sequence[str]
@@ -80,8 +82,9 @@ class Overview:
             return self._spread()
         columns = [["", *(cell for term in self.terms for cell in (term, "")), "Rows", "R-squared"]]
         for k, name in enumerate([number for number, _ in self._key()] or self.names):
-            pairs = zip(self.coefficients[:, k], self.errors[:, k], strict=True)
-            cells = [c for b, se in pairs for c in (significant(b), "" if np.isnan(b) else f"({significant(se)})")]
+            cells = []
+            for b, se, shown in zip(self.coefficients[:, k], self.errors[:, k], self.in_model[:, k], strict=True):
+                cells += significant(b) if shown else "", "" if np.isnan(b) else f"({significant(se)})"
             columns.append([name, *align_points([*cells, count(self.nobs[k]), decimals(self.r2[k], 4)])])
         return columns
 

@@ -66,6 +66,8 @@ def _joined(parts: Sequence[Any]) -> Column:
 
 
 def _joined_labels(parts: Sequence[Labels]) -> Labels:
+    if all(part.codes.min(initial=0) >= 0 for part in parts):
+        return stacked(parts)
     codes = np.concatenate([part.codes for part in parts])
     present = stacked([part[part.codes >= 0] for part in parts])
     codes[codes >= 0] = present.codes
@@ -101,7 +103,7 @@ class SourceView(Source):
     """Another source as it is. A subclass overrides what it shows differently."""
 
     def __init__(self, source: Source) -> None:
-        self.source, self.is_pandas = source, source.is_pandas
+        self.source, self.is_pandas, self.is_remote = source, source.is_pandas, source.is_remote
 
     @property
     def names(self) -> Sequence[str]:

@@ -10,7 +10,7 @@ import betahat as bh
 STATISTICS = ("nobs", "df_resid", "sigma", "r2", "adj_r2", "loglik", "aic", "bic")
 
 
-def panel(rows=240, groups=6, seed=0, gaps=0.0):
+def panel(rows=240, groups=6, seed=0, missing=0.0):
     rng = np.random.default_rng(seed)
     x, z = rng.normal(3, 1, rows), rng.normal(size=rows)
     frame = pl.DataFrame(
@@ -25,7 +25,7 @@ def panel(rows=240, groups=6, seed=0, gaps=0.0):
             "k": np.arange(rows),
         }
     )
-    return frame.with_columns(pl.when(pl.Series(rng.random(rows) >= gaps)).then(name) for name in ("y", "x"))
+    return frame.with_columns(pl.when(pl.Series(rng.random(rows) >= missing)).then(name) for name in ("y", "x"))
 
 
 def quietly(function, *arguments, **options):

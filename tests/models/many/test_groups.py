@@ -40,13 +40,13 @@ def each_is_ols(formula, data, rtol=1e-11, **options):
 )
 @pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"weights": "n", "weight_kind": "frequency"}])
 def test_each_group_is_its_own_regression(formula, options):
-    each_is_ols(formula, panel(400, 4, gaps=0.05), **options)
+    each_is_ols(formula, panel(400, 4, missing=0.05), **options)
 
 
 @pytest.mark.parametrize("vcov", ["HC0", "hc1", "HC2", "robust"])
 @pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"weights": "n", "weight_kind": "frequency"}])
 def test_robust_errors(vcov, options):
-    each_is_ols("y ~ x + z", panel(gaps=0.05), vcov=vcov, **options)
+    each_is_ols("y ~ x + z", panel(missing=0.05), vcov=vcov, **options)
 
 
 @pytest.mark.parametrize("vcov", ["HC0", "HC3"])
@@ -153,7 +153,7 @@ def test_order_of_groups_and_rows_without_a_key():
 
 @pytest.mark.parametrize("door", ["csv", "parquet parts", "lazy", "dask", "small batches"])
 def test_every_source_gives_the_frame_s_result(door, tmp_path, monkeypatch):
-    data = panel(6000, 30, gaps=0.02).sort("g").with_columns(t=pl.col("k") + 10**18)
+    data = panel(6000, 30, missing=0.02).sort("g").with_columns(t=pl.col("k") + 10**18)
     arguments = {"formula": "y ~ scale(x) + f + t", "by": "g", "weights": "w", "vcov": "HC1"}
     expected = bh.ols_by(data=data, **arguments)
     source = data.lazy()

@@ -9,7 +9,7 @@ from betahat.estimate import moments
 
 
 def outcomes(count=5):
-    """The odd outcomes have no gaps, and each even one has its own."""
+    """The odd outcomes have no missing values, and each even one has its own."""
     rng, data = np.random.default_rng(1), panel(groups=12)
     values = data["y"].to_numpy() + rng.normal(size=(count, len(data)))
     values[::2][rng.random(values[::2].shape) < 0.1] = np.nan
@@ -86,5 +86,5 @@ def test_a_dot_leaves_out_every_outcome_and_odd_names_survive():
 def test_a_step_may_have_no_coefficient(options):
     fits = bh.ols_many("y1 + y3 ~ csw0(x, z) | g + f", outcomes(), **options)
     assert fits.tidy().height == 6 and "Rows" in str(fits)
-    assert [len(fit.coef) for fit in fits] == [0, 0, 1, 1, 2, 2]
+    assert [len(fit.coef) for fit in fits] == [0, 1, 2, 0, 1, 2]
     assert bh.ols_by("y1 ~ 1 | f", outcomes(), "g").glance()["nobs"].sum() > 200

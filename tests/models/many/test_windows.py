@@ -25,7 +25,7 @@ def each_is_ols(formula, data, window, step=7, rtol=1e-11, **options):
 @pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ 1", "y ~ 0 + x", "y ~ x * f + offset(z)", "y ~ 0 + f + z"])
 @pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"weights": "n", "weight_kind": "frequency"}])
 def test_each_window_is_its_own_regression(formula, options):
-    each_is_ols(formula, panel(gaps=0.05), 50, step=11, **options)
+    each_is_ols(formula, panel(missing=0.05), 50, step=11, **options)
 
 
 @pytest.mark.parametrize("window", [2, 3, 63, 64, 65, 128, 129, 200])
@@ -102,7 +102,7 @@ def test_no_result_depends_on_a_later_row(window):
 
 def dated(seed=0):
     days = np.random.default_rng(seed).integers(0, 120, 240)
-    data = panel(groups=3, seed=seed, gaps=0.05).with_columns(t=pl.Series(days).cast(pl.Date), day=days)
+    data = panel(groups=3, seed=seed, missing=0.05).with_columns(t=pl.Series(days).cast(pl.Date), day=days)
     return data.with_columns(pl.when(pl.col("k") % 50 != at).then(name) for at, name in enumerate(("g", "t")))
 
 

@@ -11,7 +11,7 @@ from betahat.design.rows import Rows
 from betahat.design.sample import SampleCounts
 from betahat.errors import LimitError
 from betahat.estimate.many.dense_design import DenseDesign, Eliminated
-from betahat.estimate.many.estimates import Stack, blank, references
+from betahat.estimate.many.estimates import Stack, blank, reference_levels
 from betahat.estimate.many.partition import group_sizes, groups_of
 from betahat.estimate.passes import check_unchanged
 from betahat.lanes.elimination import ESTIMATES, NOBS, RANK, Systems, eliminate, solve
@@ -27,7 +27,9 @@ from betahat.sources.level_sums import LevelSums, Summed
 MAX_SUMS = 200_000_000
 """Groups times the cross-products of each. One takes 16 bytes, and three times that while batches are merged."""
 
-_TRUSTED = 1e12  # the cancellation of squares from which a fit may need refining, or a note
+TRUSTED = 1e12
+"""The cancellation of squares from which a fit may need refining, or a note."""
+
 _TOGETHER = 1 << 13  # groups that one thread solves at a time
 _USED, _LOG_WEIGHTS, _REFERENCES = range(3)  # the tallies that follow a group's cross-products
 
@@ -50,7 +52,7 @@ def sum_groups(dense: DenseDesign, batch: Batch) -> Sums:
     tallies[:, _USED] = sizes.sums.high[:, 0] if rows.index is None else np.bincount(codes, minlength=count)
     if rows.weights is not None and not specification.frequency:
         tallies[:, _LOG_WEIGHTS] = np.bincount(codes, np.log(rows.weights), count)
-    for k, inside in enumerate(at_references.values()):
+    for k, inside in enumerate(at_references):
         tallies[:, _REFERENCES + k] = np.bincount(codes[inside], minlength=count)
     return Sums((rows.sample, sizes, _Limited(labels.levels, sums)))
 
@@ -105,16 +107,16 @@ class GroupSystems:
 
     def solve(self) -> Stack:
         """Return the classical results, and which of them the sums alone cannot vouch for."""
-        places, columns = np.arange(len(self.levels)), self.dense.columns
-        table = blank(columns.regressors, len(places), slice(None))
-        runs = (slice(first, first + _TOGETHER) for first in range(0, len(places), _TOGETHER))
-        cancelled = in_parallel(lambda run: solve(columns, self._systems(run), places[run], table), runs)
-        doubtful = np.concatenate(list(cancelled)) > _TRUSTED
+        indices, columns = np.arange(len(self.levels)), self.dense.columns
+        table = blank(columns.regressors, len(indices), slice(None))
+        runs = (slice(first, first + _TOGETHER) for first in range(0, len(indices), _TOGETHER))
+        cancelled = in_parallel(lambda run: solve(columns, self._systems(run), indices[run], table), runs)
+        doubtful = np.concatenate(list(cancelled)) > TRUSTED
         for j in np.flatnonzero(columns.exact[: columns.regressors]).tolist():
             doubtful |= np.isnan(table[ESTIMATES + j]) & (self._sizes(j) > 2**20)  # an origin may bring it back
         if self.dense.layout.references.any():  # in a collinearity, the chosen reference is to yield
             doubtful |= (table[RANK] < columns.regressors) & (table[NOBS] > 0)
-        lacking = {name: self._tally(_REFERENCES + k) == 0 for k, name in enumerate(references(self.dense.layout))}
+        lacking = [self._tally(_REFERENCES + k) == 0 for k in range(len(reference_levels(self.dense.layout)))]
         return Stack(
             self.dense.layout,
             self.dense.regressors,

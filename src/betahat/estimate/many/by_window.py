@@ -33,7 +33,7 @@ class WindowSystems:
     dense: DenseDesign
     rows: Rows
     windows: Windows
-    places: Indices
+    indices: Indices
     """Where each used row comes in that order."""
     wanted: Indices
     starts: Indices
@@ -43,22 +43,22 @@ class WindowSystems:
     def of(dense: DenseDesign, windows: Windows) -> "WindowSystems":
         rows, spans = dense.design.rows(windows.batch), windows.spans
         rows.sample.require_rows(dense.design.specification.weights)
-        starts, ends, places = spans.starts, spans.ends, spans.rows
+        starts, ends, indices = spans.starts, spans.ends, spans.rows
         if windows.window.keys or rows.index is not None:
             used = np.isfinite(rows.spread(np.zeros(rows.size)))[spans.rows]
-            before, places = np.append(0, np.cumsum(used)), np.empty(len(windows), dtype=np.int64)
-            places[spans.rows] = before[:-1]
-            starts, ends, places = before[starts], before[ends], places if rows.index is None else places[rows.index]
+            before, indices = np.append(0, np.cumsum(used)), np.empty(len(windows), dtype=np.int64)
+            indices[spans.rows] = before[:-1]
+            starts, ends, indices = before[starts], before[ends], indices if rows.index is None else indices[rows.index]
         wanted = np.flatnonzero(windows.gives_result(ends - starts, spans.full))
         if dense.layout.levels and len(wanted):
             first = spans.earliest(wanted)
-            inside = (places >= starts[first]) & (places < ends[first])
+            inside = (indices >= starts[first]) & (indices < ends[first])
             levels = {
                 name: _led_by(rows.factors[name][inside].used().levels, each)
                 for name, each in dense.layout.levels.items()
             }
             dense = replace(dense, layout=lay_out(dense.design.specification, levels))
-        return WindowSystems(dense, rows, windows, places, wanted, starts[wanted], ends[wanted])
+        return WindowSystems(dense, rows, windows, indices, wanted, starts[wanted], ends[wanted])
 
     @cached_property
     def _columns(self) -> list[Column | None]:
@@ -70,15 +70,15 @@ class WindowSystems:
 
     def _totals(self, values: Vector | Mask) -> Vector:
         """Return for each input row its window's sum of values that are all of modest size."""
-        ordered, totals = np.zeros(len(self.places) + 1), np.zeros(len(self.windows))
-        ordered[self.places + 1] = values
+        ordered, totals = np.zeros(len(self.indices) + 1), np.zeros(len(self.windows))
+        ordered[self.indices + 1] = values
         running = np.cumsum(ordered)
         totals[self._last_rows] = running[self.ends] - running[self.starts]
         return totals
 
     def _sweep(self, visit: Callable[[slice, Systems], None]) -> None:
         """Visit every window that gives a result, a run of them at a time."""
-        packed, shift = Packed.of(self._columns, self.rows.weights, self.places), self.dense.columns.intercept
+        packed, shift = Packed.of(self._columns, self.rows.weights, self.indices), self.dense.columns.intercept
 
         def sweep(share: tuple[int, int]) -> None:
             starts, ends = self.starts[slice(*share)], self.ends[slice(*share)]
@@ -107,7 +107,7 @@ class WindowSystems:
             table,
             0.0 if weights is None or dense.columns.frequency else self._totals(np.log(weights)),
             np.array([1.0 if x is None else np.abs(rounded(x)[::step]).max() for x in self._columns]),
-            {name: self._totals(inside) == 0 for name, inside in dense.at_references(self.rows).items()},
+            [self._totals(inside) == 0 for inside in dense.at_references(self.rows)],
             self._last_rows[doubtful],
         )
 
@@ -121,14 +121,14 @@ class WindowSystems:
         windows[self.wanted] = np.arange(len(self.wanted))
         windows = windows[spans.previous()]
         able = (windows >= 0) & ~np.isnan(among_new)
-        targets, windows, places = among_new[able].astype(np.int64), windows[able], spans.rows[able]
+        targets, windows, indices = among_new[able].astype(np.int64), windows[able], spans.rows[able]
         found = DoubleDouble.of(np.full(len(self.windows), np.nan))
 
         def visit(run: slice, systems: Systems) -> None:
             near = slice(*np.searchsorted(windows, [run.start, run.stop]))
             weights = dense.total_weights(systems.sums) / systems.rows
             solved = Eliminated(eliminate(dense.columns, systems), systems.origins, weights)
-            found[places[near]] = dense.predict(
+            found[indices[near]] = dense.predict(
                 solved, (windows[near] - run.start).astype(np.int32), new, targets[near]
             )
 

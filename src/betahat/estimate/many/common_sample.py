@@ -10,30 +10,36 @@ from betahat.design.learning import learn
 from betahat.design.rows import Design
 from betahat.design.specification import Specification
 from betahat.estimate.gathering import gather
-from betahat.formula import Effect, Term
+from betahat.formula import Effect, Name, Term
 from betahat.sources.base import Batch, Reader, Request, Source
 from betahat.sources.numbers import Kind
 from betahat.sources.views import Mapped, SourceView
 
-COLUMN = "in the common sample"
+_COLUMN = "in the common sample"
+COMMON = f"`{_COLUMN}` == 1"
+"""The condition of a model that is held to a common sample."""
 
 
-def on_common_sample(models: Sequence[Specification], source: Source) -> tuple[list[Specification], Source]:
+def on_common_sample(
+    models: Sequence[Specification], source: Source, by: tuple[str, ...]
+) -> tuple[list[Specification], Source]:
     """Hold the models to the rows that have every model's values, and are singletons under none of their effects."""
     first, effects = models[0], dict[tuple[str, ...], Effect]()
     for effect in (effect for model in models for effect in model.formula.effects):
         known = effects.get(effect.columns, effect)
         slopes = tuple(dict.fromkeys(known.slopes + effect.slopes))
-        effects[effect.columns] = replace(effect, slopes=slopes, intercept=known.intercept or effect.intercept)
+        parts = tuple(dict.fromkeys((*effect.parts, *map(Name, by))))  # a singleton is alone within its group
+        effects[effect.columns] = Effect(parts, slopes, known.intercept or effect.intercept)
     factors = dict.fromkeys(factor for model in models for factor in model.formula.factors)
     terms = tuple(Term((factor,)) for factor in factors if factor not in first.formula.responses)
     formula = replace(
         first.formula, terms=terms, offsets=(), effects=(*effects.values(),), endogenous=(), instruments=()
     )
-    union = replace(first, formula=formula, kinds={name: kind for each in models for name, kind in each.kinds.items()})
+    kinds = {name: kind for each in models for name, kind in each.kinds.items()} | dict(source.kinds(by))
+    union = replace(first, formula=formula, kinds=kinds)
     reader = source.open(union.request)
     design = gather(union, reader).design if effects else learn(Design(union), reader)
-    held = [replace(model, where=f"`{COLUMN}` == 1", kinds={**model.kinds, COLUMN: "float"}) for model in models]
+    held = [replace(model, where=COMMON, kinds={**model.kinds, _COLUMN: "float"}) for model in models]
     return held, _Marked(source, design)
 
 
@@ -43,13 +49,13 @@ class _Marked(SourceView):
         self.design = design
 
     def kind(self, name: str) -> Kind:
-        return "float" if name == COLUMN else self.source.kind(name)
+        return "float" if name == _COLUMN else self.source.kind(name)
 
     def open(self, request: Request) -> Reader:
-        own = request._replace(numbers=tuple(each for each in request.numbers if each[0] != COLUMN))
+        own = request._replace(numbers=tuple(each for each in request.numbers if each[0] != _COLUMN))
         return Mapped(self.source.open(own | self.design.specification.request), partial(_marked, self.design))
 
 
 def _marked(design: Design, batch: Batch) -> Batch:
     rows = design.rows(batch)
-    return Batch(batch.rows, batch.numbers | {COLUMN: rows.spread(np.ones(rows.size))}, batch.labels)
+    return Batch(batch.rows, batch.numbers | {_COLUMN: rows.spread(np.ones(rows.size))}, batch.labels)

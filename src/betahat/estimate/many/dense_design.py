@@ -1,6 +1,6 @@
 """A design written out column by column, dummies included, as the lane solver needs it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from operator import add
@@ -14,7 +14,7 @@ from betahat.design.rows import Design, Rows
 from betahat.design.specification import Specification
 from betahat.design.transforms import options_of
 from betahat.estimate.estimability import keeps_identities
-from betahat.estimate.many.estimates import references
+from betahat.estimate.many.estimates import reference_levels
 from betahat.estimate.moments import check_text
 from betahat.estimate.system import EXACT_KINDS, ROUNDING_FLOAT32
 from betahat.formula.functions import SPLINES
@@ -36,14 +36,14 @@ _PIECE_VALUES = 1 << 25  # of dummies at a time
 
 
 def suits_lanes(specification: Specification) -> bool:
-    """Say whether a model is plain least squares on columns that are the same whichever rows are fitted."""
+    """Say whether a model is least squares on columns that are the same whichever rows are fitted."""
     fixed = (
         call.function in SPLINES
         and "df" not in options_of(call)
         and {"lower_bound", "upper_bound"} <= {*options_of(call)}
         for call in specification.transforms
     )
-    return all(fixed) and not specification.formula.effects and not specification.formula.endogenous
+    return all(fixed) and not specification.formula.slopes and not specification.formula.endogenous
 
 
 def _count_levels(design: Design, batch: Batch) -> Sums:
@@ -124,10 +124,10 @@ class DenseDesign:
             found[response] = np.zeros(len(range(rows.size)[chosen] if isinstance(chosen, slice) else chosen))
         return [found[column] for column in self.order]
 
-    def at_references(self, rows: Rows) -> Mapping[str, Mask]:
-        """Return which rows are in each factor's reference level."""
-        places, levels = references(self.layout), self.layout.levels
-        return {name: rows.factors[name].among(levels[name]) == place for name, place in places.items()}
+    def at_references(self, rows: Rows) -> list[Mask]:
+        """Return which rows are in each of the `reference_levels`."""
+        layout = self.layout
+        return [rows.factors[name].among(layout.levels[name]) == index for name, index in reference_levels(layout)]
 
     def with_known_levels(self, rows: Rows) -> Mask:
         """Return which new rows have only levels that were fitted."""

@@ -1,15 +1,17 @@
 """The results of many regressions as one table, with a column for each, whichever solver gave them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import cast
 
 import numpy as np
 
-from betahat.design.layout import Layout, lay_out, reference
+from betahat.design.layout import Layout, lay_out, references
+from betahat.design.transforms import options_of
 from betahat.estimate.solution import Solution
 from betahat.estimate.statistics import Measures, within_r_squared
+from betahat.formula import Call
 from betahat.lanes.elimination import ESTIMATES, NOBS, RANK, SPANS_CONSTANT
 from betahat.linalg.arrays import Indices, Mask, Matrix, Vector
 from betahat.sources.labels import Values
@@ -25,12 +27,12 @@ def blank(terms: int, count: int, filled: Indices | slice = slice(0)) -> Matrix:
     return table
 
 
-def references(layout: Layout) -> dict[str, int]:
-    """Return the place of the reference level of each categorical factor that has one."""
+def reference_levels(layout: Layout) -> list[tuple[str, int]]:
+    """Return each reference level of the categorical factors, as the factor's name and the level's index."""
     specification = layout.specification
     reduced = {name for pieces in specification.pieces.values() for piece in pieces for name in piece.reduced}
-    factors = specification.all_factors
-    return {name: reference(factors[name], levels) for name, levels in layout.levels.items() if name in reduced}
+    factors, named = specification.all_factors, layout.levels.items()
+    return [(name, index) for name, levels in named if name in reduced for index in references(factors[name], levels)]
 
 
 def _resting_on(layout: Layout, factor: str) -> Mask:
@@ -60,27 +62,34 @@ class Stack:
     log_weights: Vector | float
     sizes: Vector
     """About how large each column's values get."""
-    lacking: Mapping[str, Mask] = field(default_factory=dict)
-    """The regressions that have no row in each factor's reference level."""
+    lacking: Sequence[Mask] = ()
+    """For each of the `reference_levels`, the regressions that have no row in it. If not given, none."""
     doubtful: Indices = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
     """The regressions that the lanes leave to the single solver."""
-    df: Vector | float | None = None
-    within_r2: float = np.nan
+    df: Matrix | None = None
+    """Each coefficient's degrees of freedom in each regression, unless they are the residual ones."""
+    within_r2: Vector | float = np.nan
 
     @staticmethod
-    def of(solution: Solution, errors: Vector, df: Vector | float) -> "Stack":
-        """Return one regression as a stack."""
-        system, columns, measures = solution.system, solution.roles.regressors, Measures.of(solution)
-        table, kept = np.full((3, len(columns)), np.nan), np.searchsorted(columns, solution.kept)
-        table[0, kept], table[1, kept], table[2, kept] = solution.coefficients.high, errors, df
+    def of(solutions: Sequence[Solution], errors: Sequence[Vector], df: Sequence[Vector | float]) -> "Stack":
+        """Return regressions that keep the same regressors of one system."""
+        system, columns, kept = solutions[0].system, solutions[0].roles.regressors, solutions[0].kept
+        found = np.empty((3, len(solutions), len(kept)))
+        for k, solution in enumerate(solutions):
+            found[0, k], found[1, k], found[2, k] = solution.coefficients.high, errors[k], df[k]
+        table, measures = (
+            np.full((3, len(columns), len(solutions)), np.nan),
+            np.transpose([*map(Measures.of, solutions)]),
+        )
+        table[:, np.searchsorted(columns, kept)] = found.swapaxes(1, 2)
         return Stack(
             system.layout,
             columns,
-            np.append(measures[:ESTIMATES], table[:2])[:, None],
-            measures.log_weights,
+            np.vstack([measures[:ESTIMATES], *table[:2]]),
+            measures[ESTIMATES],
             system.lengths[columns] / system.lengths[0],
             df=table[2],
-            within_r2=within_r_squared(solution),
+            within_r2=np.array(list(map(within_r_squared, solutions))),
         )
 
     @property
@@ -94,18 +103,25 @@ class Estimates:
     A factor has one reference level. Where a regression lacks it, what is measured from it is missing.
     """
 
-    def __init__(self, stacks: Sequence[tuple[slice, Stack]], count: int) -> None:
-        """Each stack goes to some of the `count` regressions. Doubtful ones are blank unless another fills them."""
+    def __init__(self, stacks: Sequence[tuple[slice, Stack]], count: int, models: int) -> None:
+        """Each stack goes to some of the `count` regressions, which are of so many `models` in turn.
+
+        Doubtful ones are blank unless a later stack fills them.
+        """
         self._levels = _all_levels(stack.layout for _, stack in stacks)
         self._widened: dict[object, Layout] = {}
         self.terms = _in_order(self._terms_of(stack) for _, stack in stacks)
         alone = stacks[0][1].terms == self.terms and stacks[0][1].table.shape[1] == count
         self._table = stacks[0][1].table if alone else blank(len(self.terms), count)
-        self._log_weights = np.zeros(count)
-        self._df: dict[int, tuple[Indices, Vector]] = {}
-        self._own_terms: dict[int, list[int]] = {}
-        self.within_r2: dict[int, float] = {}
-        self._places = {term: k for k, term in enumerate(self.terms)}
+        self._log_weights, self._refused = np.zeros(count), np.zeros(count, dtype=np.bool_)
+        self._df: list[tuple[Indices, slice, Matrix]] = []
+        self._in_model, self._seen = (
+            np.zeros((len(self.terms), models), dtype=np.bool_),
+            np.zeros(models, dtype=np.bool_),
+        )
+        absorbs = any(stack.layout.specification.formula.effects for _, stack in stacks)
+        self.within_r2 = np.full(count, np.nan) if absorbs else None
+        self._indices = {term: k for k, term in enumerate(self.terms)}
         self.dropped = np.zeros(len(self.terms), dtype=np.int64)
         """For each term, how many regressions with rows to spare have no coefficient for it."""
         self.far_from_zero: set[str] = set()
@@ -136,12 +152,15 @@ class Estimates:
         dropped = [np.count_nonzero(np.isnan(row) & spare) for row in table[ESTIMATES : ESTIMATES + size]]
         for j in np.flatnonzero(dropped).tolist():
             self.far_from_zero |= stack.layout.variables(stack.columns[j]) if stack.sizes[j] > _LARGE else set()
-        self._blank_unreferenced(stack)
-        mine = [j for j, term in enumerate(own) if term in self._places]
-        rows = np.array([self._places[own[j]] for j in mine], dtype=np.int64)
+        if stack.layout.levels:
+            self._blank_unreferenced(where, stack)
+        mine = [j for j, term in enumerate(own) if term in self._indices]
+        rows = np.array([self._indices[own[j]] for j in mine], dtype=np.int64)
         self.dropped[rows] += np.array(dropped, dtype=np.int64)[mine]
-        self._own_terms[where.start] = [self._places[term] for term in self._terms_of(stack)]
-        self.dropped[list({*self._own_terms[where.start]} - {*rows.tolist()})] += np.count_nonzero(spare)
+        possible, step = [self._indices[term] for term in self._terms_of(stack)], len(self._seen)
+        models = np.array(range(len(self._log_weights))[where][:step]) % step
+        self._in_model[np.ix_(possible, models)] = self._seen[models] = True
+        self.dropped[list({*possible} - {*rows.tolist()})] += np.count_nonzero(spare)
         self._log_weights[where] = stack.log_weights
         if table is not self._table:
             self._table[:ESTIMATES, where] = table[:ESTIMATES]
@@ -149,20 +168,28 @@ class Estimates:
                 2, size, table.shape[1]
             )[:, mine]
         if stack.df is not None:
-            self._df[where.start] = rows, np.asarray(stack.df)[mine]
-        if stack.layout.specification.formula.effects:
-            self.within_r2[where.start] = stack.within_r2
+            self._df.append((rows, where, stack.df[mine]))
+        if self.within_r2 is not None:
+            self.within_r2[where] = np.where(table[NOBS] > 0, stack.within_r2, np.nan)
 
-    def _blank_unreferenced(self, stack: Stack) -> None:
+    def _blank_unreferenced(self, where: slice, stack: Stack) -> None:
         layout, common = stack.layout, self._with_all_levels(stack.layout)
-        for factor, place in references(layout).items() if layout.levels else ():
-            level = common.levels[factor].take(np.array([references(common)[factor]]))
-            lacking = stack.lacking.get(factor, False) | (layout.levels[factor].locate(level)[0] != place)
-            rests = _resting_on(layout, factor)[stack.columns]
+        both = zip(reference_levels(layout), reference_levels(common), strict=True)
+        for j, ((factor, own), (_, shared)) in enumerate(both):
+            level, rests = common.levels[factor].take(np.array([shared])), _resting_on(layout, factor)[stack.columns]
+            lacking = (stack.lacking[j] if stack.lacking else False) | (layout.levels[factor].locate(level)[0] != own)
+            call = layout.specification.all_factors[factor].expression
+            if isinstance(call, Call) and options_of(call).get("ref") is not None:
+                self._refused[where] |= lacking
             if rests.any() and len(regressions := np.flatnonzero(lacking & (stack.table[NOBS] > 0))):
                 stack.table[np.ix_(ESTIMATES + np.flatnonzero(np.tile(rests, 2)), regressions)] = np.nan
-                name = f"{factor} = {level.values[0]}"
+                name = f"{factor} = {level.shown()[0][0]}"
                 self.unreferenced[name] = self.unreferenced.get(name, 0) + len(regressions)
+
+    @property
+    def has_fit(self) -> Mask:
+        """Whether each has a `Fit`: it has rows, among them any reference level that the formula names."""
+        return np.asarray((self._table[NOBS] > 0) & ~self._refused)
 
     @property
     def coefficients(self) -> Matrix:
@@ -176,19 +203,15 @@ class Estimates:
     def measures(self) -> Measures:
         return Measures._make([*self._table[:ESTIMATES], self._log_weights])
 
-    def in_model(self, models: int) -> Mask:
-        """Say whether each term is in each regression's model, given how many models take turns."""
-        found = np.ones((len(self.terms), models), dtype=np.bool_)  # nothing is known of a model that was never fitted
-        found[:, [first % models for first in self._own_terms]] = False
-        for first, terms in self._own_terms.items():
-            found[terms, first % models] = True
-        return np.tile(found, self._table.shape[1] // models)
+    def in_model(self) -> Mask:
+        """Say whether each term is in each regression's model. Any may be in a model that was never fitted."""
+        return np.tile(self._in_model | ~self._seen, self._table.shape[1] // len(self._seen))
 
     def df(self) -> Matrix:
         """Return the degrees of freedom of each coefficient's test."""
         found = np.tile(self.measures.df_resid, (len(self.terms), 1))
-        for regression, (rows, own) in self._df.items():
-            found[rows, regression] = own
+        for rows, regressions, own in self._df:
+            found[rows, regressions] = own
         return np.where((found > 0) & ~np.isnan(self.coefficients), found, np.nan)
 
 

@@ -1,8 +1,9 @@
 """Rows split into groups by some key columns, and read once for all the groups."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import cached_property, partial
+from itertools import pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ import polars as pl
 
 from betahat.design.rows import Design
 from betahat.estimate.many.parts import Part, Parts, Picked, has_columns, taken
-from betahat.lanes.sums import sort_places
+from betahat.lanes.sums import sorted_positions
 from betahat.linalg.arrays import Codes, Indices
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.base import Batch, Request, Source, Sums
@@ -43,7 +44,7 @@ def group_sizes(design: Design, batch: Batch, groups: Labels) -> LevelSums:
 
 
 def ranks(levels: Levels) -> Codes:
-    """Return each level's place in the order of a factor's levels."""
+    """Return each level's position in the order of a factor's levels."""
     assert isinstance(levels, Values)
     found = np.empty(len(levels), dtype=np.int32)
     found[levels.order()] = np.arange(len(levels))
@@ -112,7 +113,7 @@ class Partition(Parts):
         return Part(self.source, partial(self._read, k))
 
     def positions(self, k: int) -> Indices:
-        """Return the places of a group's rows in the input."""
+        """Return the indices of a group's rows in the input."""
         return self._read(k, Request()).positions
 
     def count_rows(self) -> int:
@@ -121,11 +122,30 @@ class Partition(Parts):
     def release(self) -> None:
         self._round = None
 
-    def _read(self, k: int, request: Request) -> Picked:
-        held = self._round
-        if held is None or k not in held.groups or not has_columns(held.batch, request):
+    def stretches(self, rows: int) -> Iterator[tuple[slice, Indices, Callable[[], Batch]]]:
+        """Yield runs of whole groups with about so many rows: which they are, their sizes, and what takes their rows.
+
+        A group that has more by itself is left out.
+        """
+        first = 0
+        while first < len(self):
+            held = self._round_with(first, Request())
+            sizes = np.diff(held.starts)
+            cuts = (np.diff(held.starts[:-1] // rows) > 0) | (sizes[1:] > rows)
+            for start, stop in pairwise([0, *np.flatnonzero(cuts) + 1, len(sizes)]):
+                if sizes[start] <= rows:
+                    chosen = held.order[held.starts[start] : held.starts[stop]]
+                    yield slice(first + start, first + stop), sizes[start:stop], partial(taken, held.batch, chosen)
+            first = held.groups.stop
+
+    def _round_with(self, k: int, request: Request) -> _Round:
+        if self._round is None or k not in self._round.groups or not has_columns(self._round.batch, request):
             self._request |= request
-            held = self._round = self._load(k)
+            self._round = self._load(k)
+        return self._round
+
+    def _read(self, k: int, request: Request) -> Picked:
+        held = self._round_with(k, request)
         rows = held.order[slice(*held.starts[k - held.groups.start :][:2])]
         return Picked(held.batch, rows, held.positions[rows])
 
@@ -136,9 +156,7 @@ class Partition(Parts):
         wanted = partial(_members, self.by, self.levels.take(np.array(groups)))
         batches, rows, codes, sizes = zip(*self.source.open(self._request).map(wanted), strict=True)
         positions = np.concatenate(list(map(np.add, rows, np.cumsum([0, *sizes]))))
-        places, ends = sort_places(np.concatenate(codes), len(groups))
-        order = np.empty_like(places)
-        order[places] = np.arange(len(places))
+        order, ends = by_code(np.concatenate(codes), len(groups))
         return _Round(groups, joined_batches(batches), positions, order, np.append(0, ends))
 
 
@@ -149,7 +167,18 @@ def count_groups(design: Design, batch: Batch) -> Sums:
 
 
 def _members(by: Sequence[str], groups: Levels, batch: Batch) -> tuple[Batch, Indices, Codes, int]:
-    """Return a batch's rows in some groups, their places in it and their groups, and its number of rows."""
+    """Return a batch's rows in some groups, their indices in it and their groups, and its number of rows.
+
+    They are sorted by group now, while the batch is in the cache and on its own thread.
+    """
     codes = groups_of(batch, by).among(groups)
-    rows = np.flatnonzero(codes >= 0)
-    return batch if len(rows) == batch.rows else taken(batch, rows), rows, codes[rows], batch.rows
+    rows = by_code(codes, len(groups))[0]
+    return taken(batch, rows), rows, codes.take(rows), batch.rows
+
+
+def by_code(codes: Codes, count: int) -> tuple[Indices, Indices]:
+    """Return the rows that have a code, in its order and otherwise in their own, and where each code's end."""
+    positions, ends = sorted_positions(codes + np.int32(1), count + 1)
+    rows = np.empty_like(positions)
+    rows[positions] = np.arange(len(rows))
+    return rows[ends[0] :], ends[1:] - ends[0]

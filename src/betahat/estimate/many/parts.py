@@ -63,7 +63,7 @@ class Picked(Reader):
 
 def taken(batch: Batch, rows: Indices) -> Batch:
     """Return some rows. Where they are few beside a column's levels, it keeps only the levels that they have."""
-    labels = {name: column[rows] for name, column in batch.labels.items()}
+    labels = {name: Labels(column.codes.take(rows), column.levels) for name, column in batch.labels.items()}
     for name, column in labels.items():
         if len(column.levels) > len(rows):
             codes, present = number(np.append(column.codes, -1))
@@ -79,7 +79,7 @@ class Part(SourceView):
 
     def __init__(self, whole: Source, read: Callable[[Request], Picked]) -> None:
         super().__init__(whole)
-        self._read = read
+        self._read, self.is_remote = read, False
 
     def open(self, request: Request) -> Reader:
         return self._read(request)

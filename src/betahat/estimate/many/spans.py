@@ -9,8 +9,7 @@ import numpy as np
 import polars as pl
 
 from betahat.errors import DataError, OptionError
-from betahat.estimate.many.partition import groups_of, key_column, ranks
-from betahat.lanes.sums import sort_places
+from betahat.estimate.many.partition import by_code, groups_of, key_column, ranks
 from betahat.linalg.arrays import Codes, Indices, Mask
 from betahat.messages import keyword, option
 from betahat.sources.base import Batch
@@ -80,7 +79,7 @@ class Spans:
     """The rows that have all the keys, ordered by unit and time. Every array has an entry for each, in that order."""
 
     rows: Indices
-    """Its place in the input."""
+    """Its position in the input."""
     starts: Indices
     ends: Indices
     """The window that ends at it is from `starts` up to `ends`."""
@@ -116,11 +115,11 @@ def spans_of(window: Window, batch: Batch, time_kind: Kind | None, selected: Mas
     if window.time is not None:
         times = batch.labels[window.time]
         periods = np.append(ranks(times.levels), np.int32(-1))[times.codes]
-        rows = _sorted(rows, periods[rows], len(times.levels))[0]
+        rows = rows[by_code(periods[rows], len(times.levels))[0]]
     if window.by:
         units = groups_of(batch, window.by)
-        rows, ends = _sorted(rows, units.codes[rows], len(units.levels))
-        sizes = np.diff(ends, prepend=0)
+        order, ends = by_code(units.codes[rows], len(units.levels))
+        rows, sizes = rows[order], np.diff(ends, prepend=0)
         firsts = np.repeat(ends - sizes, sizes)
     firsts, ends, periods = firsts[: len(rows)], np.arange(1, len(rows) + 1), None if periods is None else periods[rows]
     if window.count:
@@ -135,16 +134,6 @@ def spans_of(window: Window, batch: Batch, time_kind: Kind | None, selected: Mas
             starts = np.searchsorted(unit + periods, unit + earliest)
             full = starts > firsts
     return Spans(rows, starts, ends, full, firsts, periods, periods is not None)
-
-
-def _sorted(rows: Indices, codes: Codes, count: int) -> tuple[Indices, Indices]:
-    """Return the rows that have a code, in its order and otherwise in their own, and where each code's end."""
-    if codes.min(initial=0) < 0:
-        rows, codes = rows[codes >= 0], codes[codes >= 0]
-    places, ends = sort_places(codes, count)
-    ordered = np.empty_like(rows)
-    ordered[places] = rows
-    return ordered, ends
 
 
 def _earliest_periods(window: Window, times: Labels, kind: Kind, units: Indices, periods: Codes) -> Indices:

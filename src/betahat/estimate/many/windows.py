@@ -60,15 +60,15 @@ class Windows(Parts):
         return spans_of(self.window, self.batch, kind, self.design.selected(self.batch))
 
     @cached_property
-    def _places(self) -> Indices:
+    def _indices(self) -> Indices:
         """Where each input row comes in `spans`, or -1 if its window gives no result."""
-        places, spans = np.full(self._rows, -1), self.spans
+        indices, spans = np.full(self._rows, -1), self.spans
         wanted = np.flatnonzero(self.gives_result(spans.ends - spans.starts, spans.full))
-        places[spans.rows[wanted]] = wanted
-        return places
+        indices[spans.rows[wanted]] = wanted
+        return indices
 
     def release(self) -> None:
-        for name in ("held", "spans", "_places"):
+        for name in ("held", "spans", "_indices"):
             vars(self).pop(name, None)
 
     def __len__(self) -> int:
@@ -80,16 +80,16 @@ class Windows(Parts):
 
     def wanted(self) -> Indices:
         """Return the windows that would get a regression if all their rows were usable."""
-        return np.flatnonzero(self._places >= 0)
+        return np.flatnonzero(self._indices >= 0)
 
     def part(self, k: int) -> Source | None:
-        return Part(self.source, partial(self._read, k)) if self._places[k] >= 0 else None
+        return Part(self.source, partial(self._read, k)) if self._indices[k] >= 0 else None
 
     def _read(self, k: int, request: Request) -> Picked:
         if not has_columns(self.batch, request):
             self._request |= request
             del self.held
-        rows = self.spans.rows[self.spans.starts[self._places[k]] : self.spans.ends[self._places[k]]]
+        rows = self.spans.rows[self.spans.starts[self._indices[k]] : self.spans.ends[self._indices[k]]]
         return Picked(self.batch, rows, rows)
 
     def check_size(self, columns: int) -> None:
@@ -99,7 +99,7 @@ class Windows(Parts):
         """Say whether these are few enough to be fitted one at a time."""
         if not len(windows):
             return True
-        rows = (self.spans.ends - self.spans.starts)[self._places[windows]].sum()
+        rows = (self.spans.ends - self.spans.starts)[self._indices[windows]].sum()
         return len(windows) * models <= MAX_SINGLES and bool(rows * models <= MAX_SINGLE_ROWS)
 
     def notes(self) -> Iterator[Note]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,13 @@ from betahat.errors import BetahatError, DataError, LimitError, OptionError, sug
 from betahat.estimate.many.estimates import Estimates, Stack
 from betahat.estimate.many.parts import Whole
 from betahat.estimate.passes import changed
+from betahat.inference.bootstrap.draws import Resampling
 from betahat.inference.multiplicity import adjusted_p_values
 from betahat.inference.student import TIDY, critical_value, tidy_numbers
 from betahat.linalg.arrays import Indices, Matrix
 from betahat.messages import joined
+from betahat.models.bootstrap_table import bootstrap_columns
+from betahat.models.display import whole
 from betahat.models.fit import Fit
 from betahat.models.many.notes import failures, gathered, missing_terms
 from betahat.models.notes import centring, counted
@@ -29,6 +33,7 @@ from betahat.sources.frames import PandasFrame
 from betahat.sources.views import Absent
 
 _MOST_TABULATED = 1000
+_MOST_DISPLAYED = 60  # rows of `tidy` that are printed in full
 
 
 class Fits:
@@ -41,13 +46,10 @@ class Fits:
 
     def __init__(self, results: Results, model_keys: Mapping[str, list[str]]) -> None:
         self._results, self._model_keys, step = results, model_keys, len(results.models)
-        stacks = [(slice(m, None, step), lanes.stack) for m, lanes in results.lanes.items()]
-        for number, found in results.singles.items():
-            if isinstance(found, Regression):
-                stacks.append((slice(number, number + 1), Stack.of(found.solution, found.errors, found.df)))
+        stacks = list(_stacks(results))
         if not stacks:
             raise DataError("No window is full. Use a shorter one, or set min_rows.")
-        self._estimates = Estimates(stacks, len(results.parts) * step)
+        self._estimates = Estimates(stacks, len(results.parts) * step, step)
         if "formula" in model_keys or (step > 1 and results.parts.keys):
             self._noun = "model" if self._noun == "outcome" else "regression"
         if said := [*self._failures, *missing_terms(self._estimates, self._noun, self._recentring)]:
@@ -96,10 +98,12 @@ class Fits:
         tested = self._tested(level)
         if adjust is not None:
             tested["p_adjusted"] = adjusted_p_values(tested["p_value"], adjust)
-        rows, places = np.nonzero(self._estimates.in_model(len(self._results.models)).T)
+        rows, indices = np.nonzero(self._estimates.in_model().T)
         keys = {name: column.gather(rows) for name, column in self._tidy_keys.items()}
-        terms = pl.Series(self.terms, dtype=pl.String).gather(places)
-        return self._table(keys, {"term": terms} | {name: values[places, rows] for name, values in tested.items()})
+        terms = pl.Series(self.terms, dtype=pl.String).gather(indices)
+        numbers = {name: values[indices, rows] for name, values in tested.items()}
+        frame = self._table(keys, {"term": terms} | numbers)
+        return whole(frame) if isinstance(frame, pl.DataFrame) and len(frame) <= _MOST_DISPLAYED else frame
 
     def glance(self) -> Any:
         """Return each regression's statistics as a row."""
@@ -107,7 +111,7 @@ class Fits:
         whole = np.int64 if measures.nobs.max(initial=0) < 2**63 else np.float64  # frequency weights have any sum
         columns = {"nobs": measures.nobs.astype(whole), "df_resid": measures.df_resid.astype(whole)}
         columns |= measures.statistics()
-        columns |= {"within_r2": np.array([within.get(k, np.nan) for k in range(len(self))])} if within else {}
+        columns |= {} if within is None else {"within_r2": within}
         return self._table(self._keys, columns, self._index)
 
     @cached_property
@@ -132,28 +136,40 @@ class Fits:
         labels: Mapping[str, str] | None = None,
     ) -> Any:
         """Return a matplotlib figure with a panel for each term: its estimates and their confidence intervals."""
-        chosen, most = (
-            self.terms if terms is None else [terms] if isinstance(terms, str) else list(terms),
-            coefficient_paths.MOST_PANELS,
-        )
+        chosen = self.terms if terms is None else [terms] if isinstance(terms, str) else list(terms)
         if unknown := [term for term in chosen if term not in self.terms]:
             raise OptionError(f"There is no term {unknown[0]!r}. {suggest(str(unknown[0]), self.terms)}")
-        if not 0 < len(chosen) <= most:
+        if not 0 < len(chosen) <= (most := coefficient_paths.MOST_PANELS):
             raise LimitError(f"A plot shows 1 to {most} terms, not {len(chosen):,}. Choose with terms=.")
         bands, df = {}, self._estimates.df()
         for term in chosen:
             k = self.terms.index(term)
-            degrees, places = np.unique(df[k], return_inverse=True)
+            degrees, indices = np.unique(df[k], return_inverse=True)
             estimate = self._estimates.coefficients[k]
-            margin = critical_value(degrees, level)[places] * self._estimates.errors[k]
+            margin = critical_value(degrees, level)[indices] * self._estimates.errors[k]
             bands[term] = coefficient_paths.Band(estimate, estimate - margin, estimate + margin)
         return self._draw(bands, f"{self.formula}, with {100 * level:g}% confidence intervals", ax=ax, labels=labels)
+
+    def bootstrap(
+        self,
+        hypothesis: str | Sequence[str],
+        reps: int = 9999,
+        *,
+        draws: str | None = None,
+        seed: int = 0,
+        level: float = 0.95,
+        draw_by: str | None = None,
+    ) -> Any:
+        """Return a row of `Fit.bootstrap` for each regression: its test, its set's bounds and `pieces`, any `note`."""
+        resampling = Resampling(reps, draws, seed, level, draw_by)
+        regressions = (None if fit is None else fit._regression for fit in self)
+        return self._table(self._tidy_keys, bootstrap_columns(regressions, len(self), hypothesis, resampling))
 
     def __len__(self) -> int:
         return len(self._results.parts) * len(self._results.models)
 
     def __iter__(self) -> Iterator[Fit | None]:
-        return (self._fit(k) if nobs else None for k, nobs in enumerate(self._estimates.measures.nobs))
+        return (self._fit(k) if has_fit else None for k, has_fit in enumerate(self._estimates.has_fit))
 
     def __getitem__(self, key: Any) -> Fit:
         """Return one regression, given its outcome, its formula or its position."""
@@ -189,7 +205,9 @@ class Fits:
         """Return one regression. If it must be fitted again, that may show that the data have changed."""
         if number in self._fits:
             return self._fits[number]
-        fit, estimates = Fit(refit(self._results, number)), self._estimates
+        if isinstance(found := refit(self._results, number), BetahatError):
+            raise found
+        fit, estimates = Fit(found), self._estimates
         again = np.array([fit.coef.get(term, np.nan) for term in estimates.terms])
         before, errors = estimates.coefficients[:, number], np.nan_to_num(estimates.errors[:, number])
         moved = np.abs(again - before) > 1e-6 * np.hypot(before, errors)
@@ -249,7 +267,7 @@ class Fits:
 
     def _titles(self) -> list[str] | None:
         """Head the columns of `table` by their parts, if there are any: it shows the outcomes and terms itself."""
-        if len(numbers := np.flatnonzero(self._estimates.measures.nobs).tolist()) > _MOST_TABULATED:
+        if len(numbers := np.flatnonzero(self._estimates.has_fit).tolist()) > _MOST_TABULATED:
             raise LimitError(f"A table has at most {_MOST_TABULATED} columns, not {len(numbers):,}. Use tidy().")
         keys = [key for name, key in self._tidy_keys.items() if name not in self._model_keys]
         return [", ".join(str(key[k]) for key in keys) for k in numbers] if keys else None
@@ -280,7 +298,7 @@ class Fits:
 
     def _overview(self, reword: Callable[[str], str]) -> overview.Overview:
         found, names, notes = self._estimates, self._names(overview.MOST_LISTED), list(map(reword, self.notes))
-        numbers = found.coefficients, found.errors, found.measures.nobs, found.measures.r2
+        numbers = found.coefficients, found.errors, found.in_model(), found.measures.nobs, found.measures.r2
         return overview.Overview(
             self._noun, self._facts(), names, "formula" in self._model_keys, found.terms, *numbers, notes
         )
@@ -319,3 +337,21 @@ class Fits:
     def _only_model(self, purpose: str) -> None:
         if len(self._results.models) > 1:
             raise OptionError(f"{purpose} has one value for each row, so it needs one model. Fit that one alone.")
+
+
+def _stacks(results: Results) -> Iterator[tuple[slice, Stack]]:
+    """Yield the lanes' results and then the single solver's, those of consecutive outcomes together."""
+    yield from ((slice(m, None, len(results.models)), lanes.stack) for m, lanes in results.lanes.items())
+    fitted = [(number, each) for number, each in sorted(results.singles.items()) if isinstance(each, Regression)]
+
+    def kinship(item: tuple[int, tuple[int, Regression]]) -> object:
+        position, (number, regression) = item
+        solution = regression.solution
+        return number - position, solution.system, solution.roles.regressors.tobytes(), solution.kept.tobytes()
+
+    for _, run in groupby(enumerate(fitted), kinship):
+        numbers, alike = zip(*(each for _, each in run), strict=True)
+        stack = Stack.of(
+            [each.solution for each in alike], [each.errors for each in alike], [each.df for each in alike]
+        )
+        yield slice(numbers[0], numbers[-1] + 1), stack

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any, Unpack
 
+from betahat.estimate.many.sharing import beside_terms
 from betahat.estimate.many.spans import Window
 from betahat.models.many.fits import Fits
 from betahat.models.many.group_fits import GroupFits
@@ -74,6 +75,6 @@ def _model_keys(results: Results, always: bool) -> dict[str, list[str]]:
     """Return the columns that tell the models apart: their outcomes, and their formulas if those do not suffice."""
     formulas = [model.formula for model in results.models]
     keys = {"outcome": [formula.responses[0].name for formula in formulas]} if always or len(formulas) > 1 else {}
-    if len({replace(formula, text="", responses=()) for formula in formulas}) > 1:
+    if any(each.terms != formulas[0].terms or beside_terms(each) != beside_terms(formulas[0]) for each in formulas):
         keys["formula"] = [formula.text for formula in formulas]
     return keys

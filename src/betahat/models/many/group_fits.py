@@ -44,18 +44,11 @@ class GroupFits(Fits):
 
     def __getitem__(self, key: Any) -> Fit:
         """Return one regression, given a label for each `by` column, and of several models its outcome or formula."""
-        labels, by, models = (
-            list(key) if isinstance(key, tuple | list) else [key],
-            self._groups.by,
-            self._results.models,
-        )
-        model = (
-            self._model_of(labels.pop())
-            if len(labels) > len(by) and self._model_keys
-            else 0
-            if len(models) == 1
-            else None
-        )
+        labels = list(key) if isinstance(key, tuple | list) else [key]
+        by, models = self._groups.by, self._results.models
+        model = 0 if len(models) == 1 else None
+        if len(labels) > len(by) and self._model_keys:
+            model = self._model_of(labels.pop())
         if len(labels) != len(by) or model is None:
             then = ", and then its outcome or formula" * (len(models) > 1)
             raise OptionError(f"A group is named by one label for each of {', '.join(by)}{then}, not by {key!r}.")
@@ -96,10 +89,11 @@ class GroupFits(Fits):
             values = np.concatenate(batches)
         else:
             values = np.full(groups.count_rows(), np.nan)
-        for k in self._results.singles:
+        for k in self._results.singles if lanes and lanes.groups else range(len(groups)):
             own: Any = np.nan
-            if k in singles:
-                own = singles[k].predict(groups.part(k)) if new is not None else singles[k].by_row(name == "residuals")
+            if self._estimates.measures.nobs[k] and len(groups.positions(k)):
+                single = self._fit(k)._regression if k not in singles else singles[k]
+                own = single.predict(groups.part(k)) if new is not None else single.by_row(name == "residuals")
             values[groups.positions(k)] = own
         groups.release()
         return values

@@ -7,7 +7,7 @@ import numpy as np
 from betahat.errors import BetahatError
 from betahat.estimate.many.estimates import Estimates
 from betahat.messages import Message, Note
-from betahat.models.notes import counted, dropped_rows, level_notes, notes_on_measures
+from betahat.models.notes import counted, notes_on_measures
 from betahat.models.run import Results
 
 _MOST_CAUSES = 4
@@ -46,24 +46,26 @@ def failures(results: Results, noun: str, name: Callable[[int], str]) -> Iterato
 
 def gathered(results: Results, estimates: Estimates, noun: str, name: Callable[[int], str]) -> Iterator[str]:
     """Yield what `ols` would say of the regressions, once for each topic. Collinearity is left to `missing_terms`."""
-    whole = dict.fromkeys([*results.parts.source.notes, *results.notes])
-    for lanes in results.lanes.values():  # their sample is that of all the parts together
-        whole |= dict.fromkeys([*dropped_rows(lanes.sample), *level_notes(lanes.stack.layout)])
+    step, whole = len(results.models), dict.fromkeys([*results.parts.source.notes, *results.notes])
+    own = {number: found.notes for number, found in results.singles.items() if not isinstance(found, BetahatError)}
+    covered = [{"collinear"} for _ in results.models]
+    for m, lanes in results.lanes.items():
+        whole |= dict.fromkeys(together := lanes.notes())
+        covered[m] |= {getattr(note, "topic", "") for note in together}
+        own |= {k * step + m: notes for k, notes in lanes.notes_by_part()}
     yield from whole
     said: dict[str, dict[int, list[str]]] = {}
-    for number, found in results.singles.items():
-        for note in () if isinstance(found, BetahatError) else found.notes:
-            if note not in whole:
-                said.setdefault(getattr(note, "topic", "") or note, {}).setdefault(number, []).append(note)
+    for number, notes in sorted(own.items()):
+        for note in notes:
+            if note not in whole and (topic := getattr(note, "topic", "") or note) not in covered[number % step]:
+                said.setdefault(topic, {}).setdefault(number, []).append(note)
     measures = estimates.measures
     fitted = measures.nobs > 0
     for topic, (note, applies) in notes_on_measures(measures, measures.residual_length == 0).items():
         for number in np.flatnonzero(applies & fitted).tolist():
             said.setdefault(topic, {}).setdefault(number, [note])
-    covered = {"collinear", *(getattr(note, "topic", "") for note in whole if results.lanes)} - {""}
-    for topic, notes in said.items():
-        if topic not in covered:
-            yield from _once(notes, topic, int(np.count_nonzero(fitted)), noun, name)
+    for topic, by_number in said.items():
+        yield from _once(by_number, topic, int(np.count_nonzero(fitted)), noun, name)
 
 
 def _once(
@@ -72,7 +74,7 @@ def _once(
     number, first = next(iter(notes.items()))
     lead = f"Every {noun}" if len(notes) == total else f"{len(notes):,} of the {noun}s"
     if any(each != first for each in notes.values()):
-        lead += f", as {name(number)}"
+        lead += f" (the figures are those of {name(number)})"
     elif len(notes) < total:
         lead += f" ({'such as ' * (len(notes) > 1)}{name(number)})"
     return (Note(f"{lead}: ", note, topic=topic, names=getattr(note, "names", ())) for note in first)

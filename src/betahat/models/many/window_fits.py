@@ -16,7 +16,7 @@ from betahat.linalg.doubledouble import DoubleDouble
 from betahat.messages import Message, keyword
 from betahat.models.fit import Fit
 from betahat.models.many.fits import Fits
-from betahat.models.many.lane_solving import window_systems
+from betahat.models.many.splitting import window_systems
 from betahat.models.output import apart_from
 from betahat.models.regression import Regression
 from betahat.report.plots import coefficient_paths
@@ -112,7 +112,7 @@ class WindowFits(Fits):
         rows = frame.sort(*units, "along", "index").group_by(*units, maintain_order=True).agg("index")
         if len(rows) > (most := coefficient_paths.MOST_PATHS):
             raise LimitError(f"A plot shows at most {most} units, not {len(rows):,}. Fit fewer to plot.")
-        each = {", ".join(map(str, names)): np.array(places) for *names, places in rows.iter_rows()}
+        each = {", ".join(map(str, names)): np.array(indices) for *names, indices in rows.iter_rows()}
         return coefficient_paths.plot_paths(
             bands, along.to_numpy(), each, time or "Last row of the window", title, **style
         )

@@ -1,60 +1,56 @@
 """Splitting the rows into groups or windows, and giving the lane solver the models that suit it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 from operator import or_
+from typing import NamedTuple
 
 import numpy as np
 
 from betahat.design.rows import Design
-from betahat.design.sample import SampleCounts
 from betahat.design.specification import Specification
 from betahat.design.text import lookalikes
 from betahat.errors import DataError, LimitError
 from betahat.estimate.many.by_group import GroupSystems, sum_groups
 from betahat.estimate.many.by_window import WindowSystems
+from betahat.estimate.many.common_sample import COMMON
 from betahat.estimate.many.dense_design import MAX_TERMS, DenseDesign, suits_lanes
-from betahat.estimate.many.estimates import Stack
 from betahat.estimate.many.partition import Partition, count_groups, key_labels
-from betahat.estimate.many.parts import Parts
+from betahat.estimate.many.parts import Parts, Whole
 from betahat.estimate.many.spans import Window
 from betahat.estimate.many.windows import MAX_SINGLE_ROWS, MAX_SINGLES, Windows
-from betahat.inference.leverage import NEARLY_ONE
-from betahat.inference.sandwich.estimators import Estimator, Heteroskedastic
-from betahat.lanes.elimination import ESTIMATES, NOBS, RANK, RESIDUAL_LENGTH
+from betahat.inference.sandwich.estimators import Classical, Estimator, Heteroskedastic
+from betahat.inference.sandwich.in_groups import suits_groups
 from betahat.messages import Note
+from betahat.models.many.lanes import Lanes, from_rows, from_sums
 from betahat.models.notes import dropped_rows
 from betahat.models.problem import Problem
-from betahat.sources.base import Reader, Request, Retyped, Source
+from betahat.sources.base import Request, Retyped, Source
 
 
-@dataclass(frozen=True, eq=False)
-class Lanes:
-    """One model's results in every part."""
+class Split(NamedTuple):
+    """The parts of a problem, and what the lanes made of them."""
 
-    stack: Stack
-    sample: SampleCounts
-    groups: GroupSystems | None = None
-
-    @property
-    def has_results(self) -> bool:
-        return len(self.stack.doubtful) < max(1, int(np.count_nonzero(self.stack.table[NOBS])))
-
-
-Split = tuple[Parts, dict[int, Lanes], dict[int, list[int]], tuple[str, ...]]
-"""The parts, the lanes by model, each part's models that are left for the single solver, and notes."""
+    parts: Parts
+    lanes: dict[int, Lanes]
+    """By model."""
+    left: dict[int, list[int]]
+    """Each part's models that are left for the single solver."""
+    notes: tuple[str, ...] = ()
 
 
 def split(problem: Problem, models: Sequence[Specification], source: Source) -> Split:
     """Split the rows, and solve all that the lanes can."""
+    if not problem.by and not problem.window:
+        return Split(Whole(source), {}, {0: list(range(len(models)))})
     request = reduce(or_, (model.request for model in models))
     if problem.window:
         return _in_windows(problem.window, problem.estimator, models, source, request)
     return _in_groups(problem.by, problem.estimator, models, source, request)
 
 
-def keyed(model: Specification, keys: tuple[str, ...], source: Source) -> Specification:
+def _keyed(model: Specification, keys: tuple[str, ...], source: Source) -> Specification:
     """Return a model for all the parts at once, whose rows need the keys."""
     return replace(model, keys=keys, kinds={**model.kinds, **source.kinds(keys)})
 
@@ -75,52 +71,45 @@ def _in_groups(
     by: tuple[str, ...], estimator: Estimator, models: Sequence[Specification], source: Source, request: Request
 ) -> Split:
     partition, lanes, notes = None, {}, list[str]()
-    for m, model in enumerate(keyed(each, by, source) for each in models):
-        if not suits_lanes(model) or not (estimator.kind == "iid" or isinstance(estimator, Heteroskedastic)):
+    for m, model in enumerate(_keyed(each, by, source) for each in models):
+        streams = not model.formula.effects and isinstance(estimator, Classical | Heteroskedastic)
+        if not suits_lanes(model) or not (streams or suits_groups(estimator)):
             continue
         reader = source.open(model.request)
         try:
-            if (dense := DenseDesign.of(model, reader)) is None:
+            if (dense := DenseDesign.of(model, reader)) is None or not (streams or len(dense.regressors)):
                 continue
-            sample, sizes, sums = reader.reduce(partial(sum_groups, dense))
+            first_pass = partial(sum_groups, dense) if streams else partial(count_groups, dense.design)
+            sample, sizes, *sums = reader.reduce(first_pass)
             sample.require_rows(model.weights)
         except Retyped:
             raise
         except DataError:  # the single solver will tell which groups are at fault
             continue
         partition = partition or Partition(source, by, sizes, request)
-        groups = GroupSystems(dense, partition.levels, sample, sums.among(partition.levels))
-        stack = groups.solve()
-        lanes[m] = Lanes(_robust(stack, groups, estimator, reader), sample, groups)
+        if streams:
+            lanes[m] = from_sums(
+                GroupSystems(dense, partition.levels, sample, sums[0].among(partition.levels)), estimator, reader
+            )
+        else:
+            lanes[m] = from_rows(dense, sample, estimator, partition)
     if partition is None:
-        design = _only_keys(keyed(models[0], by, source))
+        design = _only_keys(_keyed(models[0], by, source))
         sample, sizes = source.open(design.specification.request).reduce(partial(count_groups, design))
         sample.require_rows(None)
-        partition, notes = Partition(source, by, sizes, request), list(dropped_rows(sample))
+        partition, notes = (
+            Partition(source, by, sizes, request),
+            list(dropped_rows(sample, common=models[0].where == COMMON)),
+        )
     for name, labels in zip(by, key_labels(partition.levels), strict=True):
         notes += lookalikes(name, labels.levels, "fitted as different groups")
-    return partition, lanes, _left(range(len(partition)), len(models), lanes), tuple(notes)
-
-
-def _robust(stack: Stack, groups: GroupSystems, estimator: Estimator, reader: Reader) -> Stack:
-    """Put in the HC errors, if those are asked for. A row of leverage one leaves its group to the single solver."""
-    if not isinstance(estimator, Heteroskedastic):
-        return stack
-    table, found = stack.table, groups.influences(estimator.power, NEARLY_ONE, reader)
-    errors, df = (
-        table[ESTIMATES + len(stack.columns) :],
-        np.where(table[NOBS] > table[RANK], table[NOBS] - table[RANK], np.nan),
-    )
-    found *= np.sqrt(estimator.factor(table[NOBS], df)) * (table[RESIDUAL_LENGTH] > 0)
-    alone = np.flatnonzero((np.isnan(found) & ~np.isnan(errors)).any(axis=0))
-    errors[:] = np.where(np.isnan(errors), np.nan, found)
-    return replace(stack, doubtful=np.union1d(stack.doubtful, alone))
+    return Split(partition, lanes, _left(range(len(partition)), len(models), lanes), tuple(notes))
 
 
 def _in_windows(
     window: Window, estimator: Estimator, models: Sequence[Specification], source: Source, request: Request
 ) -> Split:
-    design = _only_keys(keyed(models[0], window.keys, source))
+    design = _only_keys(_keyed(models[0], window.keys, source))
     windows, lanes = Windows(source, window, design, request, sum(len(each.dense.products) for each in models)), {}
     for m, model in enumerate(models):
         if estimator.kind == "iid" and (systems := window_systems(model, windows)):
@@ -139,13 +128,13 @@ def _in_windows(
         cause = "nearly perfect, nearly singular or in extreme units, so they must be fitted alone"
         notes.append(Note(f"No results for {len(left):,} windows: they are {cause}, and {limit}.", topic="not_fitted"))
         left = _left(wanted.tolist(), len(models), lanes, doubtful=False)
-    return windows, lanes, left, tuple(notes)
+    return Split(windows, lanes, left, tuple(notes))
 
 
 def window_systems(model: Specification, windows: Windows) -> WindowSystems | None:
     """Return a model's windows for the lanes, if it suits them."""
-    model = keyed(model, windows.window.keys, windows.source)
-    dense = DenseDesign.of(model, windows.held) if suits_lanes(model) else None
+    model = _keyed(model, windows.window.keys, windows.source)
+    dense = DenseDesign.of(model, windows.held) if suits_lanes(model) and not model.formula.effects else None
     if dense:
         windows.check_size(len(dense.order))
     return WindowSystems.of(dense, windows) if dense else None
