@@ -58,8 +58,8 @@ def test_with_two_treated_states_it_hardly_ever_rejects():
 
 
 if __name__ == "__main__":
-    designs = {f"{treated} treated of 50": partial(placebo, treated, 50) for treated in (2, 3, 4, 5, 10, 25)}
-    designs |= {f"{count} clusters": partial(few_clusters, count) for count in (4, 6, 12)}
-    for name, design in (designs | {"weak instrument": weak_instrument}).items():
+    designs = {f"{treated} treated of 50": partial(placebo, treated, 50) for treated in (2, 3, 4, 5, 10)}
+    designs |= {"6 clusters": partial(few_clusters, 6), "weak instrument": weak_instrument}
+    for name, design in designs.items():
         print(name, "CR1, CR2, CR3, bootstrap:", rates(design, 1000, ("CR2", "CR3")).round(1), flush=True)
     print("50 uneven rows", "HC1, HC2, HC3, bootstrap:", rates(uneven_rows, 1000, ("HC2", "HC3")).round(1))
