@@ -130,6 +130,7 @@ class Bootstrap:
 def bootstrap(regression: Regression, hypothesis: str | Sequence[str], resampling: Resampling) -> Bootstrap:
     """Bootstrap the test of a hypothesis, written as for `Fit.test`."""
     rows, text = restrictions(regression.solution, hypothesis, rescaled=False)
+    text = text if "=" in text else f"{text} = 0"
     if len(rows) == 1 and len(named := np.flatnonzero(rows.high[0, :-1])) == 1:
         rows = rows / rows[0, named[0]]  # so that the set is that of the coefficient itself
     found, solution = bootstrap_restrictions(regression, rows, text, resampling), regression.solution

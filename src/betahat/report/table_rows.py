@@ -102,9 +102,9 @@ def _cells(entry: TableEntry, places: int | None, choices: Choices) -> dict[str,
 
 
 def _further(value: float | Sequence[tuple[float, float]], places: int | None) -> Number:
-    """Spell a p-value, or a set."""
+    """Spell a p-value, which as a share of some draws can be exactly 0, or a set."""
     if not isinstance(value, Sequence):
-        return Number(rounding.p_value(value), value=value)
+        return Number(rounding.p_value(value) if value else "0", value=value)
     return Number(" ∪ ".join(f"[{_nonzero(low, places)}, {_nonzero(high, places)}]" for low, high in value) or "∅")
 
 
