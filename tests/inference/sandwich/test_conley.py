@@ -136,3 +136,11 @@ def test_one_treated_city_has_no_error_even_if_it_is_large_or_wide(kernel, rows,
     data = {"y": rng.normal(size=400), "city": city * 1.0, "lat": lat * np.where(city, spread, 60)}
     data["lon"] = lon * np.where(city, spread, 170)
     assert np.isnan(bh.ols("y ~ city", data, vcov=bh.Conley("lat", "lon", cutoff_km=100, kernel=kernel)).se["city"])
+
+
+@pytest.mark.parametrize("names", [("lon", "lat"), ("site_lng", "site_lat"), ("decimalLongitude", "LATITUDE")])
+def test_coordinates_named_in_the_wrong_order_are_refused(names):
+    with pytest.raises(bh.BetahatError, match="latitude first"):
+        bh.Conley(*names, cutoff_km=100)
+    assert bh.Conley(*names[::-1], cutoff_km=100).lon == names[0]
+    assert bh.Conley("along", "plateau", cutoff_km=100).lat == "along"

@@ -1,6 +1,7 @@
 """Which covariance is wanted: a value for each family, checked before any data are read."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
@@ -18,6 +19,7 @@ MAX_CLUSTER_COLUMNS = 8  # every subset of them is summed
 MAX_LAGS = 1_000_000_000
 
 _SPELLINGS = {kind.casefold(): kind for kind in KINDS} | {"robust": "HC3"}
+_AXES = {"lat": {"lat", "latitude"}, "lon": {"lon", "lng", "long", "longitude"}}
 _TAKEN_BY = {"cluster": ("CR1", "CR2", "CR3"), "lags": ("NW", "DK")}
 
 
@@ -149,6 +151,11 @@ class Conley(Estimator):
                 "Conley takes the names of two columns, of latitudes and longitudes. Add them to the data."
             )
         _refuse_twice(self.labels)
+        if (_axes_named(self.lat), _axes_named(self.lon)) == ({"lon"}, {"lat"}):
+            raise OptionError(
+                f"Conley errors take the latitude first, but {self.lat!r} is named like a longitude and {self.lon!r} "
+                "like a latitude. Swap them, or rename the columns."
+            )
         cutoff: Any = self.cutoff_km
         if isinstance(cutoff, bool) or not isinstance(cutoff, Real) or not 1e-9 <= float(cutoff) < math.inf:
             raise OptionError(keyword("cutoff_km"), f" must be a positive number of kilometres, not {cutoff!r}.")
@@ -166,6 +173,12 @@ class Conley(Estimator):
 
 
 CLASSICAL = Classical()
+
+
+def _axes_named(column: str) -> set[str]:
+    """Return which of "lat" and "lon" the words of a name mean, as in site_lat or decimalLongitude."""
+    words = {word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", column)}
+    return {axis for axis, names in _AXES.items() if words & names}
 
 
 def estimator_of(
