@@ -81,7 +81,9 @@ def fit(
         text = fitted._as_text(for_shell) + ("" if drawn is None else f"\n\n{resampled.of_many(drawn)}")
     else:
         text = "" if printed else _described(fitted, level, extras, resampled)
-    frames = [drawn if results == "bootstrap" else _results(fitted, results, level, many.adjust)] if results else []
+    frames: list[Any] = (
+        [drawn if results == "bootstrap" else _results(fitted, results, level, many.adjust)] if results else []
+    )
     if extras.report:
         from betahat.models.plotting import report
 

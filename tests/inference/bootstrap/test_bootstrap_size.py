@@ -42,9 +42,9 @@ def rates(design, runs, others=()):
     return 100 * np.mean(np.array(p_values) < 0.05, axis=0)
 
 
-def test_it_keeps_its_size_with_six_clusters_where_cr1_does_not():
+def test_it_keeps_its_size_with_six_clusters_and_rejects_less_than_cr1():
     own, drawn = rates(partial(few_clusters, 6), 300)
-    assert 2.5 < drawn < 9 < own
+    assert 2.5 < drawn < 7.5 and drawn < own  # two standard errors on either side of 5
 
 
 def test_it_keeps_its_size_with_a_weak_instrument():
