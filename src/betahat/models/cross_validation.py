@@ -131,7 +131,7 @@ class CrossValidation(_Errors):
 
     def __repr__(self) -> str:
         columns = self._by_fold() | {"fold": self._folds.cast(pl.String).to_list()}
-        total = f"Mean squared error {self.mse:.6g}, with standard error {self.se:.3g}."
+        total = f"Mean squared error {self.mse:.6g}, with standard error {self.se:.6g}."
         return listing(f"Cross-validation of {self._title}", columns, total, *self.notes)
 
 
@@ -187,6 +187,6 @@ class RidgeCrossValidation(_Errors):
     def __repr__(self) -> str:
         k = int(np.argmin(self.mse))
         near = {name: each[max(0, k - _AROUND) : k + _AROUND + 1] for name, each in self._by_penalty().items()}
-        best = f"Least at alpha = {self.alphas[k]:.6g}: {self.mse[k]:.6g}, with standard error {self.se[k]:.3g}."
+        best = f"Least at alpha = {self.alphas[k]:.6g}: {self.mse[k]:.6g}, with standard error {self.se[k]:.6g}."
         best += f" glance() has all {len(self.alphas):,} penalties." * (len(near["alpha"]) < len(self.alphas))
         return listing(f"Cross-validation of the ridge path of {self._title}", near, best, *self.notes)

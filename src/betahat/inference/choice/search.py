@@ -111,7 +111,7 @@ class Search:
         return found
 
     def best_subsets(self, rounds: int | None = None) -> list[Found] | None:
-        """Return the best model of each size from the smallest up, unless that takes more `rounds` of some 30 ms."""
+        """Return the best model of each size from the smallest up, unless that takes more `rounds` of `_STEPS`."""
         found = self._improved([Found((), 0.0)] * self.smallest + self.stepwise(forward=False), False, rounds)
         return found and found[self.smallest :]
 

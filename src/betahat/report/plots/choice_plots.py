@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from betahat.linalg.arrays import Indices, Mask, Vector
-from betahat.report.plots.figures import BLUE, MUTED, ORANGE, caption, label, new_figure, renamer
+from betahat.report.plots.figures import BLUE, GRID, MUTED, ORANGE, caption, label, new_figure, renamer
 from betahat.report.plots.theory_plots import penalty_axis
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def validation_curve(
     axes.plot(alphas[order], mse[order], color=BLUE, marker=marker, label="held-out rows, ± 1 standard error")
     axes.plot(alphas[order], training[order], color=ORANGE, marker=marker, label="fitted rows")
     penalty_axis(axes, alphas, best)
-    axes.legend(frameon=False, fontsize=9)
+    axes.legend(fontsize=9, edgecolor=GRID)
     caption(axes, f"The held-out error is least at α = {best:.3g}", "penalty α", f"mean squared error of {name}")
     return figure
 
