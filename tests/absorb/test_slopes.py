@@ -114,3 +114,20 @@ def test_a_panel_with_few_movers_gives_residuals_that_are_known_exactly(sloped, 
 
     assert np.linalg.norm(left_of(absorber, z[:, None])[1][:, 1] - e) < 2e-11 * np.linalg.norm(e)
     assert absorber.redundancy.exact
+
+
+@pytest.mark.parametrize("seed", range(1000, 1048))
+def test_unequal_weights_and_far_origins_leave_the_rank_and_the_residuals(seed):
+    """Every cell comes twice, with residuals e and -e."""
+    (cells, rng), orders = design(seed), 4 * (1 + seed // 4 % 3)
+    codes, given = cells.dummies.codes, cells.dummies.variables
+    near = Dummies(codes, [[x if x is None else np.round(x * 64) / 64 for x in own] for own in given])
+    far = Dummies(codes, [[x if x is None or own[0] is not None else x + 2e4 for x in own] for own in near.variables])
+    sizes, variables = shape_of(near)
+    dummies, weights = Dummies.concatenate([far, far]), np.tile(10 ** rng.uniform(0, orders, cells.size), 2)
+    e = np.kron([1, -1], rng.integers(1, 99, cells.size)) / 64
+    z = e + np.tile(written_out(near, sizes) @ rng.integers(-9, 9, written_out(near, sizes).shape[1]), 2)
+    absorber = Absorber.of(CellBatch(dummies, weights), sizes, variables)
+
+    assert absorber.rank == np.linalg.matrix_rank(written_out(near, sizes))
+    assert weights @ (left_of(absorber, z[:, None])[1][:, 1] - e) ** 2 < 1e-20 * (weights @ e**2)

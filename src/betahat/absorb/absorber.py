@@ -24,6 +24,8 @@ from betahat.linalg.threads import spans, together
 
 Item = TypeVar("Item")
 
+_LIGHT = 1e3  # a ratio of weights
+
 
 class Absorber:
     """D'WD, given as each effect's basis and, if there are several, their cells.
@@ -39,8 +41,15 @@ class Absorber:
     def of(cells: CellBatch, sizes: Sequence[int], variables: Sequence[Variables]) -> "Absorber":
         """Return the absorber of these cells alone."""
         effects = zip(cells.dummies.codes, sizes, cells.dummies.variables, strict=True)
-        grams = (gram_of(*each, cells.weights) for each in effects)
-        return Absorber(list(map(LevelBasis.of, grams, variables)), [cells])
+        return Absorber.of_grams([gram_of(*each, cells.weights) for each in effects], variables, [cells])
+
+    @staticmethod
+    def of_grams(
+        grams: Sequence[DoubleDouble], variables: Sequence[Variables], batches: Sequence[CellBatch] = ()
+    ) -> "Absorber":
+        """Return the absorber of effects whose Σ w v v' in each level is known."""
+        bases = map(LevelBasis.of, grams, variables)
+        return Absorber([basis.sharpened(batches, f) for f, basis in enumerate(bases)], batches)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Absorber, (self.bases, self.batches)
@@ -61,7 +70,14 @@ class Absorber:
         """That of the spanning effects after the first."""
         if len(self.spanning) == 1:
             return Redundancy(0, np.zeros(0, dtype=np.bool_), True)
-        return redundancy_of(self._reduced[0])
+        cells = self._reduced[0]
+        if cells.slopes is not None and not cells.slopes.are_whole and cells.spread > _LIGHT:
+            # The solver will be asked, and a light link must not pass for none.
+            alike = CellBatch(Dummies.concatenate([each.dummies for each in self.batches]))
+            plain = Absorber.of(alike, self.sizes, [each.variables for each in self.bases])
+            if all(np.array_equal(a.kept, b.kept) for a, b in zip(plain.bases, self.bases, strict=True)):
+                cells = plain._reduced[0]
+        return redundancy_of(cells)
 
     @cached_property
     def rank(self) -> int:
@@ -159,8 +175,8 @@ class Absorber:
     def _solver(self) -> Solver:
         cells, owner = self._reduced[0], weakref.proxy(self)  # a cycle would keep the cells in memory
         rounded = cells.slopes is not None and not cells.slopes.are_whole and self.redundancy.rounded
-        cancellation = max(self.bases[f].cancellation for f in self.spanning)
-        return Solver(cells, lambda: owner.redundancy, self.redundancy.levels if rounded else None, cancellation)
+        magnification = max(self.bases[f].magnification for f in self.spanning)
+        return Solver(cells, lambda: owner.redundancy, self.redundancy.levels if rounded else None, magnification)
 
     def _orthogonal(self, sums: Sequence[DoubleDouble]) -> list[list[DoubleDouble]]:
         """Return the spanning effects' sums in their bases."""

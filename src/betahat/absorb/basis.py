@@ -6,13 +6,14 @@ division. A u that is only rounding is dropped, as where x is constant in the le
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property, partial, reduce
 from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat.absorb.dummies import CellBatch
 from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.cholesky import ROUNDING
 from betahat.linalg.columns import BLOCK, Column, transposed
@@ -23,6 +24,7 @@ from betahat.linalg.group_sums import crossed_sums
 from betahat.linalg.jit import kernel
 from betahat.linalg.threads import together
 
+_SHARP_ENOUGH = 1e5  # the cancellation that leaves the totals over twenty digits
 _WIDE = 32  # columns from which it may pay to skip zeros
 _STRETCH = 1 << 17  # sums that stay in the cache, and are worth a thread
 
@@ -55,34 +57,54 @@ class LevelBasis:
     """Σ w u², or 0 where u is dropped."""
     multiples: Sequence[Sequence[DoubleDouble]]
     """cⱼᵢ."""
-    lengths: Matrix
-    """√(Σ w v²), for an effect that has slopes."""
     noise: Matrix
     """The length of the rounding of v."""
+    cancellation: float = 1.0
+    """The most that a v is longer than its u, and at least 1."""
+    magnification: float = 1.0
+    """How much that has magnified the rounding of the totals."""
 
     @staticmethod
-    def of(gram: DoubleDouble, variables: Variables) -> "LevelBasis":
-        """Orthogonalise, given Σ w v v' in each level."""
+    def of(gram: DoubleDouble, variables: Variables, noise: Matrix | None = None) -> "LevelBasis":
+        """Orthogonalise, given Σ w v v' in each level. The `noise` follows from that, unless v has been centred."""
         if not variables.slopes:
-            none = np.broadcast_to(0.0, (1, len(gram)))
-            return LevelBasis(variables, gram[:, 0].T.each(np.ascontiguousarray), [[]], none, none)
+            totals = gram[:, 0].T.each(np.ascontiguousarray)
+            return LevelBasis(variables, totals, [[]], np.broadcast_to(0.0, totals.shape))
         lengths = np.sqrt(gram.high.diagonal(axis1=1, axis2=2).T)
-        totals, multiples = DoubleDouble.zeros((variables.width, len(gram))), list[list[DoubleDouble]]()
-        noise, inherited = np.zeros(totals.shape), np.zeros(totals.shape)
-        for j, (share, origin) in enumerate([Precision(0.0)] * variables.intercept + [*variables.slopes]):
-            squares, products = gram[:, j, j], list[DoubleDouble]()
-            noise[j] = inherited[j] = share * np.hypot(lengths[j], origin * lengths[0])
+        if noise is None:
+            precisions = zip(lengths, [Precision(0.0)] * variables.intercept + [*variables.slopes], strict=True)
+            noise = np.array([share * np.hypot(own, origin * lengths[0]) for own, (share, origin) in precisions])
+        totals, multiples, inherited = DoubleDouble.zeros(lengths.shape), list[list[DoubleDouble]](), noise.copy()
+        for j in range(variables.width):
+            products: list[DoubleDouble] = []
             multiples.append([])
             for i in range(j):
                 products.append(_less(gram[:, j, i], multiples[i], products))
                 multiples[j].append(products[i] * _inverse(totals[i]))
                 inherited[j] = np.hypot(inherited[j], multiples[j][i].high * inherited[i])
-            left = _less(squares, multiples[j], products)
+            left = _less(gram[:, j, j], multiples[j], products)
             totals[j] = left * (left.high > inherited[j] ** 2)
-        return LevelBasis(variables, totals, multiples, lengths, noise)
+        most = float((lengths**2 / np.where(totals.high > 0, totals.high, np.inf)).max(initial=1.0))
+        return LevelBasis(variables, totals, multiples, noise, most**0.5, most)
+
+    def sharpened(self, batches: Sequence[CellBatch], effect: int) -> "LevelBasis":
+        """If much cancelled, sum the squares again from the cells, about the levels' means that are now known."""
+        if self.cancellation < _SHARP_ENOUGH or not self.variables.intercept or not batches:
+            return self
+        means = [own[0] for own in self.multiples[1:]]
+
+        def gram(cells: CellBatch) -> DoubleDouble:
+            codes, slopes = cells.dummies.codes[effect], cells.dummies.variables[effect][1:]
+            centred = (DoubleDouble.of(v) - mean[codes] for v, mean in zip(slopes, means, strict=True) if v is not None)
+            return gram_of(codes, self.size, [None, *centred], cells.weights)
+
+        again = LevelBasis.of(reduce(add, together(gram, batches)), self.variables, self.noise)
+        multiples = [[], *([own[0] + mean, *own[1:]] for own, mean in zip(again.multiples[1:], means, strict=True))]
+        magnification = max(self.cancellation, again.magnification)
+        return LevelBasis(self.variables, again.totals, multiples, self.noise, self.cancellation, magnification)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LevelBasis, (self.variables, self.totals, self.multiples, self.lengths, self.noise)
+        return LevelBasis, tuple(getattr(self, each.name) for each in fields(self))
 
     @property
     def size(self) -> int:
@@ -98,13 +120,6 @@ class LevelBasis:
     def inverses(self) -> DoubleDouble:
         """1 / Σ w u², or 0 where u is dropped."""
         return _inverse(self.totals)
-
-    @property
-    def cancellation(self) -> float:
-        """The most that a v is longer than its u, and at least 1."""
-        slopes = enumerate(self.variables.slopes, self.variables.intercept)
-        ratios = (self.lengths[j] * np.sqrt(self.inverses.high[j]) for j, _ in slopes)
-        return max([1.0, *(float(each.max()) for each in ratios)])
 
     def values(self, codes: Codes, variables: Sequence[Column | None]) -> list[DoubleDouble | None]:
         """Return the u of some rows, given their levels and their v. The intercept's is None."""

@@ -53,7 +53,7 @@ class _Rung(NamedTuple):
 class Solver:
     """Starts with the cheapest method, and builds a stronger one only when that stalls.
 
-    `held` levels stay at zero. `cancellation` is the most by which centring has shortened a slope's variable.
+    `held` levels stay at zero. `magnification` is that of the rounding of the levels' totals.
     """
 
     def __init__(
@@ -61,7 +61,7 @@ class Solver:
         cells: ReducedSystem,
         redundancy: Callable[[], Redundancy],
         held: Mask | None = None,
-        cancellation: float = 1.0,
+        magnification: float = 1.0,
     ) -> None:
         self._cells, self._redundancy, self._lock = cells, redundancy, threading.RLock()
         self._free = None if held is None else np.where(held, 0.0, 1.0)[:, None]
@@ -70,7 +70,7 @@ class Solver:
         self._built: dict[int, Method] = {}
         # An error across a very light link leaves a residual smaller by as much, so aim lower if the sums allow.
         self._range = cells.spread if cells.is_uneven else 1.0
-        self._noise = _NOISE * max(1.0, cancellation**2 / 10)
+        self._noise = _NOISE * max(1.0, magnification / 10)
         self._ladder: list[_Rung] = []
         if not cells.is_uneven and not methods.is_sticky:
             self._ladder.append(_Rung(methods.diagonal, 40, _NEAR_ROUNDING))

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from betahat.absorb import Absorber, Coordinates, identification
-from betahat.absorb.basis import LevelBasis, Variables, gram_of
+from betahat.absorb.basis import Variables, gram_of
 from betahat.absorb.dummies import CellBatch, Dummies, DummySums
 from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
@@ -202,4 +202,4 @@ class Absorbed:
         if not self:
             return self
         batches = [each._replace(weights=each.counts) for each in self._absorber.batches]
-        return Absorbed(Absorber(list(map(LevelBasis.of, grams, self.variables)), batches), self.levels)
+        return Absorbed(Absorber.of_grams(grams, self.variables, batches), self.levels)

@@ -87,10 +87,9 @@ def without_singletons(design: Design, moments: Moments) -> tuple[Design, bool]:
 def absorber_of(design: Design, moments: Moments) -> Absorber:
     """Return the solver for the design's effects."""
     assert design.effects
-    bases = list(map(LevelBasis.of, effect_grams(moments, design.effects), variables_in(design)))
-    if len(bases) == 1 or not moments.cells:
-        return Absorber(bases)
-    return Absorber(bases, moments.cells.among(design.specification, design.effects))
+    cells = moments.cells if len(design.effects) > 1 else None
+    batches = cells.among(design.specification, design.effects) if cells else ()
+    return Absorber.of_grams(effect_grams(moments, design.effects), variables_in(design), batches)
 
 
 def system_of(design: Design, layout: Layout, moments: Moments, products: DoubleDouble) -> System:
