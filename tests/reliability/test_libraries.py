@@ -145,6 +145,7 @@ def test_longer_integers_are_refused_and_not_merged():
         labels({"g": [2**200, 2**200 + 1]}, "g")
 
 
+@pytest.mark.skipif(not hasattr(pl, "Float16"), reason="this polars has no half floats")
 def test_half_floats_are_saved_as_labels():
     data = pl.from_pandas(FRAME).with_columns((pl.col("state") / 10).cast(pl.Float16))
     fit = bh.ols("y ~ C(state)", data)

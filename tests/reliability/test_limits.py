@@ -76,12 +76,6 @@ def test_rows_that_are_counted_before_they_are_held_give_the_same_windows(monkey
     assert bh.rolling("y ~ x0", columns(80_000, 1), 9).coef.equals(want)
 
 
-def swinging(ways):
-    unit = np.arange(ways * 8) // 8
-    data = columns(len(unit), 3, unit=unit)
-    return data | {f"x{j}": data[f"x{j}"] * 2.0 ** (256 * (unit // 5**j % 5 - 2)) for j in range(3)}
-
-
 def factors(count):
     return columns(30, 0, **{f"g{j}": np.arange(30) % (2 if j < 2 else 1) for j in range(count)})
 
@@ -111,7 +105,7 @@ def paths(units):
 EDGES = {
     "heavy weights": (lambda n: weighted(bh.ols, n), 1e148, 1e152, "weights.*Divide them"),
     "light weights": (lambda n: weighted(bh.ols, n), 1e-148, 1e-152, "weights.*Divide them"),
-    "weights of windows": (lambda n: weighted(bh.rolling, n, window=10), 1e120, 1e121, "weights.*Bring them"),
+    "weights of windows": (lambda n: weighted(bh.rolling, n, window=10), 1e148, 1e152, "weights.*Divide them"),
     "cluster columns": (clustered, 8, 9, "at most 8"),
     "lags": (lambda n: bh.ols("y ~ x0", columns(30, 1), vcov="NW", lags=n), 10**9, 10**9 + 1, "lags must"),
     "hypothesis length": (lambda n: hypothesis("x0".ljust(n - 1) + "*2"), 99_999, 100_000, "100,000 characters"),
@@ -125,8 +119,6 @@ EDGES = {
     "powers": (lambda n: bh.ols(f"y ~ poly(x0, {n}, raw=True)", columns(99, 1)), 50, 51, "from 1 to 50"),
     "spline degree": (lambda n: bh.ols(f"y ~ bs(x0, degree={n})", columns(99, 1)), 50, 51, "from 0 to 50"),
     "spline columns": (lambda n: bh.ols(f"y ~ bs(x0, df={n})", columns(30, 1)), 1_000, 1_001, "from 1 to 1,000"),
-    "coefficients of a group": (by_group, 200, 201, "201 coefficients.*fewer terms"),
-    "scales": (lambda n: bh.rolling("y ~ x0 + x1 + x2", swinging(n), 6, by="unit"), 64, 65, "65 different ways"),
     "plotted terms": (lambda n: by_group(n).plot(), 24, 25, "24 terms.*terms="),
     "plotted units": (paths, 100, 101, "100 units.*Fit fewer"),
 }

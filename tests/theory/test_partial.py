@@ -50,7 +50,7 @@ def test_each_contribution_is_the_slope_of_that_term_s_part_of_the_fit(data):
 
 def test_controls_that_change_nothing_have_no_shares():
     fit = bh.ols("y ~ a + b", {"a": [0, 0, 1, 1, 0, 0, 1, 1], "b": [0.1, 0.3] * 4, "y": np.cos(np.arange(8))})
-    assert np.isnan(fit.partial("a").explained_by["share"][0])
+    assert fit.partial("a").explained_by["share"][0] is None
     assert len(bh.ols("y ~ a", {"a": [1, 2, 4], "y": [1, 3, 2]}).partial("a").explained_by) == 0
 
 

@@ -68,7 +68,7 @@ def periods_of(
 
 def times_of(name: str, time: Labels, units: Codes | None = None, coarsen: bool = True) -> Indices | Vector:
     """Return a number that orders each of the time's levels, with dates coarsened as in `periods_of`."""
-    values = _ordered(name, time.levels)
+    values = _ordered(name, time.levels, spaced=False)
     is_dated = coarsen and values.dtype in (pl.Date, pl.Datetime)
     return _count(name, values, _coarsest(values, time.codes, units) if is_dated else _finest(values))
 
@@ -77,8 +77,11 @@ def _finest(values: pl.Series) -> Unit:
     return "day" if values.dtype == pl.Date else "nanosecond" if values.dtype.is_temporal() else "number"
 
 
-def _ordered(name: str, levels: Levels) -> pl.Series:
-    """Return the levels as numbers or times. Text spells those, or is a category in the order of time."""
+def _ordered(name: str, levels: Levels, spaced: bool = True) -> pl.Series:
+    """Return the levels as numbers or times. Text spells those, or is a category in the order of time.
+
+    If they need not be `spaced` as the times are, text that is all written alike with the year first will do too.
+    """
     assert isinstance(levels, Values)
     values = unnamed(levels.values)
     if values.dtype in (pl.Date, pl.Datetime) and infinite_times(values).any():
@@ -92,6 +95,9 @@ def _ordered(name: str, levels: Levels) -> pl.Series:
     if values.str.contains(r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?$").all():
         with suppress(ValueError):
             return pl.Series(map(datetime.fromisoformat, values))
+    shapes = values.str.replace_all("[0-9]", "0")
+    if not spaced and shapes.n_unique() == 1 and shapes[0].startswith("0000"):
+        return values.rank()
     if levels.declared is None or is_accidental(levels.declared):
         raise DataError(
             f"The periods in {name!r} are text, such as {values[0]!r}, whose order in time is not known. "
