@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from betahat.report.markup import Raw as Raw
     from betahat.sources.files.options import File as File
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name's module is imported on first use, since numba and polars take most of a second.
 _HOMES = {
