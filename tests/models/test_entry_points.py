@@ -359,3 +359,22 @@ def test_a_group_that_lacks_one_of_the_chosen_references_has_no_contrasts_and_no
         fits = bh.ols_by("v ~ x + i(week, ref=[0, 3])", data, "g")
     assert [term for term in fits.terms if fits.coef[term][1] is not None] == ["x"]
     assert [fit is None for fit in fits] == [False, True, False] and "Not shown" in str(bh.table(fits))
+
+
+@pytest.mark.parametrize("formula", ["y ~ C(dose)", "y ~ 1 | dose"])
+def test_an_update_does_not_split_a_level_by_its_spelling(formula, tmp_path):
+    for name, form in (("a", "{}"), ("b", "{:.2f}")):
+        (tmp_path / f"{name}.csv").write_text(
+            "y,dose\n" + "".join(f"{k * k},{form.format(k % 2 + 0.5)}\n" for k in range(9))
+        )
+    fit = bh.ols(formula, tmp_path / "a.csv")
+    assert fit.update(tmp_path / "a.csv").df_resid == bh.ols(formula, str(tmp_path / "*.csv")).df_resid == 16
+    with pytest.raises(bh.BetahatError, match="spell"):
+        fit.update(tmp_path / "b.csv")
+
+
+def test_beside_slopes_alone_the_mean_is_not_explained_within():
+    data = shops(14).with_columns(v=pl.col("v") + 100)
+    fit, bare = (bh.ols(f"v ~ {right} | week[[z]]", data) for right in ("x", "1"))
+    share = 1 - np.sum(fit.residuals**2) / np.sum(bare.residuals**2)
+    assert fit.glance()["within_r2"][0] == pytest.approx(share, rel=1e-10)

@@ -40,12 +40,12 @@ def r_squared(solution: Solution) -> float:
 def within_r_squared(solution: Solution) -> float:
     """Return the share explained of what the fixed effects leave of the response."""
     system, response = solution.system, solution.roles.response
-    total = system.within.high[response, response]
-    return (
-        _sequential_share(solution, total, 0)
-        if system.absorbed.levels and total > system.noise[response] ** 2
-        else math.nan
-    )
+    if not system.absorbed.levels:
+        return math.nan
+    first = int(solution.has_intercept)  # as there is beside slopes alone. It counts with the effects
+    theta = solution.projections[:first]
+    total = float((system.within[response, response] - (theta[0] * theta[0] if first else 0.0)).high)
+    return _sequential_share(solution, total, first) if total > system.noise[response] ** 2 else math.nan
 
 
 class Measures(NamedTuple):

@@ -14,7 +14,6 @@ from betahat.estimate.solution import Solution
 from betahat.estimate.statistics import Measures
 from betahat.estimate.system import System
 from betahat.formula import Name, spell
-from betahat.formula.hints import as_instruments
 from betahat.linalg.arrays import Indices, Vector
 from betahat.messages import Note, keyword
 
@@ -91,8 +90,6 @@ def collinearity(solution: Solution) -> Iterator[str]:
             cause = "it is zero in every row used"
         elif system.absorbed.levels:
             cause = "the fixed effects" + (f" and {_listed(solution, others)}" if len(others) else "") + " explain it"
-            if respelled := as_instruments(system.layout.specification.formula):
-                cause += f". If the part after | lists instruments, as in R's ivreg, write {respelled}"
         elif others.tolist() in ([], [0]):
             cause = "it is constant, like the intercept"
         else:

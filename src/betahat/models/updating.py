@@ -1,8 +1,11 @@
 """A fit on old and new rows together."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
+
+import polars as pl
 
 from betahat.design.lags import without_lags
 from betahat.errors import DataError
@@ -43,6 +46,7 @@ def update(fit: Regression, data: Any) -> Regression:
     updated = replace(updated, pandas=fit.pandas, source_notes=notes, variable_labels=fit.variable_labels)
     if fit.solution.roles.response not in fit.solution.system.layout.roles["responses"]:
         updated = next(stage for stage in updated.first_stages() if stage.response == fit.response)
+    _refuse_respelled(fit, updated)
     if updated.dropped != fit.dropped:
         warn_of_dropped(updated.solution)
     return updated
@@ -62,6 +66,26 @@ def _system(fit: Regression, more: Source, both: Source | None) -> System:
             ) from None
     fit.passes("update").reduce(lambda chunk: 0)  # refuses if the old rows have changed
     return gather(specification, both.open(specification.request))
+
+
+def _refuse_respelled(old: Regression, new: Regression) -> None:
+    """A file's labels are its text, so a column of numbers could gain the level 2.50 beside 2.5."""
+    for (name, before), (_, after) in zip(_numbers_as_labels(old), _numbers_as_labels(new), strict=True):
+        if len(after) - after.n_unique() > len(before) - before.n_unique():
+            raise DataError(
+                f"The new rows spell {after.filter(after.is_duplicated())[0]:g} in {name!r} otherwise than the old "
+                "ones. Write it alike in all the files, or fit them all in one call."
+            )
+
+
+def _numbers_as_labels(fit: Regression) -> Iterator[tuple[str, pl.Series]]:
+    system, specification = fit.solution.system, fit.specification
+    named = [(specification.all_factors[name].columns[:1], levels) for name, levels in system.layout.levels.items()]
+    named += zip((effect.columns for effect in specification.formula.effects), system.absorbed.levels, strict=True)
+    for names, levels in named:
+        for name, labels in zip(names, levels.columns(), strict=True):
+            if specification.kinds[name] == "float":
+                yield name, labels.unique().cast(pl.String).cast(pl.Float64, strict=False).drop_nulls()
 
 
 def _gone(reason: str, alternative: str) -> DataError:

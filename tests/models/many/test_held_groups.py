@@ -117,3 +117,20 @@ def test_groups_without_usable_rows_spoil_no_other():
     assert_is_ols(rows_of(fits)[3], "y ~ x | store + week", data.filter(g=3), cluster="store")
     assert np.isfinite(fits.residuals).sum() == fits.glance()["nobs"].sum()
     assert pickle.loads(pickle.dumps(fits)).notes == fits.notes
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_small_and_awkward_groups_have_the_numbers_and_notes_of_ols(seed):
+    """What the lanes vouch for must be all that `ols` has to say, however few the rows and the clusters."""
+    rng = np.random.default_rng(seed)
+    data = panel(rows := rng.choice([60, 150, 400]), 4, seed)
+    a, b, c = rng.integers(rng.choice([2, 3, 5, 12, 40], 3), size=(rows, 3)).T
+    data = data.with_columns(a=a, b=b, c=c, half=a // 2, rare=(rng.random(rows) < 0.1) * 1.0, w=pl.col("w") ** 6)
+    formula = f"y ~ {rng.choice(['x', 'x + rare'])} | {rng.choice(['a', 'a + b', 'a + b + c', 'half + a + b', 'a^b'])}"
+    options = rng.choice([{"vcov": "HC1"}, {"cluster": "a"}, {"cluster": "c", "weights": "w"}, {"cluster": "a^b"}])
+    fits = quietly(bh.ols_by, formula, pl.concat([data, data.with_columns(g=pl.lit(4, pl.Int64))]), "g", **options)
+    notes, rows = dict(fits._results.lanes[0].notes_by_part()), rows_of(fits)
+    for key in set(range(4)) - {*alone(fits)}:
+        assert_is_ols(rows[key], formula, data.filter(g=key), 1e-9, **options)
+        assert notes.get(key, []) == bh.ols(formula, data.filter(g=key), **options).notes
+    assert_is_ols(rows[4], formula, data, 1e-9, **options)

@@ -138,8 +138,8 @@ def test_durations_in_a_shuffled_panel(window, days, min_rows):
 def test_a_count_along_time_is_a_count_of_the_sorted_rows():
     data = dated().drop_nulls(["g", "t"])
     fits = bh.rolling("y ~ x", data, 10, by="g", time="t", min_rows=6)
-    for _, unit in data.with_row_index().sort("t", maintain_order=True).group_by("g"):
-        assert_frame_equal(fits.se[unit["index"]], bh.rolling("y ~ x", unit, 10, min_rows=6).se, rel_tol=1e-14)
+    for _, unit in data.with_row_index("row").sort("t", maintain_order=True).group_by("g"):
+        assert_frame_equal(fits.se[unit["row"]], bh.rolling("y ~ x", unit, 10, min_rows=6).se, rel_tol=1e-14)
     assert any("share a value of t" in note for note in fits.notes)
 
 

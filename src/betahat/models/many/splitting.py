@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from operator import or_
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from betahat.messages import Note
 from betahat.models.many.lanes import Lanes, from_rows, from_sums
 from betahat.models.notes import dropped_rows
 from betahat.models.problem import Problem
-from betahat.sources.base import Request, Retyped, Source
+from betahat.sources.base import Reader, Request, Retyped, Source
 
 
 class Split(NamedTuple):
@@ -76,34 +76,38 @@ def _in_groups(
         if not suits_lanes(model) or not (streams or suits_groups(estimator)):
             continue
         reader = source.open(model.request)
-        try:
-            if (dense := DenseDesign.of(model, reader)) is None or not (streams or len(dense.regressors)):
-                continue
-            first_pass = partial(sum_groups, dense) if streams else partial(count_groups, dense.design)
-            sample, sizes, *sums = reader.reduce(first_pass)
-            sample.require_rows(model.weights)
-        except Retyped:
-            raise
-        except DataError:  # the single solver will tell which groups are at fault
+        if not (found := _first_pass(model, reader, streams)):
             continue
+        dense, sample, sizes, *sums = found
         partition = partition or Partition(source, by, sizes, request)
         if streams:
-            lanes[m] = from_sums(
-                GroupSystems(dense, partition.levels, sample, sums[0].among(partition.levels)), estimator, reader
-            )
+            systems = GroupSystems(dense, partition.levels, sample, sums[0].among(partition.levels))
+            lanes[m] = from_sums(systems, estimator, reader)
         else:
             lanes[m] = from_rows(dense, sample, estimator, partition)
     if partition is None:
         design = _only_keys(_keyed(models[0], by, source))
         sample, sizes = source.open(design.specification.request).reduce(partial(count_groups, design))
         sample.require_rows(None)
-        partition, notes = (
-            Partition(source, by, sizes, request),
-            list(dropped_rows(sample, common=models[0].where == COMMON)),
-        )
+        partition = Partition(source, by, sizes, request)
+        notes += dropped_rows(sample, common=models[0].where == COMMON)
     for name, labels in zip(by, key_labels(partition.levels), strict=True):
         notes += lookalikes(name, labels.levels, "fitted as different groups")
     return Split(partition, lanes, _left(range(len(partition)), len(models), lanes), tuple(notes))
+
+
+def _first_pass(model: Specification, reader: Reader, with_sums: bool) -> tuple[Any, ...] | None:
+    """Return the dense design, the sample, the groups' sizes and any sums, or None if the lanes cannot take it."""
+    try:
+        if (dense := DenseDesign.of(model, reader)) is None or not (with_sums or len(dense.regressors)):
+            return None
+        sample, *rest = reader.reduce(partial(sum_groups, dense) if with_sums else partial(count_groups, dense.design))
+        sample.require_rows(model.weights)
+    except Retyped:
+        raise
+    except DataError:  # the single solver will tell which groups are at fault
+        return None
+    return dense, sample, *rest
 
 
 def _in_windows(
