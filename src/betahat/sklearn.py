@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
-from scipy.sparse import issparse
 
 from betahat.errors import DataError, OptionError
 from betahat.estimate.passes import is_trusted
@@ -81,8 +80,8 @@ class OLS(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc
         """Return X coef_' + intercept_."""
         check_is_fitted(self, "fit_")
         _refuse_masked(X=X)
-        X = validate_data(self, X, accept_sparse="csr", dtype=_FLOATS, reset=False, ensure_all_finite=issparse(X))
-        if issparse(X):
+        X = validate_data(self, X, accept_sparse="csr", dtype=_FLOATS, reset=False, ensure_all_finite=_is_sparse(X))
+        if _is_sparse(X):
             return X @ self.coef_.T + self.intercept_
         predictions = np.empty((len(X), *self.coef_.shape[:-1]))
         step = len(X) if X.dtype == np.float64 else max(256, _WIDENED // X.shape[1])
@@ -148,7 +147,7 @@ class _Rows(NamedTuple):
     def table(self, target: int) -> tuple[Source, dict[str, str]]:
         """Return one target's rows, with the names given to it and to the weights."""
         others = {"y": self.targets[:, target]} | ({} if self.weights is None else {"weights": self.weights})
-        if not issparse(self.X):
+        if not _is_sparse(self.X):
             return join(self.X, others, self.names)
         names = [f"x{k}" for k in range(self.X.shape[1])] if self.names is None else self.names
         vectors = apart_from(others, dict.fromkeys(names))
@@ -181,6 +180,11 @@ class _Fits(Sequence[Fit]):
         return f"<{len(self):,} fits, one for each target>"
 
 
+def _is_sparse(X: Any) -> bool:
+    """Validation leaves only arrays and sparse matrices."""
+    return hasattr(X, "toarray")
+
+
 def _refuse_masked(**arrays: Any) -> None:
     """scikit-learn's validation would drop the mask, and take what lies under it for data."""
     for name, values in arrays.items():
@@ -201,5 +205,5 @@ def _shortest(solution: Solution, kept: Matrix) -> Matrix:
         null = system.scaling.coefficients(
             DoubleDouble.of(identities * real).T[columns], np.arange(columns.stop)
         ).high.T
-        coefficients -= null.T @ np.linalg.lstsq(null[:, 1:].T, coefficients[1:])[0]
+        coefficients -= null.T @ np.linalg.lstsq(null[:, 1:].T, coefficients[1:], rcond=None)[0]
     return coefficients

@@ -25,7 +25,7 @@ def narrowed(system: System, narrow: Specification) -> System:
     products = [wide.products[product] for product in narrow.products]
     dense = _positions(products, narrow.dense.products, wide.dense.products)
     cells = moments.cells
-    if cells is not None:
+    if cells is not None and len(wide.formula.effects) > 1:  # those of one effect hold no slopes
         order = _positions(products, slopes_of(narrow), slopes_of(wide))
         runs = tuple(run._replace(slopes=tuple(run.slopes[k] for k in order)) for run in cells.runs)
         cells = Cells(runs, cells.coding)

@@ -1,6 +1,6 @@
 """The results of `cross_validate`: the error on rows that a fit has not seen."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -12,8 +12,9 @@ from betahat.estimate.two_stage import formula_of
 from betahat.inference.choice.folds import AtRandom, ByColumn, Folds
 from betahat.inference.choice.validation import HeldOut, Validation, check_folds, most_folds
 from betahat.inference.geometry.shrinkage import Ridge
+from betahat.inference.sandwich.estimators import Classical, Heteroskedastic
 from betahat.linalg.arrays import Matrix, Vector
-from betahat.messages import Note
+from betahat.messages import Note, option
 from betahat.models.output import table
 from betahat.models.regression import Regression
 from betahat.report.listing import listing
@@ -43,15 +44,22 @@ def validation_of(fit: Regression, folds: int | str, seed: int) -> Validation:
     return Validation.of(fit.solution, passes, division)
 
 
-def unpredicted_notes(validation: Validation, held_out: HeldOut) -> list[str]:
-    """Return a note on the rows that the other folds cannot predict, if there are any."""
-    if not (count := (total := round(validation.rows.sum())) - round(held_out.rows.sum())):
-        return []
-    text = (
-        f"{count:,} of {total:,} rows cannot be predicted without their own fold, which alone has their level or "
-        "pattern of regressors. The error is that of the other rows."
-    )
-    return [Note(text, topic="unpredicted")]
+def validation_notes(fit: Regression, validation: Validation, held_out: HeldOut) -> Iterator[Note]:
+    """Yield notes on rows that the other folds cannot predict, and on related rows in different folds."""
+    if count := (total := round(validation.rows.sum())) - round(held_out.rows.sum()):
+        yield Note(
+            f"{count:,} of {total:,} rows cannot be predicted without their own fold, which alone has their level or "
+            "pattern of regressors. The error is that of the other rows.",
+            topic="unpredicted",
+        )
+    if isinstance(validation.folds, AtRandom) and not isinstance(fit.covariance.estimator, Classical | Heteroskedastic):
+        yield Note(
+            f"The fit's {fit.covariance.kind} errors take rows to be related, and random folds part them. So this is "
+            "the error on new rows of the same groups, periods or places. For new ones, name in ",
+            option("folds"),
+            " a column that keeps related rows together.",
+            topic="related_rows",
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,13 +85,13 @@ class _Errors:
         kind = fit.source.kind(folds.name) if isinstance(folds, ByColumn) else "integer"
         labels = key_column(key_labels(validation.levels)[0], kind)
         title = f"{formula_of(fit.solution)}: {len(labels):,} folds {folds}"
-        notes = unpredicted_notes(validation, held_out) + ([_SELECTED] if fit.specification.wider else [])
+        notes = [*validation_notes(fit, validation, held_out), *[_SELECTED] * bool(fit.specification.wider)]
         return notes, title, labels, validation.rows, held_out._replace(products=()), errors, fit.pandas
 
     @property
     def unpredicted(self) -> int:
         """The number of rows that the other folds cannot predict. They are in no error."""
-        return round((self._rows - self._held_out.rows).sum())
+        return round(float((self._rows - self._held_out.rows).sum()))
 
     def _pooled(self) -> tuple[Vector, Vector]:
         """Return each fit's error over all rows, and its standard error from the spread of the folds' own."""

@@ -115,6 +115,9 @@ class RidgePath:
         terms, effects = self.terms[-len(spreads) :], self._coefficients[:, -len(spreads) :] * spreads
         return ridge_path(self.alphas, terms, effects, self.gcv, self.best_alpha, ax=ax, labels=labels)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_fit": replace(self._fit, source=None)}  # no pickle holds rows
+
     def __repr__(self) -> str:
         solution = self._ridge.solution
         free = "The fixed effects are" if solution.system.absorbed.levels else "The intercept is"

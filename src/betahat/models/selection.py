@@ -24,7 +24,7 @@ from betahat.inference.sandwich.covariance import covariance
 from betahat.linalg.arrays import Indices, Mask
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.messages import Note, keyword, option
-from betahat.models.cross_validation import CrossValidation, unpredicted_notes, validation_of
+from betahat.models.cross_validation import CrossValidation, validation_notes, validation_of
 from betahat.models.display import whole
 from betahat.models.output import table
 from betahat.models.regression import Regression
@@ -86,7 +86,7 @@ class Selection(Generic[Public]):
         if criterion == "cv":
             validation = validation_of(fit, folds, seed)
             search, held_out = Search.by_validation(validation, fixed, candidates, among)
-            notes, weight = notes + unpredicted_notes(validation, held_out), held_out.weights.sum()
+            notes, weight = [*notes, *validation_notes(fit, validation, held_out)], held_out.weights.sum()
         else:
             search = Search.by_penalty(solution, fixed, candidates, among, _penalty(criterion, solution))
         return Selection(method, criterion, notes, kept, search, *_searched(search, method), float(weight), fit, public)
@@ -209,6 +209,9 @@ class Selection(Generic[Public]):
         values, names = self._statistics[self.criterion], [term.name for term in terms]
         title = _METHODS[self.method].capitalize()
         return selection_path(title, name, self._sizes, values, self._best, names, members, ax=ax, labels=labels)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_whole": replace(self._whole, source=None)}  # no pickle holds rows
 
     def __repr__(self) -> str:
         title = f"{self._description[0].upper()}{self._description[1:]}: {self._whole.specification.formula.text}"

@@ -92,6 +92,12 @@ def test_a_huge_fold_leaves_no_rounding_in_the_others(draw, size):
     assert found["mse"][0] == pytest.approx((errors**2).mean(), rel=1e-10)
 
 
+def test_random_folds_of_clustered_rows_say_what_they_measure(draw):
+    fit = bh.ols("y ~ x0", draw(0), cluster="unit")
+    assert [note.topic for note in fit.cross_validate().notes] == ["related_rows"]
+    assert not fit.cross_validate("unit").notes
+
+
 def test_a_nearly_perfect_fit_keeps_its_digits(draw):
     data = draw(2).with_columns(y=pl.col("x0") * 1e3 + pl.col("x5") * 1e-8)
     squares, weights = refits("y ~ x0", data, {})

@@ -183,6 +183,21 @@ def test_odd_names_and_a_dot_survive_saving(draw, tmp_path):
     assert bh.load(tmp_path / "model.json").coef == fit.coef
 
 
+def test_pickles_hold_no_rows(draw):
+    fit = bh.ols("y ~ x0 + x1", draw(0, 5_000))
+    for found in (fit.select(), fit.ridge([1.0]), fit.cross_validate()):
+        assert len(text := pickle.dumps(found)) < 20_000
+        assert str(pickle.loads(text)) == str(found)
+
+
+def test_a_selected_fit_is_updated_on_the_wider_sample(draw, tmp_path):
+    data = draw(8).with_columns(y=pl.col("y") + 3 * pl.col("x0"), h=pl.when(pl.col("z") > -1).then("h"))
+    found = bh.ols("y ~ x0 + h", data[:100]).select()
+    assert found.terms == ["x0"]
+    found.fit.update(data[100:]).save(tmp_path / "model.json")
+    assert bh.load(tmp_path / "model.json").coef == pytest.approx(bh.ols("y ~ x0", data.drop_nulls()).coef)
+
+
 def test_it_prints_and_plots(draw):
     found = bh.ols("y ~ x0 + x1 + g", draw(6)).select()
     assert f"Selected: {found.formula}" in str(found)

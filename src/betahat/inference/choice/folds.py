@@ -90,7 +90,7 @@ class AtRandom(Folds):
             start += size
         total = passes.reduce(partial(_at_start, apply, dict(starts)))
         repeats = ((start, chunk) for key, chunk in total.repeated.items() for start in starts[key])
-        return add_up([*total.unique, *map(apply, repeats)])  # type: ignore[no-any-return]
+        return add_up([*total.unique, *map(apply, repeats)])
 
     def _numbered(self, chunks: Iterator[Chunk]) -> Iterator[tuple[int, Chunk]]:
         start = 0

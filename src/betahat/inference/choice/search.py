@@ -107,8 +107,9 @@ class Search:
 
     def best_subset(self) -> Found:
         """Return the best model of any size. One score to beat makes this far quicker than `best_subsets`."""
-        [found] = self._improved([simplest_best(self.stepwise(forward=False))], True, None) or ()
-        return found
+        found = self._improved([simplest_best(self.stepwise(forward=False))], True, None)
+        assert found
+        return found[0]
 
     def best_subsets(self, rounds: int | None = None) -> list[Found] | None:
         """Return the best model of each size from the smallest up, unless that takes more `rounds` of `_STEPS`."""
@@ -132,10 +133,10 @@ class Search:
         least = np.maximum(0, np.append(0, np.cumsum(np.sort(self.widths))) - (starts[-1] - ranks[starts[-1]]))
         needs, depth = self.needs @ (1 << np.arange(count)), 0
         budget = 1 + _STEPS // (work.size * max(1, len(self.held) * count))
-        stack = factors, nodes, terms, np.zeros((count + 1, 2, count + 1))
+        losses = np.zeros((count + 1, 2, count + 1))
         rules = self.training, self.held, starts, needs, least, self.growth, self.floor, overall
         while depth >= 0:
-            depth = branch(*stack, depth, budget, *rules, work, room, best, subsets)
+            depth = branch(factors, nodes, terms, losses, depth, budget, *rules, work, room, best, subsets)
             yield budget, depth
 
     @property

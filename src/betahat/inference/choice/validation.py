@@ -87,7 +87,8 @@ class _FoldMoments:
         check_folds(len(levels), self.most)
         total = {int(mine[k]): each for k, each in self.moments.items()}
         for k, each in later.moments.items():
-            total[fold] = total[fold] + each if (fold := int(theirs[k])) in total else each
+            fold = int(theirs[k])
+            total[fold] = total[fold] + each if fold in total else each
         return _FoldMoments(levels, total, self.most)
 
 
