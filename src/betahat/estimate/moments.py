@@ -94,7 +94,7 @@ def moments_of(design: Design, batch: Batch) -> Moments:
     dense, seen = _sum_while_scanning(design, batch)
     summed = batch.rows - (0 if seen is None or seen.flags is None else np.count_nonzero(seen.flags))
     rows = design.rows(batch, known=seen)
-    weights, has_levels = rows.weights, specification.blocks or absorbed
+    weights, has_levels = rows.weights, specification.categorical or absorbed
     dense = dense if rows.size == summed else None  # the sample lies among the rows summed, so equal counts suffice
     products = design.products(rows) if dense is None or has_levels else []
     if dense is None:

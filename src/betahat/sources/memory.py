@@ -78,6 +78,8 @@ def _view(column: Stored, kind: Kind) -> Stored:
         return pl.Series(column)
     if isinstance(column, np.ndarray):
         return column
+    if column.dtype in (pl.Int128, pl.UInt128):  # numpy has no such integers, and older polars panics if asked for them
+        return column
     try:
         view = column.to_numpy(allow_copy=False)
     except (RuntimeError, pl.exceptions.InvalidOperationError):  # it has nulls or chunks, or a type that numpy lacks
