@@ -131,3 +131,22 @@ def test_unequal_weights_and_far_origins_leave_the_rank_and_the_residuals(seed):
 
     assert absorber.rank == np.linalg.matrix_rank(written_out(near, sizes))
     assert weights @ (left_of(absorber, z[:, None])[1][:, 1] - e) ** 2 < 1e-20 * (weights @ e**2)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_groups_with_equal_cells_are_merged_whatever_their_order_and_batches(seed):
+    rng, (unit, t) = np.random.default_rng(seed), np.indices((150, 6)).reshape(2, -1)
+    kept = rng.permutation(np.flatnonzero(t >= rng.integers(3, size=150)[unit]))
+    unit, t = unit[kept].astype(np.int32), t[kept].astype(np.int32)
+    dummies = Dummies([unit, t, (unit % 4 * 2 + t % 2)], [[None, t / 3][: 1 + seed % 2], [None], [None]])
+    cells = CellBatch(dummies, rng.lognormal(size=6)[t] if seed % 3 else None)
+    whole = Absorber.of(cells, *shape_of(dummies))
+    parts = Absorber(whole.bases, [cells.take(each) for each in np.array_split(np.arange(len(t)), 3)])
+    root = np.ones((len(t), 1)) if cells.weights is None else np.sqrt(cells.weights)[:, None]
+    d, z = written_out(dummies, whole.sizes), rng.normal(size=(len(t), 2))
+    hat = d @ np.linalg.pinv(root * d, rcond=1e-11) * root.T
+
+    assert len(parts._reduced[0].starts) - 1 <= 12
+    assert parts.rank == round(np.trace(hat))
+    np.testing.assert_allclose(left_of(whole, z)[1][:, 1:], z - hat @ z, atol=1e-11)
+    np.testing.assert_allclose(parts.leverage(dummies) * root[:, 0] ** 2, hat.diagonal(), rtol=1e-10)
