@@ -102,7 +102,8 @@ def test_labels_that_look_alike_are_noted():
 
 
 def test_stretches_rounds_and_large_groups(monkeypatch):
-    monkeypatch.setattr(lanes, "_STRETCH_ROWS", 500)
+    monkeypatch.setattr(lanes, "_STRETCH", 200)
+    monkeypatch.setattr(lanes, "_LARGEST", 500)
     monkeypatch.setattr(partition, "HELD_VALUES", 7000)
     data = sales(3, 2000).with_columns(g=pl.when(pl.col("k") % 3 == 0).then(2).otherwise("g"))
     assert alone(assert_groups_are_ols("y ~ x | store + week", data, cluster="store")) == [2]

@@ -122,20 +122,20 @@ class Partition(Parts):
     def release(self) -> None:
         self._round = None
 
-    def stretches(self, rows: int) -> Iterator[tuple[slice, Indices, Callable[[], Batch]]]:
-        """Yield runs of whole groups with about so many rows: which they are, their sizes, and what takes their rows.
+    def stretches(self, rows: int, largest: int) -> Iterator[tuple[Indices, Indices, Callable[[], Batch]]]:
+        """Yield the groups of up to the `largest` size, about so many rows at a time.
 
-        A group that has more by itself is left out.
+        With their numbers come their sizes, and a function that takes their rows.
         """
         first = 0
         while first < len(self):
             held = self._round_with(first, Request())
             sizes = np.diff(held.starts)
-            cuts = (np.diff(held.starts[:-1] // rows) > 0) | (sizes[1:] > rows)
-            for start, stop in pairwise([0, *np.flatnonzero(cuts) + 1, len(sizes)]):
-                if sizes[start] <= rows:
-                    chosen = held.order[held.starts[start] : held.starts[stop]]
-                    yield slice(first + start, first + stop), sizes[start:stop], partial(taken, held.batch, chosen)
+            small = np.flatnonzero(sizes <= largest)
+            order = held.order if len(small) == len(sizes) else held.order[np.repeat(sizes <= largest, sizes)]
+            starts = np.append(0, np.cumsum(sizes[small]))
+            for a, b in pairwise([*np.flatnonzero(np.diff(starts[:-1] // rows, prepend=-1)), len(small)]):
+                yield first + small[a:b], sizes[small[a:b]], partial(taken, held.batch, order[starts[a] : starts[b]])
             first = held.groups.stop
 
     def _round_with(self, k: int, request: Request) -> _Round:

@@ -28,7 +28,9 @@ from betahat.linalg.threads import in_parallel
 from betahat.models.notes import dropped_rows, level_notes
 from betahat.sources.base import Batch, Reader
 
-_STRETCH_ROWS, _STRETCH_VALUES = 1 << 18, 1 << 22  # that one thread takes. A larger group gains nothing from company
+# Both are rows times coefficients.
+_STRETCH = 1 << 19  # that one thread takes at a time
+_LARGEST = 40_000  # of a group. The single solver costs some 4 ms more for each, but far less for each value
 
 
 class Remarks(NamedTuple):
@@ -89,7 +91,7 @@ def from_rows(dense: DenseDesign, sample: SampleCounts, estimator: Estimator, pa
     table, doubtful, effective = blank(k, count), np.ones(count, dtype=np.bool_), np.zeros((k, count))
     log_weights, within_r2, df, singletons = np.zeros((4, count))
 
-    def solve(stretch: tuple[slice, Indices, Callable[[], Batch]]) -> dict[object, Sequence[str]]:
+    def solve(stretch: tuple[Indices, Indices, Callable[[], Batch]]) -> dict[object, Sequence[str]]:
         which, sizes, take = stretch
         used = GroupSample.of(dense, take(), sizes)
         if not len(used.groups.codes):
@@ -104,7 +106,7 @@ def from_rows(dense: DenseDesign, sample: SampleCounts, estimator: Estimator, pa
                 log_weights[which] = used.groups.totals(np.log(used.weights))
         return _alike_labels(dense, estimator, used)
 
-    found = in_parallel(solve, partition.stretches(min(_STRETCH_ROWS, _STRETCH_VALUES // k)))
+    found = in_parallel(solve, partition.stretches(_STRETCH // k, _LARGEST // k))
     alike = {column: notes for each in found for column, notes in each.items() if notes}
     stack = Stack(dense.layout, dense.regressors, table, log_weights, np.zeros(k), (), np.flatnonzero(doubtful))
     stack = replace(stack, df=np.broadcast_to(df, (k, count)), within_r2=within_r2)
