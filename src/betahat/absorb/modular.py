@@ -231,8 +231,9 @@ def _eliminate(
     """Take every equation, or stop once `most` levels are bound. Say whether that was done within the `work`."""
     own, groups, drawn = len(block) - 1, len(starts) - 1, state[_VALUE]
     wasted, worth = 0, _redraw(state, pool, counters)
-    for step in range(groups):
-        g = step * _PRIME % groups  # scattered, so that the levels are bound early and the rest passed over
+    for step in range(-(groups // 8), groups):
+        # Scattered groups bind most levels with short sums. Then all are read in order, and most passed over.
+        g = step if step >= 0 else step * _PRIME % groups
         found, cell, end = 0, starts[g] - 1, starts[g + 1]
         while counters[_BOUND] < most:
             cell = _next_unmet(levels, drawn, starts[g], cell + 1, end) if found and not len(values) else cell + 1
