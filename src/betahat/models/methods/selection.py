@@ -38,4 +38,4 @@ class SelectionMethods(View):
             folds: For "cv", as in `cross_validate`.
             seed: Likewise.
         """
-        return Selection.of(self._regression, type(self), method, criterion, keep, folds, seed)
+        return Selection.of(self._regression, self._viewing, method, criterion, keep, folds, seed)

@@ -1,9 +1,9 @@
 """What every group of `Fit`'s methods starts from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FunctionType
-from typing import Any
+from typing import Any, Self
 
 from betahat.estimate.solution import Solution
 from betahat.habits import with_hints
@@ -31,6 +31,10 @@ class View:
     @property
     def _covariance(self) -> Covariance:
         return self._regression.covariance
+
+    def _viewing(self, regression: Regression) -> Self:
+        """Return the same kind of view of a related regression."""
+        return replace(self, _regression=regression)
 
     def _table(self, columns: Mapping[str, Any], by_row: bool = False) -> Any:
         return table(columns, self._regression.pandas, self._regression.index if by_row else None)
