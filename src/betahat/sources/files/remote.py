@@ -10,7 +10,7 @@ from betahat.errors import OptionError
 from betahat.extras import require
 from betahat.sources.base import Batch, Misfit, Result
 from betahat.sources.files.batches import Batches
-from betahat.sources.files.source import FileReader, unchanged
+from betahat.sources.files.reader import FileReader, unchanged
 from betahat.sources.tasks import Job, listed, tree
 
 _CONNECT_SECONDS = 10
