@@ -56,3 +56,21 @@ def keyword(name: str) -> Message:
 def joined(messages: Sequence[str], separator: str = " ") -> Message:
     """As `str.join`, keeping both wordings."""
     return Message(separator.join(messages), shell=separator.join(map(for_shell, messages)))
+
+
+def counted(count: int, noun: str) -> str:
+    """Return `1 row`, or `1,200 rows`."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """Return the first few names, and a count of the rest."""
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
+def abridged(items: Sequence[str], most: int, separator: str = ", ") -> str:
+    """Return the first few items, and dots for the rest."""
+    return separator.join([*items[:most], "..."] if len(items) > most else items)
+
+
+TEXTBOOK = Message("textbook=True", shell="--textbook")

@@ -21,14 +21,14 @@ def argument(name: str, text: str) -> Any:
     return typer.Argument(metavar=name, help=text, show_default=False)
 
 
-def listed(values: Sequence[str] | None) -> list[str]:
+def comma_separated(values: Sequence[str] | None) -> list[str]:
     """Return the items of an option that may be repeated, or given as a list with commas."""
     return [item.strip() for value in values or () for item in value.split(",")]
 
 
 def columns(values: Sequence[str] | None, source: "Files") -> list[str]:
-    """As `listed`, but a column's own name may hold a comma."""
-    return [name for value in values or () for name in ([value] if value in source.names else listed([value]))]
+    """As `comma_separated`, but a column's own name may hold a comma."""
+    return [name for value in values or () for name in ([value] if value in source.names else comma_separated([value]))]
 
 
 Data = Annotated[list[str], argument("DATA", "Files, folders or quoted globs; - is standard input.")]
@@ -68,7 +68,11 @@ class Estimation(Group):
         if spatial := {name: given.pop(name) for name in ("conley", "cutoff_km", "kernel") if name in given}:
             from betahat.inference.sandwich.estimators import Conley
 
-            if len(place := listed([spatial.pop("conley", "")])) != 2 or "cutoff_km" not in spatial or self.vcov:
+            if (
+                len(place := comma_separated([spatial.pop("conley", "")])) != 2
+                or "cutoff_km" not in spatial
+                or self.vcov
+            ):
                 raise OptionError("For spatial errors give --conley LAT,LON and --cutoff-km, and no --vcov.")
             given["vcov"] = Conley(*place, **spatial)
         return given

@@ -10,7 +10,7 @@ import typer
 
 import betahat as bh
 from betahat.cli.process import say
-from betahat.cli.shared_options import Estimation, FileOptions, Group, Level, argument, columns, flag, listed
+from betahat.cli.shared_options import Estimation, FileOptions, Group, Level, argument, columns, comma_separated, flag
 from betahat.errors import OptionError
 
 Texts = list[str] | None
@@ -151,7 +151,7 @@ def table(
     headings = list(map(words.text, words.panel_title or [""]))
     result = bh.table(
         whole.dealt(headings),
-        statistics=statistics and [name for name in listed(statistics) if name],
+        statistics=statistics and [name for name in comma_separated(statistics) if name],
         keep=keep or (),
         drop=drop or (),
         digits=digits,
@@ -193,7 +193,7 @@ def _pair(text: str, option: str) -> tuple[str, str]:
 
 def _levels(given: Texts) -> list[float]:
     try:
-        return [float(level) for level in listed(given)]
+        return [float(level) for level in comma_separated(given)]
     except ValueError:
         raise typer.BadParameter("give p-values, such as 0.1,0.05,0.01", param_hint="--star-levels") from None
 

@@ -12,7 +12,7 @@ from betahat.linalg.arrays import Mask, Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import rounded
 from betahat.linalg.scan import Fingerprint
-from betahat.messages import Message, joined, keyword, option
+from betahat.messages import Message, abridged, joined, keyword, option
 from betahat.sources.labels import Labels
 
 
@@ -58,7 +58,7 @@ class SampleCounts:
     def describe_missing(self) -> str:
         """List the columns and terms with most missing values, and their counts."""
         worst = Counter(self.missing_in).most_common()
-        return ", ".join(f"{name}: {count:,}" for name, count in worst[:8]) + (", ..." if len(worst) > 8 else "")
+        return abridged([f"{name}: {count:,}" for name, count in worst], 8)
 
     def require_rows(self, weights: str | None) -> None:
         """Refuse an empty sample, with its causes."""

@@ -6,10 +6,9 @@ from functools import partial
 from typing import Any
 
 from betahat.errors import LimitError, OptionError
-from betahat.messages import keyword
+from betahat.messages import abridged, counted, keyword
 from betahat.models.fit import Fit
 from betahat.models.many.fits import Fits
-from betahat.models.notes import counted
 from betahat.models.table_columns import column_of, with_estimates
 from betahat.report.markup import join_texts
 from betahat.report.table_column import Column
@@ -71,7 +70,7 @@ class Panel:
         if names:  # a group with several models spans them
             (self.titles if len(set(names)) == len(names) else self.groups)[start:] = names
         if absent:
-            listed = "; ".join(map(fits._name, absent[:_MOST_NAMED])) + "; ..." * (len(absent) > _MOST_NAMED)
+            listed = abridged(list(map(fits._name, absent[: _MOST_NAMED + 1])), _MOST_NAMED, "; ")
             self.notes.append(f"Not shown, for want of a result: {counted(len(absent), fits._noun)} ({listed}).")
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from betahat.messages import counted
 from betahat.report import rounding
 
 
@@ -56,7 +57,7 @@ class Summary:
             yield "Weights", f"{self.weights} ({self.weight_kind})"
         if self.fixed_effects:
             sizes = self.fixed_effects.items()
-            yield "Fixed effects", ", ".join(f"{name} ({size:,} level{'s' * (size != 1)})" for name, size in sizes)
+            yield "Fixed effects", ", ".join(f"{name} ({counted(size, 'level')})" for name, size in sizes)
         if self.endogenous:
             yield "Instrumented", ", ".join(self.endogenous)
             yield "Instruments", ", ".join(self.instruments)

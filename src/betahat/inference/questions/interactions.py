@@ -9,6 +9,7 @@ from betahat.estimate.solution import Solution
 from betahat.formula import Factor, Term
 from betahat.inference.questions.variables import column_of, is_boolean
 from betahat.linalg.arrays import Indices
+from betahat.messages import abridged
 
 _MOST_NAMED = 6
 
@@ -35,7 +36,7 @@ def where_tested(solution: Solution, columns: Indices) -> str:
     if not by_condition:
         return ""
     clauses = [f"{', '.join(names)} only where {where}" for where, names in by_condition.items()]
-    listed = "; ".join(clauses[:_MOST_NAMED]) + "; ..." * (len(clauses) > _MOST_NAMED)
+    listed = abridged(clauses, _MOST_NAMED, "; ")
     return f"Because of interactions, this tests {listed}. See anova, compare or slopes for the rest."
 
 

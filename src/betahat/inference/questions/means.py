@@ -18,7 +18,7 @@ from betahat.inference.sandwich.covariance import Covariance
 from betahat.inference.simultaneous import dunnett_tail, simultaneous_critical_value, tukey_tail
 from betahat.inference.student import TIDY, critical_value, tidy_numbers
 from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
-from betahat.messages import Message, Note, keyword, option
+from betahat.messages import Message, Note, abridged, keyword, option
 
 ADJUSTMENTS = ("tukey", "dunnett", *METHODS, "none")
 _BASES = {"log": math.e, "log2": 2.0, "log10": 10.0}
@@ -191,9 +191,8 @@ def inestimable_cause(grid: ReferenceGrid) -> str:
     if empty := [cell for names in factors if len(names) > 1 for cell in _empty_cells(whole, names)]:
         more = f", or {len(empty) - _MOST_NAMED:,} other combinations" * (len(empty) > _MOST_NAMED)
         return f"no row has {', or '.join(empty[:_MOST_NAMED])}{more}"
-    dropped = ", ".join(layout.names[column] for column in solution.dropped[:_MOST_NAMED])
-    more = ", ..." * (len(solution.dropped) > _MOST_NAMED)
-    return f"they depend on a column that was dropped as collinear ({dropped}{more})"
+    dropped = abridged([layout.names[column] for column in solution.dropped], _MOST_NAMED)
+    return f"they depend on a column that was dropped as collinear ({dropped})"
 
 
 def _empty_cells(grid: ReferenceGrid, names: Sequence[str]) -> list[str]:

@@ -11,12 +11,12 @@ from betahat.estimate.passes import Passes
 from betahat.estimate.solution import Solution
 from betahat.inference.sandwich.cluster_scores import FEW_EFFECTIVE, ClusterScores, Way, cluster_scores
 from betahat.inference.sandwich.estimators import Clustered
-from betahat.inference.sandwich.hidden import is_hidden, listed, shares
+from betahat.inference.sandwich.hidden import is_hidden, shares
 from betahat.inference.sandwich.scores import Meat, gram, square_root
 from betahat.inference.sandwich.single_cluster import Lone, lone_clusters
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.lengths import unit_rows
-from betahat.messages import Message, Note, option
+from betahat.messages import Message, Note, counted, listed, option
 from betahat.sources.labels import Levels
 
 _ROUNDING = 1e-14  # of an eigenvalue, as a share of the largest
@@ -91,7 +91,7 @@ def repaired(solution: Solution, meat: Matrix, kind: str) -> tuple[Matrix, Matri
     if not (count := negative.shape[1]):
         return root, None, ()
     said = (
-        f"The {kind} covariance had {count} negative eigenvalue{'s' * (count > 1)}, set to zero in coordinates "
+        f"The {kind} covariance had {counted(count, 'negative eigenvalue')}, set to zero in coordinates "
         "that do not depend on the regressors' units."
     )
     lost = shares(negative @ negative.T, unit_rows(solution.root.high)[0]) > 1 - 1e-9

@@ -9,12 +9,12 @@ from betahat.estimate.solution import Solution
 from betahat.inference.sandwich.cluster_scores import FEW_EFFECTIVE
 from betahat.inference.sandwich.clustered import repaired, sums_by
 from betahat.inference.sandwich.estimators import Conley
-from betahat.inference.sandwich.hidden import hidden_note, is_hidden, listed, shares
+from betahat.inference.sandwich.hidden import hidden_note, is_hidden, shares
 from betahat.inference.sandwich.scores import Meat, ratio
 from betahat.inference.sandwich.sphere import NearbyPairs
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.lengths import unit_rows
-from betahat.messages import Note, option
+from betahat.messages import Note, listed, option
 from betahat.sources.spelling import as_numbers
 
 EARTH_RADIUS_KM = 6371.0088

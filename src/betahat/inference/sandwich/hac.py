@@ -19,7 +19,7 @@ from betahat.inference.sandwich.scores import Meat, check_held, complete_labels,
 from betahat.linalg.arrays import Codes, Indices, Matrix
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.threads import in_parallel
-from betahat.messages import Message, Note, keyword, option
+from betahat.messages import Message, Note, counted, keyword, option
 from betahat.sources.base import Sums
 from betahat.sources.labels import Combinations, Labels, combine, stacked
 from betahat.sources.spelling import all_numbers
@@ -149,8 +149,8 @@ def _refuse_staggered(estimator: Serial, lags: int, steps: Indices) -> None:
     """`steps` holds the periods from each row to its unit's next."""
     if lags and np.count_nonzero(steps <= lags) < _LEAST_WITHIN * len(steps):
         raise DataError(
-            f"A unit's rows are typically {np.median(steps):,.0f} periods of {estimator.time!r} apart, so {lags:,} "
-            f"lag{'s' * (lags != 1)} would allow for hardly any correlation. Number the periods so that units "
+            f"A unit's rows are typically {np.median(steps):,.0f} periods of {estimator.time!r} apart, so "
+            f"{counted(lags, 'lag')} would allow for hardly any correlation. Number the periods so that units "
             "which report at different times share them, give more ",
             keyword("lags"),
             ", or use ",
@@ -167,4 +167,4 @@ def _describe(method: str, estimator: Serial, lags: int, periods: int) -> str:
     automatic = ", chosen automatically" if estimator.lags is None else ""
     order = "in row order" if estimator.time is None else f"by {estimator.time} ({periods:,} periods)"
     within = "" if estimator.panel is None else f" {'within' if estimator.kind == 'NW' else 'across'} {estimator.panel}"
-    return f"{method} ({lags:,} lag{'s' * (lags != 1)}{automatic}) {order}{within}"
+    return f"{method} ({counted(lags, 'lag')}{automatic}) {order}{within}"

@@ -8,7 +8,6 @@ combinations of different clusters are orthogonal, so the hidden share is u'Bu w
 With a share of a tenth an error is 5% too small, and a test at the 5% level rejects 6.3% of the time.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,14 +15,11 @@ import numpy as np
 from betahat.estimate.solution import Solution
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.lengths import unit_rows
-from betahat.messages import Message, Note
+from betahat.messages import TEXTBOOK, Note, listed
 from betahat.sources.labels import Labels
 
 MOST_HIDDEN = 0.1
 """The share of an estimate's classical variance that may be hidden before its error is missing."""
-
-_TEXTBOOK = Message("textbook=True", shell="--textbook")
-_LISTED = 5
 
 
 def is_hidden(share: Any) -> Any:
@@ -45,7 +41,7 @@ def hidden_note(solution: Solution, hidden: Matrix, cause: str, remedy: str, tex
     state = "too small" if textbook else "missing"
     said = f"{cause} The standard {subject} {state}, as over a tenth of the variance is hidden there. "
     other = (
-        () if textbook else (" To reproduce the textbook number, which leaves that variance out, use ", _TEXTBOOK, ".")
+        () if textbook else (" To reproduce the textbook number, which leaves that variance out, use ", TEXTBOOK, ".")
     )
     return (Note(said, remedy, *other, topic="hidden_variance", names=names),)
 
@@ -67,8 +63,3 @@ def hidden_in_clusters(
         "Pool such terms over several clusters, or cluster more finely if the errors allow it.",
         textbook,
     )
-
-
-def listed(names: Sequence[str]) -> str:
-    """Return the first few names, and a count of the rest."""
-    return ", ".join(names[:_LISTED]) + (f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else "")

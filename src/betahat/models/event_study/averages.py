@@ -8,13 +8,11 @@ from betahat.errors import DataError
 from betahat.estimate.estimability import is_estimable
 from betahat.estimate.solution import Solution
 from betahat.inference.questions.wald import WaldTest, orthonormal, wald
-from betahat.inference.sandwich.hidden import listed
 from betahat.inference.student import tidy_numbers
 from betahat.linalg.arrays import Indices, Matrix
 from betahat.linalg.doubledouble import DoubleDouble
-from betahat.messages import Note, keyword
+from betahat.messages import Note, counted, keyword, listed
 from betahat.models.event_study.cells import EventCells
-from betahat.models.notes import counted
 from betahat.models.regression import Regression
 
 

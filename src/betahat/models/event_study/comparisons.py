@@ -7,12 +7,10 @@ import numpy as np
 
 from betahat.design.specification import MAX_COLUMNS
 from betahat.errors import DataError, LimitError
-from betahat.inference.sandwich.hidden import listed
 from betahat.linalg.arrays import Mask
-from betahat.messages import Note, keyword, option
+from betahat.messages import Note, counted, keyword, listed, option
 from betahat.models.event_study.timing import NEVER, Attendance, Timing
 from betahat.models.event_study.units import Units
-from betahat.models.notes import counted
 
 
 @dataclass(frozen=True, eq=False)

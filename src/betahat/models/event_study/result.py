@@ -16,7 +16,7 @@ from betahat.inference.bootstrap.draws import Resampling
 from betahat.inference.questions.wald import WaldTest
 from betahat.inference.student import TIDY
 from betahat.linalg.arrays import Matrix
-from betahat.messages import Message, Note, option
+from betahat.messages import TEXTBOOK, Message, Note, option
 from betahat.models.bootstrapping import Bootstrap, bootstrap_combination
 from betahat.models.description import summarise
 from betahat.models.display import whole
@@ -38,7 +38,6 @@ _DROPPED = ("cells", "excluded", "lagged", "missing", "zero_weight", "singletons
 _RESTATED = (*_DROPPED, "hidden_variance", "few_clusters", "overall_test")
 _DRAWN = ("estimate", "conf_low", "conf_high")
 _BOOTSTRAP = Message("bootstrap()", shell="--bootstrap 'att = 0'")
-_TEXTBOOK = Message("textbook=True", shell="--textbook")
 
 
 @dataclass(frozen=True)
@@ -179,7 +178,7 @@ class EventStudy:
             " and for ".join(affected + ["the average effect"] * bool(hidden[-1])),
             f": over a tenth of the variance comes from cells that rest on a single {source}, whose error the "
             f"residuals cannot show. {remedy}",
-            *(() if estimator.textbook else (" To reproduce the textbook number, use ", _TEXTBOOK, ".")),
+            *(() if estimator.textbook else (" To reproduce the textbook number, use ", TEXTBOOK, ".")),
             topic="hidden_variance",
         )
 

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from betahat.linalg.arrays import Vector
+from betahat.messages import counted
 from betahat.report.plots.figures import MUTED, ORANGE, caption, scatter
 from betahat.report.plots.marks import extremes, name_points, say, trend
 
@@ -116,7 +117,7 @@ def against_leverage(axes: Axes, rows: PlottedRows) -> None:
     if not _has_spread(axes, rows):
         return None
     if pinned := np.count_nonzero((rows.leverage == 1) & np.isnan(rows.standardised)):
-        axes.set_xlabel(f"Leverage ({pinned:,} {'row' if pinned == 1 else 'rows'} at 1 not shown)")
+        axes.set_xlabel(f"Leverage ({counted(pinned, 'row')} at 1 not shown)")
     axes.axhline(0, color=MUTED, linewidth=0.8)
     scatter(axes, rows.leverage, rows.standardised)
     axes.update_datalim([(0, 0)])

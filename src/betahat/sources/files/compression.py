@@ -13,6 +13,7 @@ from pathlib import PurePath
 from typing import IO, Any, NamedTuple
 
 from betahat.errors import DataError
+from betahat.messages import abridged
 from betahat.sources.files.blocks import reading
 from betahat.sources.files.formats import format_named, is_bookkeeping, uncompressed
 from betahat.sources.files.paths import Located
@@ -65,6 +66,6 @@ def _only_table(archive: zipfile.ZipFile, shown: str) -> str:
     files = [name for name in files if not is_bookkeeping(PurePath(name).name)]
     tables = [name for name in files if format_named(PurePath(name))] or files
     if len(tables) != 1 or uncompressed(PurePath(tables[0])) != PurePath(tables[0]):
-        held = ", ".join(map(repr, tables[:3])) + ", ..." * (len(tables) > 3) or "no file"
+        held = abridged(list(map(repr, tables)), 3) or "no file"
         raise DataError(f"{shown} holds {held}, and not one plain table. Unpack it, and name the files to read.")
     return tables[0]
