@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.estimate.system import System
-from betahat.linalg.arrays import Indices, Vector
+from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.cholesky import Cholesky, cholesky
 from betahat.linalg.doubledouble import DoubleDouble
+from betahat.linalg.lengths import unit_rows
 
 _UNRESOLVED = 1e-28  # a residual below this share of what cancelled to leave it is zero
 
@@ -111,6 +112,11 @@ class Solution:
     def root(self) -> DoubleDouble:
         """R⁻¹, upper triangular: `root @ root.T` is (X'WX)⁻¹, and row j is coefficient j's direction in θ."""
         return self.system.scaling.coefficients(self.inverse.T, self.kept)
+
+    @property
+    def unit_directions(self) -> Matrix:
+        """Each coefficient's direction in θ, scaled to length one."""
+        return unit_rows(self.root.high)[0]
 
     @cached_property
     def coordinates(self) -> Vector:

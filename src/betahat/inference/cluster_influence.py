@@ -14,18 +14,17 @@ import numpy as np
 from betahat.errors import LimitError
 from betahat.estimate.combination import Combination
 from betahat.estimate.passes import Passes
-from betahat.estimate.scoring import ROUGH_ENOUGH, Chunk
+from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Roles, Solution, least_squares, widened
 from betahat.inference.sandwich.cell_sums import CellSums, levels_of
 from betahat.inference.sandwich.cluster_scores import Way
 from betahat.inference.sandwich.clustered_rows import ClusteredRows
 from betahat.inference.sandwich.cr2_cr3 import MAX_WIDTH, blocks_of_clusters
-from betahat.inference.sandwich.group_products import Columns, GroupProducts
+from betahat.inference.sandwich.group_products import Columns, GroupProducts, cancels
 from betahat.inference.sandwich.nesting import nestings
 from betahat.inference.sandwich.scores import MAX_HELD, cluster_labels
 from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
-from betahat.linalg.lengths import unit_rows
 from betahat.linalg.threads import in_parallel
 from betahat.sources.base import Sums
 from betahat.sources.labels import Labels, Levels
@@ -53,7 +52,7 @@ def cluster_influence(solution: Solution, passes: Passes, way: Way) -> ClusterIn
     system, k = solution.system, len(solution.kept)
     weights, instruments, regressors = _columns(solution)
     whole = (weights @ system.within @ weights.T).high
-    precise = (np.abs(weights.high) @ system.lengths) ** 2 > ROUGH_ENOUGH**2 * whole.diagonal()
+    precise = cancels(system, weights, whole.diagonal())
     specification = system.design.specification
     reader = partial(_of_chunk, Columns.of(system, weights, k, precise), len(whole), specification.frequency, way)
     nested, totals = passes.reduce(partial(reader, [each.columns for each in specification.formula.effects]))
@@ -65,7 +64,7 @@ def cluster_influence(solution: Solution, passes: Passes, way: Way) -> ClusterIn
         lost = _with_effects(passes, columns, way, levels, nested[system.absorbed.largest].holds, whole, lost)
     changes, unidentified = _solved(whole - lost, instruments, regressors)
     coefficients = solution.coefficients.high + np.ldexp(changes, solution.response_exponent) @ solution.root.high.T
-    coefficients[np.square(unit_rows(solution.root.high)[0] @ unidentified).sum(axis=2) > 1e-12] = np.nan
+    coefficients[np.square(solution.unit_directions @ unidentified).sum(axis=2) > 1e-12] = np.nan
     return ClusterInfluence(levels, sums[:, 0].round().astype(np.int64), leverage, coefficients)
 
 

@@ -19,10 +19,10 @@ from scipy import sparse
 from betahat.errors import LimitError
 from betahat.estimate.combination import Combination
 from betahat.estimate.passes import Passes
-from betahat.estimate.scoring import ROUGH_ENOUGH, Chunk
+from betahat.estimate.scoring import Chunk
 from betahat.inference.sandwich.cell_sums import CellSums
 from betahat.inference.sandwich.cluster_scores import Way
-from betahat.inference.sandwich.group_products import Columns, GroupProducts
+from betahat.inference.sandwich.group_products import Columns, GroupProducts, cancels
 from betahat.inference.sandwich.scores import MAX_HELD, cluster_labels
 from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.columns import times
@@ -48,10 +48,7 @@ class CellProducts:
     def of(passes: Passes, ways: Sequence[Way], weights: DoubleDouble, lengths: Vector, leading: int) -> "CellProducts":
         """Read the rows. `weights` has a row for each column, and `lengths` says how long those are."""
         system, named = passes.system, {name for way in ways for name in way}
-        precise, specification = (
-            np.abs(weights.high) @ system.lengths > ROUGH_ENOUGH * lengths,
-            system.design.specification,
-        )
+        precise, specification = cancels(system, weights, lengths**2), system.design.specification
         # The columns sum to zero in each absorbed level, so one that lies within a cell has nothing to add.
         crossed = [f for f, each in enumerate(specification.formula.effects) if not ways or named - set(each.columns)]
         first = Combination.of(system, weights[:leading], bool(precise[:leading].any()))

@@ -15,7 +15,6 @@ from betahat.inference.sandwich.hidden import is_hidden, shares
 from betahat.inference.sandwich.scores import Meat, gram, square_root
 from betahat.inference.sandwich.single_cluster import Lone, lone_clusters
 from betahat.linalg.arrays import Matrix, Vector
-from betahat.linalg.lengths import unit_rows
 from betahat.messages import Message, Note, counted, listed, option
 from betahat.sources.labels import Levels
 
@@ -94,7 +93,7 @@ def repaired(solution: Solution, meat: Matrix, kind: str) -> tuple[Matrix, Matri
         f"The {kind} covariance had {counted(count, 'negative eigenvalue')}, set to zero in coordinates "
         "that do not depend on the regressors' units."
     )
-    lost = shares(negative @ negative.T, unit_rows(solution.root.high)[0]) > 1 - 1e-9
+    lost = shares(negative @ negative.T, solution.unit_directions) > 1 - 1e-9
     if names := [solution.names[j] for j in np.flatnonzero(lost)]:
         said += (
             f" That leaves no variance for {listed(names)}, so no standard error is given. Choose another covariance."
@@ -130,7 +129,7 @@ def _few_clusters(solution: Solution, ways: Sequence[ClusterScores], hidden: Mat
     """Return a note on the coefficients that have an error, but one that few clusters carry."""
     counts = np.min([effective_clusters(way) for way in ways], axis=0)
     if hidden is not None:
-        counts[is_hidden(shares(hidden, unit_rows(solution.root.high)[0]))] = np.inf
+        counts[is_hidden(shares(hidden, solution.unit_directions))] = np.inf
     total = min(len(way.levels) for way in ways)
     return few_clusters_note(solution.names, counts, total, len(ways) == 1) if solution.df_resid else ()
 

@@ -13,7 +13,6 @@ from betahat.inference.sandwich.hidden import hidden_note, is_hidden, shares
 from betahat.inference.sandwich.scores import Meat, ratio
 from betahat.inference.sandwich.sphere import NearbyPairs
 from betahat.linalg.arrays import Matrix, Vector
-from betahat.linalg.lengths import unit_rows
 from betahat.messages import Note, listed, option
 from betahat.sources.spelling import as_numbers
 
@@ -66,7 +65,7 @@ def _few_areas(
     c = Σ Kᵢⱼ aᵢ² aⱼ², so 1 / c separate areas would carry it equally. The residuals are orthogonal to a, which
     alone takes the share c from the variance that the estimator expects under classical errors.
     """
-    units = unit_rows(solution.root.high)[0]
+    units = solution.unit_directions
     if alone is not None:
         concentrations = np.where(is_hidden(shares(alone, units)), 0.0, concentrations)
     hidden, notes, one = None, tuple[Note, ...](), concentrations > _ONE_AREA

@@ -26,7 +26,6 @@ from betahat.inference.sandwich.satterthwaite import Satterthwaite, satterthwait
 from betahat.inference.sandwich.scores import Meat, Scores, check_held, cluster_labels, gram, square_root
 from betahat.inference.subspaces import instrument_directions, slope_directions
 from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
-from betahat.linalg.lengths import unit_rows
 from betahat.linalg.threads import in_parallel
 from betahat.messages import option
 from betahat.sources.base import Sums
@@ -110,7 +109,7 @@ def _meat(estimator: Clustered, solution: Solution, passes: Passes) -> Meat:
     if kind == "CR3" or not size:
         return Meat(description, count - 1, root, hidden, notes)
     tests = slope_directions(solution), instrument_directions(solution)
-    degrees = satterthwaite(own, spread, unit_rows(solution.root.high)[0], tests)
+    degrees = satterthwaite(own, spread, solution.unit_directions, tests)
     return Meat(f"{description}, with Satterthwaite degrees of freedom", count - 1, root, hidden, notes, degrees)
 
 

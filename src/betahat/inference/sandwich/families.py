@@ -16,12 +16,11 @@ import numpy as np
 from betahat.estimate.scoring import ROUGH_ENOUGH, Chunk
 from betahat.estimate.solution import Solution, factorise, widened
 from betahat.inference.sandwich.cell_sums import CellSums, grid_codes
-from betahat.inference.sandwich.group_products import Columns, GroupProducts, padded
+from betahat.inference.sandwich.group_products import Columns, GroupProducts, cancels, padded
 from betahat.inference.sandwich.scores import standardised
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.jit import kernel
-from betahat.linalg.lengths import unit_rows
 from betahat.linalg.products import matmul
 from betahat.sources.base import Sums
 from betahat.sources.labels import Labels
@@ -48,7 +47,7 @@ class Family:
     @staticmethod
     def of(solutions: Sequence[Solution]) -> "Family":
         """Prepare the columns."""
-        first, directions, least = solutions[0], unit_rows(solutions[0].root.high)[0], None
+        first, directions, least = solutions[0], solutions[0].unit_directions, None
         k, ill_conditioned = len(directions), first.amplification > ROUGH_ENOUGH
         rows = [first.basis, *map(standardised, solutions)]
         precise = [ill_conditioned] * k
@@ -124,9 +123,9 @@ class SharedBasis:
         weights, parts = widened(found.combinations, columns, len(system.raw)), DoubleDouble.of(np.eye(len(columns)))
         parts[:size] = found.factor[:size]  # each of the layout's columns, as a combination of [U E]
         squares = np.append(np.ones(size), found.factor.high.diagonal()[size:])
-        precise = (np.abs(weights.high) @ system.lengths) ** 2 > ROUGH_ENOUGH**2 * squares
+        precise = cancels(system, weights, squares)
         combinations = [(each[:, columns] @ parts.T).high for each in rows]
-        directions = [unit_rows(own[0].root.high)[0] for own in families]
+        directions = [own[0].unit_directions for own in families]
         return SharedBasis(Columns.of(system, weights, size, precise), list(zip(combinations, directions, strict=True)))
 
     def __call__(self, chunk: Chunk, clusters: Sequence[Labels], with_shares: bool) -> list[Sums]:

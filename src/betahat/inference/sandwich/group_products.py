@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from betahat.estimate.combination import Combination
-from betahat.estimate.scoring import Chunk
+from betahat.estimate.scoring import ROUGH_ENOUGH, Chunk
 from betahat.estimate.system import System
 from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.columns import address, addresses, aligned, read
@@ -26,6 +26,11 @@ _PRESENT = 2.0**-600  # added to a row's leverage, so that only a group without 
 def padded(count: int) -> int:
     """Return the lanes of the registers that hold so many values."""
     return -(-count // 4) * 4
+
+
+def cancels(system: System, weights: DoubleDouble, squares: Vector) -> Mask:
+    """Say in which combinations of the columns, whose sums of squares are given, too much cancels for float64."""
+    return np.asarray((np.abs(weights.high) @ system.lengths) ** 2 > ROUGH_ENOUGH**2 * squares)
 
 
 class GroupProducts:

@@ -14,7 +14,6 @@ import numpy as np
 
 from betahat.estimate.solution import Solution
 from betahat.linalg.arrays import Matrix, Vector
-from betahat.linalg.lengths import unit_rows
 from betahat.messages import TEXTBOOK, Note, listed
 from betahat.sources.labels import Labels
 
@@ -34,7 +33,7 @@ def shares(hidden: Matrix, units: Matrix) -> Vector:
 
 def hidden_note(solution: Solution, hidden: Matrix, cause: str, remedy: str, textbook: bool) -> tuple[Note, ...]:
     """Return a note on the coefficients of which too much is hidden, if any. `cause` and `remedy` are sentences."""
-    affected = is_hidden(shares(hidden, unit_rows(solution.root.high)[0]))
+    affected = is_hidden(shares(hidden, solution.unit_directions))
     if not (names := [solution.names[j] for j in np.flatnonzero(affected)]):
         return ()
     subject = f"error of {listed(names)} is" if len(names) == 1 else f"errors of {listed(names)} are"
@@ -50,7 +49,7 @@ def hidden_in_clusters(
     solution: Solution, directions: Matrix, owners: Labels, name: str, textbook: bool
 ) -> tuple[Note, ...]:
     """As `hidden_note`, given the directions d as rows and the cluster of each in the column `name`."""
-    parts = np.square(directions @ unit_rows(solution.root.high)[0].T)
+    parts = np.square(directions @ solution.unit_directions.T)
     blame = np.bincount(owners.codes, parts[:, is_hidden(parts.sum(axis=0))].sum(axis=1))
     guilty = np.argsort(-blame.round(9), kind="stable")[: np.count_nonzero(blame > 1e-9)]
     labels = ["^".join(map(str, row)) for row in zip(*owners.levels.take(guilty).shown(), strict=True)]
