@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from betahat.inference.bootstrap.draws import Resampling
-from betahat.inference.questions.anderson_rubin import Intervals, describe_set
+from betahat.inference.confidence_sets import Intervals, describe_set
 from betahat.inference.questions.hypotheses import combination_columns, restrictions
 from betahat.inference.questions.interactions import where_tested
 from betahat.linalg.arrays import Matrix, Vector

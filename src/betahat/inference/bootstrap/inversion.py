@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.inference.questions.anderson_rubin import Intervals
+from betahat.inference.confidence_sets import Intervals
 from betahat.linalg.arrays import Indices, Mask, Matrix, Vector
 from betahat.linalg.jit import kernel, subroutine
 

@@ -13,7 +13,7 @@ import numpy as np
 from betahat.errors import DataError, OptionError
 from betahat.estimate.solution import Solution, least_squares
 from betahat.estimate.two_stage import combined, first_stages
-from betahat.inference.questions.anderson_rubin import ReducedForm
+from betahat.inference.questions.reduced_form import ReducedForm
 from betahat.inference.questions.wald import orthonormal
 from betahat.inference.subspaces import instrument_directions
 from betahat.linalg.arrays import Matrix, Vector

@@ -9,16 +9,15 @@ The Wald statistic g'V⁻¹g equals a critical value c just where det(c V - g g'
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 from scipy import special
 
-from betahat.errors import DataError, OptionError
+from betahat.errors import DataError
 from betahat.estimate.passes import Passes
-from betahat.estimate.solution import Solution, least_squares
-from betahat.estimate.two_stage import combined, first_stages
-from betahat.inference.questions.instruments import require_instruments
+from betahat.estimate.solution import Solution
+from betahat.inference.confidence_sets import Intervals, accepted, describe_set
+from betahat.inference.questions.reduced_form import ReducedForm
 from betahat.inference.questions.wald import WaldTest, wald
 from betahat.inference.sandwich.clustered import positive_root
 from betahat.inference.sandwich.covariance import Covariance, covariances
@@ -26,8 +25,6 @@ from betahat.inference.sandwich.estimators import Classical
 from betahat.inference.student import critical_value
 from betahat.inference.subspaces import instrument_directions
 from betahat.linalg.arrays import Matrix, Vector
-
-Intervals = list[tuple[float, float]]
 
 _GRID = np.tan(np.linspace(-math.pi / 2, math.pi / 2, 1003)[1:-1])
 _FAR = 1e13  # a root that only rounding keeps from infinity
@@ -55,49 +52,6 @@ class AndersonRubin:
             f"{self.statistic:.6g}, p = {self.p_value:.4g}\n"
             f"{100 * self.level:.10g}% confidence set: {describe_set(self.intervals)}\n{self.note}"
         ).strip()
-
-
-@dataclass(frozen=True, eq=False)
-class ReducedForm:
-    """The regressions on the instruments of u and v, where y - b d is a multiple of u - t v."""
-
-    u: Solution
-    v: Solution
-    origin: float
-    unit: float
-    """b = origin + unit · t."""
-
-    @staticmethod
-    def of(solution: Solution) -> "ReducedForm":
-        """Return those of a fit with one endogenous column."""
-        require_instruments(solution)
-        stage, *others = first_stages(solution)
-        if others:
-            raise OptionError(
-                f"The Anderson-Rubin set is for one endogenous variable, and this model has {1 + len(others)}. "
-                "To test values of them all, subtract their part from the response and test the instruments."
-            )
-        if not solution.residual_length:
-            raise DataError("The fit is perfect, so there is no error to test against. Check the model and the data.")
-        system, response = solution.system, solution.roles.response
-        own = least_squares(system, stage.roles._replace(response=response))
-        slope = _product(own, stage) / _product(stage, stage)
-        rest = combined([own, stage], [1.0, -slope])
-        first, second = (math.sqrt(_product(each, each)) for each in (rest, stage))
-        exponent = solution.response_exponent - stage.response_exponent
-        u, v = combined([rest], [1 / first]), combined([stage], [1 / second])
-        return ReducedForm(u, v, math.ldexp(slope, exponent), math.ldexp(first / second, exponent))
-
-    def at(self, t: float) -> Solution:
-        """Return the regression of u - t v."""
-        return combined([self.u, self.v], [1.0, -t])
-
-
-def _product(first: Solution, second: Solution) -> float:
-    """Return an inner product in working units: of the coordinates along the instruments, and of their errors."""
-    tested, errors = instrument_directions(first), first.residual @ first.system.within @ second.residual
-    explained = (tested @ first.projections.high) @ (tested @ second.projections.high)
-    return float(explained + errors.high / max(1, first.df_resid))
 
 
 def _variance(solution: Solution) -> float:
@@ -170,27 +124,6 @@ def anderson_rubin(
     return AndersonRubin(
         solution.names[-1], test.statistic, test.df, test.df_denominator, test.p_value, level, intervals, note
     )
-
-
-def accepted(margin: Callable[[float], float], guesses: Vector) -> Intervals:
-    """Return the intervals in which a function is not negative, given a guess near each change of its sign."""
-    from scipy.optimize import brentq
-
-    marks = np.unique(np.append(guesses, 0.0))
-    probes = np.sort([2 * marks[0] - 1, *marks, *(marks[1:] + marks[:-1]) / 2, 2 * marks[-1] + 1])
-    inside = [margin(t) >= 0 for t in probes]
-    changes = [
-        pair for pair, (first, second) in zip(pairwise(probes), pairwise(inside), strict=True) if first != second
-    ]
-    ends = [float(brentq(margin, *pair, xtol=1e-15, maxiter=500)) for pair in changes]
-    ends = [-math.inf] * inside[0] + ends + [math.inf] * inside[-1]
-    return list(zip(ends[::2], ends[1::2], strict=True))
-
-
-def describe_set(intervals: Intervals) -> str:
-    """Return a set of intervals in words."""
-    pieces = (f"{'[('[math.isinf(low)]}{low:.6g}, {high:.6g}{'])'[math.isinf(high)]}" for low, high in intervals)
-    return " and ".join(pieces) or "empty"
 
 
 def _reading(intervals: Intervals) -> str:
