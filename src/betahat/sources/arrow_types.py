@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from betahat.errors import DataError
 from betahat.extras import require
-from betahat.sources.periods import period_starts
+from betahat.sources.pandas_periods import period_starts
 
 Converter = Callable[[Any], Any]
 

@@ -15,7 +15,7 @@ from betahat.errors import DataError
 from betahat.linalg.arrays import Vector
 from betahat.sources.arrow import column_from_arrow
 from betahat.sources.forks import require_polars
-from betahat.sources.periods import period_starts
+from betahat.sources.pandas_periods import period_starts
 from betahat.sources.spelling import text_series
 
 
