@@ -25,7 +25,7 @@ class InstrumentMethods(View):
     def first_stages(self) -> dict[str, Self]:
         """The regression of each endogenous variable on the instruments, under the same kind of covariance."""
         stages = zip(first_stages(self._solution), self._covariance.stages, strict=True)
-        fits = (type(self)(replace(self._regression, solution=solution, covariance=own)) for solution, own in stages)
+        fits = (self._viewing(replace(self._regression, solution=solution, covariance=own)) for solution, own in stages)
         return {fit._regression.response: fit for fit in fits}
 
     def instrument_tests(self) -> Any:
