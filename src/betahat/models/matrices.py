@@ -154,6 +154,8 @@ def new_rows(solution: Solution, new: Any) -> Source:
     if not _is_plain(new):
         return source_of(_numbered(new) if "x0" in specification.kinds else new)
     formula, matrix = specification.formula, _matrix(new)
+    if specification.wider and matrix.shape[1] == len(specification.wider.terms):
+        formula = specification.wider  # a selected model also takes the matrix that it was selected from
     names = [term.name for term in formula.terms]
     if formula.effects or formula.endogenous or not set(names) <= specification.kinds.keys():
         raise DataError("This model needs its columns by name. Pass a frame or a dict of columns, not an array.")
