@@ -8,7 +8,7 @@ from betahat.errors import warn
 from betahat.inference.questions.means import KeyedEstimates, adjusted_means, comparisons
 from betahat.inference.questions.reference_grid import ReferenceGrid
 from betahat.inference.questions.slopes import marginal_effects
-from betahat.inference.questions.variables import checked_at
+from betahat.inference.questions.variables import as_shown, checked_at
 from betahat.models.display import whole
 from betahat.models.output import apart_from, table
 from betahat.models.regression import Regression
@@ -33,7 +33,10 @@ def compare(fit: Regression, factor: Any, by: Any, at: Any, against: Any, adjust
 def slopes(fit: Regression, variables: Any, by: Any, at: Any, level: float) -> Any:
     """Return the table of `Fit.slopes`."""
     passes = partial(fit.passes, "slopes")
-    return _table(fit, marginal_effects(grid_of(fit, at), fit.covariance, passes, variables, by, level))
+    found = marginal_effects(grid_of(fit, at), fit.covariance, passes, variables, by, level)
+    if fit.source:  # only it knows the kind of a column that is not in the model
+        found = found._replace(keys={name: as_shown(each, fit.source.kind(name)) for name, each in found.keys.items()})
+    return _table(fit, found)
 
 
 def _table(fit: Regression, found: KeyedEstimates) -> Any:

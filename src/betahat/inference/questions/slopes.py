@@ -26,7 +26,7 @@ from betahat.inference.questions.grid_estimates import GridEstimates
 from betahat.inference.questions.hypotheses import combination_columns
 from betahat.inference.questions.means import KeyedEstimates, inestimable_cause, keys_of
 from betahat.inference.questions.reference_grid import ReferenceGrid
-from betahat.inference.questions.variables import as_shown, column_of, listed_names
+from betahat.inference.questions.variables import column_of, listed_names
 from betahat.inference.sandwich.covariance import Covariance
 from betahat.inference.student import critical_value, tidy_columns
 from betahat.linalg.doubledouble import DoubleDouble
@@ -130,7 +130,7 @@ def _from_rows(
     found = passes.reduce(ChangesByGroup(design, layout, sums, count * width, groups, settings, codes))
     order = found.levels.order()
     keys = {
-        name: as_shown(values, layout.specification.kinds.get(name)).gather(np.repeat(order, codes.shape[1]))
+        name: values.gather(np.repeat(order, codes.shape[1]))
         for name, values in zip(groups, found.levels.shown(), strict=False)
     }
     keys |= keys_of(grid, list(grid.at), np.tile(codes, len(order)))
