@@ -149,10 +149,15 @@ def group_products(
     codes: Codes, groups: int, columns: Sequence[Column | None], weights: Vector | None, spare: int = 0
 ) -> DoubleDouble:
     """Return a row for each group: the triangle of its Z'WZ, and then some spare zeros."""
-    indices, ends = sorted_positions(codes, groups)
-    packed = Packed.of(columns, weights, indices)
-    sums = np.zeros((2, groups, row_starts(packed.size)[-1] + spare))
-    _sum_runs(packed.values, packed.size, ends, packed.stage(), sums)
+    sums = np.zeros((2, groups, row_starts(len(columns))[-1] + spare))
+    # Few rows are packed in memory that the allocator reuses, but every piece must visit all the groups' sums.
+    step = max(2 * _SHARE, 12 * groups)
+    for piece in (slice(start, start + step) for start in range(0, len(codes), step)):
+        indices, ends = sorted_positions(codes[piece], groups)
+        values = [None if each is None else each[piece] for each in columns]
+        packed = Packed.of(values, None if weights is None else weights[piece], indices)
+        _sum_runs(packed.values, packed.size, ends, packed.stage(), sums)
+        del packed
     return DoubleDouble(sums[0], sums[1])
 
 

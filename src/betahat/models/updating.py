@@ -21,6 +21,7 @@ from betahat.models.run import run_one
 from betahat.sources.base import Source
 from betahat.sources.concatenated import Stacked
 from betahat.sources.dispatch import source_of
+from betahat.sources.labels import Levels
 from betahat.sources.views import Absent
 
 
@@ -37,6 +38,11 @@ def update(fit: Regression, data: Any) -> Regression:
         raise _gone(f"its {estimator.kind} errors rest on every row's residual", "call with_vcov('iid') first")
     if fit.source is None and fit.specification.has_lags:
         raise _gone("new rows change the lags of old ones", "use a model without that")
+    if fit.source and fit.specification.has_lags and without_lags(fit.source) is fit.source:
+        raise DataError(
+            "The fit of one group or window cannot be updated if it has lags, which were taken before the rows were "
+            "split. Fit the groups or windows again on all the rows."
+        )
     both = None if fit.source is None else Stacked(without_lags(fit.source), more)
     sums = None if fit.specification.has_lags else partial(_system, fit, more, both)
     if sums is None:
@@ -80,6 +86,7 @@ def _refuse_respelled(old: Regression, new: Regression) -> None:
 
 def _numbers_as_labels(fit: Regression) -> Iterator[tuple[str, pl.Series]]:
     system, specification = fit.solution.system, fit.specification
+    named: list[tuple[tuple[str, ...], Levels]]
     named = [(specification.all_factors[name].columns[:1], levels) for name, levels in system.layout.levels.items()]
     named += zip((effect.columns for effect in specification.formula.effects), system.absorbed.levels, strict=True)
     for names, levels in named:

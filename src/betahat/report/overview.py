@@ -82,7 +82,7 @@ class Overview:
             return self._spread()
         columns = [["", *(cell for term in self.terms for cell in (term, "")), "Rows", "R-squared"]]
         for k, name in enumerate([number for number, _ in self._key()] or self.names):
-            cells = []
+            cells: list[str] = []
             for b, se, shown in zip(self.coefficients[:, k], self.errors[:, k], self.in_model[:, k], strict=True):
                 cells += significant(b) if shown else "", "" if np.isnan(b) else f"({significant(se)})"
             columns.append([name, *align_points([*cells, count(self.nobs[k]), decimals(self.r2[k], 4)])])

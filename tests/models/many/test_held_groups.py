@@ -135,3 +135,8 @@ def test_small_and_awkward_groups_have_the_numbers_and_notes_of_ols(seed):
         assert_is_ols(rows[key], formula, data.filter(g=key), 1e-9, **options)
         assert notes.get(key, []) == bh.ols(formula, data.filter(g=key), **options).notes
     assert_is_ols(rows[4], formula, data, 1e-9, **options)
+
+
+def test_rows_that_are_summed_in_pieces(monkeypatch):
+    monkeypatch.setattr("betahat.lanes.sums._SHARE", 100)
+    assert not alone(assert_groups_are_ols("y ~ x + z | store", sales(5), weights="w"))

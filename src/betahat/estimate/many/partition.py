@@ -15,6 +15,7 @@ from betahat.estimate.many.parts import Part, Parts, Picked, has_columns, taken
 from betahat.lanes.sums import sorted_positions
 from betahat.linalg.arrays import Codes, Indices
 from betahat.linalg.doubledouble import DoubleDouble
+from betahat.linalg.numbering import counted
 from betahat.sources.base import Batch, Request, Source, Sums
 from betahat.sources.labels import Combinations, Labels, Levels, Values, combine, gathered
 from betahat.sources.level_sums import LevelSums
@@ -39,7 +40,7 @@ def groups_of(batch: Batch, by: Sequence[str]) -> Labels:
 def group_sizes(design: Design, batch: Batch, groups: Labels) -> LevelSums:
     """Count each group's rows that meet the design's condition, whether or not they can be used."""
     codes = groups.codes if (chosen := design.selected(batch)) is None else groups.codes[chosen]
-    sizes = np.bincount(codes + 1, minlength=len(groups.levels) + 1)[1:, None]
+    sizes = counted(codes + 1, len(groups.levels) + 1)[1:, None]
     return LevelSums(groups.levels, DoubleDouble.of(sizes.astype(np.float64)))
 
 

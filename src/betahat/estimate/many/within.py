@@ -94,7 +94,7 @@ class GroupEffects:
         """Return the rank of each group's dummies, or NaN if it is not known."""
         largest, *others = (self.levels[f] for f in self._absorber.spanning)
         if not others:
-            return largest.sizes * 1.0
+            return largest.sizes.astype(float)
         redundancy, groups = self._absorber.redundancy, np.concatenate([each.codes for each in others])
         independent = np.bincount(groups, ~redundancy.levels, self.rows.count)
         return np.asarray(largest.sizes + (independent if redundancy.exact else np.nan * independent))
