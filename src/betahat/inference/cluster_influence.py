@@ -20,7 +20,7 @@ from betahat.inference.sandwich.cell_sums import CellSums, levels_of
 from betahat.inference.sandwich.cluster_scores import Way
 from betahat.inference.sandwich.clustered_rows import ClusteredRows
 from betahat.inference.sandwich.cr2_cr3 import MAX_WIDTH, blocks_of_clusters
-from betahat.inference.sandwich.group_products import Columns, GroupProducts, cancels
+from betahat.inference.sandwich.group_products import CombinedColumns, GroupProducts, cancels
 from betahat.inference.sandwich.nesting import nestings
 from betahat.inference.sandwich.scores import MAX_HELD, cluster_labels
 from betahat.linalg.arrays import Indices, Matrix, Vector
@@ -54,7 +54,9 @@ def cluster_influence(solution: Solution, passes: Passes, way: Way) -> ClusterIn
     whole = (weights @ system.within @ weights.T).high
     precise = cancels(system, weights, whole.diagonal())
     specification = system.design.specification
-    reader = partial(_of_chunk, Columns.of(system, weights, k, precise), len(whole), specification.frequency, way)
+    reader = partial(
+        _of_chunk, CombinedColumns.of(system, weights, k, precise), len(whole), specification.frequency, way
+    )
     nested, totals = passes.reduce(partial(reader, [each.columns for each in specification.formula.effects]))
     [clusters], sums = totals.total()
     levels, lost = levels_of(clusters), sums[:, 1:].reshape(len(sums), *whole.shape)
@@ -78,7 +80,9 @@ def _columns(solution: Solution) -> tuple[DoubleDouble, slice, slice]:
     return DoubleDouble.concatenate([*parts, solution.residual[None]]), slice(k, -k - 1), slice(-k - 1, -1)
 
 
-def _of_chunk(columns: Columns, width: int, frequency: bool, way: Way, effects: list[Way], chunk: Chunk) -> Sums:
+def _of_chunk(
+    columns: CombinedColumns, width: int, frequency: bool, way: Way, effects: list[Way], chunk: Chunk
+) -> Sums:
     """Return the nesting of the effects, and each cluster's rows and Yᵍ'Yᵍ."""
     clusters = cluster_labels(chunk, way)
     if len(clusters.levels) * width**2 > MAX_HELD:

@@ -15,7 +15,7 @@ from betahat.linalg.arrays import Matrix
 from betahat.models.description import summarise
 from betahat.models.display import whole
 from betahat.models.effects import FixedEffects
-from betahat.models.maketables import Tabulated
+from betahat.models.maketables import MaketablesAttributes
 from betahat.models.matrices import new_rows, with_options
 from betahat.models.methods.bootstrap import BootstrapMethods
 from betahat.models.methods.checks import CheckMethods
@@ -41,7 +41,7 @@ class Fit(
     SelectionMethods,
     CheckMethods,
     PictureMethods,
-    Tabulated,
+    MaketablesAttributes,
 ):
     """A fitted regression, which never changes. Print it for the summary."""
 

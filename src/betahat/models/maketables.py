@@ -26,7 +26,7 @@ _STATISTICS = {
 }
 
 
-class Tabulated(View):
+class MaketablesAttributes(View):
     @cached_property
     def _summary(self) -> Summary:
         return summarise(self._regression)

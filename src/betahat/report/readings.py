@@ -15,7 +15,7 @@ LEVEL = 0.05
 _LARGE = 10_000  # rows from which a test notices departures too small to matter
 
 
-class Wording(NamedTuple):
+class Interpretation(NamedTuple):
     """How one test is read."""
 
     name: str
@@ -44,35 +44,37 @@ _DISAGREE = "the instruments disagree about the coefficients"
 _EITHER = "One of them may be invalid, or the effect may differ between the rows that each of them moves."
 _CLASSICAL = "This form of the test assumes independent errors of equal variance."
 WORDINGS = {
-    "breusch_pagan": Wording(
+    "breusch_pagan": Interpretation(
         "Breusch-Pagan", "the errors' variance rises or falls with the regressors", _UNEQUAL, _ROBUST
     ),
-    "white": Wording(
+    "white": Interpretation(
         "White",
         "the errors' variance depends on the regressors, their squares or their products",
         _UNEQUAL + " A missing curve gives the same result.",
         _ROBUST,
     ),
-    "breusch_godfrey": Wording("Breusch-Godfrey", "the errors of consecutive rows are correlated", _SERIAL, _HAC),
-    "durbin_watson": Wording(
+    "breusch_godfrey": Interpretation(
+        "Breusch-Godfrey", "the errors of consecutive rows are correlated", _SERIAL, _HAC
+    ),
+    "durbin_watson": Interpretation(
         "Durbin-Watson", "the errors of consecutive rows are positively correlated", _SERIAL, _HAC
     ),
-    "reset": Wording(
+    "reset": Interpretation(
         "RESET",
         "powers of the fitted values explain something that the model misses",
         "A curve, an interaction or another scale for the response may be needed. The test assumes independent "
         "errors of equal variance, so it can also react when they are not.",
     ),
-    "jarque_bera": Wording(
+    "jarque_bera": Interpretation(
         "Jarque-Bera",
         "the errors are skewed, or have heavier or lighter tails than normal ones",
         "That matters for prediction intervals and in small samples, and little for the coefficients' tests in large "
         "ones. A few outliers, or unequal variance, give the same result.",
     ),
-    "wu_hausman": Wording("Wu-Hausman", _ENDOGENOUS, _CLASSICAL),
-    "sargan": Wording("Sargan", _DISAGREE, f"{_EITHER} {_CLASSICAL}"),
-    "wu_hausman_robust": Wording("Wu-Hausman, robust", _ENDOGENOUS, "This form uses the fit's covariance."),
-    "hansen_j": Wording("Hansen J", _DISAGREE, _EITHER),
+    "wu_hausman": Interpretation("Wu-Hausman", _ENDOGENOUS, _CLASSICAL),
+    "sargan": Interpretation("Sargan", _DISAGREE, f"{_EITHER} {_CLASSICAL}"),
+    "wu_hausman_robust": Interpretation("Wu-Hausman, robust", _ENDOGENOUS, "This form uses the fit's covariance."),
+    "hansen_j": Interpretation("Hansen J", _DISAGREE, _EITHER),
 }
 
 PLOTS = {

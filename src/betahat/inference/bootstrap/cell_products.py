@@ -22,7 +22,7 @@ from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk
 from betahat.inference.sandwich.cell_sums import CellSums
 from betahat.inference.sandwich.cluster_scores import Way
-from betahat.inference.sandwich.group_products import Columns, GroupProducts, cancels
+from betahat.inference.sandwich.group_products import CombinedColumns, GroupProducts, cancels
 from betahat.inference.sandwich.scores import MAX_HELD, cluster_labels
 from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.columns import times
@@ -53,7 +53,7 @@ class CellProducts:
         crossed = [f for f, each in enumerate(specification.formula.effects) if not ways or named - set(each.columns)]
         first = Combination.of(system, weights[:leading], bool(precise[:leading].any()))
         reader = _Reader(
-            ways, Columns.of(system, weights, len(weights), precise), first, crossed, specification.frequency
+            ways, CombinedColumns.of(system, weights, len(weights), precise), first, crossed, specification.frequency
         )
         own, by_level = passes.reduce(reader)
         [cells], sums = own.total()
@@ -101,7 +101,7 @@ class _Reader:
     """Gives each cell's observations and products; and for each `crossed` effect, the sums by cell and level."""
 
     ways: Sequence[Way]
-    columns: Columns
+    columns: CombinedColumns
     leading: Combination
     crossed: Sequence[int]
     frequency: bool

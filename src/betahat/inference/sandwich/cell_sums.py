@@ -19,7 +19,7 @@ from betahat.sources.labels import Labels, Levels, stacked
 _LOOSE = 1 << 23  # sums that may pile up before those of the same cell are merged
 
 
-class _Run(NamedTuple):
+class _Cells(NamedTuple):
     labels: Sequence[Labels]
     sums: Matrix
 
@@ -28,12 +28,12 @@ class _Run(NamedTuple):
 class CellSums:
     """Runs of cells, among which one may repeat. Columns of sums that a run lacks at its end are lost to all."""
 
-    runs: tuple[_Run, ...]
+    runs: tuple[_Cells, ...]
 
     @staticmethod
     def of(labels: Sequence[Labels], sums: Matrix) -> "CellSums":
         """Both have a row for each cell."""
-        return CellSums((_Run(labels, np.ascontiguousarray(sums)),))
+        return CellSums((_Cells(labels, np.ascontiguousarray(sums)),))
 
     def __add__(self, later: "CellSums") -> "CellSums":
         both = CellSums(self.runs + later.runs)

@@ -16,7 +16,7 @@ import numpy as np
 from betahat.estimate.scoring import ROUGH_ENOUGH, Chunk
 from betahat.estimate.solution import Solution, factorise, widened
 from betahat.inference.sandwich.cell_sums import CellSums, grid_codes
-from betahat.inference.sandwich.group_products import Columns, GroupProducts, cancels, padded
+from betahat.inference.sandwich.group_products import CombinedColumns, GroupProducts, cancels, padded
 from betahat.inference.sandwich.scores import standardised
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
@@ -37,7 +37,7 @@ class Family:
     If those z are far from collinear, they take the place of q.
     """
 
-    columns: Columns
+    columns: CombinedColumns
     responses: int
     directions: Matrix
     """Each coefficient's u, as a row."""
@@ -58,7 +58,7 @@ class Family:
             spare = -len(precise) % 4
             rows += DoubleDouble.zeros((spare, first.basis.shape[1])), directions @ first.basis
             precise += [False] * spare + [ill_conditioned] * k
-        columns = Columns.of(first.system, DoubleDouble.concatenate(rows), k, np.array(precise))
+        columns = CombinedColumns.of(first.system, DoubleDouble.concatenate(rows), k, np.array(precise))
         return Family(columns, len(solutions), directions, least)
 
     def __call__(self, chunk: Chunk, clusters: Sequence[Labels], with_shares: bool) -> list[Sums]:
@@ -102,7 +102,7 @@ class Family:
 class SharedBasis:
     """Several families, whose q and e are combinations of the columns [U E]."""
 
-    columns: Columns
+    columns: CombinedColumns
     families: Sequence[tuple[Matrix, Matrix]]
     """For each, the weights of the columns in its q and each e, and its coefficients' directions."""
 
@@ -126,7 +126,9 @@ class SharedBasis:
         precise = cancels(system, weights, squares)
         combinations = [(each[:, columns] @ parts.T).high for each in rows]
         directions = [own[0].unit_directions for own in families]
-        return SharedBasis(Columns.of(system, weights, size, precise), list(zip(combinations, directions, strict=True)))
+        return SharedBasis(
+            CombinedColumns.of(system, weights, size, precise), list(zip(combinations, directions, strict=True))
+        )
 
     def __call__(self, chunk: Chunk, clusters: Sequence[Labels], with_shares: bool) -> list[Sums]:
         """Return each family's sums by the one way of clustering."""
@@ -148,7 +150,7 @@ def _pack(clusters: Labels, leverage: Vector, products: Matrix, directions: Matr
     """Return each cluster's bound, scores and shares, given its Qᵍ'[Qᵍ e]."""
     k = len(directions)
     sums = np.empty((len(products), 1 + k * (products.shape[2] - k + 1)))
-    _summarise(leverage, np.ascontiguousarray(products), directions, sums)
+    _fill_sums(leverage, np.ascontiguousarray(products), directions, sums)
     return _present(clusters, sums)
 
 
@@ -158,7 +160,7 @@ def _present(clusters: Labels, sums: Matrix) -> CellSums:
 
 
 @kernel(writes="sums")
-def _summarise(leverage: Vector, products: Matrix, directions: Matrix, sums: Matrix) -> None:
+def _fill_sums(leverage: Vector, products: Matrix, directions: Matrix, sums: Matrix) -> None:
     """No eigenvalue of Aᵍ is above its trace, or above the greatest absolute sum of one of its rows."""
     k = len(directions)
     for g in range(len(sums)):

@@ -58,7 +58,7 @@ class GroupProducts:
 
 
 @dataclass(frozen=True, eq=False)
-class Columns:
+class CombinedColumns:
     """Combinations of a system's columns less their effects, of which the first `orthonormal` are so."""
 
     orthonormal: int
@@ -69,7 +69,7 @@ class Columns:
     """The weights of the products of `rough`, and then of the values of `precise`: a row for each."""
 
     @staticmethod
-    def of(system: System, weights: DoubleDouble, orthonormal: int, precise: Mask) -> "Columns":
+    def of(system: System, weights: DoubleDouble, orthonormal: int, precise: Mask) -> "CombinedColumns":
         """`weights` has a row for each combination."""
         precise = precise | system.absorbed.cancels
         whole, exact = DoubleDouble.zeros((padded(len(weights)), len(system.raw))), np.flatnonzero(precise)
@@ -77,7 +77,7 @@ class Columns:
         rough = Combination.of(system, whole, precise=False)
         dense = np.vstack([rough.dense.high.T, np.arange(len(whole)) == exact[:, None]])
         written = Combination.of(system, weights[exact]) if len(exact) else None
-        return Columns(orthonormal, rough, written, np.ascontiguousarray(dense))
+        return CombinedColumns(orthonormal, rough, written, np.ascontiguousarray(dense))
 
     def add(self, chunk: Chunk, totals: Sequence[GroupProducts]) -> None:
         """Add a chunk's rows to each of the totals."""

@@ -26,7 +26,7 @@ NOTHING_LEFT = 3e-5  # of the length of q, which over all rows is 1
 
 def is_cleared_by_sample(solution: Solution, passes: Passes, groups: ClusterScores, suspects: Indices) -> bool:
     """Try the rows outside the suspects, or outside each half of them. False says nothing."""
-    if is_sparse(solution) or not (sample := _Sample.of(solution.system, len(solution.kept))):
+    if is_sparse(solution) or not (sample := _Subsample.of(solution.system, len(solution.kept))):
         return False
     rows, clusters = ClusteredRows.of(passes, groups.way, groups.levels, sample), np.arange(len(groups.levels))
     q = rows.coordinates(solution)
@@ -72,7 +72,7 @@ def _written_out(dummies: Dummies, largest: int, q: Matrix, weights: Vector) -> 
 
 
 @dataclass(frozen=True)
-class _Sample:
+class _Subsample:
     """A choice of few rows, among which the effects still leave much to compare."""
 
     step: int
@@ -83,7 +83,7 @@ class _Sample:
     """Effects, and the levels to which all this is confined: the fewer they are, the sooner they are absorbed."""
 
     @staticmethod
-    def of(system: System, coefficients: int) -> "_Sample | None":
+    def of(system: System, coefficients: int) -> "_Subsample | None":
         """Return None if it would be over an eighth of the rows."""
         absorbed, rows, whole = system.absorbed, float(system.moments.sample.used), None
         totals, levels = [each / each.sum() for each in absorbed.level_weights], absorbed.dense_width
@@ -102,7 +102,7 @@ class _Sample:
         step = max(1, int(rows) // (_SPARE + 50 * coefficients + 4 * levels))
         if totals:
             whole = absorbed.largest, np.arange(absorbed.sizes[absorbed.largest]) % step == step // 2
-        return _Sample(step, whole, within) if 8 * rows <= step * system.moments.sample.used else None
+        return _Subsample(step, whole, within) if 8 * rows <= step * system.moments.sample.used else None
 
     def __call__(self, points: Points) -> Indices:
         """Return the rows chosen."""

@@ -14,7 +14,7 @@ import polars as pl
 from betahat.errors import BetahatError, DataError, suggest
 from betahat.messages import joined
 from betahat.sources.files.options import File
-from betahat.sources.files.paths import Located
+from betahat.sources.files.paths import LocatedFile
 from betahat.sources.numbers import Kind, kind_of
 
 Direct: TypeAlias = Mapping[str, tuple[str | None, str]]
@@ -51,7 +51,7 @@ class FileTable(ABC):
     header: Sequence[str]
     usual_decimal = "."
 
-    def __init__(self, file: Located, options: File) -> None:
+    def __init__(self, file: LocatedFile, options: File) -> None:
         self.file, self.options = file, options
         self.notes: dict[str, str] = {}  # by topic, so that a second pass does not repeat them
 

@@ -16,7 +16,7 @@ from betahat.sources.files.formats import UNREAD, format_named, with_extension
 from betahat.sources.files.json_lines import JsonLines
 from betahat.sources.files.loaded import Sheet
 from betahat.sources.files.options import File
-from betahat.sources.files.paths import Located
+from betahat.sources.files.paths import LocatedFile
 from betahat.sources.files.statistical import Statistical
 from betahat.sources.files.temporary import copied
 from betahat.sources.files.text_types import MISSING, are_bare_numbers, tidy, unpadded
@@ -27,7 +27,7 @@ from betahat.sources.numbers import Kind, common_kind
 _SCAN_ROWS = 1 << 18
 
 
-def open_table(file: Located, options: File) -> FileTable:
+def open_table(file: LocatedFile, options: File) -> FileTable:
     """Open a file in the format that its name gives, or else its first bytes."""
     with contents(file) as (stream, name, raw):
         if name.suffix.lower() in UNREAD:
@@ -52,13 +52,13 @@ def open_table(file: Located, options: File) -> FileTable:
     return (Sheet if format == "sheet" else Statistical)(file, options)
 
 
-def _unpacked(file: Located, name: str) -> Located:
+def _unpacked(file: LocatedFile, name: str) -> LocatedFile:
     """Return a plain copy, for the libraries that need to seek in a file and go by its extension."""
     with contents(file) as opened:
         path = copied(opened.stream, file.shown, name, owner=file)
     for labels in file.path.parent.glob("*.sas7bcat") if path.suffix == ".sas7bdat" else ():
         shutil.copy(labels, path.parent)
-    return replace(file, path=path, stamp=Located.at(path, file.shown).stamp)
+    return replace(file, path=path, stamp=LocatedFile.at(path, file.shown).stamp)
 
 
 def is_spelled(table: FileTable, name: str) -> bool:
@@ -70,7 +70,7 @@ def is_spelled(table: FileTable, name: str) -> bool:
 class Catalogue:
     """Open tables, and the reading chosen for each spelled column."""
 
-    def __init__(self, files: Sequence[Located], options: File) -> None:
+    def __init__(self, files: Sequence[LocatedFile], options: File) -> None:
         self.files, self.options = files, options
         self.tables = [open_table(file, options) for file in files]
         self.verdicts: dict[str, Verdict] = {}

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from betahat.sources.arrow import dtype_of, from_arrow, regrouped
 from betahat.sources.files.blocks import Direct, FileBlock, FileTable, reading
 from betahat.sources.files.options import File
-from betahat.sources.files.paths import Located
+from betahat.sources.files.paths import LocatedFile
 
 _PIECE_ROWS = 1 << 22
 _NANOSECOND_RANGE = 2**63 // 1000  # in microseconds
@@ -24,7 +24,7 @@ _REGISTRY = threading.Lock()
 
 
 class Columnar(FileTable):
-    def __init__(self, file: Located, options: File) -> None:
+    def __init__(self, file: LocatedFile, options: File) -> None:
         super().__init__(file, options)
         with self._reading():
             self.schema = self._schema()

@@ -16,7 +16,7 @@ from betahat.errors import DataError
 from betahat.messages import abridged
 from betahat.sources.files.blocks import reading
 from betahat.sources.files.formats import format_named, is_bookkeeping, uncompressed
-from betahat.sources.files.paths import Located
+from betahat.sources.files.paths import LocatedFile
 
 
 class Contents(NamedTuple):
@@ -42,7 +42,7 @@ _OPENERS: dict[bytes, Callable[..., Any]] = {
 
 
 @contextmanager
-def contents(file: Located) -> Iterator[Contents]:
+def contents(file: LocatedFile) -> Iterator[Contents]:
     """Open a file. Its first bytes tell its compression, whatever its name."""
     with reading(file.shown, zlib.error, lzma.LZMAError, zipfile.BadZipFile), ExitStack() as stack:
         raw = stack.enter_context(open(file.path, "rb"))

@@ -17,7 +17,7 @@ from betahat.sources.files.header import TOP_ROWS, Row, filled, find_header, hea
 from betahat.sources.files.margins import CONTEXT_ROWS, TOTAL, Surroundings, refuse_labelled_total
 from betahat.sources.files.options import File, file_option
 from betahat.sources.files.parsing import parse
-from betahat.sources.files.paths import Located
+from betahat.sources.files.paths import LocatedFile
 from betahat.sources.files.records import RecordLayout, Records, split
 from betahat.sources.files.text_files import TextFile, whole_lines
 from betahat.sources.files.totals import LAST_ROWS
@@ -29,7 +29,7 @@ BLOCK_BYTES = 8 << 20
 class Delimited(TextFile):
     """A table of separated fields, with whatever titles and notes lie around it."""
 
-    def __init__(self, file: Located, options: File) -> None:
+    def __init__(self, file: LocatedFile, options: File) -> None:
         super().__init__(file, options)
         with self._text() as (text, _):
             skipped = sum(1 for _ in islice(text, options.skip_rows or 0))

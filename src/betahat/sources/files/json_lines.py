@@ -12,7 +12,7 @@ from betahat.errors import DataError
 from betahat.messages import Message
 from betahat.sources.files.blocks import Direct, FileBlock
 from betahat.sources.files.options import File
-from betahat.sources.files.paths import Located
+from betahat.sources.files.paths import LocatedFile
 from betahat.sources.files.text_files import TextFile, whole_lines
 
 HEAD_BYTES = 1 << 18
@@ -22,7 +22,7 @@ BLOCK_BYTES = 8 << 20
 class JsonLines(TextFile):
     """The columns are the keys of all lines, since writers leave out the key of a missing value."""
 
-    def __init__(self, file: Located, options: File) -> None:
+    def __init__(self, file: LocatedFile, options: File) -> None:
         super().__init__(file, options)
         names = (name for chunk, above, _ in self._chunks(BLOCK_BYTES) for name in self._keys(chunk, above))
         self.header = list(dict.fromkeys(names))

@@ -18,14 +18,14 @@ from betahat.sources.files.blocks import FileBlock, FileTable, reading
 from betahat.sources.files.header import TOP_ROWS, find_header, header_advice, is_heading, margin_notes, other_header
 from betahat.sources.files.margins import CONTEXT_ROWS, Surroundings, refuse_labelled_total
 from betahat.sources.files.options import File, file_option
-from betahat.sources.files.paths import Located
+from betahat.sources.files.paths import LocatedFile
 from betahat.sources.files.text_types import EXACT_LIMIT, tidy
 
 _DAY = 86_400_000  # milliseconds
 
 
 class Loaded(FileTable):
-    def __init__(self, file: Located, options: File) -> None:
+    def __init__(self, file: LocatedFile, options: File) -> None:
         super().__init__(file, options)
         self._columns: dict[str, pl.Series] = {}
 
@@ -77,7 +77,7 @@ def _spelled(sheet: Any) -> pl.DataFrame:
 class Sheet(Loaded):
     """A column of numeric cells is typed. Any other is spelled, and read as a CSV file's would be."""
 
-    def __init__(self, file: Located, options: File) -> None:
+    def __init__(self, file: LocatedFile, options: File) -> None:
         super().__init__(file, options)
         with self._book() as book:
             self.sheets, self.sheet = book.sheet_names, self._choose(book)

@@ -24,7 +24,7 @@ _piped: dict[object, Path | None] = {}  # each standard input that was read, and
 
 
 @dataclass(frozen=True)
-class Located:
+class LocatedFile:
     """A file as it now is. `shown` is its name in messages; `keys` are the key=value folders above it."""
 
     path: Path
@@ -78,11 +78,11 @@ class Pattern:
                 return cls(text, Path.cwd(), copied(pipe, text, Path(text).name, owner=cls))
         return cls(text, Path.cwd())
 
-    def files(self) -> tuple[list[Located], list[str]]:
+    def files(self) -> tuple[list[LocatedFile], list[str]]:
         """Return the files in natural order, and notes on those left out."""
         path = self.spooled or self.folder / self.text
         if path.exists() and not path.is_dir():
-            return [Located.at(path, self.text)], []
+            return [LocatedFile.at(path, self.text)], []
         parts = Path(self.text).parts
         if is_folder := path.is_dir():
             depth, names = len(parts), list(self._walk(Path(self.text)))
@@ -103,7 +103,7 @@ class Pattern:
             advice = " ".join([f"Check the path; the working folder is {self.folder}.", *notes])
             raise DataError(f"{problem} {self.text!r}. {advice}")
         _refuse_compressed_copies(names)
-        return [Located.at(self.folder / name, str(name), name.parts[depth:-1]) for name in names], notes
+        return [LocatedFile.at(self.folder / name, str(name), name.parts[depth:-1]) for name in names], notes
 
     def _matches(self) -> Iterator[Path]:
         for match in map(Path, glob.iglob(self.text, root_dir=self.folder, recursive=True)):
@@ -128,11 +128,11 @@ class Pattern:
             raise DataError(f"The folder {self.text} holds {problem}. Name the files with a glob such as {example!r}.")
 
 
-def each_once(files: Sequence[Located]) -> tuple[list[Located], list[str]]:
+def each_once(files: Sequence[LocatedFile]) -> tuple[list[LocatedFile], list[str]]:
     """Return the files without those met before, by another pattern or through a link, and a note on these."""
     if len(files) == 1:
         return list(files), []
-    names: dict[str, list[Located]] = defaultdict(list)
+    names: dict[str, list[LocatedFile]] = defaultdict(list)
     for file in files:
         names[os.path.realpath(file.path)].append(file)
     # A store that keeps equal contents once may link several partitions to one file. Those are different rows.

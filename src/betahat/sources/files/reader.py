@@ -12,14 +12,14 @@ from betahat.sources.batch_cache import Keeper
 from betahat.sources.files.batches import Batches, Respelled
 from betahat.sources.files.blocks import FileTable
 from betahat.sources.files.catalogue import Catalogue, is_spelled
-from betahat.sources.files.paths import Located
+from betahat.sources.files.paths import LocatedFile
 from betahat.sources.files.totals import Totals
 from betahat.sources.files.type_inference import WHOLE
 from betahat.sources.numbers import NUMBER_KINDS
 
 
 @contextmanager
-def unchanged(*files: Located) -> Iterator[None]:
+def unchanged(*files: LocatedFile) -> Iterator[None]:
     """Refuse files that have changed by the end, which then also explains any other failure."""
     try:
         yield
@@ -28,7 +28,7 @@ def unchanged(*files: Located) -> Iterator[None]:
             file.check_unchanged()
 
 
-def _loaded(file: Located, load: Callable[[], Batch]) -> Batch:
+def _loaded(file: LocatedFile, load: Callable[[], Batch]) -> Batch:
     with unchanged(file):
         return load()
 

@@ -10,7 +10,7 @@ from betahat.sources.files.catalogue import Catalogue, is_spelled
 from betahat.sources.files.formats import format_named
 from betahat.sources.files.lakes import refuse_logged_tables
 from betahat.sources.files.options import File
-from betahat.sources.files.paths import Located, Pattern, each_once
+from betahat.sources.files.paths import LocatedFile, Pattern, each_once
 from betahat.sources.files.reader import FileReader
 from betahat.sources.numbers import Kind
 
@@ -27,8 +27,8 @@ class Files(Source):
         self.catalogue = Catalogue(self._locate(), options)
         self._spellings: dict[str, str] = {}  # the header's name for each that was asked for
 
-    def _locate(self) -> list[Located]:
-        files: list[Located] = []
+    def _locate(self) -> list[LocatedFile]:
+        files: list[LocatedFile] = []
         self._left_out: list[str] = []
         for pattern in self.patterns:
             with reading(pattern.text):

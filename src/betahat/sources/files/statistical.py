@@ -11,7 +11,7 @@ from betahat.messages import Note
 from betahat.sources.files.blocks import reading
 from betahat.sources.files.loaded import Loaded, whole_if_so
 from betahat.sources.files.options import File, file_option
-from betahat.sources.files.paths import Located
+from betahat.sources.files.paths import LocatedFile
 from betahat.sources.files.text_types import missing_codes
 from betahat.sources.files.time_formats import TimeFormat, time_format
 from betahat.sources.labels import unnamed
@@ -23,7 +23,7 @@ from betahat.sources.value_labels import ValueLabels
 class Statistical(Loaded):
     """A variable keeps its codes. It is a factor if every value that occurs has a label."""
 
-    def __init__(self, file: Located, options: File) -> None:
+    def __init__(self, file: LocatedFile, options: File) -> None:
         super().__init__(file, options)
         self.suffix = file.path.suffix.lower()[1:]
         meta = self._read(metadataonly=True)[1]
