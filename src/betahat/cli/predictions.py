@@ -17,7 +17,7 @@ from betahat.sources.base import Batch, Request, Source
 
 @dataclass
 class Predictions:
-    """Each row is led by its number, from 0: alone in a CSV file, a gap would be an empty line, which readers skip."""
+    """Each row is led by its number, from 0: alone in a CSV file, a missing value would be an empty line, which readers skip."""
 
     fit: Fit
     source: Source
@@ -25,10 +25,10 @@ class Predictions:
     level: float
     keep: Sequence[str]
     rows: int = 0
-    gaps: int = 0
+    missing: int = 0
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
-        self.rows = self.gaps = 0
+        self.rows = self.missing = 0
         solution, kept = self.fit._regression.solution, _Kept(self.source, self.keep) if self.keep else None
         if self.interval:
             batches = self.fit._regression.intervals(self.source, self.interval, self.level)
@@ -39,12 +39,12 @@ class Predictions:
             copied = kept.take(size).to_dict() if kept else {}
             row = apart_from({"row": np.arange(self.rows, self.rows + size)}, copied)
             yield pl.DataFrame(row | copied | apart_from(dict(zip(COLUMNS, values, strict=False)), copied))
-            self.rows, self.gaps = self.rows + size, self.gaps + int(np.isnan(values[0]).sum())
+            self.rows, self.missing = self.rows + size, self.missing + int(np.isnan(values[0]).sum())
 
     @property
     def notes(self) -> list[str]:
         causes = "a missing value, an unseen fixed-effect level, or a combination that the fit cannot identify"
-        return [f"No prediction for {self.gaps:,} of {self.rows:,} rows, which have {causes}."] if self.gaps else []
+        return [f"No prediction for {self.gaps:,} of {self.rows:,} rows, which have {causes}."] if self.missing else []
 
 
 class _Kept:
@@ -64,7 +64,7 @@ class _Kept:
 
 
 def _as_frame(batch: Batch) -> pl.DataFrame:
-    # Code -1 is a gap, and picks the null put last.
+    # Code -1 is a missing label, and picks the null put last.
     values = (
         (name, each.levels.columns()[0].extend_constant(None, 1), each.codes) for name, each in batch.labels.items()
     )

@@ -69,12 +69,12 @@ class Estimation(Group):
             from betahat.inference.sandwich.estimators import Conley
 
             if (
-                len(place := comma_separated([spatial.pop("conley", "")])) != 2
+                len(coordinates := comma_separated([spatial.pop("conley", "")])) != 2
                 or "cutoff_km" not in spatial
                 or self.vcov
             ):
                 raise OptionError("For spatial errors give --conley LAT,LON and --cutoff-km, and no --vcov.")
-            given["vcov"] = Conley(*place, **spatial)
+            given["vcov"] = Conley(*coordinates, **spatial)
         return given
 
 

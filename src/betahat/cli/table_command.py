@@ -184,10 +184,10 @@ def _sort_out(items: Sequence[str]) -> tuple[list[str], list[str], list[str]]:
 def _pair(text: str, option: str) -> tuple[str, str]:
     """Split at the first = outside brackets, since a term such as I(x >= 1) may hold one."""
     depth = 0
-    for place, character in enumerate(text):
+    for position, character in enumerate(text):
         depth += (character in "([") - (character in ")]")
         if character == "=" and depth <= 0:
-            return text[:place].strip(), text[place + 1 :].strip()
+            return text[:position].strip(), text[position + 1 :].strip()
     raise typer.BadParameter(f"{text!r} is not of the form NAME=TEXT", param_hint=option)
 
 

@@ -27,8 +27,8 @@ def is_parquet(output: str | None) -> bool:
 
 
 def write_frames(frames: Iterable[pl.DataFrame], output: str | None) -> None:
-    """Write to a file that appears only once it is whole, or else print CSV. NaN is written as a gap."""
-    frames = (pl.DataFrame(list(map(_with_gaps, frame))) for frame in frames)
+    """Write to a file that appears only once it is whole, or else print CSV. NaN is written as missing."""
+    frames = (pl.DataFrame(list(map(_with_nulls, frame))) for frame in frames)
     if output is None:
         for text in _csv(frames):
             print(visible_lines(text) if sys.stdout.isatty() else text, end="", flush=True)
@@ -41,7 +41,7 @@ def write_frames(frames: Iterable[pl.DataFrame], output: str | None) -> None:
                 file.writelines(_csv(frames))
 
 
-def _with_gaps(column: pl.Series) -> pl.Series:
+def _with_nulls(column: pl.Series) -> pl.Series:
     return unnamed(column).fill_nan(None).alias(column.name) if column.dtype.is_float() else column
 
 

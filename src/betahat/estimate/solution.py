@@ -235,11 +235,11 @@ def least_squares_each(system: System, regressors: Indices, responses: Indices) 
         replace(
             first,
             roles=Roles(regressors, response),
-            projections=factorised.factor[factorised.kept, place],
-            residual=combinations[place],
-            residual_squares=float(factorised.factor.high[place, place]),
+            projections=factorised.factor[factorised.kept, k],
+            residual=combinations[k],
+            residual_squares=float(factorised.factor.high[k, k]),
         )
-        for place, response in enumerate(responses.tolist(), len(first.kept))
+        for k, response in enumerate(responses.tolist(), len(first.kept))
     ]
 
 

@@ -38,8 +38,8 @@ def _instrumented(ordinary: Solution) -> Solution:
     columns = np.append(candidates, wanted[len(exogenous) :])
     first = factorise(system, columns, len(candidates))
     # Each regressor's and the response's coordinates in the space that the instruments span.
-    places = np.append(np.arange(len(exogenous)), np.arange(len(candidates), len(columns)))
-    projected = first.factor[np.ix_(first.kept, places)]
+    indices = np.append(np.arange(len(exogenous)), np.arange(len(candidates), len(columns)))
+    projected = first.factor[np.ix_(first.kept, indices)]
     k = len(ordinary.kept)
     second = cholesky(projected.T @ projected, system.noise[wanted], k)
     instruments = columns[first.kept]

@@ -54,7 +54,7 @@ class Expansion:
             removed = [total.pop(key) for key in terms if key in total]
             if not removed and not all(key <= self._removable for key in terms):
                 raise Fault(
-                    node.place,
+                    node.position,
                     "- removes terms, and this is not among those before it. "
                     "Check its spelling, or write I(a - b) to subtract.",
                 )
@@ -74,19 +74,19 @@ class Expansion:
             for operator, operand in zip(node.operators, node.children[1:], strict=True):
                 terms = self._multiply(operator, terms, self._expand(operand))
             return terms
-        raise Fault(node.place, _misuse(node))
+        raise Fault(node.position, _misuse(node))
 
     def _register(self, products: Sequence[tuple[Factor, ...]], node: Node) -> Terms:
         for factor in chain.from_iterable(products):
             if self._factors.setdefault(factor.name, factor) != factor:
-                raise Fault(node.place, f"{factor.name!r} is both a column and a term. Rename the column.")
+                raise Fault(node.position, f"{factor.name!r} is both a column and a term. Rename the column.")
         return self._add({}, [tuple(dict.fromkeys(factor.name for factor in each)) for each in products])
 
     def _all_columns(self, node: Node) -> Terms:
         if self._dot is None:
-            raise Fault(node.place, ". stands for the other columns only among the terms. Name the columns.")
+            raise Fault(node.position, ". stands for the other columns only among the terms. Name the columns.")
         if not self._dot:
-            raise Fault(node.place, ". stands for the data's other columns, and there are none.")
+            raise Fault(node.position, ". stands for the data's other columns, and there are none.")
         self._removable = self._set_aside
         return self._register([(column(name),) for name in self._dot], node)
 
@@ -104,7 +104,7 @@ class Expansion:
         order = number(exponent) if exponent.kind == "number" else None
         if not isinstance(order, int) or order < 1 or (len(terms) == 1 and base.kind != "dot"):
             raise Fault(
-                node.place,
+                node.position,
                 "(a + b)**n crosses several terms, up to a whole number n. For a power, use I().",
             )
         for _ in range(min(order - 1, len(terms))):  # further rounds change nothing

@@ -20,7 +20,7 @@ def read_effects(part: Node) -> tuple[Effect, ...]:
     count = 0
     for added, node in summands(part):
         if not added:
-            raise Fault(node.place, f"A fixed effect cannot be removed with -. Leave it out. {INSTRUMENTS}")
+            raise Fault(node.position, f"A fixed effect cannot be removed with -. Leave it out. {INSTRUMENTS}")
         effect = _effect(node)
         if (count := count + len(effect.slopes)) > MAX_TERMS:
             raise LimitError(f"The effects have more than {MAX_TERMS:,} slope variables. Use fewer.")
@@ -50,7 +50,7 @@ def _columns(node: Node) -> tuple[Name, ...]:
         case (Name() as leaf) | Call("C" | "i", Name() as leaf, ()):
             return (leaf,)
     raise Fault(
-        node.place,
+        node.position,
         "A fixed effect is a column, or columns combined as a^b, with any slopes last: a^b[x]. Join several with +. "
         + INSTRUMENTS,
     )
@@ -58,5 +58,5 @@ def _columns(node: Node) -> tuple[Name, ...]:
 
 def _slopes(node: Node) -> list[Factor]:
     if not is_factor(node):
-        raise Fault(node.place, "List the slopes' variables with commas, and arithmetic in I(): id[x, I(x * z)].")
+        raise Fault(node.position, "List the slopes' variables with commas, and arithmetic in I(): id[x, I(x * z)].")
     return read_factors(node)

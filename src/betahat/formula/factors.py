@@ -47,7 +47,9 @@ def read_products(node: Node) -> list[tuple[Factor, ...]]:
         levels, variable, *options = node.children
         if variable.kind != "keyword" and not is_literal(variable):
             dummies = read_factor(replace(node, children=(levels, *options)))
-            others = read_factors(variable if is_factor(variable) else Node("call", "I", variable.place, (variable,)))
+            others = read_factors(
+                variable if is_factor(variable) else Node("call", "I", variable.position, (variable,))
+            )
             return [(dummies, other) for other in others]
     return [(factor,) for factor in read_factors(node)]
 
@@ -57,34 +59,34 @@ def read_factors(node: Node) -> list[Factor]:
     if node.kind in ("name", "quoted"):
         return [column(node.token.strip("`"))]
     if is_offset(node):
-        raise Fault(node.place, "offset() is added to the terms on its own, as in y ~ x + offset(z).")
+        raise Fault(node.position, "offset() is added to the terms on its own, as in y ~ x + offset(z).")
     if node.kind == "power":
         if columns_of(arithmetic(node.children[1])):
-            raise Fault(node.place, "a^b combines fixed effects, after |. Here write a:b, or I(a ** b).")
-        node = Node("call", "I", node.place, (node,))
+            raise Fault(node.position, "a^b combines fixed effects, after |. Here write a:b, or I(a ** b).")
+        node = Node("call", "I", node.position, (node,))
     call = _call(node)
-    return _shifts(call, node.place) if call.function in SHIFTS else [Factor(call.written, call)]
+    return _shifts(call, node.position) if call.function in SHIFTS else [Factor(call.written, call)]
 
 
 def read_factor(node: Node) -> Factor:
     """As `read_factors`, where only one can stand."""
-    return _only(read_factors(node), node.place)
+    return _only(read_factors(node), node.position)
 
 
-def _only(factors: list[Factor], place: int) -> Factor:
+def _only(factors: list[Factor], position: int) -> Factor:
     if len(factors) > 1:
-        raise Fault(place, "Several lags are several terms, so their call comes outermost, as in l(log(x), 1:3).")
+        raise Fault(position, "Several lags are several terms, so their call comes outermost, as in l(log(x), 1:3).")
     return factors[0]
 
 
-def _shifts(call: Call, place: int) -> list[Factor]:
+def _shifts(call: Call, position: int) -> list[Factor]:
     periods: Any = dict(call.options).get("k", Constant(1)).value
     written = {periods: call.written}
     if isinstance(periods, tuple):
         written = {k: f"{call.function}({spell(call.argument)}, {k})" for k in periods}
     if len(written) * sum(1 for _ in walk(call.argument)) > MAX_LAGGED_PARTS:
         raise LimitError(f"A call's lags have more than {MAX_LAGGED_PARTS:,} parts in all. Compute a column to lag.")
-    return [Factor(text, shift(call.function, call.argument, k, text, place)) for k, text in written.items()]
+    return [Factor(text, shift(call.function, call.argument, k, text, position)) for k, text in written.items()]
 
 
 def read_offset(node: Node) -> Factor:
@@ -97,10 +99,12 @@ def read_condition(node: Node) -> Expression:
     """Return a condition on the rows."""
     condition = _bounded(arithmetic(node))
     if not columns_of(condition):
-        raise Fault(node.place, "The condition reads no column.")
+        raise Fault(node.position, "The condition reads no column.")
     for part, _ in walk(condition):
         if isinstance(part, Call) and part.function in LEARNING:
-            raise Fault(node.place, f"{part.function}() depends on the rows chosen, so it cannot help to choose them.")
+            raise Fault(
+                node.position, f"{part.function}() depends on the rows chosen, so it cannot help to choose them."
+            )
     return condition
 
 
@@ -116,25 +120,25 @@ def arithmetic(node: Node, text_allowed: bool = False) -> Expression:
         case "text" if text_allowed:
             return literal(node)[0]
         case "text":
-            raise Fault(node.place, "Quoted text can only be compared. A column's name goes in backticks.")
+            raise Fault(node.position, "Quoted text can only be compared. A column's name goes in backticks.")
         case "sign":
             return Unary(node.token, arithmetic(node.children[0]))
         case "power":
             return Binary("**", *map(arithmetic, node.children))
         case "call" if (function := resolve(node)) in OUTERMOST:
-            raise Fault(node.place, f"{function}() cannot be used inside arithmetic or another function.")
+            raise Fault(node.position, f"{function}() cannot be used inside arithmetic or another function.")
         case "call":
             call = _call(node, outermost=False)
-            return _only(_shifts(call, node.place), node.place).expression if call.function in SHIFTS else call
+            return _only(_shifts(call, node.position), node.position).expression if call.function in SHIFTS else call
         case "run" if node.token not in (":", "~"):
             return _run(node)
-    raise Fault(node.place, f"{node.token!r} has no meaning inside a function. Write arithmetic on columns.")
+    raise Fault(node.position, f"{node.token!r} has no meaning inside a function. Write arithmetic on columns.")
 
 
 def _run(node: Node) -> Expression:
     compares = node.token in COMPARISONS
     if compares and len(node.operators) > 1:
-        raise Fault(node.place, "Comparisons cannot be chained. Write (a < x) & (x < b).")
+        raise Fault(node.position, "Comparisons cannot be chained. Write (a < x) & (x < b).")
     result, *rest = (arithmetic(child, text_allowed=compares) for child in node.children)
     for operator, operand in zip(node.operators, rest, strict=True):
         result = Binary(operator, result, operand)
@@ -150,14 +154,14 @@ def _bounded(expression: Expression) -> Expression:
 def _call(node: Node, outermost: bool = True) -> Call:
     function = resolve(node)
     if not node.children or node.children[0].kind == "keyword":
-        raise Fault(node.place, f"{function}() needs a column or an expression first, as in {function}(x).")
+        raise Fault(node.position, f"{function}() needs a column or an expression first, as in {function}(x).")
     inner = node.children[0]
     names_intervals = function in ("C", "i") and (inner.kind, inner.token) == ("call", "cut")
     argument = _call(inner) if names_intervals else _bounded(arithmetic(inner))
     if outermost and not columns_of(argument):
-        raise Fault(node.place, "This term reads no column. For a constant, use the intercept.")
+        raise Fault(node.position, "This term reads no column. For a constant, use the intercept.")
     options, written = _options(function, node.children[1:])
-    check_options(function, options, node.place)
+    check_options(function, options, node.position)
     text = f"{node.token}({', '.join([spell(argument), *written])})"
     return Call(function, argument, tuple(sorted(options.items())), text)
 
@@ -175,9 +179,9 @@ def _options(function: str, arguments: tuple[Node, ...]) -> tuple[dict[str, Cons
         else:
             names = ", ".join(f"{option}=" for option in FUNCTIONS[function])
             remedy = f"Its options are {names}." if names else "It takes only one."
-            raise Fault(node.place, f"{function}() has an argument too many. {remedy}")
+            raise Fault(node.position, f"{function}() has an argument too many. {remedy}")
         if name in options:
-            raise Fault(node.place, f"{name} is given twice.")
+            raise Fault(node.position, f"{name} is given twice.")
         options[name], text = reference_level(value) if (function, name) == ("C", "ref") else literal(value)
         written.append(prefix + text)
     return options, written

@@ -101,45 +101,45 @@ def resolve(call: Node) -> str:
     """Return the plain name of the function that is called."""
     name = _ALIASES.get(call.token, call.token)
     if name in _UNSUPPORTED:
-        raise Fault(call.place, f"{name}() is not supported. " + _UNSUPPORTED[name])
+        raise Fault(call.position, f"{name}() is not supported. " + _UNSUPPORTED[name])
     if name in STEPWISE:
-        raise Fault(call.place, f"{name}() stands for several models. Fit them with " + _MANY + ".")
+        raise Fault(call.position, f"{name}() stands for several models. Fit them with " + _MANY + ".")
     if name not in FUNCTIONS:
         nearest = "Did you mean 'log'?" if name == "ln" else suggest(name.removeprefix("np."), FUNCTIONS)
-        raise Fault(call.place, f"There is no function {name}(). {nearest} Compute others as columns first.")
+        raise Fault(call.position, f"There is no function {name}(). {nearest} Compute others as columns first.")
     return name
 
 
-def check_options(function: str, options: Mapping[str, Constant], place: int) -> None:
+def check_options(function: str, options: Mapping[str, Constant], position: int) -> None:
     """Refuse options that a function does not have, or that are out of range or do not go together."""
     known = FUNCTIONS[function]
     for name, constant in options.items():
         if name not in known:
-            raise Fault(place, f"{function}() has no option {name!r}. {suggest(name, known)}")
+            raise Fault(position, f"{function}() has no option {name!r}. {suggest(name, known)}")
         if not known[name].accepts(constant.value):
-            raise Fault(place, f"In {function}(), {name} must be {known[name].wanted}.")
+            raise Fault(position, f"In {function}(), {name} must be {known[name].wanted}.")
     values = {name: constant.value for name, constant in options.items()}
     if function in SPLINES:
-        _check_spline(function, values, place)
+        _check_spline(function, values, position)
     if function == "clip":
-        _check_clip(values, place)
+        _check_clip(values, position)
     if function == "cut" and "breaks" not in options:
-        raise Fault(place, f"cut() needs its breaks: {_BREAKS.wanted}.")
+        raise Fault(position, f"cut() needs its breaks: {_BREAKS.wanted}.")
 
 
-def _check_clip(options: Mapping[str, Any], place: int) -> None:
+def _check_clip(options: Mapping[str, Any], position: int) -> None:
     if not options or not options.get("low", -math.inf) < options.get("high", math.inf):
-        raise Fault(place, "clip() needs a low bound, a high bound, or both in that order: clip(x, -5, 5).")
+        raise Fault(position, "clip() needs a low bound, a high bound, or both in that order: clip(x, -5, 5).")
 
 
-def _check_spline(function: str, options: Mapping[str, Any], place: int) -> None:
+def _check_spline(function: str, options: Mapping[str, Any], position: int) -> None:
     fewest = options.get("degree", 3) + options.get("include_intercept", False) if function == "bs" else 1
     low, high = options.get("lower_bound", -math.inf), options.get("upper_bound", math.inf)
     if "df" in options and "knots" in options:
-        raise Fault(place, f"Give {function}() either df or knots, not both.")
+        raise Fault(position, f"Give {function}() either df or knots, not both.")
     if options.get("df", fewest) < fewest:
-        raise Fault(place, f"In bs(), df must be at least {fewest} for this degree. Or lower the degree.")
+        raise Fault(position, f"In bs(), df must be at least {fewest} for this degree. Or lower the degree.")
     if not options.get("df", fewest + len(options.get("knots", ()))):
-        raise Fault(place, "bs() of degree 0 has no columns. Give it df or knots.")
+        raise Fault(position, "bs() of degree 0 has no columns. Give it df or knots.")
     if low >= high or not all(low <= knot <= high for knot in options.get("knots", ())):
-        raise Fault(place, f"In {function}(), lower_bound must be below upper_bound, with the knots between them.")
+        raise Fault(position, f"In {function}(), lower_bound must be below upper_bound, with the knots between them.")

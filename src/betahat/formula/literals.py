@@ -17,7 +17,7 @@ def number(node: Node) -> int | float:
     if node.token.isdigit() and len(node.token) <= 20 and int(node.token) < 2**64:
         return int(node.token)
     if math.isinf(value := float(node.token)):
-        raise Fault(node.place, "This number is too large for float64.")
+        raise Fault(node.position, "This number is too large for float64.")
     return value
 
 
@@ -34,7 +34,7 @@ def literal(node: Node) -> tuple[Constant, str]:
         items = (_range(child) if child.is_run_of(":") else (_scalar(child),) for child in node.children)
         listed = tuple(islice(chain.from_iterable(items), MAX_TERMS + 1))
         if len(listed) > MAX_TERMS:
-            raise Fault(node.place, f"A list holds up to {MAX_TERMS:,} values.")
+            raise Fault(node.position, f"A list holds up to {MAX_TERMS:,} values.")
         value = Constant(listed)
     else:
         value = Constant(_range(node) if node.is_run_of(":") else _scalar(node))
@@ -49,7 +49,7 @@ def reference_level(node: Node) -> tuple[Constant, str]:
         level, text = literal(inner.children[0] if named else inner)
         return level, f"{node.token}({f'{inner.token}=' if named else ''}{text})"
     if node.kind in ("call", "name") and node.token not in (*TRUTH, *_INFINITY):
-        raise Fault(node.place, "C() has treatment coding only. Quote its reference level: C(g, ref='b').")
+        raise Fault(node.position, "C() has treatment coding only. Quote its reference level: C(g, ref='b').")
     return literal(node)
 
 
@@ -62,7 +62,7 @@ def _range(node: Node) -> tuple[int, ...]:
         case [int(first), int(last)] if abs(last - first) < MAX_LAGS and max(abs(first), abs(last)) <= MAX_LAG:
             step = 1 if last >= first else -1
             return tuple(range(first, last + step, step))
-    raise Fault(node.place, f"A range is two whole numbers, such as 0:2, and holds up to {MAX_LAGS:,} of them.")
+    raise Fault(node.position, f"A range is two whole numbers, such as 0:2, and holds up to {MAX_LAGS:,} of them.")
 
 
 def _scalar(node: Node) -> Scalar:
@@ -80,5 +80,5 @@ def _signed_number(node: Node) -> int | float:
     if node.kind == "name" and node.token in _INFINITY:
         return math.inf
     if node.kind != "number":
-        raise Fault(node.place, "Write this option out as a plain value: it cannot be computed or looked up.")
+        raise Fault(node.position, "Write this option out as a plain value: it cannot be computed or looked up.")
     return number(node)

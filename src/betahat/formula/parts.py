@@ -59,7 +59,7 @@ def _assemble(text: str, columns: tuple[str, ...], apart: tuple[str, ...]) -> Fo
     used = frozenset(map(origin, others.leaves))
     terms = Expansion(tuple(name for name in columns if name not in used), used.union(apart)).terms(regressors)
     if not (intercept or terms or effects or endogenous):
-        raise Fault(right.place, "The formula has nothing to estimate. Add a term, or keep the intercept.")
+        raise Fault(right.position, "The formula has nothing to estimate. Add a term, or keep the intercept.")
     return replace(others, terms=terms)
 
 
@@ -76,19 +76,19 @@ def split(tree: Node) -> tuple[Node, Node, Node | None, tuple[Node, ...]]:
             return left, right, absorbed, (endogenous, instruments)
         case [_]:
             raise Fault(0, "The formula has no ~. Put one between the response and the terms: y ~ x + z.")
-    raise Fault(tree.children[-1].place, f"Write the formula as {_SHAPE}. Clusters are a separate option.")
+    raise Fault(tree.children[-1].position, f"Write the formula as {_SHAPE}. Clusters are a separate option.")
 
 
 def _responses(side: Node) -> tuple[Factor, ...]:
     responses = []
     for added, node in summands(side):
         if not (added and is_factor(node)):
-            raise Fault(node.place, "Arithmetic on the response goes inside I(), as in I(y - x) ~ z.")
+            raise Fault(node.position, "Arithmetic on the response goes inside I(), as in I(y - x) ~ z.")
         responses += read_factors(node)
         if len(responses) > MAX_RESPONSES:
             raise LimitError(f"The formula has more than {MAX_RESPONSES:,} responses. Fit some of them at a time.")
         if (function := responses[-1].function) in OUTERMOST:
-            raise Fault(node.place, f"The response must be one numeric column, not {function}().")
+            raise Fault(node.position, f"The response must be one numeric column, not {function}().")
     return tuple(dict.fromkeys(responses))
 
 
@@ -107,7 +107,7 @@ def _separate(parts: Iterable[Summand]) -> tuple[bool, tuple[Factor, ...], list[
 
 def _stage(side: Node) -> tuple[Term, ...]:
     if not (terms := Expansion().terms(summands(side))):
-        raise Fault(side.place, "No terms are left here. Name the endogenous variables and instruments.")
+        raise Fault(side.position, "No terms are left here. Name the endogenous variables and instruments.")
     return terms
 
 

@@ -7,12 +7,12 @@ from betahat.formula.functions import LEARNING
 from betahat.formula.syntax import Fault
 
 
-def shift(function: str, argument: Expression, periods: int, written: str, place: int) -> Expression:
+def shift(function: str, argument: Expression, periods: int, written: str, position: int) -> Expression:
     """Return the expression for `l`, `f` or `d`. Lags add up, so `l(l(x))` is `l(x, 2)`."""
     for part, _ in walk(argument):
         if isinstance(part, Call) and part.function in LEARNING:
             raise Fault(
-                place,
+                position,
                 f"Lags are taken before {part.function}() learns from the rows used. "
                 f"Put the lag inside: {part.function}({function}({spell(part.argument)})).",
             )

@@ -47,7 +47,7 @@ def expand(text: str) -> list[str]:
         responses, middle, *instruments = (side.strip() for side in separated(text, "~"))
         parts = separated(middle, "|")
         if len(parts) != 1 + bool(absorbed) + bool(stages):
-            raise Fault(right.place, "Take away the parentheses around the |.")
+            raise Fault(right.position, "Take away the parentheses around the |.")
         regressors = _summands(right, parts[0])
         effects = _summands(absorbed, parts[1]) if absorbed else []
     except Fault as fault:
@@ -78,7 +78,7 @@ def _summand(sign: str, node: Node, text: str) -> _Summand:
         _refuse_steps(node)
         return _Summand(sign, [text])
     if not node.children or any(child.kind == "keyword" for child in node.children):
-        raise Fault(node.place, f"{node.token}() takes the terms of each step, as in {node.token}(a, b + c).")
+        raise Fault(node.position, f"{node.token}() takes the terms of each step, as in {node.token}(a, b + c).")
     for child in node.children:
         _refuse_steps(child)
     inside = text[text.index(node.token) :].partition("(")[2]
@@ -93,7 +93,7 @@ def _sums(summands: Sequence[_Summand]) -> list[str]:
 def _refuse_steps(node: Node) -> None:
     if node.kind == "call" and node.token in STEPWISE:
         raise Fault(
-            node.place,
+            node.position,
             f"{node.token}() is added on its own to the terms or the effects, as in y ~ x + sw(a, x:b) | csw0(g).",
         )
     for child in node.children:

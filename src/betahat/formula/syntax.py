@@ -84,11 +84,11 @@ Kind = Literal["name", "quoted", "number", "text", "dot", "call", "list", "index
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """A piece of syntax, and the place of its token. A `run` is operands between operators of one rank."""
+    """A piece of syntax, and the position of its token. A `run` is operands between operators of one rank."""
 
     kind: Kind
     token: str
-    place: int
+    position: int
     children: tuple["Node", ...] = ()
     operators: tuple[str, ...] = ()
     nesting: int = 0
@@ -103,16 +103,16 @@ class Node:
 
 
 class Fault(Exception):
-    """A mistake at a place in the text. `parse` turns it into a `FormulaError` that shows the place."""
+    """A mistake at a position in the text. `parse` turns it into a `FormulaError` that shows the position."""
 
-    def __init__(self, place: int, message: str) -> None:
-        self.place, self.message = place, message
+    def __init__(self, position: int, message: str) -> None:
+        self.position, self.message = position, message
 
     def shown_in(self, text: str) -> str:
-        """Return the message, the text around the place, and a caret under it."""
-        start, end = max(0, self.place - 50), self.place + 30
-        before = ("..." if start else "") + _visible(text[start : self.place])
-        after = _visible(text[self.place : end]) + ("..." if end < len(text) else "")
+        """Return the message, the text around the position, and a caret under it."""
+        start, end = max(0, self.position - 50), self.position + 30
+        before = ("..." if start else "") + _visible(text[start : self.position])
+        after = _visible(text[self.position : end]) + ("..." if end < len(text) else "")
         message = Message(_visible(self.message), shell=_visible(for_shell(self.message)))
         return message + f"\n    {before}{after}\n    {' ' * cell_len(before)}^"
 
@@ -136,7 +136,7 @@ class _Builder:
         for offset, character in enumerate(name.token):
             if character != "." and not f"_{character}".isidentifier():
                 message = f"Cannot read {character!r}. Retype it, or put the column's name in backticks."
-                raise Fault(name.place + offset, message)
+                raise Fault(name.position + offset, message)
         return name
 
     def power(self, parts: list[Any]) -> Node:
@@ -172,13 +172,13 @@ def separated(text: str, *operators: str) -> list[str]:
     parts: list[str] = []
     start, depth, follows_operand = 0, 0, False
     for token in _parser().lex(text):
-        place = token.start_pos or 0
+        position = token.start_pos or 0
         depth += (token in ("(", "[")) - (token in (")", "]"))
         if depth < 0:
-            return [*parts, text[start:place]]
+            return [*parts, text[start:position]]
         if not depth and follows_operand and token in operators:
-            parts.append(text[start:place])
-            start = place + len(token)
+            parts.append(text[start:position])
+            start = position + len(token)
         follows_operand = token in (")", "]") or token.type in ("NAME", "QUOTED", "NUMBER", "TEXT", "DOT")
     return [*parts, text[start:]]
 
@@ -204,10 +204,10 @@ def read(text: str, condition: bool = False) -> Node:
         return cast(Node, _parser().parse(text))
     except UnexpectedInput as error:
         at_end = isinstance(error, UnexpectedToken) and error.token.type == "$END"
-        place = len(text) if at_end else error.pos_in_stream or 0
-    if text[place : place + 1] == "." == text[place - 1 : place]:
-        place -= 1
+        position = len(text) if at_end else error.pos_in_stream or 0
+    if text[position : position + 1] == "." == text[position - 1 : position]:
+        position -= 1
     hint = next(
-        hint for pattern, hint in (_CONDITION_HINTS if condition else _HINTS) if re.match(pattern, text[place:])
+        hint for pattern, hint in (_CONDITION_HINTS if condition else _HINTS) if re.match(pattern, text[position:])
     )
-    raise Fault(place, f"Cannot read the {'condition' if condition else 'formula'}. {hint}")
+    raise Fault(position, f"Cannot read the {'condition' if condition else 'formula'}. {hint}")

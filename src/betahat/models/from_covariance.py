@@ -89,12 +89,12 @@ def _system(specification: Specification, table: CovarianceTable, n: int) -> Sys
         products[0, 0], means = 0.0, np.zeros(size)
         products = products + row[:, None] * row * float(n)
     layout = lay_out(specification, {})
-    places = layout.products[1:].tolist()
+    own = layout.products[1:].tolist()
     design = Design(
         specification,
         scaling=Scaling(
-            {place: mean for place, mean in zip(places, means.tolist(), strict=True) if mean},
-            {place: exponent for place, exponent in zip(places, exponents.tolist(), strict=True) if exponent},
+            {product: mean for product, mean in zip(own, means.tolist(), strict=True) if mean},
+            {product: exponent for product, exponent in zip(own, exponents.tolist(), strict=True) if exponent},
         ),
     )
     return system_of(design, layout, Moments(specification, SampleCounts(Fingerprint(n)), products), products)

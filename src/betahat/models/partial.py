@@ -10,7 +10,7 @@ import numpy as np
 from betahat.errors import OptionError
 from betahat.estimate.combination import Points
 from betahat.estimate.scoring import Chunk
-from betahat.inference.geometry.frisch_waugh import Partialled, place_of
+from betahat.inference.geometry.frisch_waugh import Partialled, index_of_term
 from betahat.linalg.arrays import Matrix
 from betahat.models.output import table, vector
 from betahat.models.regression import Regression
@@ -36,12 +36,12 @@ class Partial:
                 "A two-stage coefficient is not the slope of the response on its term given the others, so it has "
                 "no partial regression. Take that of a first stage, or of the regression on the instruments."
             )
-        return Partial(fit, Partialled(fit.solution, place_of(fit.solution, term)))
+        return Partial(fit, Partialled(fit.solution, index_of_term(fit.solution, term)))
 
     @property
     def term(self) -> str:
         """The coefficient's name."""
-        return self._fit.solution.names[self._parts.place]
+        return self._fit.solution.names[self._parts.index]
 
     @property
     def coef(self) -> float:
@@ -51,7 +51,7 @@ class Partial:
     @property
     def se(self) -> float:
         """Its standard error under the fit's covariance, with the degrees of freedom of the full model."""
-        return float(self._fit.errors[self._parts.place])
+        return float(self._fit.errors[self._parts.index])
 
     @property
     def partial_r2(self) -> float:

@@ -134,14 +134,14 @@ def _name_parts(layout: Layout, dropped: set[str]) -> Iterator[tuple[str, Sequen
     for piece in itertools.chain.from_iterable(layout.specification.pieces.values()):
         options = [_factor_parts(layout, piece, factor) for factor in piece.factors]
         columns = {":".join(part.text for part in parts): parts for parts in itertools.product(*options)}
-        for place, own in enumerate(options):
+        for k, own in enumerate(options):
             # Where a collinearity takes levels of a factor that kept them all, the rest are measured against those.
-            kept = {parts[place].level for name, parts in columns.items() if name not in dropped}
+            kept = {parts[k].level for name, parts in columns.items() if name not in dropped}
             lost = tuple(part.level for part in own if part.references == () and part.level and part.level not in kept)
             if kept and lost:
                 for name, parts in columns.items():
-                    contrast = parts[place]._replace(is_contrast=True, references=lost)
-                    columns[name] = (*parts[:place], contrast, *parts[place + 1 :])
+                    contrast = parts[k]._replace(is_contrast=True, references=lost)
+                    columns[name] = (*parts[:k], contrast, *parts[k + 1 :])
         yield from columns.items()
 
 

@@ -52,8 +52,8 @@ def row_label(entries: Sequence[TableEntry], labels: Mapping[str, str]) -> str:
     common = set.intersection(*({part.text for part in each.parts} for each in entries))
     written = ":".join(part.text if part.text in common else part.plain for part in first.parts)
     made = next(filter(None, (_product_label(each.parts, labels) for each in entries)), written)
-    places = [join_texts([labels.get(name, name), value], " = ") for name, value in first.within]
-    return join_texts([*filter(None, [labels.get(written, made) if first.within else made]), *places], ", ")
+    conditions = [join_texts([labels.get(name, name), value], " = ") for name, value in first.within]
+    return join_texts([*filter(None, [labels.get(written, made) if first.within else made]), *conditions], ", ")
 
 
 def _product_label(parts: Sequence[NamePart], labels: Mapping[str, str]) -> str | None:

@@ -38,11 +38,11 @@ def from_arrow(table: Any, declared: bool = False) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
-def dtype_of(schema: Any, place: int) -> pl.DataType:
+def dtype_of(schema: Any, index: int) -> pl.DataType:
     """Return the type that `from_arrow` gives a column."""
     import pyarrow as pa
 
-    field = schema.field(place)
+    field = schema.field(index)
     if pa.types.is_float64(field.type) and field.name not in _categories(schema):
         return pl.Float64()
     return from_arrow(pa.Table.from_batches([], pa.schema([field], schema.metadata))).dtypes[0]

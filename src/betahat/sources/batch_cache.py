@@ -29,18 +29,18 @@ class Keeper:
         `share` says how much of a pass a number of rows is, if it can: a large source is then let go at once.
         """
         if self._kept is not None and len(self._kept) == self._count:
-            yield from (partial(self._kept.__getitem__, place) for place in range(len(self._kept)))
+            yield from (partial(self._kept.__getitem__, index) for index in range(len(self._kept)))
             return
         kept = self._kept = None if self._kept is None else {}
-        self._count, self._rows, place = None, 0, -1
-        for place, load in enumerate(fresh):
-            yield load if kept is None else partial(self._keep, kept, place, load, share)
-        self._count = place + 1
+        self._count, self._rows, index = None, 0, -1
+        for index, load in enumerate(fresh):
+            yield load if kept is None else partial(self._keep, kept, index, load, share)
+        self._count = index + 1
 
-    def _keep(self, kept: dict[int, Batch], place: int, load: Load, share: Share) -> Batch:
+    def _keep(self, kept: dict[int, Batch], index: int, load: Load, share: Share) -> Batch:
         batch = load()
         if kept is self._kept:
-            kept[place] = batch
+            kept[index] = batch
             self._rows += batch.rows
             if self._rows * (len(batch.numbers) + len(batch.labels)) > KEPT_VALUES * (share(self._rows) or 1):
                 self._kept = None

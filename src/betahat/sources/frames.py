@@ -125,25 +125,25 @@ class _ByPlace(_Frame):
     """A table whose columns are taken by position."""
 
     def __init__(self, table: Any, names: Iterable[Any]) -> None:
-        self.table, self._places = table, {str(name): place for place, name in enumerate(names)}
+        self.table, self._positions = table, {str(name): position for position, name in enumerate(names)}
 
     @property
     def names(self) -> Sequence[str]:
-        return list(self._places)
+        return list(self._positions)
 
     def __len__(self) -> int:
         return len(self.table)
 
     def _place(self, name: str) -> int:
-        if name not in self._places:
+        if name not in self._positions:
             raise self.unknown(name)
-        return self._places[name]
+        return self._positions[name]
 
 
 class ArrowTable(_ByPlace):
     def __init__(self, table: Any) -> None:
         super().__init__(table, table.column_names)
-        if len(self._places) < table.num_columns:
+        if len(self._positions) < table.num_columns:
             raise shared_names(max(table.column_names, key=table.column_names.count))
 
     def kind(self, name: str) -> Kind:

@@ -59,12 +59,12 @@ def _kind(dtype: type[pl.DataType]) -> Kind | None:
     return kinds.get(dtype)
 
 
-def common_kind(name: str, places: Mapping[Kind, str]) -> Kind:
-    """Return the kind that covers those of a column's parts. `places` says where each kind was found."""
+def common_kind(name: str, found_in: Mapping[Kind, str]) -> Kind:
+    """Return the kind that covers those of a column's parts. `found_in` says where each kind was found."""
     for family in _FAMILIES:
-        if set(places) <= set(family):
-            return next((kind for kind in family if kind in places), "float")
-    found = " but ".join(f"{kind} values in {place}" for kind, place in places.items())
+        if set(found_in) <= set(family):
+            return next((kind for kind in family if kind in found_in), "float")
+    found = " but ".join(f"{kind} values in {place}" for kind, place in found_in.items())
     raise DataError(f"Column {name!r} holds {found}. Give it the same type throughout.")
 
 
@@ -110,7 +110,7 @@ def to_numbers(name: str, series: pl.Series, expected: Kind, room: Vector | None
 def _with_nans(series: pl.Series, room: Vector | None = None) -> Vector:
     if len(series) < 10_000 or not series.has_nulls():
         return series.to_numpy()
-    # Copying Arrow's values whole and then marking the gaps is four times quicker than `to_numpy`.
+    # Copying Arrow's values whole and then marking the missing ones is four times quicker than `to_numpy`.
     array, room = series.to_arrow(), np.empty(len(series)) if room is None else room
     validity, values = array.buffers()
     room[:] = np.frombuffer(values, np.float64, len(array), 8 * array.offset)

@@ -134,8 +134,8 @@ class Relation(Query):
             return _batches(self.relation.limit(0), 1).read_all().schema
 
     def dtype(self, name: str) -> pl.DataType:
-        place = self.names.index(name)
-        return _USUAL_TYPES.get(str(self.types[place])) or dtype_of(self._schema, place)
+        position = self.names.index(name)
+        return _USUAL_TYPES.get(str(self.types[position])) or dtype_of(self._schema, position)
 
     @contextmanager
     def frames(self, names: Sequence[str], rows: int) -> Iterator[Iterator[pl.DataFrame]]:

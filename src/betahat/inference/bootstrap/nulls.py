@@ -44,8 +44,8 @@ class Nulls:
         """Take independent rows [R c] that say R b + c = 0."""
         if not solution.sigma > 0 or solution.is_perfect:
             raise DataError("The fit is perfect, so there are no residuals to draw from. Check the model and the data.")
-        gaps = (rows[:, :-1] @ solution.coefficients + rows[:, -1]).high
-        if not (np.abs(gaps) / 1e100 < solution.sigma * unit_rows((rows[:, :-1] @ solution.root).high)[1]).all():
+        departures = (rows[:, :-1] @ solution.coefficients + rows[:, -1]).high
+        if not (np.abs(departures) / 1e100 < solution.sigma * unit_rows((rows[:, :-1] @ solution.root).high)[1]).all():
             raise DataError("The hypothesis is over 1e100 standard errors from the estimate. Check its numbers.")
         return (_of_least_squares if solution.instruments is None else _of_instruments)(solution, rows)
 
@@ -63,8 +63,8 @@ class Nulls:
 
 
 def _of_least_squares(solution: Solution, rows: DoubleDouble) -> Nulls:
-    directions, gaps = rows[:, :-1] @ solution.root, rows[:, :-1] @ solution.coefficients + rows[:, -1]
-    units, distances = orthonormal(directions, gaps)
+    directions, departures = rows[:, :-1] @ solution.root, rows[:, :-1] @ solution.coefficients + rows[:, -1]
+    units, distances = orthonormal(directions, departures)
     written, lengths = unit_rows(directions.high)
     distances, line = distances / solution.sigma, None
     if len(units) == 1:

@@ -16,8 +16,8 @@ from betahat.estimate.solution import Solution
 from betahat.linalg.doubledouble import DoubleDouble
 
 
-def place_of(solution: Solution, name: str) -> int:
-    """Return the place among the coefficients of a column, or of a term that has just one."""
+def index_of_term(solution: Solution, name: str) -> int:
+    """Return the index among the coefficients of a column, or of a term that has just one."""
     if isinstance(name, str) and name in solution.names:
         return solution.names.index(name)
     layout = solution.system.layout
@@ -37,16 +37,16 @@ class Partialled:
     """One kept column of an ordinary least-squares solution, set against all the others."""
 
     solution: Solution
-    place: int
+    index: int
 
     @property
     def column(self) -> int:
-        return int(self.solution.kept[self.place])
+        return int(self.solution.kept[self.index])
 
     @cached_property
     def _remainder(self) -> DoubleDouble:
         """The coordinates d / |d|² of the residualised column, in the data's units."""
-        direction = self.solution.root[self.place]
+        direction = self.solution.root[self.index]
         exponent = int(np.frexp(np.abs(direction.high).max())[1])  # so that no square leaves the range
         unit = direction.scaled(-exponent)
         return (unit / (unit @ unit)).scaled(-exponent)
@@ -55,14 +55,14 @@ class Partialled:
         """Return the column and the response, each less what the other columns and the fixed effects explain."""
         solution = self.solution
         x = self._remainder @ solution.basis
-        y = solution.residual.scaled(solution.response_exponent) + x * solution.coefficients[self.place]
+        y = solution.residual.scaled(solution.response_exponent) + x * solution.coefficients[self.index]
         return Combination.of(solution.system, DoubleDouble.concatenate([x[None], y[None]]))
 
     @property
     def r_squared(self) -> float:
         """The share that the column explains of what the others leave of the response."""
         solution = self.solution
-        gain = abs(float(solution.coefficients.high[self.place])) * math.hypot(*self._remainder.high)
+        gain = abs(float(solution.coefficients.high[self.index])) * math.hypot(*self._remainder.high)
         left = math.hypot(gain, solution.residual_length)
         rounding = math.ldexp(solution.system.noise[solution.roles.response], solution.response_exponent)
         return (gain / left) ** 2 if left > 1e-2 * rounding else math.nan

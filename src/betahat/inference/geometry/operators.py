@@ -9,7 +9,7 @@ from scipy.sparse.linalg import LinearOperator
 from betahat.errors import DataError, LimitError, OptionError
 from betahat.estimate.passes import Passes
 from betahat.estimate.solution import Solution
-from betahat.inference.geometry.frisch_waugh import place_of
+from betahat.inference.geometry.frisch_waugh import index_of_term
 from betahat.inference.geometry.projections import Position, Projector
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.sources.floats import floats
@@ -206,7 +206,7 @@ class Pseudoinverse(Operator):
 
     def row(self, term: str) -> Vector:
         """Return the weight that each used row's response gets in one coefficient."""
-        direction = self._solution.root[place_of(self._solution, term)]
+        direction = self._solution.root[index_of_term(self._solution, term)]
         return self._projector().evaluate(Position(direction[:, None]), weighted=True)[0]  # type: ignore[no-any-return]
 
     def diagonal(self) -> Vector:

@@ -130,8 +130,8 @@ def _mentions(text: str, names: Sequence[str]) -> Iterator[tuple[int, int, bool,
                 yield found.start(), found.end(), found[0].replace("`", "") != name.replace("`", ""), k
 
 
-def _unknown(text: str, place: int, names: Sequence[str]) -> FormulaError:
-    word = found[0] if (found := _NAME_LIKE.match(text, place)) else text[place]
+def _unknown(text: str, position: int, names: Sequence[str]) -> FormulaError:
+    word = found[0] if (found := _NAME_LIKE.match(text, position)) else text[position]
     if word[0] in "<>!":
         return FormulaError("Only equalities can be tested. For a one-sided test of one, halve its p-value.")
     return FormulaError(

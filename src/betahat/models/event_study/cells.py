@@ -41,12 +41,12 @@ class EventCells:
         """Number the cells that have a coefficient."""
         used = chosen.is_cell | chosen.is_baseline
         starts, periods = np.unique(seen.starts[used]), np.unique(seen.periods[used])
-        row, place = _indices(starts, seen.starts), _indices(periods, seen.periods)
+        row, grid_column = _indices(starts, seen.starts), _indices(periods, seen.periods)
         grid = np.full((len(starts) + 1, len(periods) + 1), -1, dtype=np.int32)
-        grid[row[used], place[used]] = chosen.is_cell[used]
-        rows, places = np.nonzero(grid == 1)
-        grid[rows, places] = 1 + np.arange(len(rows))
-        event_times, cohorts = periods[places] - starts[rows], list(map(timing.cohort_name, starts))
+        grid[row[used], grid_column[used]] = chosen.is_cell[used]
+        rows, columns = np.nonzero(grid == 1)
+        grid[rows, columns] = 1 + np.arange(len(rows))
+        event_times, cohorts = periods[columns] - starts[rows], list(map(timing.cohort_name, starts))
         names = pl.Series([_BASELINE, *(f"{cohorts[k]} at {time}" for k, time in zip(rows, event_times, strict=True))])
         by_cohort = np.append(_indices(starts, np.append(timing.starts, NEVER)), -1)
         by_time = np.append(_indices(periods, timing.periods), -1)

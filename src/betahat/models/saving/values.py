@@ -58,10 +58,10 @@ class LevelWriter:
 
     def __init__(self) -> None:
         self.stored: list[dict[str, Any]] = []
-        self._places: dict[Levels, int] = {}
+        self._indices: dict[Levels, int] = {}
 
     def levels(self, levels: Levels) -> int:
-        if levels not in self._places:
+        if levels not in self._indices:
             if isinstance(levels, Values):
                 declared = None if levels.declared is None else levels.declared.to_list()
                 entry = _write_series(levels.values) | {"declared": declared}
@@ -69,9 +69,9 @@ class LevelWriter:
                     entry["value_labels"] = {code: labels[code] for code in as_text(levels.values) if code in labels}
             else:
                 entry = {"parts": [self.labels(part) for part in typing.cast(Combinations, levels).parts]}
-            self._places[levels] = len(self.stored)
+            self._indices[levels] = len(self.stored)
             self.stored.append(entry)
-        return self._places[levels]
+        return self._indices[levels]
 
     def labels(self, labels: Labels) -> dict[str, Any]:
         return {"levels": self.levels(labels.levels), "codes": write_array(labels.codes)}

@@ -22,12 +22,12 @@ _GAP = 6
 
 
 def extremes(sizes: Vector, count: int = 3) -> Indices:
-    """Return the places of the few largest positive values, largest first."""
+    """Return the indices of the few largest positive values, largest first."""
     left = np.fmax(sizes, 0.0)
     found: list[int] = []
-    while len(found) < count and left[place := int(left.argmax())] > 0:
-        found.append(place)
-        left[place] = 0.0
+    while len(found) < count and left[k := int(left.argmax())] > 0:
+        found.append(k)
+        left[k] = 0.0
     return np.array(found, dtype=np.int64)
 
 
@@ -82,8 +82,8 @@ def footnote(axes: Axes, text: str) -> None:
     """Put a sentence in small print under the x axis's name."""
     if text:
         lines = wrapped(text, 17 * axes.bbox.width / axes.figure.dpi)
-        place: dict[str, Any] = {"xycoords": axes.xaxis.label, "textcoords": "offset points", "ha": "center"}
-        axes.annotate(lines, (0.5, 0), (0, -5), va="top", fontsize=8, color=MUTED, **place)
+        k: dict[str, Any] = {"xycoords": axes.xaxis.label, "textcoords": "offset points", "ha": "center"}
+        axes.annotate(lines, (0.5, 0), (0, -5), va="top", fontsize=8, color=MUTED, **k)
 
 
 def trend(x: Vector, y: Vector, counts: Vector | None) -> tuple[Vector, Vector]:

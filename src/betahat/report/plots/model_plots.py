@@ -36,10 +36,10 @@ def coefficients(
     if not rows:
         say(axes, "The model has no coefficients.")
         return figure
-    places = range(len(rows))
+    heights = range(len(rows))
     axes.axvline(0, color=MUTED, linewidth=0.8)
     interval_rows(axes, *np.array([(row.estimate, row.conf_low, row.conf_high) for row in rows]).T)
-    axes.set_yticks(places, [label(rename(row.term), 34) for row in rows])
+    axes.set_yticks(heights, [label(rename(row.term), 34) for row in rows])
     axes.set_ylim(len(rows) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)

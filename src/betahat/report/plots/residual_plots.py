@@ -86,8 +86,8 @@ def normal_quantiles(axes: Axes, rows: PlottedRows) -> None:
     total = len(values) if ends is None else ends[-1]
 
     def at(ranks: Vector) -> tuple[Vector, Vector]:
-        places = ranks.astype(np.intp) if ends is None else np.searchsorted(ends, ranks, side="right")
-        return special.ndtri((ranks + 0.5) / total), values[places]
+        indices = ranks.astype(np.intp) if ends is None else np.searchsorted(ends, ranks, side="right")
+        return special.ndtri((ranks + 0.5) / total), values[indices]
 
     scatter(axes, *at(_shown_ranks(total)))
     low, high = at(np.floor(np.array([0.25, 0.75]) * total))[1]

@@ -23,19 +23,19 @@ def filled(row: Row) -> list[str]:
 
 def find_header(rows: Sequence[Row], shown: str) -> int:
     """Return the header's place: the first row about as full as the data, or a fuller row of names below it."""
-    cells = {place: found for place, row in enumerate(rows) if (found := filled(row))}
+    cells = {index: found for index, row in enumerate(rows) if (found := filled(row))}
     if not cells:
         raise DataError(f"{shown} is empty: it has no header and no rows. Export it again.")
-    places, usual = list(cells), median_high(map(len, cells.values()))
-    k = next(k for k, place in enumerate(places) if 2 * len(cells[place]) > usual)
-    if k and all(map(_NUMBER.fullmatch, cells[places[k]])):
-        return places[k - 1]
-    for later in range(k + 1, len(places)):
-        if any(map(_NUMBER.fullmatch, cells[places[later]])) or len(cells[places[k]]) >= usual:
+    indices, usual = list(cells), median_high(map(len, cells.values()))
+    k = next(k for k, index in enumerate(indices) if 2 * len(cells[index]) > usual)
+    if k and all(map(_NUMBER.fullmatch, cells[indices[k]])):
+        return indices[k - 1]
+    for later in range(k + 1, len(indices)):
+        if any(map(_NUMBER.fullmatch, cells[indices[later]])) or len(cells[indices[k]]) >= usual:
             break
-        if len(cells[places[later]]) > len(cells[places[k]]):
+        if len(cells[indices[later]]) > len(cells[indices[k]]):
             k = later
-    return places[k]
+    return indices[k]
 
 
 def is_heading(row: Row, header: Row) -> bool:

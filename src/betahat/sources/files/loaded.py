@@ -117,22 +117,22 @@ class Sheet(Loaded):
         has_value = pl.any_horizontal(pl.lit(False), pl.all().str.strip_chars() != "")
         used = self.text.select(has_value).to_series().arg_true().to_list()
         used = [row for row in used if row >= (skipped or 0)]
-        place = find_header(self._cells(used[: TOP_ROWS if skipped is None else 1]), shown)
-        self.header = [name.strip() for name in self._cells([used[place]])[0]]
-        self._below = used[place + self.options.header_rows :]
+        index = find_header(self._cells(used[: TOP_ROWS if skipped is None else 1]), shown)
+        self.header = [name.strip() for name in self._cells([used[index]])[0]]
+        self._below = used[index + self.options.header_rows :]
         self.rows = self._below[: max(0, len(self._below) - (footer or 0))]
         refuse_labelled_total(self._cells(self.rows[-1000:]), shown, self.options)
-        empty = self.rows[-1] - used[place] - self.options.header_rows + 1 - len(self.rows) if self.rows else 0
-        self.notes |= margin_notes(shown, used[place], footer, empty)
+        empty = self.rows[-1] - used[index] - self.options.header_rows + 1 - len(self.rows) if self.rows else 0
+        self.notes |= margin_notes(shown, used[index], footer, empty)
         for k in (k for k in range(1, len(self.rows)) if self.rows[k] > self.rows[k - 1] + 1):  # after an empty row
             for j, row in enumerate(self._cells(self.rows[k : k + 2]), k):  # a title may come first
                 if len(self.header) > 1 and is_heading(row, self.header):
                     raise other_header(f"Row {self.rows[j] + 1:,}", shown, self._around(0, j).advice())
 
     def _load(self, column: str) -> pl.Series:
-        place = self.header.index(column)
+        index = self.header.index(column)
         text, floats, flags = (
-            cells.to_series(place).gather(self.rows) for cells in (self.text, self.floats, self.flags)
+            cells.to_series(index).gather(self.rows) for cells in (self.text, self.floats, self.flags)
         )
         present = tidy(text, ()).is_not_null()
         is_number = flags.is_not_null() & floats.is_not_null() & ~text.is_in(["true", "false"])
@@ -141,7 +141,7 @@ class Sheet(Loaded):
         # A fourth decimal keeps the number 1.234 from being taken for a thousand.
         spelled = floats.cast(pl.String).str.strip_suffix(".0").str.replace(r"\.\d{3}$", "${0}0")
         text = pl.Series(spelled.str.replace(".", self.options.decimal or ".", literal=True).zip_with(is_number, text))
-        text = self._with_durations(place, text, floats.is_null() & text.str.contains(r"^\d{4}-\d\d-\d\d \d"))
+        text = self._with_durations(index, text, floats.is_null() & text.str.contains(r"^\d{4}-\d\d-\d\d \d"))
         has_times = (text.str.contains(r"\d:\d\d") & ~text.str.ends_with(" 00:00:00")).any()
         return text if has_times else text.str.strip_suffix(" 00:00:00")
 

@@ -92,8 +92,8 @@ class Surroundings:
 
 def _total_label(row: Row, earlier: Iterable[Row]) -> str | None:
     """Return the word by which a row calls itself a total, unless other rows have the same label."""
-    place, label = next(((j, cell.strip()) for j, cell in enumerate(row) if cell.strip()), (0, ""))
-    is_own = TOTAL.fullmatch(label) and not any(filled(other[place : place + 1]) == [label] for other in earlier)
+    index, label = next(((j, cell.strip()) for j, cell in enumerate(row) if cell.strip()), (0, ""))
+    is_own = TOTAL.fullmatch(label) and not any(filled(other[index : index + 1]) == [label] for other in earlier)
     return label if is_own else None
 
 
