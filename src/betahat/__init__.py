@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from betahat.errors import BetahatError as BetahatError
 from betahat.errors import BetahatWarning as BetahatWarning
+from betahat.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from betahat.example import example_path as example_path
@@ -29,8 +30,6 @@ if TYPE_CHECKING:
     from betahat.models.table import table as table
     from betahat.report.markup import Raw as Raw
     from betahat.sources.files.options import File as File
-
-__version__ = "0.2.0"
 
 # Each name's module is imported on first use, since numba and polars take most of a second.
 _HOMES = {

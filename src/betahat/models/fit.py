@@ -28,9 +28,6 @@ from betahat.models.methods.selection import SelectionMethods
 from betahat.models.output import ByTerm, vector
 from betahat.report import summary_html, summary_markdown, summary_text
 
-if TYPE_CHECKING:
-    pass
-
 
 class Fit(
     QuestionMethods,
