@@ -64,7 +64,7 @@ class Estimation(Group):
     )
 
     def keywords(self, source: "Files") -> dict[str, Any]:
-        given = self.given() | ({"cluster": columns(self.cluster, source)} if self.cluster else {})
+        given: dict[str, Any] = self.given() | ({"cluster": columns(self.cluster, source)} if self.cluster else {})
         if spatial := {name: given.pop(name) for name in ("conley", "cutoff_km", "kernel") if name in given}:
             from betahat.inference.sandwich.estimators import Conley
 
