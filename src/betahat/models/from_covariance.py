@@ -17,6 +17,7 @@ from betahat.estimate.moments import Moments
 from betahat.estimate.system import System
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.scan import Fingerprint
+from betahat.messages import Note
 from betahat.models.covariance_table import CovarianceTable
 from betahat.models.fit import Fit
 from betahat.models.notes import warn_of_dropped
@@ -25,7 +26,10 @@ from betahat.models.run import run_one
 from betahat.sources.frames import NamedColumns
 from betahat.sources.views import Absent
 
-_NO_MEANS = "No means were given, so the model's intercept is counted but not known, and it cannot predict."
+_NO_ROWS = Note("Fitted from a covariance table.", topic="covariance_table")
+_NO_MEANS = Note(
+    "No means were given, so the model's intercept is counted but not known, and it cannot predict.", topic="no_means"
+)
 
 
 def from_covariance(formula: str, cov: Any, means: Any = None, n: int | None = None) -> Fit:
@@ -55,7 +59,7 @@ def fit_table(formula: str, table: CovarianceTable, n: int, pandas: bool = False
             raise OptionError("A model without an intercept needs the means as well. Pass means=.")
         specification = replace(specification, means_unknown=True)
     sums = partial(_system, specification, table.checked(_variables(specification)), n)
-    notes = ("Fitted from a covariance table.", *([_NO_MEANS] if table.means is None else []))
+    notes = (_NO_ROWS, *([_NO_MEANS] if table.means is None else []))
     return Fit(run_one(Problem((specification,), Absent(pandas, notes=notes), sums=sums)))
 
 
