@@ -17,7 +17,7 @@ from betahat.sources.base import Batch, Request, Source
 
 @dataclass
 class Predictions:
-    """Each row is led by its number, from 0: alone in a CSV file, a missing value would be an empty line, which readers skip."""
+    """Each row is led by its number, from 0. Without that, a missing one would be a blank line, which readers skip."""
 
     fit: Fit
     source: Source
@@ -44,7 +44,9 @@ class Predictions:
     @property
     def notes(self) -> list[str]:
         causes = "a missing value, an unseen fixed-effect level, or a combination that the fit cannot identify"
-        return [f"No prediction for {self.gaps:,} of {self.rows:,} rows, which have {causes}."] if self.missing else []
+        return (
+            [f"No prediction for {self.missing:,} of {self.rows:,} rows, which have {causes}."] if self.missing else []
+        )
 
 
 class _Kept:
