@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import betahat as bh
 from betahat.cli.bootstrap_options import Bootstrapping, described
-from betahat.cli.process import say
 from betahat.cli.shared_options import Data, Estimation, FileOptions, Json, Level, argument, flag
+from betahat.cli.stderr import say
 from betahat.errors import OptionError
 from betahat.extras import require
 from betahat.messages import for_shell
@@ -75,8 +75,7 @@ def event_study(
     if output != "-":
         print(text, flush=True)
     else:
-        for note in study.notes:
-            say("note: " + note)
+        say(*study.notes, lead="note: ")
 
 
 def _printout(study: "bh.EventStudy", level: float, json: bool, resampling: Bootstrapping) -> str:

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import betahat as bh
 from betahat.cli.bootstrap_options import Bootstrapping
 from betahat.cli.many import Many
-from betahat.cli.process import say
 from betahat.cli.shared_options import Data, Estimation, FileOptions, Group, Json, Level, Model, argument, flag
+from betahat.cli.stderr import say
 from betahat.errors import OptionError, suggest
 from betahat.extras import require
 from betahat.messages import for_shell, keyword
@@ -95,8 +95,7 @@ def fit(
     if not printed:
         print(text, flush=True)
     else:
-        for note in fitted.notes:
-            say("note: " + note)
+        say(*fitted.notes, lead="note: ")
 
 
 def show(model: Model, json: Json = False, level: Level = 0.95) -> None:

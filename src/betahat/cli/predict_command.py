@@ -3,8 +3,8 @@
 from typing import Annotated
 
 import betahat as bh
-from betahat.cli.process import say
 from betahat.cli.shared_options import Data, FileOptions, Model, columns, flag
+from betahat.cli.stderr import say
 from betahat.errors import OptionError
 
 

@@ -11,11 +11,8 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from betahat.cli.stderr import say, signals
 from betahat.errors import BetahatError, BetahatWarning
-from betahat.messages import for_shell
-from betahat.terminal import visible_lines
-
-_signals: list[int] = []
 
 
 def main() -> NoReturn:
@@ -30,10 +27,10 @@ def main() -> NoReturn:
     try:
         status = run(sys.argv[1:])
     except BaseException:
-        if not _signals:  # an interrupted library may raise anything
+        if not signals:  # an interrupted library may raise anything
             raise
-    if _signals:
-        status = 128 + _signals[0]
+    if signals:
+        status = 128 + signals[0]
     if status:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or what could not be written would fail again at exit
     gc.freeze()
@@ -42,13 +39,13 @@ def main() -> NoReturn:
 
 def _stop(number: int, frame: object) -> NoReturn:
     """Unwind, so that unfinished files are removed."""
-    _signals.append(number)
+    signals.append(number)
     raise KeyboardInterrupt
 
 
 def _stop_again(unraisable: Any) -> None:
     """Repeat an interruption that fell where Python cannot raise it, as in the compiler's callbacks."""
-    if not _signals:
+    if not signals:
         sys.__unraisablehook__(unraisable)
     elif unraisable.exc_type is KeyboardInterrupt:
         threading.Timer(0.01, _thread.interrupt_main).start()
@@ -76,8 +73,3 @@ def run(arguments: Sequence[str]) -> int:
         except MemoryError:
             say("There is not enough memory. Absorb factors with many levels after a |, or use fewer terms.")
     return 1
-
-
-def say(message: str) -> None:
-    if not _signals:
-        print(f"betahat: {visible_lines(for_shell(message))}", file=sys.stderr)

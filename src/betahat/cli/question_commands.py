@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import betahat as bh
-from betahat.cli.process import say
 from betahat.cli.shared_options import Estimation, FileOptions, Group, Level, argument, flag
+from betahat.cli.stderr import say
 from betahat.errors import OptionError
 
 Subject = Annotated[str, argument("MODEL", "A model saved by fit --save; or a formula in quotes, followed by data.")]

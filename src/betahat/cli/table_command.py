@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import typer
 
 import betahat as bh
-from betahat.cli.process import say
 from betahat.cli.shared_options import Estimation, FileOptions, Group, Level, argument, columns, comma_separated, flag
+from betahat.cli.stderr import say
 from betahat.errors import OptionError
 
 Texts = list[str] | None
@@ -163,8 +163,7 @@ def table(
         label=latex_label,
         **keywords,
     )
-    for note in notes:
-        say(note)
+    say(*notes)
     if output is None:
         print(result.render(format), end="", flush=True)
     else:
