@@ -23,7 +23,7 @@ from betahat.inference.choice.search import Found, Search, simplest_best
 from betahat.inference.sandwich.covariance import covariance
 from betahat.linalg.arrays import Indices, Mask
 from betahat.linalg.doubledouble import DoubleDouble
-from betahat.messages import Note, keyword, option
+from betahat.messages import Note, abridged, keyword, option
 from betahat.models.cross_validation import CrossValidation, validation_notes, validation_of
 from betahat.models.display import whole
 from betahat.models.output import table
@@ -309,9 +309,7 @@ def _named(terms: Sequence[Term], keep: str | Sequence[str] | None) -> Mask:
 def _coding_notes(terms: Sequence[Term], needs: Mask) -> list[str]:
     pairs = ((terms[a], terms[b]) for a, b in np.argwhere(needs))
     tied = [f"{a.name} against {b.name}" for a, b in pairs if not {*b.factors} < {*a.factors}]
-    text = (
-        f"A term is never kept without one that it is coded against: {', '.join(tied[:8])}{', ...' * (len(tied) > 8)}."
-    )
+    text = f"A term is never kept without one that it is coded against: {abridged(tied, 8)}."
     return [Note(text, topic="coding")] if tied else []
 
 

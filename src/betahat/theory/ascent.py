@@ -14,6 +14,7 @@ import numpy as np
 from betahat.errors import ConvergenceError, DataError, OptionError
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
+from betahat.messages import counted
 from betahat.models.fit import Fit
 from betahat.models.ols import ols
 from betahat.models.output import ByTerm, apart_from, table
@@ -129,8 +130,7 @@ class Maximum:
         return listing(
             f"Maximum likelihood of {self._fit.formula}",
             {"term": list(self.coef), "start": self._coefficients[0], "estimate": self._coefficients[-1]},
-            f"Converged in {self.iterations:,} step{'s' * (self.iterations != 1)} of {method}, "
-            f"at log-likelihood {self.loglik:.4f}.",
+            f"Converged in {counted(self.iterations, 'step')} of {method}, at log-likelihood {self.loglik:.4f}.",
             f"Variance: RSS / n = {self.variance:.6g}; unbiased, RSS / (n - k) = {self.unbiased_variance:.6g}.",
             *self._fit.notes,
         )

@@ -12,6 +12,7 @@ from betahat.estimate.system import System
 from betahat.formula import Name, spell
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
+from betahat.messages import counted
 from betahat.models.covariance_table import CovarianceTable, by_name, is_labelled, labels_of
 from betahat.models.fit import Fit
 from betahat.models.from_covariance import fit_table
@@ -155,9 +156,7 @@ class Gaussian:
     def __repr__(self) -> str:
         cov = self._table.cov
         columns = {"variable": self.names, "mean": np.asarray(self.mean), "sd": np.sqrt(cov.diagonal())}
-        return listing(
-            f"Gaussian of {len(cov)} variable{'s' * (len(cov) > 1)}", columns, "Its covariances are in .cov."
-        )
+        return listing(f"Gaussian of {counted(len(cov), 'variable')}", columns, "Its covariances are in .cov.")
 
 
 def _gather(source: Source, columns: Sequence[str] | None) -> tuple[list[str], System]:
