@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from betahat.cli.question_commands import Output, Rows, Subject, respond, subject
 from betahat.cli.shared_options import Data, Estimation, FileOptions, Group, argument, flag
 from betahat.cli.stderr import say
+from betahat.cli.subject import Output, Rows, Subject, respond, subject
 from betahat.errors import OptionError
 
 
