@@ -11,7 +11,7 @@ from betahat.models.regression import Regression
 from betahat.models.saving import envelope
 from betahat.models.saving.covariances import read_covariance, write_covariance
 from betahat.models.saving.document import read_solution, write_solution
-from betahat.models.saving.effects import readable_effects
+from betahat.models.saving.saved_effects import readable_effects
 from betahat.models.saving.values import check, read_plain, write_plain
 
 

@@ -15,8 +15,8 @@ from betahat.estimate.solution import Solution
 from betahat.estimate.system import System
 from betahat.estimate.two_stage import solve_for
 from betahat.models.saving.designs import read_design, read_specification, write_design, write_specification
-from betahat.models.saving.effects import read_absorbed, write_absorbed
-from betahat.models.saving.sums import read_moments, write_moments
+from betahat.models.saving.saved_effects import read_absorbed, write_absorbed
+from betahat.models.saving.saved_sums import read_moments, write_moments
 from betahat.models.saving.values import LevelReader, LevelWriter, read_pair, read_plain, write_pair
 from betahat.sources.labels import Combinations, Levels, Values
 
