@@ -6,9 +6,9 @@
 """
 
 from betahat.theory.ascent import Maximum, mle
-from betahat.theory.estimators import GaussMarkov, Risk, gauss_markov, risk
 from betahat.theory.gaussian import Gaussian
 from betahat.theory.likelihood import Likelihood
+from betahat.theory.linear_estimators import GaussMarkov, Risk, gauss_markov, risk
 from betahat.theory.simulation import Simulation, one_at_a_time, simulate
 
 __all__ = [
