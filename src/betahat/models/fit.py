@@ -19,12 +19,12 @@ from betahat.models.maketables import MaketablesAttributes
 from betahat.models.matrices import new_rows, with_options
 from betahat.models.methods.bootstrap import BootstrapMethods
 from betahat.models.methods.checks import CheckMethods
+from betahat.models.methods.choice import ChoiceMethods
 from betahat.models.methods.clusters import ClusterMethods
 from betahat.models.methods.geometry import GeometryMethods
 from betahat.models.methods.instruments import InstrumentMethods
 from betahat.models.methods.pictures import PictureMethods
 from betahat.models.methods.questions import QuestionMethods
-from betahat.models.methods.selection import SelectionMethods
 from betahat.models.output import ByTerm, vector
 from betahat.report import summary_html, summary_markdown, summary_text
 
@@ -35,7 +35,7 @@ class Fit(
     ClusterMethods,
     BootstrapMethods,
     GeometryMethods,
-    SelectionMethods,
+    ChoiceMethods,
     CheckMethods,
     PictureMethods,
     MaketablesAttributes,

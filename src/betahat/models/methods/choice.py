@@ -8,7 +8,7 @@ from betahat.models.methods.view import View
 from betahat.models.selection import Selection
 
 
-class SelectionMethods(View):
+class ChoiceMethods(View):
     """Methods for the choice of a model."""
 
     def cross_validate(self, folds: int | str = 10, seed: int = 0) -> CrossValidation:
