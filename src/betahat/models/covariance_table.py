@@ -48,7 +48,7 @@ class CovarianceTable:
         matrix = np.where(np.isnan(matrix), matrix.T, matrix)
         return CovarianceTable(tuple(labels), matrix, None if means is None else by_name(means, labels, "means"))
 
-    def places(self, names: Sequence[str]) -> list[int]:
+    def indices(self, names: Sequence[str]) -> list[int]:
         known = {name: k for k, name in enumerate(self.names)}
         for name in names:
             if not isinstance(name, str) or name not in known:
@@ -57,8 +57,8 @@ class CovarianceTable:
 
     def checked(self, names: Sequence[str]) -> "CovarianceTable":
         """Return the table of these variables, if it is complete, symmetric and positive semi-definite."""
-        places = self.places(names)
-        cov, means = self.cov[np.ix_(places, places)], None if self.means is None else self.means[places]
+        indices = self.indices(names)
+        cov, means = self.cov[np.ix_(indices, indices)], None if self.means is None else self.means[indices]
 
         def refuse(faults: Any, complaint: str) -> None:
             if faults.any():

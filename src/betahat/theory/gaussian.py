@@ -79,8 +79,8 @@ class Gaussian:
 
     def marginal(self, names: Names) -> "Gaussian":
         """Return the distribution of some of the variables."""
-        places = self._table.places(names := _listed(names))
-        return Gaussian._derived(names, np.asarray(self.mean)[places], self._table.cov[np.ix_(places, places)])
+        indices = self._table.indices(names := _listed(names))
+        return Gaussian._derived(names, np.asarray(self.mean)[indices], self._table.cov[np.ix_(indices, indices)])
 
     def conditional(self, values: Mapping[str, float]) -> "Gaussian":
         """Return the distribution of the other variables y, given one value for each of some variables x.
@@ -89,7 +89,7 @@ class Gaussian:
         """
         if (given := labels_of(values)) is None:
             raise DataError("Give the known values by name, as in {'height': 180}.")
-        self._table.places(given)
+        self._table.indices(given)
         if not (others := [name for name in self.names if name not in given]):
             raise DataError("Every variable is given, which leaves none to describe. Leave one out.")
         known, joint, k = (
@@ -143,7 +143,7 @@ class Gaussian:
 
     def _given(self, target: str, given: Names | None) -> list[str]:
         names = [name for name in self.names if name != target] if given is None else _listed(given)
-        self._table.places([target, *names])
+        self._table.indices([target, *names])
         if target in names:
             raise DataError(f"{target!r} is both the target and given. Leave it out of the given variables.")
         return names
