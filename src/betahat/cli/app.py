@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from betahat import __version__
 from betahat.cli.choice_commands import cross_validate, select
 from betahat.cli.event_command import event_study
 from betahat.cli.fit_command import fit, show
@@ -12,6 +11,7 @@ from betahat.cli.predict_command import predict
 from betahat.cli.question_commands import COMMANDS
 from betahat.cli.shared_options import with_groups
 from betahat.cli.table_command import table
+from betahat.version import __version__
 
 app = typer.Typer(
     add_completion=False,

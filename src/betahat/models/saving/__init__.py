@@ -3,7 +3,6 @@
 import os
 from typing import Any
 
-from betahat import __version__
 from betahat.errors import DataError
 from betahat.estimate.outline import WITHOUT_SUMS
 from betahat.models.description import labels_used, summarise
@@ -13,6 +12,7 @@ from betahat.models.saving.covariances import read_covariance, write_covariance
 from betahat.models.saving.document import read_solution, write_solution
 from betahat.models.saving.saved_effects import readable_effects
 from betahat.models.saving.values import check, read_plain, write_plain
+from betahat.version import __version__
 
 
 def to_text(fit: Regression) -> str:
