@@ -24,7 +24,7 @@ from betahat.linalg.threads import together
 from betahat.sources.labels import Levels
 
 _FAR = 1e5  # a mean over a standard deviation from which it pays to move a slope's origin
-_SMALLEST, _LARGEST = 2.0**-500, 2.0**500  # sums of squares whose low parts and products are in range
+SMALLEST, LARGEST = 2.0**-500, 2.0**500  # sums of squares whose low parts and products are in range
 
 
 def with_slopes_centred(design: Design, moments: Moments) -> Design | None:
@@ -41,7 +41,7 @@ def with_slopes_centred(design: Design, moments: Moments) -> Design | None:
     for (effect, own), gram in zip(effects, effect_grams(moments, _levels(moments)), strict=True):
         total = (np.ones(len(gram)) @ gram.reshape(len(gram), -1)).reshape(len(own), len(own))
         for j, product in enumerate(own):
-            if product and gram.high[:, j].any() and not _SMALLEST < total.high[j, j] < _LARGEST:
+            if product and gram.high[:, j].any() and not SMALLEST < total.high[j, j] < LARGEST:
                 raise DataError(f"A variable in {effect.name} is too large or too small to square. Change its units.")
             if product not in fixed and total.high[0, j]:
                 mean = total[0, j] / total[0, 0]

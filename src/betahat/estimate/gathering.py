@@ -18,7 +18,7 @@ from betahat.design.rows import Design
 from betahat.design.sample import infinite
 from betahat.design.specification import Specification
 from betahat.errors import DataError
-from betahat.estimate.absorption import system_of, with_slopes_centred, without_singletons
+from betahat.estimate.absorption import LARGEST, SMALLEST, system_of, with_slopes_centred, without_singletons
 from betahat.estimate.assembly import assemble
 from betahat.estimate.moments import Moments, check_text, moments_of
 from betahat.estimate.system import EXACT_KINDS, System
@@ -27,8 +27,6 @@ from betahat.linalg.cholesky import ROUNDING
 from betahat.linalg.doubledouble import DoubleDouble, rounded
 from betahat.sources.base import Batch, Reader
 from betahat.sources.labels import Values
-
-_SMALLEST, _LARGEST = 2.0**-500, 2.0**500  # sums of squares whose low parts and products are in range
 
 
 def gather(specification: Specification, reader: Reader) -> System:
@@ -82,14 +80,14 @@ class _Largest:
 def rescaled(design: Design, layout: Layout, products: DoubleDouble, reader: Reader) -> Design | None:
     """Give every product a power-of-two scale, if the squares of one overflowed or underflowed."""
     squares = products.high.diagonal()
-    if min(listed := squares.tolist()) > _SMALLEST and sum(listed) < _LARGEST:
+    if min(listed := squares.tolist()) > SMALLEST and sum(listed) < LARGEST:
         return None
     if not 2.0**-400 < squares[0] < 2.0**400:
         raise DataError(
             f"The weights in {design.specification.weights!r} are too far from 1 to be summed accurately. "
             "Divide them by their mean: their common scale changes no coefficient or standard error."
         )
-    suspects = layout.products[~((squares > _SMALLEST) & (squares < _LARGEST))]
+    suspects = layout.products[~((squares > SMALLEST) & (squares < LARGEST))]
     if not suspects.any():
         return None  # only empty cells
     sizes = reader.reduce(partial(_Largest.of, design)).sizes

@@ -50,7 +50,7 @@ def on_new_rows(
 ) -> Iterator[Matrix]:
     """Yield, batch by batch, a function's values with a column for each row.
 
-    They are NaN for a row with a gap or an unseen fixed effect, or one that the fit cannot identify.
+    They are NaN for a row with a missing value or an unseen fixed effect, or one that the fit cannot identify.
     Only the regressors and offsets are read, and if `weighted` the weights.
     """
     system, layout = solution.system, solution.system.layout

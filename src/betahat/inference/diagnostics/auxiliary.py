@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
 
 from betahat.absorb.dummies import DummySums
 from betahat.estimate.absorbed import Absorbed
@@ -19,6 +18,7 @@ from betahat.estimate.scoring import Chunk, predictions
 from betahat.estimate.solution import Roles, Solution, least_squares
 from betahat.estimate.sparse import Sparse
 from betahat.inference.diagnostics.finding import Finding, chi_squared, missing
+from betahat.inference.questions.wald import f_tail
 from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.cholesky import Cholesky, cholesky
 from betahat.linalg.doubledouble import DoubleDouble
@@ -47,8 +47,8 @@ class AuxiliarySums:
         return Sums((self.products, *self.sums.total()))
 
 
-def tally_sparse(chunk: Chunk, columns: Sparse, levels: Sequence[int], weights: Vector | None) -> Sums:
-    """Return the total of a `AuxiliarySums`, for columns whose dummies are not written out."""
+def sparse_sums(chunk: Chunk, columns: Sparse, levels: Sequence[int], weights: Vector | None) -> Sums:
+    """Return the total of an `AuxiliarySums`, for columns whose dummies are not written out."""
     effects = sparse_dummies(chunk.points.dummies, levels)
     return Sums(each.cross(columns, weights) for each in (columns, *effects))
 
@@ -123,7 +123,7 @@ class Auxiliary:
     def of(total: Sums, absorbed: Absorbed, rounding: float, floor: float, own: Vector) -> "Auxiliary":
         """A column's noise is `rounding` of its length, or of `floor` times the constant's if that is more.
 
-        AuxiliaryRegressors that are as they stand in the model have their `own` shares of their lengths instead.
+        Regressors that are as they stand in the model have their `own` shares of their lengths instead.
         """
         products, *sums = total
         lengths = np.sqrt(products.high.diagonal())
@@ -194,4 +194,4 @@ def added_powers(auxiliary: Auxiliary, df_resid: int) -> Finding:
         return missing("There are too few rows to add powers of the fitted values.")
     explained = float(np.sum(solved.factor.high[-3:-1, -1][added] ** 2))
     statistic = math.inf if solved.explained[-1] else explained / df / (solved.factor.high[-1, -1] / (df_resid - df))
-    return Finding(float(statistic), float(df), float(special.fdtrc(df, df_resid - df, statistic)))
+    return Finding(float(statistic), float(df), f_tail(statistic, df, df_resid - df))

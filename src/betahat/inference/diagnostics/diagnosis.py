@@ -38,7 +38,7 @@ _Targets = tuple[list[Vector], Vector | None]  # columns, and their weights
 
 
 @dataclass(frozen=True, eq=False)
-class _Survey:
+class _ResidualSums:
     """Sums over a batch: the two auxiliary regressions, the run of residuals and their first four powers."""
 
     residuals: Residuals
@@ -62,7 +62,7 @@ class _Survey:
     def _as_they_stand(self, layout: Layout, chunk: Chunk, levels: Sequence[int]) -> Sums:
         columns, (sums, *targets) = Sparse.of(layout, chunk.points), self._of_residuals(chunk)
         widened = ((columns.beside(Sparse.dense(more, chunk.size)), weights) for more, weights in targets)
-        return Sums((*sums, *(auxiliary.tally_sparse(chunk, each, levels, weights) for each, weights in widened)))
+        return Sums((*sums, *(auxiliary.sparse_sums(chunk, each, levels, weights) for each, weights in widened)))
 
     def _recombined(self, chunk: Chunk, levels: Sequence[int]) -> Sums:
         count = self.regressors.count
@@ -121,7 +121,7 @@ def diagnose(solution: Solution, passes: Passes) -> dict[str, Finding]:
     no_leverage, no_order = _without_leverage(solution), _without_order(solution)
     no_white = no_leverage or auxiliary.past_whites_limit(regressors.count, _levels(system))
     wide = regressors.count > auxiliary.WHITE_LIMIT
-    survey = _Survey(
+    sums_of = _ResidualSums(
         Residuals.of(solution),
         regressors,
         Powers.of(solution),
@@ -132,19 +132,19 @@ def diagnose(solution: Solution, passes: Passes) -> dict[str, Finding]:
         white=not no_white,
         layout=system.layout if wide and regressors.trusted and is_trusted(solution) else None,
     )
-    runs, moments, variance, shape, grams, fingerprint = passes.reduce(survey)
+    runs, moments, variance, shape, grams, fingerprint = passes.reduce(sums_of)
     found = dict.fromkeys(TESTS, missing(no_leverage)) | {"white": missing(no_white)}
     if not no_leverage:
-        squares = survey.auxiliary(system, variance, regressors.columns, grams)
+        squares = sums_of.auxiliary(system, variance, regressors.columns, grams)
         found["breusch_pagan"] = auxiliary.equal_variance(squares, regressors.count, solution.nobs)
         found["jarque_bera"] = jarque_bera(moments)
         if not no_white:
             found["white"] = auxiliary.equal_variance(squares, len(squares.products) - 2, solution.nobs)
     found["reset"] = missing(_INSTRUMENTS)
     if solution.instruments is None:
-        powers = survey.auxiliary(system, shape, solution.kept)
+        powers = sums_of.auxiliary(system, shape, solution.kept)
         found["reset"] = auxiliary.added_powers(powers, solution.df_resid)
-    run = survey.neighbours.run(runs, solution)
+    run = sums_of.neighbours.run(runs, solution)
     same_order = fingerprint.order == system.moments.sample.fingerprint.order
     found["breusch_godfrey"], found["durbin_watson"] = _serial(solution, run, no_order, same_order)
     return found

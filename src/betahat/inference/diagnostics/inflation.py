@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from betahat.estimate.solution import Roles, Solution, least_squares
+from betahat.inference.subspaces import hides_constant
 from betahat.linalg.cholesky import cholesky
 from betahat.linalg.doubledouble import DoubleDouble
 
@@ -20,23 +21,19 @@ def variance_inflation(solution: Solution) -> dict[str, Any]:
     C is the regressors' cross-products: about their means if the columns span a constant, and otherwise about zero.
     """
     system = solution.system
-    if (
-        solution.spans_constant
-        and not (solution.has_intercept or system.absorbed.spans_constant)
-        and solution.instruments is None
-    ):
+    if hides_constant(solution) and solution.instruments is None:
         solution = least_squares(system, Roles(np.append(0, solution.kept), solution.roles.response))
     first = int(solution.has_intercept)
     factor, inverse = _factor(solution)[first:], solution.inverse[first:]
-    places: dict[str, list[int]] = {}
-    for place, column in enumerate(solution.kept):
+    indices: dict[str, list[int]] = {}
+    for k, column in enumerate(solution.kept):
         if term := system.layout.terms[column]:
-            places.setdefault(term.name, []).append(place)
-    logs = np.array([_log_volume(factor[:, own]) + _log_volume(inverse[:, own]) for own in places.values()])
+            indices.setdefault(term.name, []).append(k)
+    logs = np.array([_log_volume(factor[:, own]) + _log_volume(inverse[:, own]) for own in indices.values()])
     return {
-        "term": np.array(list(places), dtype=str),
+        "term": np.array(list(indices), dtype=str),
         "vif": np.exp(2 * np.maximum(logs, 0.0)),
-        "df": np.array([len(own) for own in places.values()], dtype=np.int64),
+        "df": np.array([len(own) for own in indices.values()], dtype=np.int64),
     }
 
 
