@@ -1,5 +1,6 @@
 """The normal equations: cross-products of the layout's columns, with any fixed effects projected out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -10,7 +11,7 @@ from betahat.design.rows import Design
 from betahat.design.scaling import Scaling
 from betahat.estimate.absorbed import Absorbed
 from betahat.estimate.moments import Moments
-from betahat.linalg.arrays import Vector
+from betahat.linalg.arrays import Indices, Vector
 from betahat.linalg.cholesky import ROUNDING
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.numbers import WHOLE_KINDS
@@ -45,6 +46,10 @@ class System:
     def scaling(self) -> Scaling:
         """Of the layout's columns. Only dense products that no block shares have an origin."""
         return self.design.scaling.take(self.layout.products)
+
+    def means(self, columns: Indices | Sequence[int] | int) -> DoubleDouble:
+        """Return the weighted means of some columns, in the data's units."""
+        return self.scaling.values(self.raw[0, columns] / self.raw[0, 0], columns)
 
     @cached_property
     def lengths(self) -> Vector:

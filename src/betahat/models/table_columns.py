@@ -43,7 +43,7 @@ def column_of(fit: Regression, level: float = 0.95) -> Column:
     if unknown := _why_no_mean(fit):
         cautions["mean_y"] = f"The outcome's mean is not known, since {unknown}."
     else:
-        statistics["mean_y"] = [_mean_response(fit)]
+        statistics["mean_y"] = [float(fit.solution.system.means(fit.solution.roles.response).high)]
     carried = (note for note in summary.notes if getattr(note, "topic", "") in _CARRIED)
     return Column(
         response=summary.response,
@@ -228,8 +228,3 @@ def _why_no_mean(fit: Regression) -> str | None:
         and fit.solution.roles.response in fit.solution.system.layout.roles["responses"]
     )
     return "the fit holds the outcome less its offset" if is_net else None
-
-
-def _mean_response(fit: Regression) -> float:
-    system, response = fit.solution.system, fit.solution.roles.response
-    return float(system.scaling.values(system.raw[0, response] / system.raw[0, 0], response).high)

@@ -205,7 +205,7 @@ def _empty_cells(grid: ReferenceGrid, names: Sequence[str]) -> list[str]:
         and set(grid.variables_of(each.name for each in term.factors)) <= set(names)
     ]
     rows = grid.rows(names, set(names).issuperset).high[:, columns]
-    sums = system.scaling.values(system.raw[0, columns] / system.raw[0, 0], columns).high
+    sums = system.means(columns).high
     shares, _, rank, _ = np.linalg.lstsq(rows.T, sums, rcond=None)
     empty = grid.codes(names)[:, (np.abs(shares) < 1e-13) & (rank == len(rows))]
     cells = zip(*keys_of(grid, names, empty).values(), strict=True)

@@ -279,8 +279,7 @@ class ReferenceGrid:
                 f"The model only compares {name}, and does not know its levels. List them with ", _at(name), "."
             )
         if (columns := self._columns_of(name)) is not None:
-            parts = system.scaling.values(system.raw[0, columns] / system.raw[0, 0], columns)
-            return parts @ DoubleDouble.of(np.ones(len(columns)))
+            return system.means(columns) @ DoubleDouble.of(np.ones(len(columns)))
         if self.passes is None:
             raise DataError(
                 f"The mean of {name} is not among the model's sums, and the model does not hold its rows. "
