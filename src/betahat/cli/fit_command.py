@@ -85,7 +85,7 @@ def fit(
         [drawn if results == "bootstrap" else _results(fitted, results, level, many.adjust)] if results else []
     )
     if extras.report:
-        from betahat.models.plotting import report
+        from betahat.models.report_contents import report
 
         report(fitted._regression, extras.report, for_shell)
     if extras.save:

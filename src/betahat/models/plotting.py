@@ -1,32 +1,21 @@
-"""Choosing one of a fit's plots, and gathering what its report shows."""
+"""Choosing one of a fit's plots."""
 
-import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from betahat.errors import BetahatError, OptionError, suggest
+from betahat.errors import OptionError, suggest
 from betahat.extras import require
-from betahat.files import replacing
-from betahat.inference.diagnostics.inflation import condition_number, variance_inflation
-from betahat.inference.questions.anova import anova_columns
-from betahat.inference.questions.means import adjusted_means
 from betahat.inference.questions.patterns import matching
 from betahat.inference.questions.variables import checked_at
 from betahat.models.description import summarise
-from betahat.models.diagnostics import findings, residuals_of
-from betahat.models.grids import grid_of
-from betahat.models.level_series import event_series, factorial_terms, held_values, means_plot, means_to_plot
-from betahat.models.profile import numeric_inputs, profile
+from betahat.models.diagnostics import residuals_of
+from betahat.models.level_series import event_series, means_to_plot
+from betahat.models.profile import profile
 from betahat.models.regression import Regression
-from betahat.report import page
 from betahat.report.plots import model_plots
 from betahat.report.plots.figures import new_figure, renamer
-from betahat.report.plots.level_plots import adjustment, event_plot, interaction_plot
+from betahat.report.plots.level_plots import event_plot, interaction_plot
 from betahat.report.plots.line_plot import fitted_lines
 from betahat.report.plots.residual_plots import PANELS
 from betahat.report.summary import Coefficient
@@ -42,8 +31,6 @@ _OWNERS = {
     "terms": ("coefficients",),
     "label": ("event",),
 }
-_MOST_COLUMNS = 300  # of a model whose report has an analysis of variance
-_MOST_TABLES, _MOST_MEANS = 6, 60
 
 
 def plot(
@@ -59,7 +46,7 @@ def plot(
     x, by, at, rename = options["x"], options["by"], checked_at(options["at"]), renamer(labels)
     match kind:
         case "coefficients":
-            rows = _chosen(fit, options["terms"], level)
+            rows = chosen_coefficients(fit, options["terms"], level)
             return model_plots.coefficients(rows, level, fit.covariance.kind, ax=ax, labels=labels)
         case "line":
             return fitted_lines(profile(fit, x, by, at, level), ax=ax, labels=labels)
@@ -78,7 +65,7 @@ def plot(
     return figure
 
 
-def _chosen(fit: Regression, terms: Sequence[str] | None, level: float) -> list[Coefficient]:
+def chosen_coefficients(fit: Regression, terms: Sequence[str] | None, level: float) -> list[Coefficient]:
     """Return the coefficients named, one by one, by their term or by a pattern; by default all but the intercept."""
     rows, solution = summarise(fit, level).coefficients, fit.solution
     if terms is None:
@@ -95,44 +82,3 @@ def _chosen(fit: Regression, terms: Sequence[str] | None, level: float) -> list[
     if unknown := [name for name in names if name not in known]:
         raise OptionError(f"There is no term {unknown[0]!r} to plot. {suggest(str(unknown[0]), known)}")
     return [row for name in names for row in known[name]]
-
-
-def report(fit: Regression, path: str | os.PathLike[str], reword: Callable[[str], str] = str) -> Path:
-    """Write the page. `reword=for_shell` names options as the command line does."""
-    require("matplotlib", "plot", "The report")
-    with replacing(path) as draft:
-        draft.write_text(page.as_html(_contents(fit), reword), encoding="utf-8")
-    return Path(path)
-
-
-def _contents(fit: Regression) -> page.ReportContents:
-    solution, has_rows, line = fit.solution, fit.source is not None, None
-    if has_rows and len(numeric_inputs(fit)) == 1 and not solution.system.absorbed:
-        with suppress(OptionError):  # a collinearity can leave no line to draw
-            line = profile(fit, None, None, {}, 0.95)
-    return page.ReportContents(
-        summary=summarise(fit),
-        slopes=_chosen(fit, None, 0.95),
-        inflation=variance_inflation(solution),
-        condition_number=condition_number(solution),
-        line=line,
-        factorial=_factorial(fit),
-        residuals=residuals_of(fit) if has_rows else None,
-        findings=findings(fit, "The report") if has_rows else {},
-    )
-
-
-def _factorial(fit: Regression) -> page.Factorial | None:
-    """Return what a model with factors has to show, unless it is too large to read."""
-    solution, grid = fit.solution, grid_of(fit, None)
-    if len(solution.kept) > _MOST_COLUMNS or not (crossings := factorial_terms(grid)):
-        return None
-    tables, picture = [], None
-    for names in crossings[:_MOST_TABLES]:
-        if np.prod([len(grid.setting(name)) for name in names]) <= _MOST_MEANS:
-            with suppress(BetahatError):  # a loaded model may not know a covariate's mean
-                found = adjusted_means(grid, fit.covariance, names[0], names[1:], 0.95)
-                tables.append((found, adjustment(*held_values(grid, names))))
-                picture = picture or means_plot(fit, grid, found, 0.95)
-    anova = anova_columns(solution, fit.covariance, 2) if solution.instruments is None else None
-    return page.Factorial(anova, tables, picture)

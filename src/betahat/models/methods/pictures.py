@@ -48,6 +48,6 @@ class PictureMethods(View):
 
     def report(self, path: str | os.PathLike[str]) -> "Path":
         """Write one self-contained HTML page: the summary, plots and diagnostics, each with a plain reading."""
-        from betahat.models.plotting import report
+        from betahat.models.report_contents import report
 
         return report(self._regression, path)
