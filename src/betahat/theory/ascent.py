@@ -80,10 +80,12 @@ class Maximum:
 
     @property
     def coef(self) -> ByTerm:
+        """The coefficients at the last step, by term."""
         return ByTerm(tuple(self._fit.coef), self._coefficients[-1])
 
     @property
     def iterations(self) -> int:
+        """The number of steps taken."""
         return len(self._squares) - 1
 
     @property
@@ -102,10 +104,12 @@ class Maximum:
 
     @property
     def loglik(self) -> float:
+        """The log-likelihood at the last step."""
         return Surface(self._fit._regression.solution).loglik(self._squares[-1])
 
     @property
     def likelihood(self) -> Likelihood:
+        """The function that was climbed."""
         return Likelihood(self._fit)
 
     @property

@@ -66,10 +66,12 @@ class Gaussian:
 
     @property
     def names(self) -> tuple[str, ...]:
+        """The variables, in order."""
         return self._table.names
 
     @property
     def mean(self) -> ByTerm:
+        """The means, by variable."""
         return ByTerm(self.names, np.asarray(self._table.means))
 
     @property

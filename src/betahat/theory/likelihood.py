@@ -92,6 +92,7 @@ class Likelihood:
         self.parameters = (*fit.coef, "variance")
 
     def loglik(self, coef: Any, variance: float) -> float:
+        """Return the log-likelihood at these coefficients and this error variance."""
         return self._surface.loglik(self._surface.at(self._surface.point(coef))[1], _positive(variance))
 
     __call__ = loglik

@@ -33,10 +33,12 @@ class Risk:
 
     @property
     def squared_bias(self) -> float:
+        """The squared length of the bias."""
         return float(self.bias @ self.bias)
 
     @property
     def variance(self) -> float:
+        """The sum of the coefficients' variances."""
         return float(self.covariance.trace())
 
     @property
