@@ -1,0 +1,1 @@
+from dense_models import data, drawing, model  # noqa: F401
