@@ -15,7 +15,7 @@ from betahat.estimate.statistics import Measures
 from betahat.estimate.system import System
 from betahat.formula import Name, spell
 from betahat.linalg.arrays import Indices, Vector
-from betahat.messages import Note, keyword
+from betahat.messages import Note, counted, keyword, listed
 
 _NEARLY = 1e-6  # the share of its spread at which a column is nearly explained
 _MOST = 10  # columns that get a note of their own
@@ -55,10 +55,6 @@ def notes_on_measures(fit: Solution | Measures, is_perfect: Any) -> dict[str, tu
         (_NO_CONSTANT, np.logical_not(fit.spans_constant)),
     )
     return {note.topic: (note, applies) for note, applies in found}
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def dropped_rows(sample: SampleCounts, slopes: bool = False, common: bool = False) -> Iterator[Note]:
@@ -145,8 +141,7 @@ def _spreads(solution: Solution) -> Vector:
 
 
 def _listed(solution: Solution, columns: Indices) -> str:
-    names = [solution.system.layout.names[column] for column in columns[:_MOST]]
-    return ", ".join(names) + (f" and {len(columns) - _MOST:,} more" if len(columns) > _MOST else "")
+    return listed([solution.system.layout.names[column] for column in columns], _MOST)
 
 
 def _near_identities(solution: Solution) -> Iterator[str]:

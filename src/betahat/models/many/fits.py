@@ -18,12 +18,12 @@ from betahat.inference.bootstrap.draws import Resampling
 from betahat.inference.multiplicity import adjusted_p_values
 from betahat.inference.student import TIDY, critical_value, tidy_numbers
 from betahat.linalg.arrays import Indices, Matrix
-from betahat.messages import joined
+from betahat.messages import counted, joined
 from betahat.models.bootstrap_table import bootstrap_columns
 from betahat.models.display import whole
 from betahat.models.fit import Fit
 from betahat.models.many.notes import failures, gathered, missing_terms
-from betahat.models.notes import centring, counted
+from betahat.models.notes import centring
 from betahat.models.output import apart_from, table
 from betahat.models.regression import Regression
 from betahat.models.run import Results, refit

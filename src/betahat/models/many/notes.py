@@ -6,8 +6,8 @@ import numpy as np
 
 from betahat.errors import BetahatError
 from betahat.estimate.many.estimates import Estimates
-from betahat.messages import Message, Note
-from betahat.models.notes import counted, notes_on_measures
+from betahat.messages import Message, Note, counted
+from betahat.models.notes import notes_on_measures
 from betahat.models.run import Results
 
 _MOST_CAUSES = 4
