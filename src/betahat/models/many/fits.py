@@ -22,7 +22,7 @@ from betahat.messages import counted, joined
 from betahat.models.bootstrap_table import bootstrap_columns
 from betahat.models.display import whole
 from betahat.models.fit import Fit
-from betahat.models.many.notes import failures, gathered, missing_terms
+from betahat.models.many.counted_notes import failures, gathered, missing_terms
 from betahat.models.notes import centring
 from betahat.models.output import apart_from, table
 from betahat.models.regression import Regression
