@@ -18,9 +18,9 @@ from betahat.estimate.system import System
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.scan import Fingerprint
 from betahat.messages import Note
+from betahat.models.collinearity import warn_of_dropped
 from betahat.models.covariance_table import CovarianceTable
 from betahat.models.fit import Fit
-from betahat.models.notes import warn_of_dropped
 from betahat.models.problem import Problem
 from betahat.models.run import run_one
 from betahat.sources.frames import NamedColumns

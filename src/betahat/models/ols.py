@@ -6,9 +6,9 @@ from typing import Any, Never
 
 from betahat.errors import DataError
 from betahat.inference.sandwich.estimators import Estimator
+from betahat.models.collinearity import warn_of_dropped
 from betahat.models.fit import Fit
 from betahat.models.matrices import join, option_names, option_vectors
-from betahat.models.notes import warn_of_dropped
 from betahat.models.problem import Problem
 from betahat.models.run import run_one
 

@@ -14,7 +14,7 @@ from betahat.estimate.growth import NeedsOldRows, grow
 from betahat.estimate.many.common_sample import COMMON
 from betahat.estimate.outline import SUMS
 from betahat.estimate.system import System
-from betahat.models.notes import warn_of_dropped
+from betahat.models.collinearity import warn_of_dropped
 from betahat.models.problem import Problem
 from betahat.models.regression import Regression
 from betahat.models.run import run_one

@@ -13,6 +13,7 @@ from betahat.design.specification import Specification, specify
 from betahat.errors import DataError, FormulaError, OptionError, warn
 from betahat.formula.syntax import right_side
 from betahat.messages import Note, joined, keyword
+from betahat.models.collinearity import warn_of_dropped
 from betahat.models.event_study.averages import Averages
 from betahat.models.event_study.cell_fit import CellFit
 from betahat.models.event_study.cells import CellView, EventCells
@@ -20,7 +21,6 @@ from betahat.models.event_study.comparisons import check_variation, choose_compa
 from betahat.models.event_study.result import EventStudy, StudyDesign
 from betahat.models.event_study.timing import read_timing
 from betahat.models.event_study.units import find_units
-from betahat.models.notes import warn_of_dropped
 from betahat.models.problem import Options, Problem
 from betahat.models.run import run_one
 from betahat.sources.base import Request, retrying

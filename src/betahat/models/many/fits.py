@@ -20,10 +20,10 @@ from betahat.inference.student import TIDY, critical_value, tidy_numbers
 from betahat.linalg.arrays import Indices, Matrix
 from betahat.messages import counted, joined
 from betahat.models.bootstrap_table import bootstrap_columns
+from betahat.models.collinearity import centring
 from betahat.models.display import whole
 from betahat.models.fit import Fit
 from betahat.models.many.counted_notes import failures, gathered, missing_terms
-from betahat.models.notes import centring
 from betahat.models.output import apart_from, table
 from betahat.models.regression import Regression
 from betahat.models.run import Results, refit
