@@ -9,7 +9,7 @@ import pytest
 import betahat as bh
 from betahat.errors import LimitError
 from betahat.inference.diagnostics import auxiliary
-from betahat.sources import views
+from betahat.sources import held
 
 ROWS = 400_000
 
@@ -64,7 +64,7 @@ def joined(count, sign=" + ", name="x{}"):
     ids=["floats", "integers", "dummies", "held"],
 )
 def test_rolling_refuses_before_it_copies_the_rows(terms, kind, cause, monkeypatch):
-    monkeypatch.setattr(views, "_UNCOUNTED", 1_000_000)
+    monkeypatch.setattr(held, "_UNCOUNTED", 1_000_000)
     data = dict.fromkeys(columns(1, 249), (np.arange(4_000_001) % 99).astype(kind))
     with little_memory(4e8), pytest.raises(LimitError, match=cause):
         bh.rolling(f"y ~ {terms}", data, 250)
@@ -72,7 +72,7 @@ def test_rolling_refuses_before_it_copies_the_rows(terms, kind, cause, monkeypat
 
 def test_rows_that_are_counted_before_they_are_held_give_the_same_windows(monkeypatch):
     want = bh.rolling("y ~ x0", columns(80_000, 1), 9).coef
-    monkeypatch.setattr(views, "_UNCOUNTED", 100_000)
+    monkeypatch.setattr(held, "_UNCOUNTED", 100_000)
     assert bh.rolling("y ~ x0", columns(80_000, 1), 9).coef.equals(want)
 
 

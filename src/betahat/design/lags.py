@@ -21,10 +21,11 @@ from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.messages import Message, Note, option
 from betahat.sources.base import Batch, Reader, Request, Result, Source
+from betahat.sources.held import Held
 from betahat.sources.labels import Labels, Levels
 from betahat.sources.numbers import Kind
 from betahat.sources.summation import add_up
-from betahat.sources.views import Extended, Held, Mapped, SourceView
+from betahat.sources.views import Extended, Mapped, SourceView
 
 _SLOTS_PER_ROW = 4  # up to which every period of every unit has a slot, and beyond which slots are searched for
 _BATCH_VALUES = 1 << 23  # added to a batch at once

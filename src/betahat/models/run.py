@@ -21,8 +21,9 @@ from betahat.models.many.splitting import split
 from betahat.models.problem import Problem
 from betahat.models.regression import Regression
 from betahat.sources.base import Reader, Request, Retyped, Source, retrying
+from betahat.sources.held import Held
 from betahat.sources.memory import InMemory
-from betahat.sources.views import Absent, Held
+from betahat.sources.views import Absent
 
 Fitted = dict[Specification, Regression | BetahatError]
 

@@ -1,77 +1,13 @@
-"""Other ways to see a source: held in memory as one batch, with each batch changed, or gone."""
+"""Other ways to see a source: with each batch changed, or gone."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
 
-import numpy as np
-
-from betahat.errors import DataError, LimitError
-from betahat.linalg.columns import Column
-from betahat.linalg.doubledouble import DoubleDouble
+from betahat.errors import DataError
 from betahat.sources.base import Batch, Reader, Request, Result, Source
-from betahat.sources.labels import Labels, stacked
 from betahat.sources.numbers import Kind
-
-MAX_HELD = 1_000_000_000
-"""Values that are held in memory at once: 8 GB."""
-
-_UNCOUNTED = 50_000_000  # values that may be held before it is known that all will fit
-
-
-@dataclass(frozen=True, eq=False)
-class Held(Reader):
-    """All the rows as one batch, for a job that needs them together or passes over them many times."""
-
-    batch: Batch
-
-    @staticmethod
-    def read(source: Source, request: Request, remedy: str, check: Callable[[int], None] | None = None) -> "Held":
-        """`check` may refuse a number of rows. Many rows are counted before they are held, so a refusal is cheap."""
-        reader, batches, rows, width = source.open(request), [], 0, len(request.numbers) + len(request.labels)
-        for batch in reader.map(_itself):
-            if (rows := rows + batch.rows) * width > MAX_HELD:
-                raise LimitError(f"The columns are held in memory, where the limit is {MAX_HELD:,} values. {remedy}")
-            if check:
-                check(rows)
-            if rows * width <= _UNCOUNTED:
-                batches.append(batch)
-        if rows * width > _UNCOUNTED:
-            batches.clear()
-            batches += reader.map(_itself)
-        return Held(joined_batches(batches))
-
-    def parts(self) -> Iterable[Callable[[], Batch]]:
-        return [lambda: self.batch]
-
-
-def joined_batches(batches: Sequence[Batch]) -> Batch:
-    """Return one batch with the rows of all, in order."""
-    if len(batches) == 1:
-        return batches[0]
-    numbers = {name: _joined([each.numbers[name] for each in batches]) for name in batches[0].numbers}
-    labels = {name: _joined_labels([each.labels[name] for each in batches]) for name in batches[0].labels}
-    return Batch(sum(each.rows for each in batches), numbers, labels)
-
-
-def _itself(batch: Batch) -> Batch:
-    return batch
-
-
-def _joined(parts: Sequence[Any]) -> Column:
-    if any(isinstance(part, DoubleDouble) for part in parts):
-        return DoubleDouble.concatenate([DoubleDouble.of(part) for part in parts])
-    return np.concatenate(parts)
-
-
-def _joined_labels(parts: Sequence[Labels]) -> Labels:
-    if all(part.codes.min(initial=0) >= 0 for part in parts):
-        return stacked(parts)
-    codes = np.concatenate([part.codes for part in parts])
-    present = stacked([part[part.codes >= 0] for part in parts])
-    codes[codes >= 0] = present.codes
-    return Labels(codes, present.levels)
 
 
 class Absent(Source):

@@ -17,10 +17,10 @@ from betahat.linalg.arrays import Codes, Indices
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.numbering import counted
 from betahat.sources.base import Batch, Request, Source, Sums
+from betahat.sources.held import joined_batches
 from betahat.sources.labels import Combinations, Labels, Levels, Values, combine, gathered
 from betahat.sources.level_sums import LevelSums
 from betahat.sources.numbers import Kind
-from betahat.sources.views import joined_batches
 
 HELD_VALUES = 1 << 27
 """Values that are held at a time: 1 GB. More are read in rounds, each of whole groups."""

@@ -16,7 +16,7 @@ from betahat.linalg.arrays import Indices, Mask
 from betahat.linalg.scan import Fingerprint, scan
 from betahat.messages import Note, option
 from betahat.sources.base import Batch, Request, Source
-from betahat.sources.views import Held
+from betahat.sources.held import Held
 
 MAX_RESULTS = 400_000_000
 """Rows times columns of the design. Each takes about 45 bytes."""
