@@ -12,6 +12,7 @@ from betahat.report.markup import html_text
 from betahat.report.rounding import MISSING, align_points, count, decimals, significant
 from betahat.report.summary_html import html_page, numbers_as_html
 from betahat.report.summary_markdown import markdown_page
+from betahat.report.summary_text import text_page
 
 MOST_LISTED = 12
 _QUANTILES = {"Lowest": 0.0, "25%": 0.25, "Median": 0.5, "75%": 0.75, "Highest": 1.0}
@@ -47,11 +48,7 @@ class Overview:
         else:
             header, *rows = side_by_side(self._spread(), "<>")
             body = [self._across, header, "-" * cell_len(header), *rows, "-" * cell_len(header)]
-        indent = max(map(len, self.facts)) + 3
-        facts = (line for label, text in self.facts.items() for line in paragraph(text, f"{label}:".ljust(indent)))
-        notes = [line for note in self.notes for line in paragraph(note, "- ")]
-        blocks = [self._title, *facts], body, notes and ["Notes", *notes]
-        return "\n\n".join("\n".join(block) for block in blocks if block)
+        return text_page(self._title, self.facts, [body], self.notes)
 
     def as_html(self) -> str:
         """Return it for a notebook."""

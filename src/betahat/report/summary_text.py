@@ -1,5 +1,7 @@
 """The summary for a terminal."""
 
+from collections.abc import Mapping, Sequence
+
 from rich.cells import cell_len
 
 from betahat.report.grid import PAGE_WIDTH, paragraph, side_by_side
@@ -11,12 +13,16 @@ _LAYOUTS = ((4, True), (3, True), (4, False), (3, False))
 
 
 def as_text(summary: Summary) -> str:
-    facts = list(summary.facts())
-    indent = max(len(label) for label, _ in facts) + 3
-    heading = [summary.method, *(line for label, text in facts for line in paragraph(text, f"{label}:".ljust(indent)))]
-    notes = [line for note in summary.notes for line in paragraph(note, "- ")]
-    blocks = heading, _coefficients(summary), _measures(summary), notes and ["Notes", *notes]
-    return "\n\n".join("\n".join(block) for block in blocks if block)
+    """Return a fit's summary."""
+    return text_page(summary.method, dict(summary.facts()), [_coefficients(summary), _measures(summary)], summary.notes)
+
+
+def text_page(title: str, facts: Mapping[str, str], body: Sequence[list[str]], notes: Sequence[str]) -> str:
+    """Put a title and facts above some blocks of lines, and notes below them."""
+    indent = max(map(len, facts)) + 3
+    heading = [title, *(line for label, text in facts.items() for line in paragraph(text, f"{label}:".ljust(indent)))]
+    below = [line for note in notes for line in paragraph(note, "- ")]
+    return "\n\n".join("\n".join(block) for block in (heading, *body, below and ["Notes", *below]) if block)
 
 
 def _coefficients(summary: Summary) -> list[str]:
