@@ -77,6 +77,7 @@ class ByTerm(dict[str, float]):
         return ByTerm, (list(self), np.asarray(self))
 
     def _refuse(self, *arguments: Any, **keywords: Any) -> Any:
+        """Refuse to change."""
         raise TypeError("A fit's results are read-only. Change a copy: dict(...).")
 
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse

@@ -315,7 +315,7 @@ class Fits:
         return table(shown | apart_from(own, keys), pandas, index)
 
     def _for_pandas(self, name: str, key: pl.Series) -> Any:
-        """Give a key its time zone or its categories back, so that it joins with the column that it came from."""
+        """Give a key its categories back, so that it joins with the column that it came from."""
         source = self._results.problem.source
         frame = source.columns if isinstance(source, PandasFrame) else {}
         if name in frame and name in self._results.parts.keys and hasattr(dtype := frame[name].dtype, "categories"):
@@ -326,7 +326,7 @@ class Fits:
                 .cast(pl.Int64)
             )
             return dtype.construct_array_type().from_codes(codes.fill_null(-1).to_numpy(), dtype=dtype)
-        return key.to_pandas().array if getattr(key.dtype, "time_zone", None) else key
+        return key
 
     def _without_rows(self, count: int) -> str:
         return f"No results for {counted(count, self._noun)} with no usable row."
