@@ -261,10 +261,7 @@ class _Lookup:
             yield function(self(batch))
             return
         for start in range(0, batch.rows, size):
-            span = slice(start, min(start + size, batch.rows))
-            numbers = {name: column[span] for name, column in batch.numbers.items()}
-            labels = {name: column[span] for name, column in batch.labels.items()}
-            yield function(self(Batch(span.stop - start, numbers, labels)))
+            yield function(self(batch[start : start + size]))
 
     def _columns(self, batch: Batch) -> tuple[dict[str, Column], dict[str, Labels]]:
         own = self.slots.of(batch)

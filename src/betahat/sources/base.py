@@ -48,6 +48,11 @@ class Batch:
             {name: encode(labels.get_column(name)) for name in request.labels},
         )
 
+    def __getitem__(self, rows: Indices | slice) -> "Batch":
+        size = len(range(self.rows)[rows] if isinstance(rows, slice) else rows)
+        numbers = {name: column[rows] for name, column in self.numbers.items()}
+        return Batch(size, numbers, {name: column[rows] for name, column in self.labels.items()})
+
     def remembered(self, topic: str, key: object, find: Callable[[], Result]) -> Result:
         """Return `find()`. A table in memory keeps each topic's last answer for later passes that give an equal key."""
         return find()

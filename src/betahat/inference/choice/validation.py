@@ -32,7 +32,7 @@ from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.gram import cross_products
 from betahat.linalg.numbering import counted
-from betahat.sources.base import Batch, Sums
+from betahat.sources.base import Sums
 from betahat.sources.labels import Labels, Levels
 
 MAX_FOLDS = 10_000
@@ -79,8 +79,8 @@ class _FoldMoments:
         folds = folds.used()
         check_folds(len(folds.levels), most)
         order, spans = _members(folds.codes, len(folds.levels))
-        batch = _taken(chunk.rows.batch, order if chunk.rows.index is None else chunk.rows.index[order])
-        return _FoldMoments(folds.levels, {k: moments_of(design, _taken(batch, span)) for k, span in spans}, most)
+        batch = chunk.rows.batch[order if chunk.rows.index is None else chunk.rows.index[order]]
+        return _FoldMoments(folds.levels, {k: moments_of(design, batch[span]) for k, span in spans}, most)
 
     def __add__(self, later: "_FoldMoments") -> "_FoldMoments":
         levels, mine, theirs = self.levels.union(later.levels)
@@ -90,12 +90,6 @@ class _FoldMoments:
             fold = int(theirs[k])
             total[fold] = total[fold] + each if fold in total else each
         return _FoldMoments(levels, total, self.most)
-
-
-def _taken(batch: Batch, rows: Indices | slice) -> Batch:
-    size = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
-    numbers = {name: column[rows] for name, column in batch.numbers.items()}
-    return Batch(size, numbers, {name: column[rows] for name, column in batch.labels.items()})
 
 
 def _without_each(parts: Sequence[Moments], others: tuple[Moments, ...] = ()) -> Iterator[Moments]:
