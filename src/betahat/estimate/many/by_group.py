@@ -10,7 +10,7 @@ import numpy as np
 from betahat.design.rows import Rows
 from betahat.design.sample import SampleCounts
 from betahat.errors import LimitError
-from betahat.estimate.many.dense_design import DenseDesign, Eliminated
+from betahat.estimate.many.dense_design import DenseDesign, Eliminated, combinations_of, pivots_of
 from betahat.estimate.many.estimates import Stack, blank, reference_levels
 from betahat.estimate.many.partition import group_sizes, groups_of
 from betahat.estimate.passes import check_unchanged
@@ -139,12 +139,10 @@ class GroupSystems:
 
         It is NaN in a group that has a row of leverage one.
         """
-        terms, squares = self.dense.columns.regressors, self.eliminated.squares.high
-        pivots = squares.diagonal(0, 1, 2)[:, :terms, None]
+        terms, squares = self.dense.columns.regressors, self.eliminated.squares
+        pivots = pivots_of(squares, terms)[..., None]
         with np.errstate(invalid="ignore"):
-            roots = (np.tril(squares[:, :terms, :terms], -1) + np.eye(terms)) / np.sqrt(
-                np.where(pivots > 0, pivots, np.inf)
-            )
+            roots = combinations_of(squares, terms) / np.sqrt(np.where(pivots > 0, pivots, np.inf))
         fingerprint, sums = reader.reduce(partial(self._influences, roots, power, nearly_one))
         check_unchanged(self.sample.fingerprint, fingerprint, ordered=False)
         return np.asarray(np.sqrt(sums.T))

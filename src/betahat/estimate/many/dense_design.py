@@ -21,7 +21,7 @@ from betahat.formula.functions import SPLINES
 from betahat.lanes.elimination import Columns
 from betahat.lanes.residuals import residualise
 from betahat.lanes.sums import row_starts
-from betahat.linalg.arrays import Codes, Indices, Mask, Vector
+from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.cholesky import ROUNDING
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
@@ -143,7 +143,7 @@ class DenseDesign:
         left = residualise(solved.squares, codes, _less(values, solved.origins, codes))
         if residuals:
             return left[terms]
-        pivots = solved.squares.high.diagonal(0, 1, 2)[codes, :terms].T
+        pivots = pivots_of(solved.squares, terms)[codes].T
         departures = np.where(pivots > 0, 0.0, left.high[:terms])
         estimable = keeps_identities(departures, np.sqrt(np.abs(pivots)), solved.mean_weights[codes])
         offsets = (rows.numbers[offset.name][0][chosen] for offset in self.layout.specification.formula.offsets)
@@ -169,3 +169,13 @@ def _less(columns: Sequence[Column | None], origins: DoubleDouble, codes: Codes)
     if not len(origins):
         return columns
     return [None if x is None else DoubleDouble.of(x) - origins[codes, j] for j, x in enumerate(columns)]
+
+
+def combinations_of(squares: DoubleDouble, size: int) -> Matrix:
+    """Return the weights that make each of the first columns' residuals, in eliminated systems."""
+    return np.asarray(np.tril(squares.high[:, :size, :size], -1) + np.eye(size))
+
+
+def pivots_of(squares: DoubleDouble, size: int) -> Matrix:
+    """Return the squared lengths of those residuals."""
+    return squares.high.diagonal(0, 1, 2)[:, :size]

@@ -8,7 +8,7 @@ import numpy as np
 
 from betahat.design.rows import Rows
 from betahat.estimate.many.by_group import TRUSTED
-from betahat.estimate.many.dense_design import DenseDesign
+from betahat.estimate.many.dense_design import DenseDesign, combinations_of, pivots_of
 from betahat.estimate.many.estimates import blank
 from betahat.estimate.many.within import Grouped, GroupEffects
 from betahat.estimate.passes import changed
@@ -100,8 +100,8 @@ class GroupSolutions:
         if effects:
             given = [rounded(each) for each in raw if each is not None]
             lengths = np.sqrt([groups.squares(each, weights) for each in given]).T
-            parts = np.einsum("gij,gj->gi", np.abs(_combinations(squares, k + 1)), lengths)
-            cancelled = np.maximum(cancelled, (parts**2 / np.abs(_pivots(squares, k + 1))).max(axis=1))
+            parts = np.einsum("gij,gj->gi", np.abs(combinations_of(squares, k + 1)), lengths)
+            cancelled = np.maximum(cancelled, (parts**2 / np.abs(pivots_of(squares, k + 1))).max(axis=1))
             rank, y = effects.ranks(), given[k]
             table[ESTIMATES + k :] *= np.sqrt((table[NOBS] - k) / (table[NOBS] - k - rank))
             mean = groups.totals(y if weights is None else weights * y) / dense.total_weights(sums)
@@ -124,13 +124,13 @@ class GroupSolutions:
 
     def directions(self) -> Matrix:
         """Return each coefficient's direction in θ, of length one: coefficients by coordinates by groups."""
-        roots = (_combinations(self.squares, self.terms) / np.sqrt(_pivots(self.squares, self.terms))[..., None]).T
+        roots = (combinations_of(self.squares, self.terms) / np.sqrt(pivots_of(self.squares, self.terms))[..., None]).T
         return np.asarray(roots / np.hypot.reduce(roots, axis=1, keepdims=True))
 
     def coordinates(self) -> tuple[Matrix, Vector]:
         """Return every row's q and e / σ, unweighted. They are zero in a doubtful group."""
         k, groups = self.terms, self.sample.groups
-        scales = 1 / np.sqrt(_pivots(self.squares, k + 1).T)
+        scales = 1 / np.sqrt(pivots_of(self.squares, k + 1).T)
         scales[k] *= np.sqrt(self.df_resid)
         squares = self.squares[:, : k + 1, : k + 1].each(np.ascontiguousarray)
         found = groups.spread(scales)
@@ -138,13 +138,3 @@ class GroupSolutions:
         if self.doubtful.any():
             found[:, groups.spread(self.doubtful)] = 0.0
         return found[:k], found[k]
-
-
-def _combinations(squares: DoubleDouble, size: int) -> Matrix:
-    """Return the weights that make each of the first columns' residuals."""
-    return np.asarray(np.tril(squares.high[:, :size, :size], -1) + np.eye(size))
-
-
-def _pivots(squares: DoubleDouble, size: int) -> Matrix:
-    """Return the squared lengths of those residuals."""
-    return squares.high.diagonal(0, 1, 2)[:, :size]
