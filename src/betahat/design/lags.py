@@ -139,7 +139,7 @@ class _LagView(SourceView):
         wanted = Request()
         for each in specifications:
             wanted |= self._origins(each.request)
-        source.kinds([*dict(wanted.numbers), *wanted.labels, *self.keys.labels])
+        source.kinds([*wanted.names, *self.keys.labels])
         batch = Held.read(source, wanted | self.keys, _REMEDY).batch
         self.slots = _number_slots(batch, time, panel, max(abs(lag.periods) for lag in self.lags.values()), calendar)
         own = self.slots.of(batch)

@@ -111,7 +111,7 @@ class Specification:
     @cached_property
     def reach(self) -> tuple[str, ...]:
         """The `presence` column of each other period that a used row needs. New rows are not counted by these."""
-        required = {*dict(self.required.numbers), *self.required.labels} if self.only is None else ()
+        required = {*self.required.names} if self.only is None else ()
         return tuple(dict.fromkeys(presence(lag.periods) for lag in self.lags if lag.name in required))
 
     @cached_property

@@ -60,7 +60,7 @@ def on_new_rows(
 
     def predicted() -> Iterator[Matrix]:
         rows, read = for_new_rows(source, specification)
-        rows.kinds([*dict(read.request.numbers), *read.request.labels])
+        rows.kinds(read.request.names)
         design = replace(system.design, specification=read)
         return rows.open(read.request).map(
             _Predictor(design, layout, function, EstimableRows.of(solution), system.absorbed)

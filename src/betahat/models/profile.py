@@ -161,7 +161,7 @@ def _variable(fit: Regression, x: str | None, by: Sequence[str], at: Mapping[str
     x = numeric[0] if x is None else x
     if x not in numeric:
         raise OptionError(f"x must be a numeric column of the model, which {x!r} is not. {suggest(str(x), numeric)}")
-    others = [name for name in (*dict(specification.request.numbers), *specification.request.labels) if name != x]
+    others = [name for name in specification.request.names if name != x]
     weights = [name for name in [_precision(fit)] if name and name != x]
     for option, names, known in (
         ("at", list(at), others + weights),

@@ -25,6 +25,11 @@ class Request(NamedTuple):
     numbers: tuple[tuple[str, Kind], ...] = ()
     labels: tuple[str, ...] = ()
 
+    @property
+    def names(self) -> list[str]:
+        """Each of the columns once."""
+        return list(dict.fromkeys((*dict(self.numbers), *self.labels)))
+
     def __or__(self, other: "Request") -> "Request":
         numbers = dict(other.numbers) | dict(self.numbers)
         return Request(tuple(numbers.items()), tuple(dict.fromkeys(self.labels + other.labels)))

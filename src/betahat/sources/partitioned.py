@@ -80,7 +80,7 @@ class DaskFrame(Source):
         self.claimed.pop(name, None)
 
     def open(self, request: Request) -> Reader:
-        frame = self._select(list(dict.fromkeys((*dict(request.numbers), *request.labels))) or self.names[:1])
+        frame = self._select(request.names or self.names[:1])
         unknown = [key for key, dtype in frame.dtypes.items() if str(dtype) == "category" and not frame[key].cat.known]
         return Steady(_Partitions(self, frame.to_delayed(), request, unknown))
 

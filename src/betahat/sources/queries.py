@@ -44,7 +44,7 @@ class Query(Source):
 class _Stream(Reader):
     def __init__(self, query: Query, request: Request) -> None:
         self.query, self.request = query, request
-        self.names = list(query.kinds((*dict(request.numbers), *request.labels))) or query.names[:1]
+        self.names = list(query.kinds(request.names)) or query.names[:1]
         self._keeper = Keeper()  # also because a sum by group may differ each time it is taken
 
     def map(self, function: Callable[[Batch], Result]) -> Iterator[Result]:

@@ -81,7 +81,7 @@ class GroupFits(Fits):
             groups = groups.over(new, request)
         if lanes and lanes.groups:
             design = (lanes.groups.dense.for_new_rows if new is not None else lanes.groups.dense).design
-            groups.source.kinds([*dict(design.specification.request.numbers), *design.specification.request.labels])
+            groups.source.kinds(design.specification.request.names)
             function = partial(lanes.groups.by_row, new is not None, name == "residuals")
             fingerprint, batches = groups.source.open(design.specification.request).reduce(function)
             if new is None:

@@ -117,7 +117,7 @@ def against_leverage(axes: Axes, rows: PlottedRows) -> None:
     if not _has_spread(axes, rows):
         return None
     if pinned := np.count_nonzero((rows.leverage == 1) & np.isnan(rows.standardised)):
-        axes.set_xlabel(f"Leverage ({counted(pinned, 'row')} at 1 not shown)")
+        axes.set_xlabel(f"Leverage ({counted(int(pinned), 'row')} at 1 not shown)")
     axes.axhline(0, color=MUTED, linewidth=0.8)
     scatter(axes, rows.leverage, rows.standardised)
     axes.update_datalim([(0, 0)])

@@ -60,7 +60,7 @@ class Files(Source):
         # A source that was pickled may have outlived the unpacked copies of its files.
         if files != self.catalogue.files or not all(table.file.path.exists() for table in self.catalogue.tables):
             self.catalogue = Catalogue(files, self.options)
-        names = list(dict.fromkeys((*dict(request.numbers), *request.labels)))
+        names = request.names
         for name in names:
             self.kind(name)
         for table in self.catalogue.tables:
