@@ -58,7 +58,7 @@ def periods_of(
     distinct, indices = np.unique(_count(name, values, unit), return_inverse=True)
     differences = np.diff(distinct)
     if unit == "number" and distinct.dtype.kind == "i":
-        _refuse_coded(name, distinct)
+        _refuse_coded(name, distinct.astype(np.int64, copy=False))
     calendar = calendar or Calendar(unit, _step(differences))
     if is_dated and (calendar.step == 1 if unit == "day" else unit == "nanosecond" and _DAY % calendar.step == 0):
         day = 1 if unit == "day" else _DAY
