@@ -420,3 +420,10 @@ def test_a_selected_fit_predicts_from_the_matrix_that_it_was_selected_from():
     assert list(chosen.coef) == ["Intercept", "x1"]
     close(chosen.predict(X[:, :3]), chosen.fitted)
     close(chosen.predict(X[:, [1]]), chosen.fitted)
+
+
+def test_a_group_with_lags_is_not_updated():
+    data = panel(1)
+    group = bh.ols_by("y ~ l(z)", data, by="k", time="period", panel="unit")["A"]
+    with pytest.raises(bh.BetahatError, match="lags, which were taken before"):
+        group.update(data.with_columns(pl.col("period") + 5))
