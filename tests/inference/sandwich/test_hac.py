@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from inference.textbook import panel
 from numpy.testing import assert_allclose
@@ -58,3 +59,12 @@ def test_a_panel_takes_its_time_from_the_index(data):
     assert_allclose(bh.ols("y ~ x", indexed, vcov="NW", panel="firm").vcov, want.vcov, rtol=1e-10)
     with pytest.raises(bh.BetahatError, match="one row for each period"):
         bh.ols("y ~ x", data.set_index(pd.to_datetime(data.year.astype(str)).rename("t")), vcov="NW")
+
+
+def test_a_hole_in_the_dates_is_noted_but_weekends_are_not():
+    days = np.busday_offset("2024-01-01", np.arange(200))
+    rng = np.random.default_rng(0)
+    data = pl.DataFrame({"t": days, "x": rng.normal(size=200), "y": rng.normal(size=200)})
+    assert not bh.ols("y ~ x", data, vcov="NW", time="t").notes
+    (note,) = bh.ols("y ~ x", pl.concat([data[:80], data[120:]]), vcov="NW", time="t").notes
+    assert note.topic == "uneven_time"

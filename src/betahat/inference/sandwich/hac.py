@@ -121,7 +121,7 @@ def _bartlett(scores: Matrix, order: Indices, times: Indices, lags: int) -> Doub
 
 
 def _ranks(name: str, time: Labels, units: Codes | None) -> tuple[Indices, int, tuple[Note, ...]]:
-    """Return each level's rank among the periods that occur, their count, and a note if numbers skip some."""
+    """Return each level's rank among the periods that occur, their count, and a note if they skip some."""
     distinct, ranks = np.unique(times_of(name, time, units, coarsen=units is not None), return_inverse=True)
     if len(distinct) < 2:
         raise DataError(
@@ -130,7 +130,8 @@ def _ranks(name: str, time: Labels, units: Codes | None) -> tuple[Indices, int, 
     values, steps = time.levels.columns()[0], np.diff(distinct)
     is_numeric = all_numbers(values) is not None if values.dtype == pl.String else values.dtype.is_numeric()
     uneven = Note(f"The values of {name} are not evenly spaced. Lags count the values that occur.", topic="uneven_time")
-    return ranks, len(distinct), (uneven,) if is_numeric and steps.max() > 1.5 * steps.min() else ()
+    longest = 1.5 * steps.min() if is_numeric else 7 * np.median(steps)  # weekends and holidays are no holes
+    return ranks, len(distinct), (uneven,) if steps.max() > longest else ()
 
 
 def _refuse_repeats(estimator: Serial, labels: Sequence[Labels], repeats: Indices) -> None:
