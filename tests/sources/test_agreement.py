@@ -168,3 +168,4 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(cluster, tmp_path):
         data = dd.from_pandas(frame, npartitions=8).map_partitions(die_once, meta=frame.head(0))
         assert_same(bh.ols(formula, data, **options), bh.ols(formula, frame, **options))
     assert marker.exists()
+    cluster.wait_for_workers(2, timeout=120)  # Dask waits without limit to close a worker that is still starting
