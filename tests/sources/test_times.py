@@ -29,7 +29,8 @@ FROM_1960, FROM_1582 = 3653, 141_428  # days up to 1970
 FAMILIES = [
     ("dta", "date", DAYS + FROM_1960, "%td %tdnn/dd/CCYY %-tdMon_YY %d %dD_m_Y %tdCCYY"),
     ("dta", "datetime", np.round((SECONDS + FROM_1960 * 86400) * 1000), "%tc %tcHH:MM %tcHH:MM:SS %-tcDDmonCCYY"),
-    ("dta", "integer", DAYS, "%tm %tq %ty %tw %th %tg %9.0g %12.2fc"),
+    ("dta", "period", DAYS, "%tm %tq %ty %tw %th"),
+    ("dta", "integer", DAYS, "%tg %9.0g %12.2fc"),
     ("sav", "date", (DAYS + FROM_1582) * 86400, "DATE11 ADATE10 EDATE8 SDATE10 JDATE7 QYR8 MOYR8 WKYR10"),
     ("sav", "datetime", SECONDS + FROM_1582 * 86400, "DATETIME20 DATETIME23.2 YMDHMS20"),
     ("sav", "duration", SPANS, "TIME5 TIME11.2 DTIME12 MTIME8"),

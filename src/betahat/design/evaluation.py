@@ -10,7 +10,7 @@ import polars as pl
 
 from betahat.design.matching import equal, literal_labels, read_like
 from betahat.design.transforms import State, constant, expand, options_of, power
-from betahat.design.units import LOCAL, aligned, as_float32, is_float32, zone_offsets
+from betahat.design.units import LOCAL, aligned, as_float32, is_float32, is_moment, zone_offsets
 from betahat.errors import DataError, FormulaError
 from betahat.formula import Binary, Call, Constant, Expression, Name, Unary, columns_of, spell
 from betahat.formula.functions import BASES, CATEGORICAL, LEARNING
@@ -170,6 +170,8 @@ class Evaluator:
         sides = (whole.left, whole.right), (whole.right, whole.left)
         if whole.operator in _COMPARISONS and any(self._is_float32(a) and not columns_of(b) for a, b in sides):
             left, right = as_float32(rounded(left)), as_float32(rounded(right))
+        elif whole.operator in _COMPARISONS and not (self.format_1 or any(is_moment(a, self.kinds) for a, _ in sides)):
+            left, right = _as_compared(left), _as_compared(right)
         return _apply(whole.operator, left, right)
 
     def _is_float32(self, expression: Expression) -> bool:
@@ -223,6 +225,13 @@ class Evaluator:
         # In format 1, a column that had value labels was text.
         is_text = self.format_1 and isinstance(side, Name) and self.kinds[side.name] in LABEL_KINDS
         return Labels(labels.codes, Values(labels.levels.shown()[0])) if is_text else labels
+
+
+def _as_compared(values: Column) -> Column:
+    """Round all but long integers. The literal 0.1 is itself rounded, so the exact 1 / 10 would fall short of it."""
+    if not isinstance(values, DoubleDouble):
+        return values
+    return DoubleDouble(values.high, np.where(np.abs(values.high) < 2.0**53, 0.0, values.low))
 
 
 def _apply(operator: str, left: Column, right: Column) -> Column:

@@ -43,6 +43,9 @@ def zones(kinds: Mapping[str, Kind]) -> dict[str, str]:
 def aligned(whole: Binary, kinds: Mapping[str, Kind], convert: bool = True) -> Binary:
     """Return an operation whose sides count time alike. Unless asked to `convert`, only text is read as a time."""
     read = Binary(whole.operator, _as_time(whole.left, whole.right, kinds), _as_time(whole.right, whole.left, kinds))
+    if convert and read == whole:
+        _refuse_other_units(whole, whole.left, whole.right, kinds)
+        _refuse_other_units(whole, whole.right, whole.left, kinds)
     if not convert or (not seconds_in(whole.right, kinds) and read == whole):
         return read
     read = _in_one_unit(read, kinds)
@@ -53,6 +56,28 @@ def aligned(whole: Binary, kinds: Mapping[str, Kind], convert: bool = True) -> B
         _in_zone(read.right, whole.right, whole.left, kinds),
     )
     return Binary(whole.operator, left, right)
+
+
+def _refuse_other_units(whole: Binary, side: Expression, other: Expression, kinds: Mapping[str, Kind]) -> None:
+    """Refuse a date beside a number that would be taken for days since 1970, and hardly ever is."""
+    if not is_moment(side, kinds) or any(kinds[name] in _SECONDS for name in columns_of(other)):
+        return
+    if whole.operator in (*COMPARISONS, "+", "-") and isinstance(other, Name) and kinds[other.name] == "period":
+        raise DataError(
+            f"In {spell(whole)}, {other.name} counts Stata's periods, and {spell(side)} is a date. Put both in one "
+            "unit first, with Stata's dofm(), dofq(), mofd() or their like."
+        )
+    if whole.operator in COMPARISONS:
+        unit = "days" if seconds_in(side, kinds) == _DAY else "seconds"
+        raise FormulaError(
+            f"{spell(whole)} compares a date with a number. Write a date in quotes, like '2025-01-31'. "
+            f"For its {unit} since 1970, write {spell(Binary('*', side, Constant(1)))}."
+        )
+
+
+def is_moment(expression: Expression, kinds: Mapping[str, Kind]) -> bool:
+    """Tell a date or datetime from a span of time or a plain number."""
+    return _moments(expression, kinds) == 1
 
 
 def seconds_in(expression: Expression, kinds: Mapping[str, Kind]) -> int | None:
@@ -117,11 +142,11 @@ def _moments(expression: Expression, kinds: Mapping[str, Kind]) -> int:
 def _in_zone(seconds: Expression, written: Expression, other: Expression, kinds: Mapping[str, Kind]) -> Expression:
     """Read a date, or text without an offset, on the clocks of the other side's zone."""
     zone = next(iter(zones({name: kinds[name] for name in columns_of(other)}).values()), None)
-    if zone is None or zone == "UTC" or _moments(other, kinds) != 1:
+    if zone is None or zone == "UTC" or not is_moment(other, kinds):
         return seconds
     if isinstance(written, Constant):
         is_local = isinstance(written.value, str) and datetime.fromisoformat(written.value).tzinfo is None
-    elif is_local := _moments(written, kinds) == 1:
+    elif is_local := is_moment(written, kinds):
         datetimes = {name: kinds[name] for name in columns_of(written) if kinds[name] == "datetime"}
         if naive := sorted(datetimes.keys() - zones(datetimes).keys()):
             raise DataError(

@@ -55,12 +55,22 @@ class NamedColumns(_Frame):
     def names(self) -> Sequence[str]:
         return [str(key) for key in self.columns]
 
+    @property
+    def _pandas_index(self) -> Any:
+        """The index of the first column that has one. Those of the used columns must be the same."""
+        return next((index for each in self.columns.values() if (index := index_of(each)) is not None), None)
+
+    @property
+    def time_index(self) -> str | None:
+        return None if (index := self._pandas_index) is None else time_name(index, self.names)
+
     def given(self, name: str) -> Any:
-        """Return a column as the user gave it."""
-        keys = [name] if name in self.columns else [key for key in self.columns if str(key) == name]
-        if not keys:
-            raise self.unknown(name)
-        return self.columns[keys[0]]
+        """Return a column, or else a level of the index, as the user gave it."""
+        if keys := [name] if name in self.columns else [key for key in self.columns if str(key) == name]:
+            return self.columns[keys[0]]
+        if (index := self._pandas_index) is not None and name in (levels := levels_by_name(index, self.names)):
+            return index.get_level_values(levels[name]).to_series(index=index)
+        raise self.unknown(name)
 
     def column(self, name: str) -> Stored:
         if name not in self._converted:
@@ -106,13 +116,8 @@ class PandasFrame(NamedColumns):
         return self._index
 
     @property
-    def time_index(self) -> str | None:
-        return time_name(self.columns.index, self.names)
-
-    def given(self, name: str) -> Any:
-        if name not in self.columns and name in (levels := levels_by_name(self.columns.index, self.names)):
-            return self.columns.index.get_level_values(levels[name])
-        return super().given(name)
+    def _pandas_index(self) -> Any:
+        return self.columns.index
 
     def indexes(self, names: Iterable[str]) -> Mapping[str, Any]:
         return {}

@@ -26,14 +26,14 @@ def levels_by_name(index: Any, columns: Container[str]) -> dict[str, int]:
 
 
 def time_name(index: Any, columns: Container[str]) -> str | None:
-    """Return the name of the index's level of dates or periods, if it has just one."""
+    """Return the name of the index's level of dates, periods or elapsed times, if it has just one."""
     level = _time_level(index)
     return next((name for name, k in levels_by_name(index, columns).items() if k == level), None)
 
 
 def _time_level(index: Any) -> int | None:
-    levels = enumerate(getattr(index, "levels", [index]))
-    times = [k for k, each in levels if each.dtype.kind == "M" or each.inferred_type in ("period", "date", "datetime")]
+    levels = enumerate(getattr(each, "categories", each) for each in getattr(index, "levels", [index]))
+    times = [k for k, each in levels if each.dtype.kind in "Mm" or each.inferred_type in ("period", "date", "datetime")]
     return times[0] if len(times) == 1 else None
 
 

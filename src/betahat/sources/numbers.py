@@ -16,17 +16,18 @@ from betahat.sources.labels import unnamed
 from betahat.sources.spelling import as_numbers, infinite_times
 
 Kind: TypeAlias = Literal[
-    "float", "float32", "integer", "boolean", "labelled", "duration", "date", "datetime", "text", "category"
+    "float", "float32", "integer", "boolean", "labelled", "period", "duration", "date", "datetime", "text", "category"
 ]
 """Booleans are 0 and 1, and a time of day is a duration. A category is text that the data declare to be labels.
 
 A labelled column holds numeric codes, each of which has a value label: it is a factor alone, and numbers elsewhere.
+A period is one of Stata's counts of months, quarters or the like: an integer that is no number of days.
 """
 
 LABEL_KINDS = ("text", "category")
-NUMBER_KINDS: tuple[Kind, ...] = ("labelled", "float32", "float", "integer", "boolean")
+NUMBER_KINDS: tuple[Kind, ...] = ("labelled", "float32", "float", "period", "integer", "boolean")
 """Kinds that may share a column, each covering those after it."""
-WHOLE_KINDS = ("integer", "boolean", "labelled")
+WHOLE_KINDS = ("integer", "boolean", "labelled", "period")
 _PER_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
 _DAY = 86_400.0
 _FAMILIES: tuple[tuple[Kind, ...], ...] = (

@@ -14,6 +14,7 @@ from betahat.models.display import whole
 from betahat.models.matrices import new_rows
 from betahat.models.methods.view import View
 from betahat.models.output import table
+from betahat.sources.indexes import index_of, require_same_index
 
 Names = str | Sequence[str]
 
@@ -27,6 +28,7 @@ class QuestionMethods(View):
         Under precision weights, new observations need theirs: in the column of the fit's name, or as `weights`.
         """
         source = new_rows(self._solution, new)
+        require_same_index({"new": source.index, "weights": index_of(weights)})
         batches = intervals.intervals(self._solution, self._covariance, source, kind, level, weights)
         columns = dict(zip(intervals.COLUMNS, np.concatenate(list(batches), axis=1), strict=True))
         return table(columns, self._regression.pandas or source.is_pandas, source.index)

@@ -13,7 +13,7 @@ from betahat.sources.files.loaded import Loaded, whole_if_so
 from betahat.sources.files.options import File, file_option
 from betahat.sources.files.paths import LocatedFile
 from betahat.sources.files.text_types import missing_codes
-from betahat.sources.files.time_formats import TimeFormat, time_format
+from betahat.sources.files.time_formats import TimeFormat, counts_periods, time_format
 from betahat.sources.labels import unnamed
 from betahat.sources.numbers import Kind, kind_of
 from betahat.sources.spelling import as_text
@@ -70,8 +70,10 @@ class Statistical(Loaded):
             codes = [*missing_codes(missing), *(code for code in blanked if code in labels)]
             values = values.cast(pl.Float64)
             values = whole_if_so(values.set(values.is_in(pl.Series(codes, dtype=pl.Float64).implode()), None))
-            if clock := time_format(self.suffix, meta.original_variable_types[column] or ""):
+            if clock := time_format(self.suffix, display := meta.original_variable_types[column] or ""):
                 return self._times(column, clock, values)
+            if counts_periods(display) and values.dtype.is_integer():
+                self._kinds[column] = "period"
             if values.dtype.is_float() and meta.readstat_variable_types[column] == "float":
                 values = values.cast(pl.Float32)
         if labels:

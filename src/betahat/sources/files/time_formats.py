@@ -70,6 +70,11 @@ _SAS = {
 }
 
 
+def counts_periods(display: str) -> bool:
+    """Tell Stata's formats of weeks, months, quarters, half-years, years and business days."""
+    return bool(re.match(r"%-?t[wmqhyb]", display))
+
+
 def time_format(suffix: str, display: str) -> TimeFormat | None:
     """Return the time format of a variable with that display format, in a file of that extension, if it holds times."""
     families = {"dta": _STATA, "sas7bdat": _SAS, "xpt": _SAS}.get(suffix, _SPSS)
