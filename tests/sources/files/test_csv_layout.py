@@ -76,7 +76,7 @@ def test_saved_forms_give_the_clean_rows(write, form):
     [
         (CLEAN.encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
         (CLEAN.encode("utf-16-le"), "--encoding", {"encoding": "utf-16-le"}),
-        (("Café\n" + CLEAN).encode("cp1252"), "--encoding cp1252", {"encoding": "cp1252"}),
+        (CLEAN.replace("a,", "a\xa0,").encode("cp1252"), "--encoding cp1252", {"encoding": "cp1252"}),
         ("one,two,three\n" + CLEAN, "--skip-rows 1", {"skip_rows": 1}),
         (CLEAN + "Total,0.75,60\n,,\n", "total.*--skip-footer 1", {"skip_footer": 1}),
         (CLEAN + "\nSource: a survey\n\n", "Line 6.*--skip-footer 1", {"skip_footer": 1}),
@@ -117,7 +117,7 @@ def test_misshapen_rows_are_refused_though_their_columns_are_unused(write, small
 def test_bad_bytes_and_cut_archives_far_into_a_file_name_it(write):
     text = b"x,g\n" + b"".join(b"%d,a\n" % k for k in range(100_000))
     with pytest.raises(DataError, match=r"late.csv is not UTF-8"):
-        numbers(write(text + b"1,\xe9\n", "late.csv"), "x")
+        numbers(write(text + b"1\xa0000,a\n", "late.csv"), "x")
     with pytest.raises(DataError, match=r"cut.csv.gz: it is truncated"):
         numbers(write(gzip.compress(text, 1)[:-500], "cut.csv.gz"), "x")
 

@@ -14,7 +14,7 @@ from betahat.messages import Message
 from betahat.sources.files.blocks import Direct, FileBlock, reading
 from betahat.sources.files.dialect import SEPARATORS, find_fields, find_separator
 from betahat.sources.files.header import TOP_ROWS, Row, filled, find_header, header_advice, margin_notes
-from betahat.sources.files.margins import CONTEXT_ROWS, TOTAL, Surroundings, refuse_labelled_total
+from betahat.sources.files.margins import CONTEXT_ROWS, TOTAL, Surroundings, refuse_labelled_total, refuse_survey_codes
 from betahat.sources.files.options import File, file_option
 from betahat.sources.files.parsing import parse
 from betahat.sources.files.paths import LocatedFile
@@ -35,6 +35,8 @@ class Delimited(TextFile):
             skipped = sum(1 for _ in islice(text, options.skip_rows or 0))
             top = list(islice(text, TOP_ROWS + options.header_rows))
         start = "".join(top)
+        if "\0" in start:  # it may be UTF-16, in which no column can be read as UTF-8
+            self._require_decoded(start[:2])
         # Bytes in UTF-8 with ordinary line ends need no decoding on their way to the parser.
         self.is_plain = self._encoding == "utf-8-sig" and not re.search("\r(?!\n)", start)
         self.line_bytes = len(start) // max(1, len(top)) + 1
@@ -47,6 +49,7 @@ class Delimited(TextFile):
         first = find_header(rows if options.skip_rows is None else rows[: used[0] + 1] if used else [], file.shown)
         last = used[used.index(first) :][: options.header_rows][-1]
         body = [k for k in used if k > last]
+        refuse_survey_codes([rows[k] for k in body[:2]], file.shown, options)
         if len(top) < TOP_ROWS:
             body = body[: max(0, len(body) - (options.skip_footer or 0))]
         quoted = all(top[lines[k]].startswith('"') for k in (first, *body))
@@ -84,7 +87,7 @@ class Delimited(TextFile):
     def blocks(self, columns: Sequence[str], rows: int) -> Iterator[FileBlock]:
         empty: dict[int, int] = {}
         for records, done in self._records(min(rows * self.line_bytes, BLOCK_BYTES)):
-            read = partial(self._read, records, columns, empty)
+            read = partial(self._decoded, partial(self._read, records, columns, empty))
             yield FileBlock(read, partial(self._where, records), done, partial(self._around, records))
         self._empty = empty
 

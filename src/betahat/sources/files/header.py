@@ -13,7 +13,9 @@ from betahat.sources.files.options import file_option
 Row: TypeAlias = Sequence[str]
 
 TOP_ROWS = 100
+ROWS_ABOVE = 50  # those with which a possible heading is compared
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
+_YEAR = re.compile(r"(19|20)\d\d\b")
 
 
 def filled(row: Row) -> list[str]:
@@ -38,13 +40,21 @@ def find_header(rows: Sequence[Row], shown: str) -> int:
     return indices[k]
 
 
-def is_heading(row: Row, header: Row) -> bool:
-    """Tell a row that starts as the header does, or whose numbers are three or more years in a run."""
+def is_heading(row: Row, header: Row, above: Sequence[Row] = ()) -> bool:
+    """Tell a row that starts as the header does, or whose numbers are years.
+
+    Those must be three or more in a run, or else two or more in columns where the rows `above` have nothing like them.
+    """
     numbers = list(filter(_NUMBER.fullmatch, filled(row)))
-    years = [int(cell) for cell in numbers if re.fullmatch(r"(19|20)\d\d", cell)]
+    years = [int(cell) for cell in numbers if _YEAR.fullmatch(cell)]
     is_run = len(numbers) == len(years) > 2 and years == list(range(years[0], years[0] + len(years)))
-    return is_run or any(
-        cell.strip() == name for cell, name in zip(row, header[:1], strict=False) if name[:1].isalpha()
+    are_years = len(numbers) == len(set(years)) > 1 and len(above) > 2
+    columns = [j for j, cell in enumerate(row) if _YEAR.fullmatch(cell.strip())] if are_years else []
+    is_new = are_years and not any(_YEAR.match(other[j].strip()) for other in above for j in columns if j < len(other))
+    return (
+        is_run
+        or is_new
+        or any(cell.strip() == name for cell, name in zip(row, header[:1], strict=False) if name[:1].isalpha())
     )
 
 

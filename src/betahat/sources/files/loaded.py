@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import polars as pl
@@ -15,7 +16,15 @@ from betahat.errors import DataError, suggest
 from betahat.extras import require
 from betahat.messages import Note
 from betahat.sources.files.blocks import FileBlock, FileTable, reading
-from betahat.sources.files.header import TOP_ROWS, find_header, header_advice, is_heading, margin_notes, other_header
+from betahat.sources.files.header import (
+    ROWS_ABOVE,
+    TOP_ROWS,
+    find_header,
+    header_advice,
+    is_heading,
+    margin_notes,
+    other_header,
+)
 from betahat.sources.files.margins import CONTEXT_ROWS, Surroundings, refuse_labelled_total
 from betahat.sources.files.options import File, file_option
 from betahat.sources.files.paths import LocatedFile
@@ -124,9 +133,11 @@ class Sheet(Loaded):
         refuse_labelled_total(self._cells(self.rows[-1000:]), shown, self.options)
         empty = self.rows[-1] - used[index] - self.options.header_rows + 1 - len(self.rows) if self.rows else 0
         self.notes |= margin_notes(shown, used[index], footer, empty)
-        for k in (k for k in range(1, len(self.rows)) if self.rows[k] > self.rows[k - 1] + 1):  # after an empty row
+        parted = (k for k in range(1, len(self.rows)) if self.rows[k] > self.rows[k - 1] + 1)  # after an empty row
+        for start, k in pairwise((0, *parted)):
+            above = self._cells(self.rows[max(start, k - ROWS_ABOVE) : k])
             for j, row in enumerate(self._cells(self.rows[k : k + 2]), k):  # a title may come first
-                if len(self.header) > 1 and is_heading(row, self.header):
+                if len(self.header) > 1 and is_heading(row, self.header, above):
                     raise other_header(f"Row {self.rows[j] + 1:,}", shown, self._around(0, j).advice())
 
     def _load(self, column: str) -> pl.Series:

@@ -10,13 +10,18 @@ import polars as pl
 
 from betahat.errors import DataError
 from betahat.messages import Message
-from betahat.sources.files.header import Row, filled, is_heading
-from betahat.sources.files.options import File, file_option
+from betahat.sources.files.header import ROWS_ABOVE, Row, filled, is_heading
+from betahat.sources.files.options import File, file_option, footer_option
 from betahat.sources.files.text_types import MISSING, NumberText
 from betahat.sources.files.totals import LAST_ROWS, is_total
 
 CONTEXT_ROWS = 2000
 TOTAL = re.compile(r"(grand |sub-?)?totals?:?|(sum|average|mean):?", re.IGNORECASE)
+_STATISTIC = re.compile(
+    r"(n|count|median|min(imum)?|max(imum)?|range|var(iance)?"
+    r"|s\.?[de]|sem|std|st(d|andard)?\.? ?(dev|err)\w*|\d\d%)[.:]?",
+    re.IGNORECASE,
+)
 _NUMERIC = re.compile(r"\W{0,2}\d[\d\W]*([eET][\d\W]+Z?)?")  # also amounts, dates and times
 
 
@@ -49,7 +54,7 @@ class Surroundings:
         if others and ((is_last and is_note) or any(map(self._is_heading, self.after[:others]))):
             count = self.remaining + self._footer_above()
             lead = f"If the last {count:,} line(s) are notes, totals or another table, use "
-            return Message(lead, file_option(skip_footer=count), ". ")
+            return Message(lead, footer_option(count, self.options), ". ")
         return ""
 
     @cached_property
@@ -63,12 +68,15 @@ class Surroundings:
 
     def _is_data(self, row: Row) -> bool:
         has_numbers = self._is_whole(row) and any(_is_numeric(row[j]) for j in self._numeric)
-        return has_numbers and not is_heading(row, self.header)
+        return has_numbers and not self._is_header(row)
+
+    def _is_header(self, row: Row) -> bool:
+        return is_heading(row, self.header, self.before[-ROWS_ABOVE:] if row in self.after[:2] else ())
 
     def _is_heading(self, row: Row) -> bool:
         words = {cell for cell in filled(row) if not _is_numeric(cell) and cell not in MISSING}
         if self._is_whole(row):  # one stray spelling of missing, however often, is no heading
-            return len(words & {row[j].strip() for j in self._numeric}) > 1 or is_heading(row, self.header)
+            return len(words & {row[j].strip() for j in self._numeric}) > 1 or self._is_header(row)
         return len(words) == len(filled(row)) > 1
 
     def _footer_above(self) -> int:
@@ -90,19 +98,29 @@ class Surroundings:
         return False
 
 
-def _total_label(row: Row, earlier: Iterable[Row]) -> str | None:
+def _total_label(row: Row, earlier: Iterable[Row], words: re.Pattern[str] = TOTAL) -> str | None:
     """Return the word by which a row calls itself a total, unless other rows have the same label."""
     index, label = next(((j, cell.strip()) for j, cell in enumerate(row) if cell.strip()), (0, ""))
-    is_own = TOTAL.fullmatch(label) and not any(filled(other[index : index + 1]) == [label] for other in earlier)
+    is_own = words.fullmatch(label) and not any(filled(other[index : index + 1]) == [label] for other in earlier)
     return label if is_own else None
 
 
+def refuse_survey_codes(rows: Sequence[Row], shown: str, options: File) -> None:
+    """Refuse Qualtrics' rows of questions and codes, which would pass as levels if a model used only text."""
+    for count, row in enumerate(rows, options.header_rows + 1):
+        if any(cell.startswith('{"ImportId"') for cell in row):
+            lead = f"The header of {shown} takes up {count} rows, with a survey's questions and codes. Use "
+            raise DataError(lead, file_option(header_rows=count), ".")
+
+
 def refuse_labelled_total(rows: Sequence[Row], shown: str, options: File) -> None:
-    """Refuse a table that ends in rows called totals, or in those and notes. `rows` are its first and last."""
+    """Refuse a table that ends in rows called totals, or in those and other notes. `rows` are its first and last."""
     found = None
     for count in range(1, min(LAST_ROWS, len(rows)) + 1 if options.refuses_totals else 0):
         if label := _total_label(rows[-count], rows[:-count]):
             found = label, count
+        elif _total_label(rows[-count], rows[:-count], _STATISTIC):  # a mean's companions, which alone may be labels
+            found = found and (found[0], count)
         elif any(map(_is_numeric, rows[-count])):
             break
     if found:
@@ -110,7 +128,7 @@ def refuse_labelled_total(rows: Sequence[Row], shown: str, options: File) -> Non
         raise DataError(
             f"A row at the end of {shown} is labelled {label!r}, so it may be a total and not an observation. "
             "To leave it out, use ",
-            file_option(skip_footer=(options.skip_footer or 0) + count),
+            footer_option((options.skip_footer or 0) + count, options),
             "; to keep it, ",
             file_option(keep_totals=True),
             ".",

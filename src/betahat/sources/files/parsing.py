@@ -28,7 +28,6 @@ def parse(layout: RecordLayout, records: Records, indices: Sequence[int], number
     if numbers and (frame is None or text is not records.original):
         frame = _quickly(layout, text, indices, numbers)
     if frame is None or not numbers:
-        text.decode()  # to raise an error that says what is wrong
         frame = _columns(layout, text, indices, {})
     return frame, checked.empty
 
@@ -56,6 +55,7 @@ def _columns(layout: RecordLayout, text: bytes, indices: Sequence[int], numbers:
             has_header=has_header,
             separator=layout.separator,
             schema=schema,
+            encoding="utf8" if text.isascii() else "utf8-lossy",
             null_values={str(index): missing for index, (_, missing) in numbers.items() if missing} or None,
             decimal_comma=any(mark == "," for mark, _ in numbers.values()),
         )

@@ -9,6 +9,7 @@ refuses it or writes it again.
 import csv
 import io
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -16,7 +17,7 @@ from itertools import islice
 import numpy as np
 
 from betahat.errors import DataError
-from betahat.sources.files.header import filled, is_heading, other_header
+from betahat.sources.files.header import ROWS_ABOVE, filled, is_heading, other_header
 
 _QUOTE, _NEWLINE, _RETURN = b'"\n\r'
 _LONGEST_FIELD = 1 << 25
@@ -120,15 +121,19 @@ class RecordLayout:
     def _rewritten(self, text: bytes, above: int) -> Records:
         written, empty, stop, parted = io.StringIO(), 0, above, False
         writer = csv.writer(written, delimiter=self.separator)
+        run: deque[list[str]] = deque(maxlen=ROWS_ABOVE)  # the last rows that no empty line parts
         for start, stop, fields in self._rows(text, above):  # noqa: B007
             if self._is_empty(fields):
                 empty, parted = empty + 1, True
                 continue
             if fields and not len(self.header) <= len(fields) <= self.width:
                 raise self.ragged(start + 1, len(fields), self.separator.join(fields))
-            if parted and self.width > 1 and is_heading(fields, self.header):
+            if parted and self.width > 1 and is_heading(fields, self.header, run):
                 raise other_header(f"Line {start + 1:,}", self.shown, self.advice(start + 1))
-            parted = len(filled(fields)) < (2 if parted else 1)  # a title may come first
+            if parted and len(filled(fields)) > 1:
+                run.clear()
+            if not (parted := len(filled(fields)) < (2 if parted else 1)):  # a title may come first
+                run.append(fields)
             writer.writerow(fields + [""] * (self.width - len(fields)))
         original = b"".join(text.splitlines(keepends=True)[: stop - above])
         return Records(original, above, stop - above, written.getvalue().encode(), empty)
@@ -139,7 +144,7 @@ class RecordLayout:
 
     def _rows(self, text: bytes, above: int) -> Iterator[tuple[int, int, list[str]]]:
         """Yield each whole record's fields, after the numbers of lines before its start and its end."""
-        reader, start = split(text.decode(), self.separator, strict=True), above
+        reader, start = split(text.decode(errors="replace"), self.separator, strict=True), above
         try:
             for fields in reader:
                 yield start, (start := above + reader.line_num), fields

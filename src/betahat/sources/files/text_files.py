@@ -2,18 +2,24 @@
 
 import codecs
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
+import polars as pl
+
 from betahat.errors import DataError
-from betahat.sources.files.blocks import FileTable
+from betahat.sources.files.blocks import Direct, FileTable
 from betahat.sources.files.compression import contents
 from betahat.sources.files.options import file_option
+
+_REPLACEMENT = "\ufffd"
 
 
 class TextFile(FileTable):
     """A file whose columns are all spelled."""
+
+    _is_valid = False  # whether all of it is known to decode
 
     def dtype(self, column: str) -> None:
         return None
@@ -25,11 +31,37 @@ class TextFile(FileTable):
 
     @contextmanager
     def _text(self) -> Iterator[tuple[io.TextIOWrapper, IO[bytes]]]:
-        """Open the file as text, and as it lies on disk."""
+        """Open the file as text, and as it lies on disk. Bytes that are not UTF-8 matter only in what is used."""
         with contents(self.file) as (stream, _, raw), self._decoding():
-            text = io.TextIOWrapper(stream, self._encoding, newline="")
+            errors = "replace" if self._encoding == "utf-8-sig" else "strict"
+            text = io.TextIOWrapper(stream, self._encoding, errors, newline="")
             with text:
                 yield text, raw
+
+    def column(self, name: str) -> str:
+        try:
+            column = super().column(name)
+        except DataError:
+            self._require_decoded("".join(self.header))
+            raise
+        self._require_decoded(column)
+        return column
+
+    def _decoded(self, read: Callable[[Direct], pl.DataFrame], direct: Direct) -> pl.DataFrame:
+        """Return what `read` gives, unless some of its text could not be decoded."""
+        frame = read(direct)
+        if any(each.dtype == pl.String and each.str.contains(_REPLACEMENT, literal=True).any() for each in frame):
+            self._require_decoded(_REPLACEMENT)
+        return frame
+
+    def _require_decoded(self, text: str) -> None:
+        """Refuse text in which bytes were replaced. A valid file may hold the replacement character itself."""
+        if _REPLACEMENT in text and not self._is_valid:
+            with self._text() as (whole, _):
+                whole.reconfigure(errors="strict")
+                while whole.read(1 << 20):
+                    pass
+            self._is_valid = True
 
     @contextmanager
     def _decoding(self) -> Iterator[None]:

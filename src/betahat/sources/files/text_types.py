@@ -148,9 +148,10 @@ class Date(Reading):
     order: str | None
     timed: bool
 
-    # The day, the time, and the zone.
+    # After any weekday: the day, the time, and the zone.
     SHAPE: ClassVar[str] = (
-        r"^(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}[-/. ]*[A-Za-z]{3,9}[-/., ]*\d{2,4}"
+        r"^(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
+        r"(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}[-/. ]*[A-Za-z]{3,9}[-/., ]*\d{2,4}"
         r"|[A-Za-z]{3,9}\.? \d{1,2},? \d{4})"
         r"(?:(?:T|,? +|:)(\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?) ?(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?)?$"
     )

@@ -19,7 +19,7 @@ from betahat.errors import DataError
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.messages import Message
 from betahat.sources.files.blocks import FileBlock, FileTable
-from betahat.sources.files.options import file_option
+from betahat.sources.files.options import file_option, footer_option
 
 LAST_ROWS = 8
 _FIRST_ROWS = 256
@@ -157,7 +157,7 @@ def _refusal(total: Total, last: FileBlock, start: int, table: FileTable) -> Dat
     """`start` is the index of the last block's first row."""
     remedy = Message("Remove all such rows from the file")
     if total.is_last and total.row >= start and last.around:
-        remedy = "To leave it out, use " + file_option(skip_footer=last.around(total.row - start).remaining)
+        remedy = "To leave it out, use " + footer_option(last.around(total.row - start).remaining, table.options)
     elif total.row == 0:
         remedy = "To leave it out, use " + file_option(header_rows=table.options.header_rows + 1)
     return DataError(

@@ -17,6 +17,7 @@ _ORDERS = ("dmy", "mdy", "ymd")
 _PLAINLY_POINT = r"\.(\d?\d?|\d{4,})$|^-?0\."
 _AMOUNT = r"^[-+−(]*\p{Sc}? ?[-−]?\d[\d.,'’\s]*(\p{Sc}|%|\)|-)?$"  # $1,200, 12 %, (5), 5-
 _MEASURE = r"^[-+−]?\d[\d.,]*\s[^\d\s]{1,6}$"  # 12.5 kg
+_OTHER_TIME = r"(^|[ T])\d\d?(:[0-5]\d){2}([^:]|$)|\d\.\d\d\.\d\d(\.\d+)? [AP]M"  # in a layout that is not read
 _MANY = 20  # a few measures, such as "36 months" and "60 months", are a factor's levels
 
 
@@ -69,7 +70,7 @@ def gather(text: pl.Series) -> Evidence:
         dated = text.str.contains(Date.SHAPE)
         numeric |= text.str.contains(_AMOUNT) & ~text.str.contains(r"\.\d{1,2}\.")
         if text.n_unique() > _MANY:
-            numeric |= text.str.contains(_MEASURE)
+            numeric |= text.str.contains(f"{_MEASURE}|{_OTHER_TIME}")
         numeric &= ~dated
         if dated.any():
             days = text.str.extract(Date.SHAPE).drop_nulls()

@@ -1,0 +1,113 @@
+"""What lies in a file beside the model's columns and rows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import betahat as bh
+
+
+@pytest.fixture(params=range(2))
+def frame(request):
+    rng = np.random.default_rng(request.param)
+    numbers = {"x": rng.uniform(1, 9, 40).round(2), "y": rng.uniform(10, 90, 40).round(1)}
+    return pd.DataFrame({"name": [f"n{k}" for k in range(40)], **numbers, "g": rng.choice(["a", "b"], 40)})
+
+
+def assert_reads(frame, path, formula="y ~ x", **options):
+    assert bh.ols(formula, bh.File(path, **options)).coef == bh.ols(formula, frame).coef
+
+
+@pytest.mark.parametrize("stray", [b"M\xfcller", b"\x81\xff\x90", b"\xc3"])
+@pytest.mark.parametrize("where", [b"n17", b"name"])
+@pytest.mark.parametrize("layout", ["plain", "quoted", "spaces", "lines"])
+def test_undecodable_bytes_matter_only_in_a_used_column(frame, tmp_path, stray, where, layout):
+    text = {
+        "plain": frame.to_csv(index=False),
+        "quoted": frame.to_csv(index=False, quoting=2),
+        "spaces": frame.to_csv(index=False, sep=" "),
+        "lines": frame.to_json(orient="records", lines=True),
+    }[layout]
+    path = tmp_path / ("a.jsonl" if layout == "lines" else "a.csv")
+    path.write_bytes(text.encode().replace(where, stray))
+    assert_reads(frame, path, "y ~ x + g")
+    for formula in ("y ~ .", "y ~ name"):
+        with pytest.raises(bh.BetahatError, match=r"not UTF-8.*encoding="):
+            bh.ols(formula, path)
+
+
+def test_a_valid_file_may_hold_the_replacement_character(frame, tmp_path):
+    (frame := frame.replace({"g": {"a": "\ufffd"}})).to_csv(tmp_path / "a.csv", index=False)
+    assert_reads(frame, tmp_path / "a.csv", "y ~ g")
+
+
+@pytest.mark.parametrize("layout", ["plain", "titled", "padded", "workbook"])
+def test_a_second_table_headed_by_any_years_is_refused(frame, tmp_path, layout):
+    second = frame[:5].set_axis(["item", 2020, 2005, "note"], axis=1)
+    between = {"titled": "\nTable 2\n", "padded": ",,,\nTable 2,,,\n"}.get(layout, "\n")
+    if layout == "workbook":
+        with pd.ExcelWriter(path := tmp_path / "a.xlsx") as book:
+            frame.to_excel(book, index=False)
+            second.to_excel(book, index=False, startrow=len(frame) + 3)
+    else:
+        (path := tmp_path / "a.csv").write_text(frame.to_csv(index=False) + between + second.to_csv(index=False))
+    footer = 6 + ("Table" in between)
+    with pytest.raises(bh.BetahatError, match=rf"skip_footer={footer}\)"):
+        bh.ols("y ~ x", path)
+    assert_reads(frame, path, skip_footer=footer)
+
+
+@pytest.mark.parametrize("step", [1, 10])
+def test_years_among_the_data_are_no_heading(frame, tmp_path, step):
+    frame = frame.assign(x=1950 + frame.x.astype(int), y=1960 + frame.y.astype(int))
+    header, *lines = frame.to_csv(index=False).splitlines(keepends=True)
+    (path := tmp_path / "a.csv").write_text(header + "".join("\n" * (k % step == 0) + x for k, x in enumerate(lines)))
+    assert_reads(frame, path)
+
+
+@pytest.mark.parametrize("labels", [["Mean", "SD"], ["N", "Average", "Std. dev.", "Min", "Max"], None])
+def test_statistics_under_the_data_are_refused(frame, tmp_path, labels):
+    rows = frame.describe() if labels is None else frame.describe()[: len(labels)].set_axis(labels)
+    (path := tmp_path / "a.csv").write_text(frame.to_csv(index=False) + rows.assign(g="").to_csv(header=False))
+    with pytest.raises(bh.BetahatError, match=rf"skip_footer={len(rows)}\)"):
+        bh.ols("y ~ x", path)
+    assert_reads(frame, path, skip_footer=len(rows))
+
+
+def test_advice_on_one_files_footer_says_that_it_would_cut_the_others(frame, tmp_path):
+    frame.to_csv(tmp_path / "1.csv", index=False)
+    (tmp_path / "2.csv").write_text(frame.to_csv(index=False) + f"All,{frame.x.sum():.2f},{frame.y.sum():.1f},\n")
+    with pytest.raises(bh.BetahatError, match=r"skip_footer=1\) if every file"):
+        bh.ols("y ~ x", tmp_path)
+    with pytest.raises(bh.BetahatError, match=r"skip_footer=1\);"):
+        bh.ols("y ~ x", tmp_path / "2.csv")
+
+
+def test_a_surveys_questions_are_no_levels(frame, tmp_path):
+    frame = frame.assign(agrees=np.where(frame.y > 50, "yes", "no"))[["g", "agrees"]]
+    under = pd.DataFrame({"g": ["Your group?", '{"ImportId":"QID1"}'], "agrees": ["Do you?", '{"ImportId":"QID2"}']})
+    pd.concat([under, frame]).to_csv(path := tmp_path / "a.csv", index=False)
+    with pytest.raises(bh.BetahatError, match="header_rows=3"):
+        bh.ols("I(agrees == 'yes') ~ g", path)
+    assert_reads(frame, path, "I(agrees == 'yes') ~ g", header_rows=3)
+
+
+@pytest.mark.parametrize(
+    ("layout", "is_read"),
+    [
+        ("%a, %d %b %Y %H:%M:%S GMT", True),
+        ("%A, %B %d, %Y %I:%M:%S %p", True),
+        ("%a %b %d %H:%M:%S %Y", False),
+        ("%d-%b-%y %I.%M.%S %p", False),
+        ("%H:%M:%S+02", False),
+    ],
+)
+def test_times_are_never_dummies_by_accident(frame, tmp_path, layout, is_read):
+    frame["t"] = pd.Timestamp("2020-01-01") + pd.to_timedelta((frame.x * frame.y * 1e4).round(), "s")
+    frame.assign(t=frame.t.dt.strftime(layout)).to_csv(path := tmp_path / "a.csv", index=False)
+    if is_read:
+        assert_reads(frame, path, "y ~ t")
+    else:
+        with pytest.raises(bh.BetahatError, match=r"C\(t\)"):
+            bh.ols("y ~ t", path)
+        assert len(bh.ols("y ~ C(t)", path).coef) == frame.t.nunique()
