@@ -61,6 +61,14 @@ class Heading(NamedTuple):
     is_ruled: bool = False
 
 
+def with_starts(line: Sequence[Heading]) -> Iterator[tuple[int, Heading]]:
+    """Yield each heading with its first column, where the labels are column 0."""
+    start = 1
+    for heading in line:
+        yield start, heading
+        start += heading.size
+
+
 @dataclass(frozen=True)
 class Comparison:
     """A whole table."""

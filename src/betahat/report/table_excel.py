@@ -11,7 +11,7 @@ from rich.cells import cell_len
 
 from betahat.errors import LimitError
 from betahat.extras import require
-from betahat.report.comparison import Comparison, Number, Row
+from betahat.report.comparison import Comparison, Number, Row, with_starts
 from betahat.terminal import visible
 
 _LONGEST_TEXT = 32_767
@@ -39,11 +39,10 @@ def write_excel(table: Comparison, path: Path) -> None:
     if table.caption:
         text(0, 0, last + 1, table.caption, bold=True)
     for k, headings in enumerate(table.header):
-        line, start, top = len(heights), 1, 2 * (not k)
+        line, top = len(heights), 2 * (not k)
         text(line, 0, 1, "", top=top)
-        for each in headings:
+        for start, each in with_starts(headings):
             text(line, start, each.size, each.text, align="center", top=top, bottom=int(each.is_ruled))
-            start += each.size
     for block in table.blocks:
         for k, row in enumerate(block):
             line = len(heights)

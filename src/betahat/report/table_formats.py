@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 
-from betahat.report.comparison import Cell, Comparison, Heading, Number, Row
+from betahat.report.comparison import Cell, Comparison, Heading, Number, Row, with_starts
 from betahat.report.grid import pad, padded, paragraph, pipe_table
 from betahat.report.markup import html_text, join_texts, markdown_paragraph, markdown_text, spreadsheet_text
 from betahat.report.rounding import align_points
@@ -21,14 +21,16 @@ def as_text(table: Comparison) -> str:
     rows = [row for row in table.rows if row.cells]
     columns = [padded((row.shown_label for row in rows), "<"), *(_aligned(rows, k) for k in range(len(table.titles)))]
     widths = [max((cell_len(visible(cell)) for cell in column), default=0) for column in columns]
-    for start, heading in sorted((each for line in table.header for each in _placed(line)), key=lambda h: h[1].size):
+    for start, heading in sorted(
+        (each for line in table.header for each in with_starts(line)), key=lambda h: h[1].size
+    ):
         own = range(start, start + heading.size)
         lacking = max(0, cell_len(visible(heading.text)) - _spanned(widths, own))
         for k in own:
             widths[k] += -(-lacking // heading.size)
 
     def line(label: str, cells: Sequence[Heading], fill: str = "") -> str:
-        sizes = [_spanned(widths, range(start, start + cell.size)) for start, cell in _placed(cells)]
+        sizes = [_spanned(widths, range(start, start + cell.size)) for start, cell in with_starts(cells)]
         pairs = zip(cells, sizes, strict=True)
         texts = (pad(fill * size * cell.is_ruled if fill else visible(cell.text), size, "^") for cell, size in pairs)
         return (" " * _GAP).join([pad(label, widths[0], "<"), *texts]).rstrip()
@@ -44,14 +46,6 @@ def as_text(table: Comparison) -> str:
             lines.append(line(label, list(map(Heading, cells))))
         lines.append(rule)
     return "\n".join([*lines, *(line for note in table.notes for line in paragraph(note))]) + "\n"
-
-
-def _placed(line: Sequence[Heading]) -> Iterator[tuple[int, Heading]]:
-    """Yield each heading with its first column, where the labels are column 0."""
-    start = 1
-    for heading in line:
-        yield start, heading
-        start += heading.size
 
 
 def _spanned(widths: Sequence[int], columns: range) -> int:

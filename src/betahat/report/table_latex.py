@@ -4,7 +4,7 @@ import re
 
 from rich.cells import cell_len
 
-from betahat.report.comparison import LONG_LABEL, SHORT_HEADING, Cell, Comparison, Heading, Row
+from betahat.report.comparison import LONG_LABEL, SHORT_HEADING, Cell, Comparison, Heading, Row, with_starts
 from betahat.report.markup import MATHEMATICS, Raw, latex_text
 
 # Widths in ems.
@@ -39,11 +39,8 @@ def _tabular(table: Comparison) -> list[str]:
     lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule"]
     for headings in table.header:
         lines.append(" & ".join(["", *map(_heading, headings)]) + r" \\")
-        start, rules = 2, ""
-        for each in headings:
-            rules += rf"\cmidrule(lr){{{start}-{start + each.size - 1}}}" * each.is_ruled
-            start += each.size
-        lines += filter(None, [rules])
+        rules = (rf"\cmidrule(lr){{{k + 1}-{k + each.size}}}" for k, each in with_starts(headings) if each.is_ruled)
+        lines += filter(None, ["".join(rules)])
     for block in table.blocks:
         lines += [r"\midrule", *(_row(row, size) + r" \\" for row in block)]
     lines.append(r"\bottomrule")

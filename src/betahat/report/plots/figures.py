@@ -60,7 +60,7 @@ def new_figure(
         vars(figure)["_repr_mimebundle_"] = partial(_withdraw, figure)
     else:
         figure = require("matplotlib.figure", "plot", "Plotting").Figure(figsize=size, layout="constrained")
-    return figure, [_styled(figure.add_subplot(rows, columns, place + 1)) for place in range(count)]
+    return figure, [_styled(figure.add_subplot(rows, columns, slot + 1)) for slot in range(count)]
 
 
 def _given(ax: Any, rows: int, columns: int, count: int) -> list[Axes]:
@@ -68,9 +68,9 @@ def _given(ax: Any, rows: int, columns: int, count: int) -> list[Axes]:
     panels = list(np.ravel(np.array(ax, dtype=object)))
     if not all(isinstance(each, require("matplotlib.axes", "plot", "Plotting").Axes) for each in panels):
         raise OptionError(f"ax must be matplotlib axes, as from plt.subplots(), not a {type(ax).__name__}.")
-    if len(panels) == 1 < count and (place := panels[0].get_subplotspec()):
+    if len(panels) == 1 < count and (slot := panels[0].get_subplotspec()):
         room = {} if panels[0].figure.figure.get_layout_engine() else {"wspace": 0.45, "hspace": 0.75}
-        parts = place.subgridspec(rows, columns, **room)
+        parts = slot.subgridspec(rows, columns, **room)
         panels[0].set_subplotspec(parts[0])
         panels += [panels[0].figure.add_subplot(parts[k]) for k in range(1, count)]
     if len(panels) != count:

@@ -35,9 +35,11 @@ def name_points(axes: Axes, x: Vector, y: Vector, names: Iterable[str]) -> None:
     """Ring points and write their names on the inward side, on the nearest line that is free."""
     axes.scatter(x, y, s=34, facecolors="none", edgecolors=INK, linewidths=0.7, zorder=4)
     (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
-    places = list(zip((x - left) / (right - left) * _PANEL[0], (y - bottom) / (top - bottom) * _PANEL[1], strict=True))
-    taken = [(across, up, 3.0) for across, up in places]  # the centre and half-width of each ring and name
-    for point, (across, up), name in zip(zip(x, y, strict=True), places, names, strict=True):
+    positions = list(
+        zip((x - left) / (right - left) * _PANEL[0], (y - bottom) / (top - bottom) * _PANEL[1], strict=True)
+    )
+    taken = [(across, up, 3.0) for across, up in positions]  # the centre and half-width of each ring and name
+    for point, (across, up), name in zip(zip(x, y, strict=True), positions, names, strict=True):
         side, inward = (-1 if across > _PANEL[0] / 2 else 1), (-1 if up > _PANEL[1] / 2 else 1)
         text = label(name, 22)
         half, shift = 2.6 * len(text), 0
@@ -94,13 +96,13 @@ def trend(x: Vector, y: Vector, counts: Vector | None) -> tuple[Vector, Vector]:
         return np.empty(0), np.empty(0)
     x, y = x[rows], y[rows]
     knots = np.unique(np.quantile(x, np.sin(np.linspace(0, np.pi / 2, _KNOTS)) ** 2, method="nearest"))
-    gaps = (x - knots[:, None]) / extent
-    distances, nearest = np.abs(gaps), int(len(x) * (0.7 if len(x) < 2_000 else 0.3))
+    offsets = (x - knots[:, None]) / extent
+    distances, nearest = np.abs(offsets), int(len(x) * (0.7 if len(x) < 2_000 else 0.3))
     reach = np.partition(distances, nearest, axis=1)[:, [nearest]] + 1e-12
     closeness = np.maximum(0.0, 1 - np.square(distances / reach) * distances / reach)
     weights = closeness * closeness * closeness * (1.0 if counts is None else counts[rows])
     weights /= weights.sum(axis=1, keepdims=True)
-    centres = (weights * gaps).sum(axis=1)
-    gaps -= centres[:, None]
-    slopes = (weights * gaps) @ y / ((weights * gaps * gaps).sum(axis=1) + 1e-12)
+    centres = (weights * offsets).sum(axis=1)
+    offsets -= centres[:, None]
+    slopes = (weights * offsets) @ y / ((weights * offsets * offsets).sum(axis=1) + 1e-12)
     return knots, weights @ y - slopes * centres

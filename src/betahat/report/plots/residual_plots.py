@@ -141,8 +141,8 @@ def _cooks_contours(axes: Axes, rank: int, largest: float) -> None:
         axes.plot(*both, color=ORANGE, linestyle=dashes, linewidth=1.1, label=f"{level:.2g}")
     axes.plot([], [], " ", label="Cook's distance")
     handles, labels = axes.get_legend_handles_labels()
-    place: dict[str, Any] = {"loc": "upper right", "bbox_to_anchor": (1, -0.17), "borderaxespad": 0, "borderpad": 0}
-    axes.legend(handles[::-1], labels[::-1], ncols=3, frameon=False, fontsize=8, columnspacing=1, **place)
+    corner: dict[str, Any] = {"loc": "upper right", "bbox_to_anchor": (1, -0.17), "borderaxespad": 0, "borderpad": 0}
+    axes.legend(handles[::-1], labels[::-1], ncols=3, frameon=False, fontsize=8, columnspacing=1, **corner)
 
 
 def _has_spread(axes: Axes, rows: PlottedRows) -> bool:
