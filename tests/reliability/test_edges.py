@@ -78,3 +78,12 @@ def test_the_weights_of_new_rows_are_not_paired_by_position(frame):
     assert fit.predict_interval(frame[["x"]], weights=frame.voters).equals(fit.predict_interval(frame))
     with pytest.raises(bh.BetahatError, match="different indexes"):
         fit.predict_interval(frame[["x"]], weights=frame.voters.sort_values())
+
+
+def test_serial_correlation_is_not_tested_on_shuffled_dates(frame):
+    def serial(data):
+        return bh.ols("y ~ x", data).diagnose(explain=True).set_index("test").loc[["breusch_godfrey", "durbin_watson"]]
+
+    shuffled = serial(frame.set_index("day"))
+    assert shuffled.statistic.isna().all() and shuffled.reading.str.contains("sort_index").all()
+    assert serial(frame.set_index("day").sort_index()).equals(serial(frame.sort_values("day")))

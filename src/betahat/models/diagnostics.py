@@ -11,18 +11,22 @@ from betahat.errors import LimitError
 from betahat.estimate.scoring import Chunk, Fitted
 from betahat.inference.diagnostics import influence
 from betahat.inference.diagnostics.diagnosis import diagnose
-from betahat.inference.diagnostics.finding import Finding, finding_columns
+from betahat.inference.diagnostics.finding import Finding, finding_columns, missing
 from betahat.inference.leverage import Leverage
 from betahat.inference.questions.instruments import instrument_findings
 from betahat.linalg.arrays import Indices, Matrix
 from betahat.models.regression import Regression
 from betahat.report import readings
 from betahat.report.plots.residual_plots import PlottedRows
+from betahat.sources.indexes import is_out_of_order
 
 
 def findings(fit: Regression, purpose: str) -> dict[str, Finding]:
     """Return the tests of the assumptions, and then any of the instruments' need and validity."""
     found = diagnose(fit.solution, fit.passes(purpose))
+    if is_out_of_order(fit.index):
+        cause = missing("The rows are not in the order of the dates in their index. Sort them with sort_index().")
+        found |= dict.fromkeys(("breusch_godfrey", "durbin_watson"), cause)
     if fit.covariance.stages:
         instruments = instrument_findings(fit.solution, fit.covariance, fit.passes)
         found |= {test: finding for test, finding in instruments.items() if test in readings.WORDINGS}

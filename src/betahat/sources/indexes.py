@@ -37,6 +37,12 @@ def _time_level(index: Any) -> int | None:
     return times[0] if len(times) == 1 else None
 
 
+def is_out_of_order(index: Any) -> bool:
+    """Tell the index of a single series whose neighbouring rows are not neighbours in time."""
+    is_series = index is not None and index.nlevels == 1 and _time_level(index) is not None and index.is_unique
+    return is_series and not (index.is_monotonic_increasing or index.is_monotonic_decreasing)
+
+
 def require_same_index(indexes: Mapping[str, Any]) -> None:
     """Refuse to pair by position the rows of pandas objects whose indexes say that they are other rows."""
     present = [(name, index) for name, index in indexes.items() if index is not None]
