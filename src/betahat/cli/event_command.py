@@ -45,11 +45,11 @@ def event_study(
     from betahat.cli.guard import check_outputs
     from betahat.cli.writing import is_parquet, write_frames
     from betahat.files import replacing
-    from betahat.inference.student import critical_value
+    from betahat.inference.student import check_level
     from betahat.models.event_study.result import supposed_effect
 
     path = None if output == "-" else output
-    critical_value(1.0, level)
+    check_level(level)
     is_parquet(path)
     resampling.check(level, None, printed=False)
     supposed_effect(resampling.bootstrap or 0)

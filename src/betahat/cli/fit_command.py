@@ -63,10 +63,10 @@ def fit(
         raise OptionError(f'{formula!r} is not a formula. Put it first, in quotes: betahat fit "y ~ x" data.csv')
     from betahat.cli.guard import check_outputs
     from betahat.cli.writing import is_parquet, write_frames
-    from betahat.inference.student import critical_value
+    from betahat.inference.student import check_level
 
     output, results = None if output == "-" else output, results or (output and "tidy")
-    critical_value(1.0, level)
+    check_level(level)
     is_parquet(output)
     printed = bool(results and not output)
     _check(extras, many, results, printed)

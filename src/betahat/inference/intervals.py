@@ -14,7 +14,7 @@ from betahat.estimate.scoring import Chunk, Fitted, coordinates
 from betahat.estimate.solution import Solution, widened
 from betahat.inference.leverage import Leverage
 from betahat.inference.sandwich.covariance import Covariance
-from betahat.inference.student import critical_value
+from betahat.inference.student import check_level, critical_value
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.messages import Message
 from betahat.sources.base import Source
@@ -54,7 +54,7 @@ def intervals(
     """
     if kind not in ("prediction", "confidence"):
         raise OptionError(f"kind must be 'prediction' (a new observation) or 'confidence' (the mean), not {kind!r}.")
-    critical_value(1.0, level)
+    check_level(level)
     system, specification = solution.system, solution.system.layout.specification
     if system.absorbed and covariance.kind != "iid":
         raise OptionError(

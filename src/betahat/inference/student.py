@@ -1,6 +1,5 @@
 """t statistics, their tail probabilities and intervals."""
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,18 +13,16 @@ from betahat.messages import keyword
 TIDY = ("estimate", "std_error", "statistic", "df", "p_value", "conf_low", "conf_high")
 
 
-def critical_value(df: Vector | float, level: float) -> Vector:
-    """Return the t of a two-sided interval, refusing a level outside (0, 1)."""
+def check_level(level: float) -> None:
+    """Refuse a confidence level outside (0, 1)."""
     if not isinstance(level, float | np.floating) or not 0 < level < 1:
         raise OptionError(keyword("level"), f" must lie between 0 and 1, such as 0.95, and is {level!r}.")
-    return _quantile(df, level) if isinstance(df, np.ndarray) else _known_quantile(df, level)
 
 
-def _quantile(df: Any, level: float) -> Vector:
+def critical_value(df: Vector | float, level: float) -> Vector:
+    """Return the t of a two-sided interval."""
+    check_level(level)
     return -special.stdtrit(df, (1 - level) / 2)  # type: ignore[no-any-return]
-
-
-_known_quantile = lru_cache(maxsize=64)(_quantile)
 
 
 def tidy_numbers(estimates: Vector, errors: Vector, df: Vector | float, level: float = 0.95) -> Matrix:

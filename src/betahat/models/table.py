@@ -10,7 +10,7 @@ import numpy as np
 
 from betahat.errors import OptionError, suggest
 from betahat.files import path_of, replacing
-from betahat.inference.student import critical_value
+from betahat.inference.student import check_level
 from betahat.messages import Message, keyword
 from betahat.models.table_contents import as_text, panels_of, shared_headings, spanning
 from betahat.report import table_formats
@@ -120,7 +120,7 @@ def table(
         label: The name by which LaTeX refers to the table, and its id in HTML.
         notes: Lines to put under the table.
     """
-    critical_value(1.0, level)
+    check_level(level)
     if digits is not None and not (isinstance(digits, int) and 0 <= digits <= 17):
         raise OptionError(keyword("digits"), f" is {digits!r}. Give a number of decimal places from 0 to 17.")
     if label is not None and not (isinstance(label, str) and re.fullmatch(r"[\w:./+-]+", label, re.ASCII)):

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat.errors import LimitError, OptionError
-from betahat.inference.student import critical_value
+from betahat.inference.student import check_level
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.jit import kernel
 from betahat.messages import keyword
@@ -40,7 +40,7 @@ class Resampling:
             raise LimitError(keyword("reps"), f" can be at most {MAX_REPS:,}, not {self.reps:,}.")
         if self.draws not in (None, *_VALUES):
             raise OptionError(keyword("draws"), f" must be 'rademacher' or 'webb', not {self.draws!r}.")
-        critical_value(1.0, self.level)
+        check_level(self.level)
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from betahat.inference.questions.wald import WaldTest, wald
 from betahat.inference.sandwich.clustered import positive_root
 from betahat.inference.sandwich.covariance import Covariance, covariances
 from betahat.inference.sandwich.estimators import Classical
-from betahat.inference.student import critical_value
+from betahat.inference.student import check_level
 from betahat.inference.subspaces import instrument_directions
 from betahat.linalg.arrays import Matrix, Vector
 
@@ -102,7 +102,7 @@ def anderson_rubin(
     solution: Solution, fitted: Covariance, passes: Callable[[str, Sequence[str]], Passes], level: float
 ) -> AndersonRubin:
     """Return the test at zero and the set, under the fit's covariance. Only a robust one reads the rows."""
-    critical_value(1.0, level)
+    check_level(level)
     form, estimator = ReducedForm.of(solution), fitted.estimator
     reading = None if isinstance(estimator, Classical) else passes("A robust Anderson-Rubin test", estimator.labels)
     ratio = math.sqrt(_variance(form.u) / _variance(form.v)) if _variance(form.u) and _variance(form.v) else 1.0

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from itertools import pairwise
 
 from betahat.errors import FormulaError, LimitError, suggest
@@ -84,7 +83,7 @@ class HypothesisText:
     def expression(self, side: str) -> Expression:
         """Return one side's arithmetic, on symbols."""
         try:
-            found = _parsed(side)
+            found = arithmetic(read(side))
             if all(depth <= MAX_DEPTH for _, depth in walk(found)):
                 return found
         except Fault:
@@ -98,12 +97,6 @@ class HypothesisText:
             f"The text has more than {MAX_DEPTH} operations in a row, or nests more than {MAX_NESTING} deep. "
             "Group a long sum in parentheses."
         )
-
-
-@lru_cache(maxsize=64)
-def _parsed(side: str) -> Expression:
-    """With names replaced by symbols, most hypotheses are made of the same few sides."""
-    return arithmetic(read(side))
 
 
 def _statements(text: str) -> list[str]:

@@ -16,7 +16,7 @@ from betahat.inference.questions.reference_grid import ReferenceGrid, check_entr
 from betahat.inference.questions.variables import level_indices, listed_names
 from betahat.inference.sandwich.covariance import Covariance
 from betahat.inference.simultaneous import dunnett_tail, simultaneous_critical_value, tukey_tail
-from betahat.inference.student import TIDY, critical_value, tidy_numbers
+from betahat.inference.student import TIDY, check_level, critical_value, tidy_numbers
 from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
 from betahat.messages import Message, Note, abridged, keyword, option
 
@@ -40,7 +40,7 @@ def keys_of(grid: ReferenceGrid, targets: Sequence[str], codes: Codes) -> dict[s
 
 def adjusted_means(grid: ReferenceGrid, covariance: Covariance, factor: Any, by: Any, level: float) -> KeyedEstimates:
     """Return the mean at each level of some factors, within each group."""
-    critical_value(1.0, level)
+    check_level(level)
     factors, groups = _variables(grid, factor, by)
     if grid.solution.system.layout.specification.means_unknown:
         raise DataError("A mean needs the intercept, which covariances alone do not give. Pass means= as well.")
@@ -57,7 +57,7 @@ def comparisons(
     grid: ReferenceGrid, covariance: Covariance, factor: Any, by: Any, against: Any, adjust: str, level: float
 ) -> KeyedEstimates:
     """Return differences of means within each group. A group's comparisons are adjusted as one family."""
-    critical_value(1.0, level)
+    check_level(level)
     if adjust not in ADJUSTMENTS:
         raise OptionError(keyword("adjust"), f" must be one of {', '.join(ADJUSTMENTS)}, not {adjust!r}.")
     if adjust == "dunnett" and against is None:

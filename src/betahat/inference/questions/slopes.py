@@ -28,7 +28,7 @@ from betahat.inference.questions.means import KeyedEstimates, inestimable_cause,
 from betahat.inference.questions.reference_grid import ReferenceGrid
 from betahat.inference.questions.variables import column_of, listed_names
 from betahat.inference.sandwich.covariance import Covariance
-from betahat.inference.student import critical_value, tidy_columns
+from betahat.inference.student import check_level, tidy_columns
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.messages import Note, keyword
 
@@ -42,7 +42,7 @@ def marginal_effects(
     level: float,
 ) -> KeyedEstimates:
     """Return the variables' mean effects in each group of rows, with all rows put at each of the grid's `at`."""
-    critical_value(1.0, level)
+    check_level(level)
     solution, layout = grid.solution, grid.solution.system.layout
     terms = (layout.terms[column] for column in solution.roles.regressors)
     factors = list(dict.fromkeys(factor for term in terms if term for factor in term.factors))
