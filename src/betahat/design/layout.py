@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 import polars as pl
 
-from betahat.design.specification import MAX_COLUMNS, Specification, too_many_columns
+from betahat.design.specification import MAX_COLUMNS, Block, Specification, too_many_columns
 from betahat.design.transforms import options_of
 from betahat.errors import DataError, suggest
 from betahat.formula import Call, Factor, Name, Piece, Term, spell
@@ -61,6 +61,19 @@ class Layout:
     def yielding(self, columns: Indices) -> Indices:
         """Order columns so that a collinearity takes the last: in each role, chosen reference levels go to the end."""
         return columns[np.lexsort((self.references[columns], ~np.isin(columns, self.roles["exogenous"])))]
+
+    def blocks(self) -> list[tuple[Block, Indices]]:
+        """Return each block with its grid. The dense one comes first, as a block of one cell."""
+        blocks = self.specification.dense, *self.specification.blocks
+        return list(zip(blocks, (self.dense[None], *self.grids), strict=True))
+
+    def by_term(self, columns: Indices) -> dict[Term, list[int]]:
+        """Group columns by their terms, in order. The constant has none."""
+        found: dict[Term, list[int]] = {}
+        for column in columns.tolist():
+            if term := self.terms[column]:
+                found.setdefault(term, []).append(column)
+        return found
 
     def is_level(self, column: int) -> bool:
         """Say whether a column belongs to a level of some factor."""

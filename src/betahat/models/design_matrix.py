@@ -35,17 +35,11 @@ def design_columns(fit: Regression) -> tuple[dict[str, Any], Any]:
 
 def _expanded(design: Design, layout: Layout, kept: Indices, chunk: Chunk) -> tuple[Matrix, Any]:
     """Return a row of values for each kept column, and which of the batch's rows are used."""
-    specification, products = layout.specification, design.products(chunk.rows)
+    products = design.products(chunk.rows)
     found, rows = np.zeros((len(kept) + 1, chunk.size)), np.arange(chunk.size)
     positions = np.full(len(layout.names) + 1, len(kept))  # the last row takes what has no coefficient
     positions[kept] = np.arange(len(kept))
-    blocks = zip(
-        (specification.dense, *specification.blocks),
-        (layout.dense[None], *layout.grids),
-        (0, *chunk.points.cells),
-        strict=True,
-    )
-    for block, grid, cells in blocks:
+    for (block, grid), cells in zip(layout.blocks(), (0, *chunk.points.cells), strict=True):
         for slot, product in enumerate(block.products):
             found[positions[grid[cells, slot]], rows] = 1.0 if (x := products[product]) is None else rounded(x)
     return found[:-1], ~np.isnan(chunk.rows.spread(np.zeros(chunk.size)))

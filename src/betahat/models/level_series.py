@@ -67,7 +67,7 @@ def _event_term(fit: Regression, x: str | None) -> tuple[Term, Factor, Indices]:
 def factorial_terms(grid: ReferenceGrid) -> list[list[str]]:
     """Return the sets of factors that share a term and are in no larger such set: interactions first."""
     layout = grid.solution.system.layout
-    terms = dict.fromkeys(term for column in grid.solution.roles.regressors if (term := layout.terms[column]))
+    terms = layout.by_term(grid.solution.roles.regressors)
     variables = (grid.variables_of(each.name for each in term.factors) for term in terms)
     sets = {frozenset(own): own for each in variables if (own := [name for name in each if grid.levels(name)])}
     return sorted(

@@ -181,7 +181,7 @@ def _precision(fit: Regression) -> str | None:
 def _interacting(fit: Regression, x: str, at: Mapping[str, Any]) -> tuple[list[str], list[Factor]]:
     """Return the columns, and the steps such as I(z > 0), that share a term or an absorbed slope with x."""
     specification, layout = for_prediction(fit.solution), fit.solution.system.layout
-    terms = dict.fromkeys(term for column in fit.solution.roles.regressors if (term := layout.terms[column]))
+    terms = layout.by_term(fit.solution.roles.regressors)
     shared = (each for term in terms if any(x in each.columns for each in term.factors) for each in term.factors)
     factors = [each for each in dict.fromkeys(shared) if {x, *at}.isdisjoint(each.columns)]
     columns = [name for each in factors if (name := column_of(each))]

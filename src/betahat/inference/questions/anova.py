@@ -34,10 +34,7 @@ def anova_columns(solution: Solution, covariance: Covariance, kind: int) -> dict
             option("type", 2),
             ".",
         )
-    terms: dict[Term, list[int]] = {}
-    for column in solution.roles.regressors.tolist():
-        if term := solution.system.layout.terms[column]:
-            terms.setdefault(term, []).append(column)
+    terms = solution.system.layout.by_term(solution.roles.regressors)
     if kind == 2:
         rows = [_marginal_row(solution, covariance, term, terms) for term in terms]
     else:
@@ -124,7 +121,7 @@ def _averaged_contrasts(solution: Solution, piece: Piece) -> Iterator[Vector]:
     """Yield for each column of a piece the weights of all columns in its coefficient under sum-to-zero coding."""
     layout = solution.system.layout
     specification, own = layout.specification, layout.specification.cell_of(piece)
-    grids = dict(zip([specification.dense, *specification.blocks], [layout.dense[None], *layout.grids], strict=True))
+    grids = dict(layout.blocks())
     home = next(block for block in grids if block.factors == own)
     references = {each.name: reference(each, layout.levels[each.name]) for each in piece.factors if each.name in own}
     products = [set(product) for product in specification.products]

@@ -109,11 +109,8 @@ def change_sums(
 
 def _blocks(layout: Layout, chunk: Chunk) -> Iterator[tuple[Block, Any, Codes]]:
     """Yield each block with its grid of columns, and each row's cell in it."""
-    specification = layout.specification
-    yield specification.dense, layout.dense[None], np.zeros(chunk.size, dtype=np.int32)
-    for block, grid, cells in zip(specification.blocks, layout.grids, chunk.points.cells, strict=True):
-        if cells is not None:
-            yield block, grid, cells
+    cells = np.zeros(chunk.size, dtype=np.int32), *chunk.points.cells
+    return ((*block, own) for block, own in zip(layout.blocks(), cells, strict=True) if own is not None)
 
 
 def _rate_sums(layout: Layout, chunk: Chunk, rates: dict[str, list[Slope]], offsets: Sequence[Factor]) -> DoubleDouble:

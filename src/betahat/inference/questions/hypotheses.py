@@ -103,12 +103,11 @@ def _groups(solution: Solution) -> dict[str, list[int]]:
     terms: dict[str, list[int]] = {}
     within: dict[str, list[int]] = {}
     indices = {column: k for k, column in enumerate(solution.kept.tolist())}
-    for column in solution.roles.regressors.tolist():
-        if term := solution.system.layout.terms[column]:
-            own = [indices[column]] if column in indices else []
-            terms.setdefault(term.name, []).extend(own)
-            for name in dict.fromkeys(name for factor in term.factors for name in (factor.name, *factor.columns)):
-                within.setdefault(name, []).extend(own)
+    for term, columns in solution.system.layout.by_term(solution.roles.regressors).items():
+        own = [indices[column] for column in columns if column in indices]
+        terms.setdefault(term.name, []).extend(own)
+        for name in dict.fromkeys(name for factor in term.factors for name in (factor.name, *factor.columns)):
+            within.setdefault(name, []).extend(own)
     return within | terms
 
 

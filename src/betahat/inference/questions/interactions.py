@@ -20,8 +20,7 @@ def where_tested(solution: Solution, columns: Indices) -> str:
     That is where the columns of every wider term vanish. A wider term that is itself tested fixes nothing.
     """
     layout = solution.system.layout
-    terms = dict.fromkeys(term for column in solution.kept.tolist() if (term := layout.terms[column]))
-    tested = dict.fromkeys(term for column in columns.tolist() if (term := layout.terms[column]))
+    terms, tested = layout.by_term(solution.kept), layout.by_term(columns)
     interactions, by_condition = [term for term in terms if len(term.factors) > 1], dict[str, list[str]]()
     for term in tested:
         wider = [other for other in interactions if set(term.factors) < set(other.factors)]

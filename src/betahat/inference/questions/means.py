@@ -185,8 +185,8 @@ def inestimable_cause(grid: ReferenceGrid) -> str:
     """Name the empty cells that made the fit drop columns, or else those columns."""
     solution, layout = grid.solution, grid.solution.system.layout
     whole = ReferenceGrid(solution, grid.passes, {})
-    terms = dict.fromkeys(layout.terms[column] for column in solution.dropped)
-    crossings = [whole.variables_of(each.name for each in term.factors) for term in terms if term]
+    terms = layout.by_term(solution.dropped)
+    crossings = [whole.variables_of(each.name for each in term.factors) for term in terms]
     factors = dict.fromkeys(tuple(name for name in each if whole.levels(name) is not None) for each in crossings)
     if empty := [cell for names in factors if len(names) > 1 for cell in _empty_cells(whole, names)]:
         more = f", or {len(empty) - _MOST_NAMED:,} other combinations" * (len(empty) > _MOST_NAMED)

@@ -193,9 +193,7 @@ class ReferenceGrid:
         found = DoubleDouble.zeros((self.codes(targets).shape[1], size + 2))  # column -1 takes the reference levels
         parts = [
             (block.factors, products[product], grid[:, slot])
-            for block, grid in zip(
-                (specification.dense, *specification.blocks), (layout.dense[None], *layout.grids), strict=True
-            )
+            for block, grid in layout.blocks()
             for slot, product in enumerate(block.products)
             if np.isin(grid[:, slot], wanted).any()
         ]
@@ -257,9 +255,7 @@ class ReferenceGrid:
             for factor, column in specification.plain.items()
             if column == name
         ]
-        for block, grid in zip(
-            (specification.dense, *specification.blocks), (layout.dense[None], *layout.grids), strict=True
-        ):
+        for block, grid in layout.blocks():
             for slot, product in enumerate(block.products):
                 if product in own and (grid[:, slot] >= 0).all():
                     return grid[:, slot]

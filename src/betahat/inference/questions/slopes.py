@@ -44,8 +44,8 @@ def marginal_effects(
     """Return the variables' mean effects in each group of rows, with all rows put at each of the grid's `at`."""
     check_level(level)
     solution, layout = grid.solution, grid.solution.system.layout
-    terms = (layout.terms[column] for column in solution.roles.regressors)
-    factors = list(dict.fromkeys(factor for term in terms if term for factor in term.factors))
+    terms = layout.by_term(solution.roles.regressors)
+    factors = list(dict.fromkeys(factor for term in terms for factor in term.factors))
     variables, groups = (
         _chosen(layout, factors, wanted),
         [name for name in listed_names("by", by) if name not in grid.at],
@@ -76,7 +76,7 @@ def _needs_no_rows(grid: ReferenceGrid, variable: Variable, groups: Sequence[str
     layout, column = grid.solution.system.layout, column_of(variable.factor) if variable.factor else variable.name
     if column is None or (variable.factor and column in (*groups, *grid.at)):
         return False
-    terms = [term.factors for each in grid.solution.roles.regressors if (term := layout.terms[each])]
+    terms = [term.factors for term in layout.by_term(grid.solution.roles.regressors)]
     terms += [(offset,) for offset in layout.specification.formula.offsets]
     others = (
         each
