@@ -11,6 +11,8 @@ from betahat.linalg.jit import kernel
 from betahat.messages import keyword
 
 TIDY = ("estimate", "std_error", "statistic", "df", "p_value", "conf_low", "conf_high")
+DRAWN = ("estimate", "conf_low", "conf_high")
+"""The columns of `TIDY` that a plot shows."""
 
 
 def check_level(level: float) -> None:

@@ -11,14 +11,12 @@ from betahat.formula import Factor, Term
 from betahat.inference.questions.means import KeyedEstimates, adjusted_means
 from betahat.inference.questions.reference_grid import ReferenceGrid
 from betahat.inference.questions.variables import as_shown, column_of, listed_names
-from betahat.inference.student import TIDY
+from betahat.inference.student import DRAWN, TIDY
 from betahat.linalg.arrays import Indices
 from betahat.models.grids import grid_of
 from betahat.models.regression import Regression
 from betahat.report.plots.figures import spelled
 from betahat.report.plots.level_plots import MOST_SERIES, MeansPlot, Series
-
-_DRAWN = ("estimate", "conf_low", "conf_high")
 
 
 def event_series(fit: Regression, x: str | None, name: str | None, level: float) -> tuple[str, Series]:
@@ -26,8 +24,8 @@ def event_series(fit: Regression, x: str | None, name: str | None, level: float)
     solution, layout = fit.solution, fit.solution.system.layout
     term, factor, columns = _event_term(fit, x)
     own = np.isin(solution.kept, columns)
-    numbers = np.full((len(layout.names) + 1, len(_DRAWN)), np.nan)
-    numbers[solution.kept] = fit.tested(level)[[TIDY.index(each) for each in _DRAWN]].T
+    numbers = np.full((len(layout.names) + 1, len(DRAWN)), np.nan)
+    numbers[solution.kept] = fit.tested(level)[[TIDY.index(each) for each in DRAWN]].T
     # A level that was dropped for a collinearity with the others is held at zero, like a chosen reference.
     weights = np.abs(solution.identities.high) * solution.system.lengths
     tied = weights[:, solution.kept[own]].max(axis=1, initial=0.0) > 1e-6 * weights.max(axis=1, initial=0.0)
@@ -102,7 +100,7 @@ def means_plot(fit: Regression, grid: ReferenceGrid, found: KeyedEstimates, leve
             f"A plot has at most {MOST_SERIES} lines, and by gives {len(members):,}. Choose levels with at=."
         )
     lines = [
-        Series(", ".join(key), found.keys[x].gather(rows).to_list(), *(found.numbers[name][rows] for name in _DRAWN))
+        Series(", ".join(key), found.keys[x].gather(rows).to_list(), *(found.numbers[name][rows] for name in DRAWN))
         for key, rows in members.items()
     ]
     return MeansPlot(lines, x, by, fit.response, level, *held_values(grid, list(found.keys)))

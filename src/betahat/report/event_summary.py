@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from betahat.inference.questions.wald import WaldTest
-from betahat.report import rounding
-from betahat.report.summary import Summary
+from betahat.report.summary import Summary, f_line
 
 AVERAGE = "Average effect"
 
@@ -38,7 +37,4 @@ class EventSummary(Summary):
         test = self.pre_trends
         if math.isnan(test.statistic):
             return None
-        df, p = rounding.count(test.df_denominator).replace(",", ""), rounding.p_value(test.p_value)
-        relation = f"< {p[1:]}" if p.startswith("<") else f"= {p}"
-        f = rounding.statistic(test.statistic)
-        return f"Test of no effect before treatment: F({test.df}, {df}) = {f}, p {relation}"
+        return f_line("of no effect before treatment", test.statistic, test.df, test.df_denominator, test.p_value)

@@ -91,10 +91,14 @@ class Summary:
     def f_test(self) -> str | None:
         if math.isnan(f := self.statistics.get("f", math.nan)):
             return None
-        df = ", ".join(rounding.count(self.statistics[key]).replace(",", "") for key in ("f_df1", "f_df2"))
-        p = rounding.p_value(self.statistics["f_p_value"])
-        relation = f"< {p[1:]}" if p.startswith("<") else f"= {p}"
-        return f"Test that all slopes are zero: F({df}) = {rounding.statistic(f)}, p {relation}"
+        return f_line("that all slopes are zero", f, *(self.statistics[key] for key in ("f_df1", "f_df2", "f_p_value")))
+
+
+def f_line(hypothesis: str, f: float, df: float, df_denominator: float, p_value: float) -> str:
+    """Return the line that reports an F test."""
+    degrees = ", ".join(rounding.count(each).replace(",", "") for each in (df, df_denominator))
+    p = rounding.p_value(p_value)
+    return f"Test {hypothesis}: F({degrees}) = {rounding.statistic(f)}, p {'< ' + p[1:] if p[0] == '<' else '= ' + p}"
 
 
 LABELS = {

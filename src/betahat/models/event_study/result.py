@@ -14,7 +14,7 @@ from betahat.design.sample import SampleCounts
 from betahat.errors import OptionError
 from betahat.inference.bootstrap.draws import Resampling
 from betahat.inference.questions.wald import WaldTest
-from betahat.inference.student import TIDY
+from betahat.inference.student import DRAWN, TIDY
 from betahat.linalg.arrays import Matrix
 from betahat.messages import TEXTBOOK, Message, Note, option
 from betahat.models.bootstrapping import Bootstrap, bootstrap_combination
@@ -36,7 +36,6 @@ if TYPE_CHECKING:
 # The fit's notes on these are about its cells, or count the study's dropped rows as missing.
 _DROPPED = ("cells", "excluded", "lagged", "missing", "zero_weight", "singletons")
 _RESTATED = (*_DROPPED, "hidden_variance", "few_clusters", "overall_test")
-_DRAWN = ("estimate", "conf_low", "conf_high")
 _BOOTSTRAP = Message("bootstrap()", shell="--bootstrap 'att = 0'")
 
 
@@ -137,7 +136,7 @@ class EventStudy:
 
         numbers = dict(zip(TIDY, tested(self._regression, self._averages.path, level), strict=True))
         references = self._design.references
-        estimate, low, high = (np.append(numbers[name], [0.0] * len(references)) for name in _DRAWN)
+        estimate, low, high = (np.append(numbers[name], [0.0] * len(references)) for name in DRAWN)
         times = [*self._averages.event_times.tolist(), *references]
         series = Series(label or "Sun and Abraham", times, estimate, low, high, references)
         x = "event_time" if isinstance(labels, Mapping) and "event_time" in labels else "Event time"

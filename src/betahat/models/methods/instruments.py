@@ -1,10 +1,8 @@
 """What a fit with instruments says of them."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
-from betahat.estimate.two_stage import first_stages
 from betahat.inference.diagnostics.finding import finding_columns
 from betahat.inference.questions.anderson_rubin import AndersonRubin, anderson_rubin
 from betahat.inference.questions.instruments import instrument_findings
@@ -24,9 +22,7 @@ class InstrumentMethods(View):
     @property
     def first_stages(self) -> dict[str, Self]:
         """The regression of each endogenous variable on the instruments, under the same kind of covariance."""
-        stages = zip(first_stages(self._solution), self._covariance.stages, strict=True)
-        fits = (self._viewing(replace(self._regression, solution=solution, covariance=own)) for solution, own in stages)
-        return {fit._regression.response: fit for fit in fits}
+        return {stage.response: type(self)(stage) for stage in self._regression.first_stages()}
 
     def instrument_tests(self) -> Any:
         """Return the measures of strength, and Wu-Hausman and Sargan with, if the fit is robust, their robust forms."""
