@@ -12,7 +12,7 @@ from betahat.inference.student import tidy_numbers
 from betahat.linalg.arrays import Indices, Matrix
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.messages import Note, counted, keyword, listed
-from betahat.models.event_study.cells import EventCells
+from betahat.models.event_study.cohort_cells import EventCells
 from betahat.models.regression import Regression
 
 

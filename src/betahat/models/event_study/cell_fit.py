@@ -5,7 +5,7 @@ from functools import wraps
 from typing import Any, NoReturn
 
 from betahat.errors import OptionError
-from betahat.models.event_study.cells import CellView, EventCells
+from betahat.models.event_study.cohort_cells import CellView, EventCells
 from betahat.models.fit import Fit
 from betahat.models.matrices import new_rows
 

@@ -9,8 +9,8 @@ from betahat.design.specification import MAX_COLUMNS
 from betahat.errors import DataError, LimitError
 from betahat.linalg.arrays import Mask
 from betahat.messages import Note, counted, keyword, listed, option
+from betahat.models.event_study.panel_units import Units
 from betahat.models.event_study.timing import NEVER, Attendance, Timing
-from betahat.models.event_study.units import Units
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,11 +16,11 @@ from betahat.messages import Note, joined, keyword
 from betahat.models.collinearity import warn_of_dropped
 from betahat.models.event_study.averages import Averages
 from betahat.models.event_study.cell_fit import CellFit
-from betahat.models.event_study.cells import CellView, EventCells
+from betahat.models.event_study.cohort_cells import CellView, EventCells
 from betahat.models.event_study.comparisons import check_variation, choose_comparisons
+from betahat.models.event_study.panel_units import find_units
 from betahat.models.event_study.result import EventStudy, StudyDesign
 from betahat.models.event_study.timing import read_timing
-from betahat.models.event_study.units import find_units
 from betahat.models.problem import Options, Problem
 from betahat.models.run import run_one
 from betahat.sources.base import Request, retrying
