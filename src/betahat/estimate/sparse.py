@@ -19,7 +19,7 @@ from betahat.linalg.numbering import number_pairs
 _TOGETHER = 96  # dense columns crossed with others in one call, whose result grows with their square
 
 
-class Part(NamedTuple):
+class Slab(NamedTuple):
     """Row i holds `values[j][i]` in column `grid[cells[i], j]`, unless that is -1. With no cells, all rows are in 0."""
 
     values: Sequence[Column | None]
@@ -33,23 +33,23 @@ class Sparse:
 
     rows: int
     width: int
-    parts: Sequence[Part]
+    parts: Sequence[Slab]
 
     @staticmethod
     def of(layout: Layout, points: Points) -> "Sparse":
         """Return the layout's columns, in working units."""
         blocks = (layout.specification.dense, *layout.specification.blocks)
         values = ([points.products[k] for k in block.products] for block in blocks)
-        parts = map(Part, values, (layout.dense[None], *layout.grids), (None, *points.cells))
+        parts = map(Slab, values, (layout.dense[None], *layout.grids), (None, *points.cells))
         return Sparse(points.size, len(layout.names), list(parts))
 
     @staticmethod
     def dense(columns: Sequence[Column | None], rows: int) -> "Sparse":
-        return Sparse(rows, len(columns), [Part(columns, np.arange(len(columns))[None])])
+        return Sparse(rows, len(columns), [Slab(columns, np.arange(len(columns))[None])])
 
     @staticmethod
     def dummies(codes: Codes, levels: int, variable: Column | None = None) -> "Sparse":
-        return Sparse(len(codes), levels, [Part([variable], np.arange(levels)[:, None], codes)])
+        return Sparse(len(codes), levels, [Slab([variable], np.arange(levels)[:, None], codes)])
 
     def beside(self, other: "Sparse") -> "Sparse":
         moved = [part._replace(grid=np.where(part.grid < 0, -1, part.grid + self.width)) for part in other.parts]
@@ -57,7 +57,7 @@ class Sparse:
 
     def __getitem__(self, rows: slice) -> "Sparse":
         parts = [
-            Part([None if x is None else x[rows] for x in values], grid, None if cells is None else cells[rows])
+            Slab([None if x is None else x[rows] for x in values], grid, None if cells is None else cells[rows])
             for values, grid, cells in self.parts
         ]
         return Sparse(len(range(self.rows)[rows]), self.width, parts)
@@ -73,7 +73,7 @@ class Sparse:
         for later, earlier in zip(self[1:].parts, self[:-1].parts, strict=True):
             after, before = ([ones if x is None else x for x in part.values] for part in (later, earlier))
             if later.cells is None:
-                parts.append(Part([elementwise("-", a, b) for a, b in zip(after, before, strict=True)], later.grid))
+                parts.append(Slab([elementwise("-", a, b) for a, b in zip(after, before, strict=True)], later.grid))
             else:
                 parts += later, earlier._replace(values=[-x for x in before])
         return Sparse(len(ones), self.width, parts)
@@ -90,7 +90,7 @@ class Sparse:
         return found[:-1, :-1]
 
 
-def _cross(left: Part, right: Part, rows: int, weights: Vector | None) -> tuple[Indices, Indices, DoubleDouble]:
+def _cross(left: Slab, right: Slab, rows: int, weights: Vector | None) -> tuple[Indices, Indices, DoubleDouble]:
     """Return for each pair of cells that occurs: the columns on the left, those on the right, and their products."""
     if left.cells is None and right.cells is None:
         if right is left:
