@@ -224,7 +224,7 @@ def periods_from(name: str, starts: Levels, time_name: str, times: Levels) -> tu
     That is the first period at or after it, once dates are coarsened as the times are: 15 March is in March. It is
     -1 before all the times, and one more than the last after them.
     """
-    periods, calendar = periods_of(time_name, Labels(np.arange(len(times), dtype=np.int32), times))
+    periods, calendar = periods_of(time_name, times.as_labels())
     if not len(starts):
         return periods[:0], periods, calendar
     values = _ordered(time_name, times)

@@ -12,7 +12,7 @@ from betahat.estimate.crossed import add_crossed
 from betahat.estimate.moments import Moments, check_level_sums, crossings
 from betahat.linalg.arrays import Indices
 from betahat.linalg.doubledouble import DoubleDouble
-from betahat.sources.labels import Combinations, Labels, Levels
+from betahat.sources.labels import Levels
 
 
 def assemble(layout: Layout, moments: Moments) -> DoubleDouble:
@@ -38,7 +38,7 @@ def assemble(layout: Layout, moments: Moments) -> DoubleDouble:
         else:
             first, second = (
                 _columns(layout, k, part.levels)[part.codes]
-                for k, part in zip(groupings, _parts(table.levels), strict=True)
+                for k, part in zip(groupings, table.levels.by_column(), strict=True)
             )
             place(first, second, sums)
     return products[:size, :size]
@@ -80,12 +80,6 @@ def _effect_tables(moments: Moments, effects: Sequence[Levels]) -> Iterator[Doub
         yield table.among(known).reshape(len(known), len(own), -1)
 
 
-def _parts(levels: Levels) -> Sequence[Labels]:
-    if isinstance(levels, Combinations):
-        return levels.parts
-    return [Labels(np.arange(len(levels), dtype=np.int32), levels)]
-
-
 def _columns(layout: Layout, block: int, levels: Levels) -> Indices:
     """Return the column of each of a block's products, in each of these cells."""
-    return layout.grids[block][layout.cells(layout.specification.blocks[block].factors, _parts(levels))]
+    return layout.grids[block][layout.cells(layout.specification.blocks[block].factors, levels.by_column())]

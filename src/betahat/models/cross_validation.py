@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from betahat.estimate.many.partition import key_column, key_labels
+from betahat.estimate.many.partition import key_column
 from betahat.estimate.two_stage import formula_of
 from betahat.inference.choice.folds import AtRandom, ByColumn, Folds
 from betahat.inference.choice.validation import HeldOut, Validation, check_folds, most_folds
@@ -83,7 +83,7 @@ class _Errors:
         folds, squares = validation.folds, np.array([each.high.diagonal() for each in held_out.products]).T
         errors = np.ldexp(squares / held_out.weights, 2 * fit.solution.response_exponent)
         kind = fit.source.kind(folds.name) if isinstance(folds, ByColumn) else "integer"
-        labels = key_column(key_labels(validation.levels)[0], kind)
+        labels = key_column(validation.levels.by_column()[0], kind)
         title = f"{formula_of(fit.solution)}: {len(labels):,} folds {folds}"
         notes = [*validation_notes(fit, validation, held_out), *[_SELECTED] * bool(fit.specification.wider)]
         return notes, title, labels, validation.rows, held_out._replace(products=()), errors, fit.pandas

@@ -56,6 +56,14 @@ class Levels(ABC):
         taken._origin = (self._origin[0], self._origin[1][indices]) if self._origin else (self, indices)
         return taken
 
+    def as_labels(self) -> "Labels":
+        """Return a column that has each level once, in the order of the codes."""
+        return Labels(np.arange(len(self), dtype=np.int32), self)
+
+    def by_column(self) -> Sequence["Labels"]:
+        """Return, for each of the columns that the levels combine, its label in each level."""
+        return [self.as_labels()]
+
     def _lineage(self) -> tuple["Levels", Indices | slice]:
         return self._origin or (self, slice(None))
 
@@ -66,7 +74,7 @@ class Levels(ABC):
         return reduce(lambda earlier, own: earlier * _MIXER + own, keys)
 
     def locate(self, other: "Levels") -> Codes:
-        """Return the place here of each of the other's levels, or -1."""
+        """Return the index here of each of the other's levels, or -1."""
         located = self._located  # the batches of a frame all ask the same
         if located is None or located[0] is not other:
             few = self._candidates(other)
@@ -123,7 +131,7 @@ class Labels:
         return Labels(self.codes[rows], self.levels)
 
     def among(self, levels: Levels) -> Codes:
-        """Return each row's place among other levels, or -1."""
+        """Return each row's index among other levels, or -1."""
         if levels is self.levels:
             return self.codes
         return _recoded(self.codes, levels.locate(self.levels))
@@ -142,7 +150,7 @@ class Labels:
 
 
 def _recoded(codes: Codes, indices: Codes) -> Codes:
-    """Return the place of each code. Missing labels stay so."""
+    """Return the index of each code. Missing labels stay so."""
     if np.array_equal(indices, np.arange(len(indices))):
         return codes
     return translated(codes, indices)
@@ -235,6 +243,9 @@ class Combinations(Levels):
 
     def _at(self, indices: Indices) -> Self:
         return type(self)([part[indices] for part in self.parts])
+
+    def by_column(self) -> Sequence[Labels]:
+        return self.parts
 
     def columns(self) -> list[pl.Series]:
         return [gathered(column, part.codes) for part in self.parts for column in part.levels.columns()]

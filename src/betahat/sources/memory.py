@@ -157,7 +157,7 @@ def _grid(parts: Sequence[Labels]) -> Labels:
     """Return every combination of the levels once, whether or not it occurs, with the last varying fastest."""
     codes = np.indices([len(part.levels) for part in parts], dtype=np.int32).reshape(len(parts), -1)
     levels = Combinations([Labels(own, part.levels) for own, part in zip(codes, parts, strict=True)])
-    return Labels(np.arange(len(levels), dtype=np.int32), levels)
+    return levels.as_labels()
 
 
 def _combined(parts: Sequence[Labels]) -> Labels:

@@ -18,7 +18,7 @@ from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.numbering import counted
 from betahat.sources.base import Batch, Request, Source, Sums
 from betahat.sources.held import joined_batches
-from betahat.sources.labels import Combinations, Labels, Levels, Values, combine, gathered
+from betahat.sources.labels import Labels, Levels, Values, combine, gathered
 from betahat.sources.level_sums import LevelSums
 from betahat.sources.numbers import Kind
 
@@ -50,13 +50,6 @@ def ranks(levels: Levels) -> Codes:
     found = np.empty(len(levels), dtype=np.int32)
     found[levels.order()] = np.arange(len(levels))
     return found
-
-
-def key_labels(levels: Levels) -> Sequence[Labels]:
-    """Return a column of labels for each key, with a row for each group."""
-    if isinstance(levels, Combinations):
-        return levels.parts
-    return [Labels(np.arange(len(levels), dtype=np.int32), levels)]
 
 
 def key_column(labels: Labels, kind: Kind) -> pl.Series:
@@ -104,7 +97,7 @@ class Partition(Parts):
 
     @cached_property
     def keys(self) -> Mapping[str, pl.Series]:  # type: ignore[override]
-        pairs = zip(self.by, key_labels(self.levels), strict=True)
+        pairs = zip(self.by, self.levels.by_column(), strict=True)
         return {name: key_column(labels, self.source.kind(name)) for name, labels in pairs}
 
     def __len__(self) -> int:

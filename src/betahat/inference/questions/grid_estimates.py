@@ -8,7 +8,6 @@ import numpy as np
 from betahat.estimate.estimability import is_estimable
 from betahat.estimate.solution import Solution
 from betahat.inference.questions.reference_grid import ReferenceGrid, check_entries
-from betahat.inference.questions.variables import parts_of
 from betahat.inference.sandwich.covariance import Covariance
 from betahat.linalg.arrays import Indices, Mask, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
@@ -137,7 +136,7 @@ def _effect_weights(grid: ReferenceGrid, targets: Sequence[str]) -> list[Matrix]
     check_entries(codes.shape[1], sum(system.absorbed.set_sizes))
     for effect, levels in zip(specification.formula.effects, system.absorbed.levels, strict=True):
         agrees = np.ones((codes.shape[1], len(levels)), dtype=np.bool_)
-        for name, labels in zip(effect.columns, parts_of(levels), strict=True):
+        for name, labels in zip(effect.columns, levels.by_column(), strict=True):
             if name in targets or name in grid.at:
                 own = labels.among(grid.setting(name).levels)
                 agrees &= own == codes[targets.index(name), :, None] if name in targets else own >= 0

@@ -49,13 +49,8 @@ def known_levels(solution: Solution, column: str) -> Values | None:
             return levels
     for effect, absorbed in zip(specification.formula.effects, solution.system.absorbed.levels, strict=True):
         if column in effect.columns:
-            return ordered(parts_of(absorbed)[effect.columns.index(column)].used().levels)
+            return ordered(absorbed.by_column()[effect.columns.index(column)].used().levels)
     return Values(pl.Series(BOOLEAN)) if specification.kinds.get(column) == "boolean" else None
-
-
-def parts_of(levels: Any) -> Sequence[Labels]:
-    """Return, for each of the columns that some levels combine, its label in each level."""
-    return getattr(levels, "parts", None) or [Labels(np.arange(len(levels), dtype=np.int32), levels)]
 
 
 def ordered(levels: Any) -> Values:

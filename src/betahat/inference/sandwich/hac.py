@@ -67,7 +67,7 @@ def driscoll_kraay(estimator: Serial, solution: Solution, passes: Passes) -> Mea
     """Return the meat. The periods' sums take in every unit, so `panel` only shows how long a period is."""
     name = estimator.labels[0]
     groups, hidden, notes = sums_by([name], solution, passes, estimator.textbook)
-    time, units = Labels(np.arange(len(groups.levels), dtype=np.int32), groups.levels), None
+    time, units = groups.levels.as_labels(), None
     if estimator.panel is not None and not groups.levels.columns()[0].dtype.is_numeric():
         time, units = _visits(estimator.labels, time, passes)
     ranks, periods, uneven = _ranks(name, time, units)

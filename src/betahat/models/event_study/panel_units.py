@@ -50,7 +50,7 @@ class _Ranges:
 
     @property
     def _labels(self) -> Labels:
-        return Labels(np.arange(len(self.levels), dtype=np.int32), self.levels)
+        return self.levels.as_labels()
 
     @property
     def varies(self) -> Mask:

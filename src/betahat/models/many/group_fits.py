@@ -8,7 +8,7 @@ import polars as pl
 
 from betahat.design.lags import for_new_rows
 from betahat.errors import DataError, OptionError, suggest
-from betahat.estimate.many.partition import Partition, key_labels
+from betahat.estimate.many.partition import Partition
 from betahat.estimate.passes import check_unchanged
 from betahat.estimate.prediction import for_prediction
 from betahat.linalg.arrays import Vector
@@ -53,7 +53,7 @@ class GroupFits(Fits):
             then = ", and then its outcome or formula" * (len(models) > 1)
             raise OptionError(f"A group is named by one label for each of {', '.join(by)}{then}, not by {key!r}.")
         matches = np.ones(len(self._groups), dtype=np.bool_)
-        for column, label in zip(key_labels(self._groups.levels), labels, strict=True):
+        for column, label in zip(self._groups.levels.by_column(), labels, strict=True):
             wanted = pl.Series(to_series("The group's label", [label])).drop_nulls()
             matches &= np.isin(column.codes, column.levels.locate(Values(wanted)))
         if not matches.any():

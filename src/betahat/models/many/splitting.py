@@ -16,7 +16,7 @@ from betahat.estimate.many.by_group import GroupSystems, sum_groups
 from betahat.estimate.many.by_window import WindowSystems
 from betahat.estimate.many.common_sample import COMMON
 from betahat.estimate.many.dense_design import MAX_TERMS, DenseDesign, suits_lanes
-from betahat.estimate.many.partition import Partition, count_groups, key_labels
+from betahat.estimate.many.partition import Partition, count_groups
 from betahat.estimate.many.parts import Parts, Whole
 from betahat.estimate.many.spans import Window
 from betahat.estimate.many.windows import MAX_SINGLE_ROWS, MAX_SINGLES, Windows
@@ -91,7 +91,7 @@ def _in_groups(
         sample.require_rows(None)
         partition = Partition(source, by, sizes, request)
         notes += dropped_rows(sample, common=models[0].where == COMMON)
-    for name, labels in zip(by, key_labels(partition.levels), strict=True):
+    for name, labels in zip(by, partition.levels.by_column(), strict=True):
         notes += lookalikes(name, labels.levels, "fitted as different groups")
     return Split(partition, lanes, _left(range(len(partition)), len(models), lanes), tuple(notes))
 

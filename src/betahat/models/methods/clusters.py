@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from betahat.errors import OptionError
-from betahat.estimate.many.partition import key_column, key_labels
+from betahat.estimate.many.partition import key_column
 from betahat.inference.cluster_influence import cluster_influence
 from betahat.inference.sandwich.estimators import Clustered, estimator_of
 from betahat.messages import keyword
@@ -36,7 +36,7 @@ class ClusterMethods(View):
         order = found.levels.order()
         terms = dict(zip(fit.solution.names, found.coefficients[order].T, strict=True))
         assert source
-        keys = zip(way, key_labels(found.levels), strict=True)
+        keys = zip(way, found.levels.by_column(), strict=True)
         labels = apart_from({name: key_column(each[order], source.kind(name)) for name, each in keys}, terms)
         own = apart_from({"rows": found.rows[order], "leverage": found.leverage[order]}, labels | terms)
         return self._table(labels | own | terms)
