@@ -1,8 +1,8 @@
 """Solving the normal equations, and what follows from the solution alone.
 
 The kept regressors X, less any fixed effects, have coordinates q = x R⁻¹ that are orthonormal under
-the weights. In them the response is Qθ + e, the coefficients are `root @ θ`, and a covariance is
-`root @ Var(θ) @ root.T`. Inference works on θ, where nothing is ill-conditioned.
+the weights. In them the response is Qθ + e, the coefficients are R⁻¹θ, and a covariance is
+R⁻¹ Var(θ) R⁻ᵀ. Inference works on θ, where nothing is ill-conditioned.
 """
 
 import math
@@ -109,14 +109,14 @@ class Solution:
         return np.asarray(tiny[sizes[self.kept[tiny]] < 1e-30 * reach])
 
     @cached_property
-    def root(self) -> DoubleDouble:
-        """R⁻¹, upper triangular: `root @ root.T` is (X'WX)⁻¹, and row j is coefficient j's direction in θ."""
+    def directions(self) -> DoubleDouble:
+        """R⁻¹, upper triangular: row j is coefficient j's direction in θ, and R⁻¹R⁻ᵀ is (X'WX)⁻¹."""
         return self.system.scaling.coefficients(self.inverse.T, self.kept)
 
     @property
     def unit_directions(self) -> Matrix:
         """Each coefficient's direction in θ, scaled to length one."""
-        return unit_rows(self.root.high)[0]
+        return unit_rows(self.directions.high)[0]
 
     @cached_property
     def coordinates(self) -> Vector:

@@ -65,7 +65,9 @@ def cluster_influence(solution: Solution, passes: Passes, way: Way) -> ClusterIn
         columns = Combination.of(system, weights, bool(precise.any()))
         lost = _with_effects(passes, columns, way, levels, nested[system.absorbed.largest].holds, whole, lost)
     changes, unidentified = _solved(whole - lost, instruments, regressors)
-    coefficients = solution.coefficients.high + np.ldexp(changes, solution.response_exponent) @ solution.root.high.T
+    coefficients = (
+        solution.coefficients.high + np.ldexp(changes, solution.response_exponent) @ solution.directions.high.T
+    )
     coefficients[np.square(solution.unit_directions @ unidentified).sum(axis=2) > 1e-12] = np.nan
     return ClusterInfluence(levels, sums[:, 0].round().astype(np.int64), leverage, coefficients)
 

@@ -107,7 +107,7 @@ class Bootstrap:
             notes.insert(0, f"The bootstrap p-value of {self.hypothesis} is {self.p_value:.3f}.")
             return replace(column, notes=[*column.notes, *notes])
         if self.term not in fit.solution.names:
-            directions = self._rows[:, :-1] @ fit.solution.root.high
+            directions = self._rows[:, :-1] @ fit.solution.directions.high
             tidy = combination_columns([self.term], [self.estimate], directions, fit.covariance, level)
             column = with_estimates(column, table(tidy, pandas=False), level)
         value, under = -self._rows[0, -1], dict[str, Any]()

@@ -94,7 +94,7 @@ class Fit(
     @property
     def vcov(self) -> Matrix:
         """The covariance of the coefficients, in the order of `coef`."""
-        return self._covariance.matrix(self._solution.root.high)
+        return self._covariance.matrix(self._solution.directions.high)
 
     @property
     def vcov_kind(self) -> str:

@@ -67,12 +67,12 @@ class Regression:
 
     @cached_property
     def errors(self) -> Vector:
-        return self.covariance.errors(self.solution.root.high)
+        return self.covariance.errors(self.solution.directions.high)
 
     @cached_property
     def df(self) -> Vector | float:
         """The degrees of freedom of each coefficient's test."""
-        return self.covariance.degrees_of_freedom(self.solution.root.high)
+        return self.covariance.degrees_of_freedom(self.solution.directions.high)
 
     def tested(self, level: float = 0.95) -> Matrix:
         """Return a row for each numeric column of `tidy`."""

@@ -123,7 +123,7 @@ class Maximum:
     def plot(self, *, ax: Any = None, labels: Mapping[str, str] | None = None) -> "Figure":
         """Return the log-likelihood's and the coefficients' distances from the maximum, by step."""
         solution = self._fit._regression.solution
-        errors = solution.sigma * np.hypot.reduce(solution.root.high, axis=1)
+        errors = solution.sigma * np.hypot.reduce(solution.directions.high, axis=1)
         shortfalls = solution.nobs / 2 * np.log(self._squares / self._squares[-1])
         return climb(
             solution.names, (self._coefficients - self._coefficients[-1]) / errors, shortfalls, ax=ax, labels=labels

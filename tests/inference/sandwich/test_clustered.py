@@ -43,7 +43,7 @@ def test_scores_shares_and_bounds_are_those_of_dense_algebra(seed, monkeypatch):
     roots, columns = np.sqrt(data.w.to_numpy())[:, None], data[[*names, "y"]].to_numpy()
     columns, dummies = roots * (columns - columns[0]), roots * matrix("0 + C(f)", data)
     columns -= dummies @ np.linalg.lstsq(dummies, columns, rcond=None)[0]
-    q, z = columns[:, :-1] @ solution.root.high, np.linalg.pinv(columns[:, :-1]).T
+    q, z = columns[:, :-1] @ solution.directions.high, np.linalg.pinv(columns[:, :-1]).T
     scores = pd.DataFrame(q * (columns[:, -1] - q @ (q.T @ columns[:, -1]))[:, None] / fit.sigma)
     for name, way in zip(ways, found.ways, strict=True):
         labels = way.levels.columns()[0].to_numpy()

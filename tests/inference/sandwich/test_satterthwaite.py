@@ -85,5 +85,5 @@ def test_format_1_with_many_coefficients_keeps_the_df_of_each(data):
         "options": {"kind": "CR2", "clusters": ["firm"], "lags": None, "time": None, "panel": None},
     }
     found = read_covariance(old)
-    assert_allclose(found.degrees_of_freedom(fit._solution.root.high), fit.tidy()["df"])
+    assert_allclose(found.degrees_of_freedom(fit._solution.directions.high), fit.tidy()["df"])
     assert found.estimator == fit._covariance.estimator and not found.notes

@@ -30,7 +30,7 @@ def hidden_shares(data, names, effects, cluster, weights=None):
 
 
 def found_shares(fit):
-    hidden, root = fit._covariance.hidden, fit._solution.root.high
+    hidden, root = fit._covariance.hidden, fit._solution.directions.high
     return np.zeros(len(root)) if hidden is None else np.diag(root @ hidden @ root.T) / np.square(root).sum(axis=1)
 
 

@@ -45,7 +45,9 @@ class Nulls:
         if not solution.sigma > 0 or solution.is_perfect:
             raise DataError("The fit is perfect, so there are no residuals to draw from. Check the model and the data.")
         departures = (rows[:, :-1] @ solution.coefficients + rows[:, -1]).high
-        if not (np.abs(departures) / 1e100 < solution.sigma * unit_rows((rows[:, :-1] @ solution.root).high)[1]).all():
+        if not (
+            np.abs(departures) / 1e100 < solution.sigma * unit_rows((rows[:, :-1] @ solution.directions).high)[1]
+        ).all():
             raise DataError("The hypothesis is over 1e100 standard errors from the estimate. Check its numbers.")
         return (_of_least_squares if solution.instruments is None else _of_instruments)(solution, rows)
 
@@ -63,7 +65,7 @@ class Nulls:
 
 
 def _of_least_squares(solution: Solution, rows: DoubleDouble) -> Nulls:
-    directions, departures = rows[:, :-1] @ solution.root, rows[:, :-1] @ solution.coefficients + rows[:, -1]
+    directions, departures = rows[:, :-1] @ solution.directions, rows[:, :-1] @ solution.coefficients + rows[:, -1]
     units, distances = orthonormal(directions, departures)
     written, lengths = unit_rows(directions.high)
     distances, line = distances / solution.sigma, None

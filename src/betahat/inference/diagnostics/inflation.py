@@ -46,7 +46,7 @@ def condition_number(solution: Solution) -> float:
         factor[0] += scaling.offset(solution.kept) * factor[0, 0]
     lengths = np.hypot.reduce(factor, axis=0, initial=0.0)
     # The smallest singular value would drown in rounding; the inverse's largest does not.
-    inverse = scaling.lengths(solution.root.high.T, solution.kept).T * lengths[:, None]
+    inverse = scaling.lengths(solution.directions.high.T, solution.kept).T * lengths[:, None]
     return float(np.linalg.norm(factor / lengths, 2) * np.linalg.norm(inverse, 2))
 
 

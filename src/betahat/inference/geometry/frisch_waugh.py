@@ -46,7 +46,7 @@ class Partialled:
     @cached_property
     def _remainder(self) -> DoubleDouble:
         """The coordinates d / |d|² of the residualised column, in the data's units."""
-        direction = self.solution.root[self.index]
+        direction = self.solution.directions[self.index]
         exponent = int(np.frexp(np.abs(direction.high).max())[1])  # so that no square leaves the range
         unit = direction.scaled(-exponent)
         return (unit / (unit @ unit)).scaled(-exponent)

@@ -201,12 +201,12 @@ class Pseudoinverse(Operator):
 
     def _apply(self, projector: Projector, vectors: Matrix) -> Matrix:
         if self._transposed:
-            return projector.evaluate(Position((vectors @ self._solution.root).T), weighted=True)
-        return (self._solution.root @ projector.measure(vectors, weighted=True, effects=False).coordinates).high.T
+            return projector.evaluate(Position((vectors @ self._solution.directions).T), weighted=True)
+        return (self._solution.directions @ projector.measure(vectors, weighted=True, effects=False).coordinates).high.T
 
     def row(self, term: str) -> Vector:
         """Return the weight that each used row's response gets in one coefficient."""
-        direction = self._solution.root[index_of_term(self._solution, term)]
+        direction = self._solution.directions[index_of_term(self._solution, term)]
         return self._projector().evaluate(Position(direction[:, None]), weighted=True)[0]  # type: ignore[no-any-return]
 
     def diagonal(self) -> Vector:

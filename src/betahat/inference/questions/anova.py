@@ -73,7 +73,7 @@ def added(solution: Solution, columns: Sequence[int], ignored: Sequence[int] = (
     if not len(solution.dropped):
         # A coefficient's direction is orthogonal to every other column.
         indices = np.searchsorted(solution.kept, [*ignored, *columns])
-        units, departures = orthonormal(solution.root[indices], solution.coefficients[indices])
+        units, departures = orthonormal(solution.directions[indices], solution.coefficients[indices])
         return units[len(ignored) :], departures[len(ignored) :]
     # A dropped column may count again once its partners are left out.
     others = np.setdiff1d(solution.roles.regressors, [*ignored, *columns])
@@ -114,7 +114,7 @@ def _balanced(solution: Solution, term: Term) -> Subspace:
     pieces = (piece for role in roles for piece in role if piece.term == term)
     rows = [row[solution.kept] for piece in pieces for row in _averaged_contrasts(solution, piece)]
     weights = DoubleDouble.of(np.reshape(rows, (len(rows), len(solution.kept))))
-    return orthonormal(weights @ solution.root, weights @ solution.coefficients)
+    return orthonormal(weights @ solution.directions, weights @ solution.coefficients)
 
 
 def _averaged_contrasts(solution: Solution, piece: Piece) -> Iterator[Vector]:

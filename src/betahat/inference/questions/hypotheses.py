@@ -31,7 +31,7 @@ def linear_test(solution: Solution, covariance: Covariance, hypothesis: str | Se
     """Return the Wald test of some text, with a note on where it holds."""
     rows, written = restrictions(solution, hypothesis)
     departures = rows[:, :-1] @ solution.coefficients + rows[:, -1]
-    test = wald(covariance, *orthonormal(rows[:, :-1] @ solution.root, departures), written)
+    test = wald(covariance, *orthonormal(rows[:, :-1] @ solution.directions, departures), written)
     where = where_tested(solution, solution.kept[rows.high[:, :-1].any(axis=0)])
     return replace(test, note=f"{test.note} {where}".strip())
 
@@ -82,7 +82,7 @@ def estimate_columns(
             )
         found.append(_linearised(wording.expression(wording.symbolic), solution.coefficients, solution, wording))
     rows = DoubleDouble.concatenate(found)
-    return combination_columns(texts, rows.high[:, -1], (rows[:, :-1] @ solution.root).high, covariance, level)
+    return combination_columns(texts, rows.high[:, -1], (rows[:, :-1] @ solution.directions).high, covariance, level)
 
 
 def combination_columns(
@@ -185,7 +185,7 @@ def _no_coefficient(solution: Solution, name: str) -> FormulaError:
 
 def _independent(given: DoubleDouble, solution: Solution, text: str, rescaled: bool) -> DoubleDouble:
     """Leave out the restrictions that follow from earlier ones, and refuse any that contradict them."""
-    exponents = np.frexp(np.abs(solution.root.high).max(axis=1))[1]  # so that units do not decide
+    exponents = np.frexp(np.abs(solution.directions.high).max(axis=1))[1]  # so that units do not decide
     sizes = np.where(given.high[:, :-1] != 0, np.frexp(given.high[:, :-1])[1] + exponents, -4096).max(axis=1)
     rows = given.scaled(-np.where(sizes > -4096, sizes, 0)[:, None])
     if not np.isfinite(rows.high).all():

@@ -144,7 +144,10 @@ def standardized_columns(solution: Solution, covariance: Covariance, level: floa
     spreads = np.sqrt(np.maximum((raw[columns, columns] - raw[0, columns] * (raw[0, columns] / raw[0, 0])).high, 0.0))
     response = spreads[-1] if spreads[-1] > 1e-15 * system.lengths[columns[-1]] else np.nan
     ratios = np.ldexp(spreads[:-1] / response, system.scaling.exponent(columns[:-1]) - solution.response_exponent)
-    estimates, directions = solution.coefficients.high[first:] * ratios, solution.root.high[first:] * ratios[:, None]
+    estimates, directions = (
+        solution.coefficients.high[first:] * ratios,
+        solution.directions.high[first:] * ratios[:, None],
+    )
     return combination_columns(list(solution.names[first:]), estimates, directions, covariance, level)
 
 

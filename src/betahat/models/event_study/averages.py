@@ -88,4 +88,4 @@ def event_times_named(times: Indices) -> str:
 def _applied(solution: Solution, weights: Matrix) -> tuple[DoubleDouble, DoubleDouble]:
     """Return the directions of θ along which some combinations of the coefficients move, and their values."""
     exact = DoubleDouble.of(weights)
-    return exact @ solution.root, exact @ solution.coefficients
+    return exact @ solution.directions, exact @ solution.coefficients

@@ -160,7 +160,7 @@ class EventStudy:
         if fit.covariance.hidden is None:
             return
         strict = replace(fit.covariance, estimator=replace(fit.covariance.estimator, textbook=False))
-        hidden = np.isnan(strict.errors(np.vstack([averages.path, averages.overall]) @ fit.solution.root.high))
+        hidden = np.isnan(strict.errors(np.vstack([averages.path, averages.overall]) @ fit.solution.directions.high))
         if not hidden.any() or not fit.solution.df_resid:
             return
         affected = [event_times_named(averages.event_times[hidden[:-1]])] if hidden[:-1].any() else []
