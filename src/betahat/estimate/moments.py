@@ -18,13 +18,11 @@ from betahat.design.text import bare_text, refuse_numbers_as_text
 from betahat.errors import LimitError
 from betahat.estimate.cells import Cells, variables_of
 from betahat.estimate.crossed import Table, UnmergedSums
-from betahat.linalg.arrays import Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.gram import cross_products
 from betahat.linalg.group_sums import crossed_sums_by_each
 from betahat.linalg.logarithms import sum_of_logs
-from betahat.linalg.numbering import counted
 from betahat.linalg.scan import Scan, Scanner
 from betahat.sources.base import Batch, Sums
 from betahat.sources.labels import Labels, Levels, combine
@@ -106,8 +104,8 @@ def moments_of(design: Design, batch: Batch) -> Moments:
     repeats = weights if specification.frequency else None
     factors, counts = {}, []
     for name in specification.categorical:
-        factors[name], rows_by_level = _count(rows.factors[name], repeats)
-        counts.append(rows_by_level)
+        counts.append(own := LevelSums.counts(rows.factors[name], repeats))
+        factors[name] = Labels(rows.factors[name].among(own.levels), own.levels)
     _check_levels(specification, counts)
     groupings = [combine([factors[name] for name in block.factors]) for block in specification.blocks]
     groupings += rows.effects
@@ -129,17 +127,6 @@ def _sum_while_scanning(design: Design, batch: Batch) -> tuple[DoubleDouble | No
     labels = [(batch.labels[name].codes, batch.labels[name].levels.hashes) for name in request.labels]
     scanner = Scanner.blank(batch.rows, len(request.numbers), labels)
     return cross_products([None, *columns], batch.rows, weights, scanner), scanner.found()
-
-
-def _count(labels: Labels, repeats: Vector | None) -> tuple[Labels, LevelSums]:
-    """Return the labels with only the levels that occur, and the rows in each of those."""
-    size = len(labels.levels)
-    counts = counted(labels.codes, size) if repeats is None else np.bincount(labels.codes, repeats, size)
-    if not counts.all():
-        present = np.flatnonzero(counts)
-        levels = labels.levels.take(present)
-        labels, counts = Labels(labels.among(levels), levels), counts[present]
-    return labels, LevelSums(labels.levels, DoubleDouble.of(counts.astype(np.float64)[:, None]))
 
 
 def _tabulate(

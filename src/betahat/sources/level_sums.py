@@ -3,9 +3,13 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+
+from betahat.linalg.arrays import Vector
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.group_sums import add_rows
-from betahat.sources.labels import Levels
+from betahat.linalg.numbering import counted
+from betahat.sources.labels import Labels, Levels
 
 
 class Summed(Protocol):
@@ -26,6 +30,15 @@ class LevelSums:
 
     levels: Levels
     sums: DoubleDouble
+
+    @staticmethod
+    def counts(labels: Labels, repeats: Vector | None = None) -> "LevelSums":
+        """Return the number of rows in each level that has any. No label may be missing."""
+        size = len(labels.levels)
+        counts = counted(labels.codes, size) if repeats is None else np.bincount(labels.codes, repeats, size)
+        present = np.flatnonzero(counts)
+        levels = labels.levels if len(present) == size else labels.levels.take(present)
+        return LevelSums(levels, DoubleDouble.of(counts[present, None].astype(np.float64)))
 
     def __add__(self, other: Summed) -> "LevelSums":
         if other.levels is self.levels:

@@ -48,8 +48,7 @@ def suits_lanes(specification: Specification) -> bool:
 
 def _count_levels(design: Design, batch: Batch) -> Sums:
     rows = design.rows(batch)
-    used = (rows.factors[name].used() for name in design.specification.categorical)
-    counts = (LevelSums(each.levels, DoubleDouble.of(np.bincount(each.codes)[:, None].astype(float))) for each in used)
+    counts = (LevelSums.counts(rows.factors[name]) for name in design.specification.categorical)
     return Sums((rows.sample, Sums(counts)))
 
 

@@ -11,8 +11,6 @@ from betahat.design.periods import Calendar, periods_from
 from betahat.design.rows import Design
 from betahat.design.sample import SampleCounts
 from betahat.linalg.arrays import Indices, Vector
-from betahat.linalg.doubledouble import DoubleDouble
-from betahat.linalg.numbering import counted
 from betahat.sources.base import Batch, Reader, Sums
 from betahat.sources.labels import Combinations, Labels, Levels, combine, unnamed
 from betahat.sources.level_sums import LevelSums
@@ -96,10 +94,4 @@ def _count_rows(design: Design, cohort: str, time: str, batch: Batch) -> Sums:
     cohorts, times = rows.labels(cohort), rows.labels(time)
     has_cohort = cohorts.codes >= 0
     groups = everywhere[everywhere.codes >= 0], combine([cohorts[has_cohort], times[has_cohort]]), times[~has_cohort]
-    return Sums((rows.sample, *map(_rows_by_level, groups)))
-
-
-def _rows_by_level(labels: Labels) -> LevelSums:
-    counts = counted(labels.codes, len(labels.levels))
-    present = np.flatnonzero(counts)
-    return LevelSums(labels.levels.take(present), DoubleDouble.of(counts[present, None].astype(np.float64)))
+    return Sums((rows.sample, *map(LevelSums.counts, groups)))
