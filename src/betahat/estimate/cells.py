@@ -82,7 +82,7 @@ class Cells:
             return None
         if len(effects) == 1:
             return Cells((Run(effects, weights, weights if frequency else None).merged(),))
-        weights, *slopes = map(_detached, [weights, *(products[k] for k in slopes_of(specification))])
+        weights, *slopes = map(detached, [weights, *(products[k] for k in slopes_of(specification))])
         run = Run(effects, weights, weights if frequency else None, tuple(slopes))
         return Cells((run,), rows.batch.labels[specification.formula.effects[0].columns[0]].levels)
 
@@ -128,6 +128,6 @@ def sums_count_rows(specification: Specification, effect: int) -> bool:
     return specification.formula.effects[effect].intercept and (specification.frequency or not specification.weights)
 
 
-def _detached(column: Any) -> Any:
+def detached(column: Any) -> Any:
     """A plain array may be the user's own, and change."""
     return column.copy() if isinstance(column, np.ndarray) else column

@@ -37,11 +37,6 @@ class Points:
         products = design.products(rows)
         return Points(rows.size, products, cells, dummies_of(design.specification, rows.effects, products))
 
-    @property
-    def effects(self) -> Sequence[Codes]:
-        """Each effect's level in each row."""
-        return self.dummies.codes
-
     def __getitem__(self, rows: slice | Indices) -> "Points":
         def cut(columns: Sequence[Any]) -> list[Any]:
             return [None if column is None else column[rows] for column in columns]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat.estimate.cells import detached
 from betahat.linalg.arrays import Indices, Vector
 from betahat.linalg.columns import Column, times
 from betahat.linalg.doubledouble import DoubleDouble
@@ -42,8 +43,7 @@ class UnmergedSums:
     ) -> "UnmergedSums":
         """Return the sums of w a b for each a in `left` and b in `right`."""
         terms = [times(times(a, b), weights) for a in left for b in right]
-        # A plain array may be the user's own, and change.
-        return UnmergedSums([_Run(cells, effect, [x.copy() if isinstance(x, np.ndarray) else x for x in terms])])
+        return UnmergedSums([_Run(cells, effect, list(map(detached, terms)))])
 
     @cached_property
     def merged(self) -> LevelSums:

@@ -197,7 +197,7 @@ class _Scorer:
         """Return how many rows can be predicted, and on those the cross-products of the constant and the sums."""
         rows = np.arange(points.size)
         if self.levels:
-            codes = [own[each] for own, each in zip(self.levels, points.effects, strict=True)]
+            codes = [own[each] for own, each in zip(self.levels, points.dummies.codes, strict=True)]
             points = replace(points, dummies=Dummies(codes, points.dummies.variables))
             rows = rows[np.min(codes, axis=0) >= 0]
             rows = rows[identification.identified(self.null_vectors, points.dummies[rows])]
