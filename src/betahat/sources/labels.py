@@ -277,6 +277,16 @@ def combine(parts: Sequence[Labels]) -> Labels:
     return Labels(codes, Combinations(levels))
 
 
+def combine_incomplete(parts: Sequence[Labels]) -> Labels:
+    """As `combine`, where a row that lacks one of the labels gets none."""
+    if len(parts) == 1 or all(part.codes.min(initial=0) >= 0 for part in parts):
+        return combine(parts)
+    whole = np.logical_and.reduce([part.codes >= 0 for part in parts])
+    found, codes = combine([part[whole] for part in parts]), np.full(len(whole), -1, dtype=np.int32)
+    codes[whole] = found.codes
+    return Labels(codes, found.levels)
+
+
 def stacked(parts: Sequence[Labels]) -> Labels:
     """Return columns one after another. No label may be missing."""
     if all(part.levels is parts[0].levels for part in parts):

@@ -17,7 +17,7 @@ from betahat.linalg.columns import BLOCK, Column
 from betahat.linalg.threads import thread_count, together
 from betahat.sources.base import Batch, Reader, Request, Result, Source
 from betahat.sources.forks import require_polars
-from betahat.sources.labels import Combinations, Labels, combine, encode_in_parts
+from betahat.sources.labels import Combinations, Labels, combine_incomplete, encode_in_parts
 from betahat.sources.numbers import Kind, kind_of, to_numbers, widen
 from betahat.sources.summation import add_up
 
@@ -139,7 +139,7 @@ class _Slices(Reader):
         is_grid = 16 * math.prod(sizes) < min(self.rows, 1 << 20)
         with self._combining:
             if names not in self._combinations:
-                self._combinations[names] = _grid(parts) if is_grid else _combined(parts)
+                self._combinations[names] = _grid(parts) if is_grid else combine_incomplete(parts)
         whole = self._combinations[names]
         if is_grid:  # each thread codes its own rows
             codes = parts[0].codes[span][chosen]
@@ -158,15 +158,6 @@ def _grid(parts: Sequence[Labels]) -> Labels:
     codes = np.indices([len(part.levels) for part in parts], dtype=np.int32).reshape(len(parts), -1)
     levels = Combinations([Labels(own, part.levels) for own, part in zip(codes, parts, strict=True)])
     return levels.as_labels()
-
-
-def _combined(parts: Sequence[Labels]) -> Labels:
-    if all(part.codes.min(initial=0) >= 0 for part in parts):
-        return combine(parts)
-    whole = np.logical_and.reduce([part.codes >= 0 for part in parts])
-    found, codes = combine([part[whole] for part in parts]), np.full(len(whole), -1, dtype=np.int32)
-    codes[whole] = found.codes
-    return Labels(codes, found.levels)
 
 
 class Slice(Batch):

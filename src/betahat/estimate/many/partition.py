@@ -18,7 +18,7 @@ from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.numbering import counted
 from betahat.sources.base import Batch, Request, Source, Sums
 from betahat.sources.held import joined_batches
-from betahat.sources.labels import Labels, Levels, Values, combine, gathered
+from betahat.sources.labels import Labels, Levels, Values, combine_incomplete, gathered
 from betahat.sources.level_sums import LevelSums
 from betahat.sources.numbers import Kind
 
@@ -28,13 +28,7 @@ HELD_VALUES = 1 << 27
 
 def groups_of(batch: Batch, by: Sequence[str]) -> Labels:
     """Label every row of a batch by its keys together. A row that lacks one has no label."""
-    parts = [batch.labels[name] for name in by]
-    if len(parts) == 1 or all(part.codes.min(initial=0) >= 0 for part in parts):
-        return combine(parts)
-    whole = np.all([part.codes >= 0 for part in parts], axis=0)
-    found, codes = combine([part[whole] for part in parts]), np.full(batch.rows, -1, dtype=np.int32)
-    codes[whole] = found.codes
-    return Labels(codes, found.levels)
+    return combine_incomplete([batch.labels[name] for name in by])
 
 
 def group_sizes(design: Design, batch: Batch, groups: Labels) -> LevelSums:
