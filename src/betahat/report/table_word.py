@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from betahat.extras import require
-from betahat.report.comparison import Comparison, Heading, Row
+from betahat.report.comparison import Comparison, Heading, Row, with_starts
 from betahat.terminal import visible
 
 _FONT = "Times New Roman"
@@ -77,8 +77,7 @@ def _add_table(document: Any, table: Comparison, widths: list[Any], size: float)
 
 
 def _fill_headings(cells: Any, headings: list[Heading]) -> None:
-    start = 1
-    for heading in headings:
+    for start, heading in with_starts(headings):
         cell = cells[start].merge(cells[start + heading.size - 1]) if heading.size > 1 else cells[start]
         paragraph = _centred(cell, heading.text)
         paragraph.paragraph_format.keep_with_next = True
@@ -87,7 +86,6 @@ def _fill_headings(cells: Any, headings: list[Heading]) -> None:
             borders = _append(properties, "pBdr")
             properties.jc.addprevious(borders)
             _append(borders, "bottom", val="single", sz="4", space="1")
-        start += heading.size
 
 
 def _fill_row(cells: Any, row: Row, size: float) -> None:
