@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from betahat.design.layout import Layout
 from betahat.design.rows import Design, Rows
 from betahat.estimate.combination import Combination, Points
@@ -63,6 +65,11 @@ class Chunk:
     @property
     def weights(self) -> Vector | None:
         return None if self.rows.weights is None else self.rows.weights[self.span]
+
+    @property
+    def weights_or_ones(self) -> Vector:
+        """The weights, written out even if the model has none."""
+        return np.ones(self.size) if (weights := self.weights) is None else weights
 
     def labels(self, name: str) -> Labels:
         """Return a requested column of labels. One that was not part of the fit may have missing values."""

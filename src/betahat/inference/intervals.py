@@ -40,7 +40,7 @@ class _Means:
             effects = self.absorbed.leverage(chunk.points.dummies)
             values[1] = np.hypot(values[1], self.covariance.scale * np.sqrt(effects))
         values[2] = critical_value(self.covariance.degrees_of_freedom(directions), self.level)
-        values[3] = 1.0 if chunk.weights is None else chunk.weights
+        values[3] = chunk.weights_or_ones
         return values
 
 

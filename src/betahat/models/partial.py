@@ -117,7 +117,7 @@ class Partial:
 
 
 def _with_weights(residuals: Callable[[Points], Matrix], chunk: Chunk) -> Matrix:
-    return np.vstack([residuals(chunk.points), np.ones(chunk.size) if chunk.weights is None else chunk.weights])
+    return np.vstack([residuals(chunk.points), chunk.weights_or_ones])
 
 
 def _binned(rows: Matrix, bins: int) -> Matrix:

@@ -70,7 +70,7 @@ class _Reading:
 
     def __call__(self, chunk: Chunk) -> _LineRows:
         rows, raw = chunk.rows, self.residuals.raw(chunk)
-        weights = np.ones(chunk.size) if chunk.weights is None else chunk.weights
+        weights = chunk.weights_or_ones
         numbers = {name: rounded(rows.column(name)) for name, _ in self.request.numbers}
         return _LineRows(
             ~np.isnan(rows.spread(raw)),

@@ -155,7 +155,7 @@ def _with_dummies(function: Callable[[Chunk], Matrix], width: int, chunk: Chunk)
 
 
 def _values(fitted: Fitted, residual: Combination, q: Combination, chunk: Chunk) -> Matrix:
-    weights, e = np.ones(chunk.size) if chunk.weights is None else chunk.weights, residual(chunk.points)
+    weights, e = chunk.weights_or_ones, residual(chunk.points)
     return np.vstack([weights, fitted(chunk) + e, e, q(chunk.points)])
 
 

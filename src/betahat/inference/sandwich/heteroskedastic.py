@@ -63,7 +63,7 @@ class RowScores:
 
     def _fitted_exactly(self, chunk: Chunk, q: Matrix, e: Vector) -> Indices:
         """Return the rows of leverage one, looking only at those with no residual."""
-        weights = np.ones(len(e)) if chunk.weights is None else chunk.weights
+        weights = chunk.weights_or_ones
         rows = _without_residual(chunk, e)
         rows = rows[weights[rows] * np.square(q[:, rows]).sum(axis=0) > _PROMINENT]
         if len(rows) and self.leverage:
