@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyreadstat
 import pytest
 
 import betahat as bh
@@ -87,3 +89,25 @@ def test_serial_correlation_is_not_tested_on_shuffled_dates(frame):
     shuffled = serial(frame.set_index("day"))
     assert shuffled.statistic.isna().all() and shuffled.reading.str.contains("sort_index").all()
     assert serial(frame.set_index("day").sort_index()).equals(serial(frame.sort_values("day")))
+
+
+def test_numerals_that_could_be_codes_or_value_labels_are_refused(frame, tmp_path):
+    frame, path = frame.assign(children=frame.votes % 3 + 1)[["y", "children"]], tmp_path / "a.dta"
+    pyreadstat.write_dta(frame, path, variable_value_labels={"children": {1: "0", 2: "1", 3: "2"}})
+    fit, labelled = bh.ols("y ~ children", path), pd.read_stata(path)
+    np.testing.assert_allclose(fit.predict(frame), fit.fitted)
+    np.testing.assert_allclose(fit.predict(labelled), fit.fitted)  # 0 is no code
+    with pytest.raises(bh.BetahatError, match="could be the code"):
+        fit.predict(pd.DataFrame({"children": ["2"]}))
+
+
+@pytest.mark.parametrize("holder", ["frame", "arrow", "a.csv", "a.parquet"])
+def test_a_local_time_is_not_taken_for_utc_beside_offsets(frame, tmp_path, holder):
+    frame["t"] = pd.to_datetime(frame.day.astype(str) + " 03:00+09:00")
+    frame.to_csv(tmp_path / "a.csv")
+    frame.to_parquet(tmp_path / "a.parquet")
+    data = {"frame": frame, "arrow": pa.table(frame)}.get(holder, tmp_path / holder)
+    for condition in ("t >= '2020-01-07'", "t >= day"):
+        with pytest.raises(bh.BetahatError, match="no named time zone"):
+            bh.ols("y ~ x", data, where=condition)
+    assert bh.ols("y ~ x", data, where="t >= '2020-01-07 00:00+09:00'").nobs == (frame.t >= "2020-01-07").sum()

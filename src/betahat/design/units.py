@@ -11,7 +11,7 @@ from betahat.errors import DataError, FormulaError
 from betahat.formula import Binary, Call, Constant, Expression, Name, Unary, columns_of, spell
 from betahat.formula.expressions import COMPARISONS
 from betahat.linalg.arrays import Vector
-from betahat.sources.numbers import Kind
+from betahat.sources.numbers import UNNAMED_ZONE, Kind
 
 _DAY = 86_400
 _SECONDS = {"date": _DAY, "datetime": 1, "duration": 1}
@@ -148,12 +148,18 @@ def _in_zone(seconds: Expression, written: Expression, other: Expression, kinds:
         is_local = isinstance(written.value, str) and datetime.fromisoformat(written.value).tzinfo is None
     elif is_local := is_moment(written, kinds):
         datetimes = {name: kinds[name] for name in columns_of(written) if kinds[name] == "datetime"}
-        if naive := sorted(datetimes.keys() - zones(datetimes).keys()):
+        if (naive := sorted(datetimes.keys() - zones(datetimes).keys())) and zone != UNNAMED_ZONE:
             raise DataError(
                 f"{spell(other)} is in the time zone {zone}, but {naive[0]!r} has none, so its times may be local "
                 "or UTC. Give it a zone, with tz_localize in pandas or dt.replace_time_zone in polars."
             )
-        is_local = not datetimes
+        is_local = bool(naive) or not datetimes
+    if is_local and zone == UNNAMED_ZONE:
+        raise DataError(
+            f"{spell(other)} has offsets from UTC but no named time zone, so {spell(written)} may be local or UTC. "
+            "Write the time with its offset, like '2025-01-31 00:00+09:00', or pass a frame in which the column has "
+            "a zone, from tz_convert in pandas or dt.convert_time_zone in polars."
+        )
     return Call(LOCAL, seconds, (("zone", Constant(zone)),)) if is_local else seconds
 
 

@@ -15,7 +15,7 @@ from betahat.sources.base import Reader, Request
 from betahat.sources.conversion import to_series
 from betahat.sources.indexes import index_of, levels_by_name, require_same_index, time_name
 from betahat.sources.memory import InMemory, Stored
-from betahat.sources.numbers import Kind, kind_of
+from betahat.sources.numbers import UNNAMED_ZONE, Kind, has_offset, kind_of
 
 
 class _Frame(InMemory):
@@ -76,6 +76,9 @@ class NamedColumns(_Frame):
         if name not in self._converted:
             self._converted[name] = to_series(name, self.given(name))
         return self._converted[name]
+
+    def time_zone(self, name: str) -> str | None:
+        return UNNAMED_ZONE if has_offset(getattr(self.given(name), "dtype", None)) else super().time_zone(name)
 
     def indexes(self, names: Iterable[str]) -> Mapping[str, Any]:
         """Return the pandas indexes that must be the same for these columns to be paired by position."""
@@ -153,6 +156,9 @@ class ArrowTable(_ByPlace):
 
     def kind(self, name: str) -> Kind:
         return kind_of(name, dtype_of(self.table.schema, self._place(name)))
+
+    def time_zone(self, name: str) -> str | None:
+        return UNNAMED_ZONE if has_offset(self.table.field(self._place(name)).type) else super().time_zone(name)
 
     def column(self, name: str) -> Stored:
         return self._converted([name]).to_series()

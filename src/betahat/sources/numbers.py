@@ -1,5 +1,6 @@
 """What a column's type means for a model, and its values as numbers."""
 
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Literal, TypeAlias
@@ -28,6 +29,8 @@ LABEL_KINDS = ("text", "category")
 NUMBER_KINDS: tuple[Kind, ...] = ("labelled", "float32", "float", "period", "integer", "boolean")
 """Kinds that may share a column, each covering those after it."""
 WHOLE_KINDS = ("integer", "boolean", "labelled", "period")
+UNNAMED_ZONE = "offsets"
+"""The zone of datetimes that came with offsets from UTC, and are held in UTC."""
 _PER_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
 _DAY = 86_400.0
 _FAMILIES: tuple[tuple[Kind, ...], ...] = (
@@ -58,6 +61,11 @@ def _kind(dtype: type[pl.DataType]) -> Kind | None:
     kinds |= {pl.Date: "date", pl.Datetime: "datetime", pl.Duration: "duration", pl.Time: "duration"}
     kinds |= {pl.String: "text", pl.Enum: "category", pl.Categorical: "category"}
     return kinds.get(dtype)
+
+
+def has_offset(dtype: object) -> bool:
+    """Tell a pandas or Arrow type of datetimes whose zone is only an offset from UTC."""
+    return bool(re.match(r"(UTC)?[+-][0:]*[1-9]", str(getattr(dtype, "tz", ""))))
 
 
 def common_kind(name: str, found_in: Mapping[Kind, str]) -> Kind:

@@ -26,11 +26,20 @@ def displayed(codes: pl.Series, value_labels: ValueLabels) -> pl.Series:
 
 
 def decoded(text: pl.Series, codes: pl.Series, value_labels: ValueLabels) -> pl.Series:
-    """Return text as codes if it is made of value labels, as `ref="South"` is. If it could be either, it is codes."""
+    """Return text as codes if it is made of value labels, as `ref="South"` is. Refuse numerals that could be either."""
     by_label = {label: code for code, label in reversed(list(value_labels.items()))}
     by_label |= dict(zip(displayed(codes, value_labels), as_text(codes), strict=True))
     known = {*value_labels, *as_text(codes)}
-    if sum((each in by_label) - (each in known) for each in text) <= 0:
+    lead = sum((each in by_label) - (each in known) for each in text)
+    twofold = next((each for each in text if each in known and by_label.get(each, each) != each), None)
+    if not lead and twofold and codes.dtype.is_numeric():
+        raise DataError(
+            f"The text {twofold!r} could be the code {twofold}, or the value label of the code {by_label[twofold]}. "
+            "Give the codes as numbers, in a frame or a typed file; or to fit without the labels, use ",
+            Message("File(..., value_labels=False)", shell="--no-value-labels"),
+            ".",
+        )
+    if lead <= 0:
         return text
     found = pl.Series([by_label.get(each, each) for each in text], dtype=pl.String)
     typed = found.cast(codes.dtype, strict=False)

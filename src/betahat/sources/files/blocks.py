@@ -68,6 +68,10 @@ class FileTable(ABC):
         dtype = self.dtype(column)
         return None if dtype is None or dtype == pl.Null else kind_of(column, dtype)
 
+    def time_zone(self, column: str) -> str | None:
+        """Return the zone of a typed column of datetimes."""
+        return getattr(self.dtype(column), "time_zone", None)
+
     def value_labels(self, column: str) -> Mapping[str, str]:
         """Return the text that shows each of a column's codes."""
         return {}

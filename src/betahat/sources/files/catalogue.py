@@ -19,10 +19,10 @@ from betahat.sources.files.options import File
 from betahat.sources.files.paths import LocatedFile
 from betahat.sources.files.statistical import Statistical
 from betahat.sources.files.temporary import copied
-from betahat.sources.files.text_types import MISSING, are_bare_numbers, tidy, unpadded
+from betahat.sources.files.text_types import MISSING, Date, are_bare_numbers, tidy, unpadded
 from betahat.sources.files.type_inference import Evidence, Verdict, decisive_marks, gather, judge
 from betahat.sources.labels import unnamed
-from betahat.sources.numbers import Kind, common_kind
+from betahat.sources.numbers import UNNAMED_ZONE, Kind, common_kind
 
 _SCAN_ROWS = 1 << 18
 
@@ -87,6 +87,16 @@ class Catalogue:
             elif kind := table.kind(table.column(name)):
                 kinds.setdefault(kind, table.file.shown)
         return common_kind(name, kinds)
+
+    def time_zone(self, name: str) -> str | None:
+        """Return the zone of a column of datetimes in the first file."""
+        table = self.tables[0]
+        if table.is_key(column := table.column(name)):
+            return None
+        if not is_spelled(table, name):
+            return table.time_zone(column)
+        offsets = unnamed(self._head(table)[0][column]).str.strip_chars().str.extract(Date.SHAPE, 3)
+        return UNNAMED_ZONE if offsets.str.contains("[1-9]").any() else None
 
     def verdict(self, name: str) -> Verdict:
         """Return how a spelled column is read: by its first rows, if they leave no doubt."""

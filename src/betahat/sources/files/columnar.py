@@ -17,6 +17,7 @@ from betahat.sources.arrow import dtype_of, from_arrow, regrouped
 from betahat.sources.files.blocks import Direct, FileBlock, FileTable, reading
 from betahat.sources.files.options import File
 from betahat.sources.files.paths import LocatedFile
+from betahat.sources.numbers import UNNAMED_ZONE, has_offset
 
 _PIECE_ROWS = 1 << 22
 _NANOSECOND_RANGE = 2**63 // 1000  # in microseconds
@@ -36,6 +37,9 @@ class Columnar(FileTable):
 
     def _reading(self) -> AbstractContextManager[None]:
         return reading(self.file.shown, pa.ArrowException, UnicodeError)
+
+    def time_zone(self, column: str) -> str | None:
+        return UNNAMED_ZONE if has_offset(self.schema.field(column).type) else super().time_zone(column)
 
     def dtype(self, column: str) -> pl.DataType:
         if column not in self._dtypes:

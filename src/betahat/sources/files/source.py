@@ -6,7 +6,7 @@ from betahat.errors import DataError
 from betahat.messages import Note
 from betahat.sources.base import Reader, Request, Source
 from betahat.sources.files.blocks import FileTable, reading
-from betahat.sources.files.catalogue import Catalogue, is_spelled
+from betahat.sources.files.catalogue import Catalogue
 from betahat.sources.files.formats import format_named
 from betahat.sources.files.lakes import refuse_logged_tables
 from betahat.sources.files.options import File
@@ -52,8 +52,7 @@ class Files(Source):
         return self.catalogue.kind(name)
 
     def time_zone(self, name: str) -> str | None:
-        table = self.catalogue.tables[0]
-        return None if is_spelled(table, name) else getattr(table.dtype(table.column(name)), "time_zone", None)
+        return self.catalogue.time_zone(name)
 
     def open(self, request: Request) -> Reader:
         files = self._locate()

@@ -17,7 +17,6 @@ import numpy as np
 
 from betahat.errors import DataError
 from betahat.linalg.arrays import Matrix, Vector
-from betahat.messages import Message
 from betahat.sources.files.blocks import FileBlock, FileTable
 from betahat.sources.files.options import file_option, footer_option
 
@@ -155,7 +154,7 @@ def _find(samples: Sequence[_Sample]) -> Total | None:
 
 def _refusal(total: Total, last: FileBlock, start: int, table: FileTable) -> DataError:
     """`start` is the index of the last block's first row."""
-    remedy = Message("Remove all such rows from the file")
+    remedy = "Remove all such rows from the file"
     if total.is_last and total.row >= start and last.around:
         remedy = "To leave it out, use " + footer_option(last.around(total.row - start).remaining, table.options)
     elif total.row == 0:
