@@ -13,7 +13,7 @@ from betahat.design.transforms import State, constant, expand, options_of, power
 from betahat.design.units import LOCAL, aligned, as_float32, is_float32, is_moment, zone_offsets
 from betahat.errors import DataError, FormulaError
 from betahat.formula import Binary, Call, Constant, Expression, Name, Unary, columns_of, spell
-from betahat.formula.functions import BASES, CATEGORICAL, LEARNING
+from betahat.formula.function_table import BASES, CATEGORICAL, LEARNING
 from betahat.linalg.arrays import Mask, Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble, elementwise, rounded

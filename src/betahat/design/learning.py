@@ -15,7 +15,7 @@ from betahat.design.splines import sortable
 from betahat.design.transforms import State, constant, inner_knots, options_of, powers
 from betahat.errors import DataError
 from betahat.formula import Call, spell
-from betahat.formula.functions import SPLINES
+from betahat.formula.function_table import SPLINES
 from betahat.linalg.arrays import Vector
 from betahat.linalg.cholesky import cholesky
 from betahat.linalg.columns import Column

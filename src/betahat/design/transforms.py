@@ -6,7 +6,7 @@ import numpy as np
 
 from betahat.design.splines import b_splines, natural_splines
 from betahat.formula import Call, Expression
-from betahat.formula.functions import BASES
+from betahat.formula.function_table import BASES
 from betahat.linalg.columns import Column
 from betahat.linalg.combine import combine
 from betahat.linalg.doubledouble import DoubleDouble, elementwise

@@ -2,9 +2,9 @@
 
 from betahat.formula.coding import Piece, pieces
 from betahat.formula.expressions import Binary, Call, Constant, Expression, Lagged, Name, Unary, columns_of, spell
-from betahat.formula.parts import parse, parse_condition
 from betahat.formula.stepwise import expand
 from betahat.formula.terms import Effect, Factor, Formula, Term
+from betahat.formula.whole import parse, parse_condition
 
 __all__ = [
     "Binary",

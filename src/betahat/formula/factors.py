@@ -17,7 +17,7 @@ from betahat.formula.expressions import (
     spell,
     walk,
 )
-from betahat.formula.functions import FUNCTIONS, LEARNING, OUTERMOST, SHIFTS, check_options, resolve
+from betahat.formula.function_table import FUNCTIONS, LEARNING, OUTERMOST, SHIFTS, check_options, resolve
 from betahat.formula.limits import MAX_DEPTH, MAX_LAGGED_PARTS
 from betahat.formula.literals import is_literal, literal, number, reference_level
 from betahat.formula.shifts import shift

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from betahat.formula.expressions import Binary, Call, Expression, Lagged, Name, Unary, spell, walk
-from betahat.formula.functions import LEARNING
+from betahat.formula.function_table import LEARNING
 from betahat.formula.syntax import Fault
 
 

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from betahat.errors import FormulaError, LimitError
-from betahat.formula.functions import STEPWISE
+from betahat.formula.function_table import STEPWISE
 from betahat.formula.limits import MAX_STEPWISE, MAX_STEPWISE_CHARACTERS
-from betahat.formula.parts import split
 from betahat.formula.syntax import Fault, Node, read, separated
+from betahat.formula.whole import split
 
 
 @dataclass(frozen=True, slots=True)

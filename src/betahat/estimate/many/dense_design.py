@@ -17,7 +17,7 @@ from betahat.estimate.estimability import keeps_identities
 from betahat.estimate.many.estimates import reference_levels
 from betahat.estimate.moments import check_text
 from betahat.estimate.system import EXACT_KINDS, ROUNDING_FLOAT32
-from betahat.formula.functions import SPLINES
+from betahat.formula.function_table import SPLINES
 from betahat.lanes.elimination import Columns
 from betahat.lanes.residuals import residualise
 from betahat.lanes.sums import row_starts

@@ -12,7 +12,7 @@ from betahat.design.splines import b_spline_rates, natural_splines
 from betahat.design.transforms import State, options_of, powers, suffixes
 from betahat.design.units import LOCAL
 from betahat.formula import Binary, Call, Constant, Expression, Name, Unary
-from betahat.formula.functions import BASES, CATEGORICAL
+from betahat.formula.function_table import BASES, CATEGORICAL
 from betahat.linalg.arrays import Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.combine import combine

@@ -12,7 +12,7 @@ from betahat.design.specification import Specification
 from betahat.design.transforms import State, inner_knots, suffixes
 from betahat.design.units import with_zone, zone_offsets, zones
 from betahat.formula import Call, parse
-from betahat.formula.functions import SPLINES
+from betahat.formula.function_table import SPLINES
 from betahat.formula.syntax import names_in
 from betahat.models.saving.values import (
     LevelReader,

@@ -7,10 +7,10 @@ from functools import lru_cache
 
 from betahat.errors import FormulaError, LimitError
 from betahat.formula.algebra import Expansion, Summand, summands
-from betahat.formula.effects import read_effects
+from betahat.formula.effect_terms import read_effects
 from betahat.formula.expressions import Call, Expression, leaves, origin
 from betahat.formula.factors import is_factor, is_offset, read_condition, read_factors, read_offset
-from betahat.formula.functions import OUTERMOST
+from betahat.formula.function_table import OUTERMOST
 from betahat.formula.limits import MAX_RESPONSES
 from betahat.formula.syntax import Fault, Node, read
 from betahat.formula.terms import Factor, Formula, Term
