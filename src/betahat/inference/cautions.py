@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from betahat.estimate.solution import Solution
-from betahat.inference.questions.instruments import WEAK, first_stage_tests, strengths
+from betahat.inference.questions.instrument_tests import WEAK, first_stage_tests, strengths
 from betahat.inference.questions.wald import all_slopes
 from betahat.inference.sandwich.covariance import Covariance
 from betahat.messages import Message, Note

@@ -13,7 +13,7 @@ from betahat.inference.diagnostics import influence
 from betahat.inference.diagnostics.diagnosis import diagnose
 from betahat.inference.diagnostics.finding import Finding, finding_columns, missing
 from betahat.inference.leverage import Leverage
-from betahat.inference.questions.instruments import instrument_findings
+from betahat.inference.questions.instrument_tests import instrument_findings
 from betahat.linalg.arrays import Indices, Matrix
 from betahat.models.regression import Regression
 from betahat.report import readings

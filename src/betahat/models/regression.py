@@ -17,7 +17,7 @@ from betahat.estimate.statistics import Measures, within_r_squared
 from betahat.estimate.two_stage import first_stages
 from betahat.inference import intervals
 from betahat.inference.cautions import inference_notes
-from betahat.inference.questions.instruments import first_stage_tests
+from betahat.inference.questions.instrument_tests import first_stage_tests
 from betahat.inference.questions.wald import WaldTest, all_slopes
 from betahat.inference.sandwich.covariance import Covariance
 from betahat.inference.student import tidy_numbers

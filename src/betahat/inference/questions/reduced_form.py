@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from betahat.errors import DataError, OptionError
 from betahat.estimate.solution import Solution, least_squares
 from betahat.estimate.two_stage import combined, first_stages
-from betahat.inference.questions.instruments import require_instruments
+from betahat.inference.questions.instrument_tests import require_instruments
 from betahat.inference.subspaces import instrument_directions
 
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from betahat.inference.diagnostics.finding import finding_columns
 from betahat.inference.questions.anderson_rubin import AndersonRubin, anderson_rubin
-from betahat.inference.questions.instruments import instrument_findings
+from betahat.inference.questions.instrument_tests import instrument_findings
 from betahat.models.display import whole
 from betahat.models.methods.view import View
 from betahat.models.output import ByTerm
