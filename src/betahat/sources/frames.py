@@ -129,7 +129,7 @@ class PandasFrame(NamedColumns):
         return len(self.columns)
 
 
-class _ByPlace(_Frame):
+class _ByPosition(_Frame):
     """A table whose columns are taken by position."""
 
     def __init__(self, table: Any, names: Iterable[Any]) -> None:
@@ -142,20 +142,20 @@ class _ByPlace(_Frame):
     def __len__(self) -> int:
         return len(self.table)
 
-    def _place(self, name: str) -> int:
+    def _position(self, name: str) -> int:
         if name not in self._positions:
             raise self.unknown(name)
         return self._positions[name]
 
 
-class ArrowTable(_ByPlace):
+class ArrowTable(_ByPosition):
     def __init__(self, table: Any) -> None:
         super().__init__(table, table.column_names)
         if len(self._positions) < table.num_columns:
             raise shared_names(max(table.column_names, key=table.column_names.count))
 
     def kind(self, name: str) -> Kind:
-        return kind_of(name, dtype_of(self.table.schema, self._place(name)))
+        return kind_of(name, dtype_of(self.table.schema, self._position(name)))
 
     def time_zone(self, name: str) -> str | None:
         return UNNAMED_ZONE if has_offset(self.table.field(self._place(name)).type) else super().time_zone(name)
@@ -168,10 +168,10 @@ class ArrowTable(_ByPlace):
         return PolarsFrame(self._converted(names)).open(request) if names else super().open(request)
 
     def _converted(self, names: Sequence[str]) -> pl.DataFrame:
-        return from_arrow(self.table.select([self._place(name) for name in names]))
+        return from_arrow(self.table.select([self._position(name) for name in names]))
 
 
-class OtherFrame(_ByPlace):
+class OtherFrame(_ByPosition):
     """Any other eager frame that narwhals knows. Each column goes through Arrow alone, so unused ones never matter."""
 
     def __init__(self, frame: Any) -> None:
@@ -184,7 +184,7 @@ class OtherFrame(_ByPlace):
         return self._first(len(self), name)
 
     def _first(self, rows: int, name: str) -> pl.Series:
-        return from_arrow(self.table[:rows, [self._place(name)]].to_arrow()).to_series()
+        return from_arrow(self.table[:rows, [self._position(name)]].to_arrow()).to_series()
 
 
 def shared_names(detail: object) -> DataError:

@@ -14,7 +14,7 @@ from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.forks import require_polars
 from betahat.sources.labels import unnamed
-from betahat.sources.spelling import as_numbers, infinite_times
+from betahat.sources.spelling import PER_SECOND, as_numbers, infinite_times
 
 Kind: TypeAlias = Literal[
     "float", "float32", "integer", "boolean", "labelled", "period", "duration", "date", "datetime", "text", "category"
@@ -31,7 +31,6 @@ NUMBER_KINDS: tuple[Kind, ...] = ("labelled", "float32", "float", "period", "int
 WHOLE_KINDS = ("integer", "boolean", "labelled", "period")
 UNNAMED_ZONE = "offsets"
 """The zone of datetimes that came with offsets from UTC, and are held in UTC."""
-_PER_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
 _DAY = 86_400.0
 _FAMILIES: tuple[tuple[Kind, ...], ...] = (
     NUMBER_KINDS,
@@ -107,7 +106,7 @@ def to_numbers(name: str, series: pl.Series, expected: Kind, room: Vector | None
     if kind == "date":
         values = ticks * _DAY if expected == "datetime" else ticks
     else:
-        per_second = _PER_SECOND[getattr(dtype, "time_unit", "ns")]
+        per_second = PER_SECOND[getattr(dtype, "time_unit", "ns")]
         values = DoubleDouble.of(ticks) / (per_second * (_DAY if expected == "date" else 1.0))
     if (endless := infinite_times(series)).any():
         exact = DoubleDouble.of(values)

@@ -139,6 +139,6 @@ class Relation(Query):
 
     @contextmanager
     def frames(self, names: Sequence[str], rows: int) -> Iterator[Iterator[pl.DataFrame]]:
-        places = ", ".join(f"#{self.names.index(name) + 1}" for name in names)
-        with self._turn, _batches(self.relation.project(places), rows) as batches:
+        positions = ", ".join(f"#{self.names.index(name) + 1}" for name in names)
+        with self._turn, _batches(self.relation.project(positions), rows) as batches:
             yield (from_arrow(table.rename_columns(names), declared=True) for table in regrouped(batches, rows))

@@ -9,6 +9,7 @@ import polars as pl
 from betahat.errors import DataError
 from betahat.linalg.arrays import Mask
 
+PER_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
 _NOT_IN_NUMBERS = re.compile(r"(?i)[a-dghj-mo-su-xz]")
 
 
@@ -81,7 +82,7 @@ def _is_duration(labels: pl.Series) -> bool:
 
 
 def _seconds(durations: pl.Series) -> pl.Series:
-    per_second = {"ms": 1e3, "us": 1e6, "ns": 1e9}[getattr(durations.dtype, "time_unit", "ns")]
+    per_second = PER_SECOND[getattr(durations.dtype, "time_unit", "ns")]
     return pl.Series(durations.to_physical().to_numpy() / per_second)
 
 
