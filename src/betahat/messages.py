@@ -39,6 +39,11 @@ def for_shell(text: str) -> str:
     return text.shell if isinstance(text, Message) else text
 
 
+def topic_of(note: str) -> str:
+    """Return a note's topic. One from a saved model of the first format has none."""
+    return note.topic if isinstance(note, Note) else ""
+
+
 def option(name: str, *values: object) -> Message:
     """Name an option, with any values to choose from: `vcov='NW' or 'DK'`, and `--vcov NW or DK`."""
     flag = f"--{name.replace('_', '-')}"

@@ -73,5 +73,5 @@ def select(
 
 def _respond(found: Any, output: str | None, fit: Any, is_new: bool) -> None:
     respond(found.tidy() if output else str(found), output, fit, is_new)
-    for note in found.notes if output else ():
-        say("note: " + note)
+    if output:
+        say(*found.notes, lead="note: ")

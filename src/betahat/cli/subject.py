@@ -8,6 +8,7 @@ import betahat as bh
 from betahat.cli.shared_options import Estimation, FileOptions, argument, flag
 from betahat.cli.stderr import say
 from betahat.errors import OptionError
+from betahat.messages import topic_of
 
 Subject = Annotated[str, argument("MODEL", "A model saved by fit --save; or a formula in quotes, followed by data.")]
 Rows = Annotated[list[str] | None, argument("[DATA]...", "For a formula: files, folders or quoted globs.")]
@@ -55,6 +56,5 @@ def respond(answer: Any, output: str | None, fit: "bh.Fit", is_new: bool) -> Non
         write_frames([answer], None if output == "-" else output)
     else:
         print(answer if isinstance(answer, str) else results_text(answer.to_dict(as_series=False)), flush=True)
-    for note in fit.notes:
-        if not is_new or getattr(note, "topic", "") != "collinear":  # a new fit has warned of that
-            say("note: " + note)
+    warned = ("collinear",) * is_new  # a new fit has warned of that
+    say(*(note for note in fit.notes if topic_of(note) not in warned), lead="note: ")

@@ -7,7 +7,7 @@ from betahat.estimate.solution import Solution
 from betahat.inference.questions.instrument_tests import WEAK, first_stage_tests, strengths
 from betahat.inference.questions.wald import all_slopes
 from betahat.inference.sandwich.covariance import Covariance
-from betahat.messages import Message, Note
+from betahat.messages import Message, Note, topic_of
 
 _ANDERSON_RUBIN = Message("fit.anderson_rubin()", shell="--anderson-rubin")
 
@@ -15,7 +15,7 @@ _ANDERSON_RUBIN = Message("fit.anderson_rubin()", shell="--anderson-rubin")
 def inference_notes(solution: Solution, covariance: Covariance) -> Iterator[str]:
     """Yield the notes on the covariance, the test of all slopes and any instruments."""
     yield from covariance.notes
-    explained = any(getattr(note, "topic", "") == "hidden_variance" for note in covariance.notes)
+    explained = any(topic_of(note) == "hidden_variance" for note in covariance.notes)
     if covariance.root is not None and not explained and solution.df_resid:
         overall = all_slopes(solution, covariance)
         if overall.df and overall.note:

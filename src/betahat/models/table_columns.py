@@ -13,6 +13,7 @@ from betahat.design.layout import Layout, column_name, level_names, references
 from betahat.errors import OptionError
 from betahat.formula import Binary, Call, Expression, Factor, Name, Piece, Term, Unary, spell
 from betahat.inference.student import TIDY, tidy_numbers
+from betahat.messages import topic_of
 from betahat.models.description import labels_used, summarise
 from betahat.models.regression import Regression
 from betahat.report.table_column import Column, EffectKey, NamePart, TableEntry
@@ -44,7 +45,7 @@ def column_of(fit: Regression, level: float = 0.95) -> Column:
         cautions["mean_y"] = f"The outcome's mean is not known, since {unknown}."
     else:
         statistics["mean_y"] = [float(fit.solution.system.means(fit.solution.roles.response).high)]
-    carried = (note for note in summary.notes if getattr(note, "topic", "") in _CARRIED)
+    carried = (note for note in summary.notes if topic_of(note) in _CARRIED)
     return Column(
         response=summary.response,
         estimates=sorted(entries, key=lambda each: order[each.name]),

@@ -16,7 +16,7 @@ from betahat.inference.bootstrap.draws import Resampling
 from betahat.inference.questions.wald import WaldTest
 from betahat.inference.student import DRAWN, TIDY
 from betahat.linalg.arrays import Matrix
-from betahat.messages import TEXTBOOK, Message, Note, option
+from betahat.messages import TEXTBOOK, Message, Note, option, topic_of
 from betahat.models.bootstrapping import Bootstrap, bootstrap_combination
 from betahat.models.description import summarise
 from betahat.models.display import whole
@@ -92,7 +92,7 @@ class EventStudy:
         notes: list[str] = [*dropped_rows(sample, bool(fit.specification.formula.slopes)), *self._design.notes]
         if timing.calendar != Calendar("number"):
             notes.append(Note(f"One period of event time is {timing.calendar} in {timing.time}.", topic="periods"))
-        notes += [*self._averages.notes, *(note for note in fit.notes if getattr(note, "topic", "") not in _RESTATED)]
+        notes += [*self._averages.notes, *(note for note in fit.notes if topic_of(note) not in _RESTATED)]
         notes += [*self._hidden_variance(), *self._few_clusters()]
         if self.pre_trends.note:
             state = "is missing" if np.isnan(self.pre_trends.p_value) else "is qualified"

@@ -6,7 +6,7 @@ import numpy as np
 
 from betahat.errors import BetahatError
 from betahat.estimate.many.estimates import Estimates
-from betahat.messages import Message, Note, counted
+from betahat.messages import Message, Note, counted, topic_of
 from betahat.models.notes import notes_on_measures
 from betahat.models.run import Results
 
@@ -51,13 +51,13 @@ def gathered(results: Results, estimates: Estimates, noun: str, name: Callable[[
     covered = [{"collinear"} for _ in results.models]
     for m, lanes in results.lanes.items():
         whole |= dict.fromkeys(together := lanes.notes())
-        covered[m] |= {getattr(note, "topic", "") for note in together}
+        covered[m] |= {topic_of(note) for note in together}
         own |= {k * step + m: notes for k, notes in lanes.notes_by_part()}
     yield from whole
     said: dict[str, dict[int, list[str]]] = {}
     for number, notes in sorted(own.items()):
         for note in notes:
-            if note not in whole and (topic := getattr(note, "topic", "") or note) not in covered[number % step]:
+            if note not in whole and (topic := topic_of(note) or note) not in covered[number % step]:
                 said.setdefault(topic, {}).setdefault(number, []).append(note)
     measures = estimates.measures
     fitted = measures.nobs > 0
