@@ -44,5 +44,4 @@ def predict(
         write_frames(rows, None)
     else:
         retrying(lambda: write_frames(rows, output))
-    for note in (*source.notes, *rows.notes):
-        say(f"note: {note}")
+    say(*source.notes, *rows.notes, lead="note: ")

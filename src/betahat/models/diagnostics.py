@@ -78,5 +78,5 @@ def residuals_of(fit: Regression) -> PlottedRows:
 def _plotted(fitted: Fitted, residuals: influence.Residuals, leverage: Leverage | None, chunk: Chunk) -> Matrix:
     values = np.ones((4, chunk.size))
     values[0], values[1] = fitted(chunk)[0], residuals.weighted(chunk, residuals.raw(chunk))
-    values[2], values[3] = leverage(chunk) if leverage else np.nan, 1.0 if chunk.weights is None else chunk.weights
+    values[2], values[3] = leverage(chunk) if leverage else np.nan, chunk.weights_or_ones
     return values

@@ -91,7 +91,7 @@ class NamedColumns(_Frame):
         return reading._open(request)
 
     def _open(self, request: Request) -> Reader:
-        lengths = {name: len(self.column(name)) for name in (*dict(request.numbers), *request.labels)}
+        lengths = {name: len(self.column(name)) for name in request.names}
         if len(set(lengths.values())) > 1:
             short, long = min(lengths, key=lengths.__getitem__), max(lengths, key=lengths.__getitem__)
             raise DataError(
@@ -164,7 +164,7 @@ class ArrowTable(_ByPosition):
         return self._converted([name]).to_series()
 
     def open(self, request: Request) -> Reader:
-        names = [*dict.fromkeys((*dict(request.numbers), *request.labels))]
+        names = request.names
         return PolarsFrame(self._converted(names)).open(request) if names else super().open(request)
 
     def _converted(self, names: Sequence[str]) -> pl.DataFrame:

@@ -18,7 +18,7 @@ from betahat.inference.bootstrap.draws import Resampling
 from betahat.inference.multiplicity import adjusted_p_values
 from betahat.inference.student import TIDY, critical_value, tidy_numbers
 from betahat.linalg.arrays import Indices, Matrix
-from betahat.messages import counted, joined
+from betahat.messages import Note, counted, joined
 from betahat.models.bootstrap_table import bootstrap_columns
 from betahat.models.collinearity import centring
 from betahat.models.display import whole
@@ -329,7 +329,7 @@ class Fits:
         return key
 
     def _without_rows(self, count: int) -> str:
-        return f"No results for {counted(count, self._noun)} with no usable row."
+        return Note(f"No results for {counted(count, self._noun)} with no usable row.", topic="no_rows")
 
     def _recentring(self, names: Sequence[str]) -> str:
         return centring(names)

@@ -13,7 +13,7 @@ from betahat.estimate.many.windows import Windows
 from betahat.formula import Name, spell
 from betahat.linalg.arrays import Matrix
 from betahat.linalg.doubledouble import DoubleDouble
-from betahat.messages import Message, keyword
+from betahat.messages import Note, keyword
 from betahat.models.fit import Fit
 from betahat.models.many.fits import Fits
 from betahat.models.many.splitting import window_systems
@@ -95,7 +95,11 @@ class WindowFits(Fits):
             f"has fewer than {least:,} usable rows" if (least := self._windows.window.min_rows) else "is not yet full"
         )
         remedy = () if least else (" Set ", keyword("min_rows"), " to fit shorter ones.")
-        return Message(f"No results for {count:,} of the rows, whose window {reason} or cannot be formed.", *remedy)
+        return Note(
+            f"No results for {count:,} of the rows, whose window {reason} or cannot be formed.",
+            *remedy,
+            topic="no_rows",
+        )
 
     def _recentring(self, names: Sequence[str]) -> str:
         return f"subtract a fixed origin, as in I({spell(Name(names[0]))} - origin)"
