@@ -79,7 +79,7 @@ def public():
         yield from (getattr(import_module(f"betahat.{module}"), name) for name in names.split())
 
 
-@pytest.mark.parametrize("offered", public(), ids=lambda each: each.__name__)
+@pytest.mark.parametrize("offered", list(public()), ids=lambda each: each.__name__)
 def test_every_public_member_has_a_docstring(offered):
     # A dataclass without one is given its signature.
     assert offered.__doc__ and not (

@@ -158,7 +158,7 @@ class ArrowTable(_ByPosition):
         return kind_of(name, dtype_of(self.table.schema, self._position(name)))
 
     def time_zone(self, name: str) -> str | None:
-        return UNNAMED_ZONE if has_offset(self.table.field(self._place(name)).type) else super().time_zone(name)
+        return UNNAMED_ZONE if has_offset(self.table.field(self._position(name)).type) else super().time_zone(name)
 
     def column(self, name: str) -> Stored:
         return self._converted([name]).to_series()
