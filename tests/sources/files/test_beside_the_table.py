@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import betahat as bh
@@ -111,3 +112,23 @@ def test_times_are_never_dummies_by_accident(frame, tmp_path, layout, is_read):
         with pytest.raises(bh.BetahatError, match=r"C\(t\)"):
             bh.ols("y ~ t", path)
         assert len(bh.ols("y ~ C(t)", path).coef) == frame.t.nunique()
+
+
+@pytest.mark.parametrize("units", [",kg,m,\n", "----\n"])
+def test_one_piece_of_advice_covers_units_and_a_footer(frame, tmp_path, units):
+    header, body = frame.to_csv(index=False).split("\n", 1)
+    (path := tmp_path / "a.csv").write_text(f"{header}\n{units}{body}Source: a survey\n(40 rows)\n")
+    with pytest.raises(bh.BetahatError, match=r"header_rows=2, skip_footer=2\)"):
+        bh.ols("y ~ x", path)
+    assert_reads(frame, path, header_rows=2, skip_footer=2)
+
+
+def test_an_excel_tables_total_row_is_refused_whatever_it_holds(frame, tmp_path):
+    table, path = pl.from_pandas(frame), tmp_path / "a.xlsx"
+    table.write_excel(path, position="B3")
+    assert_reads(frame, path)
+    table.write_excel(path, position="B3", column_totals=True)
+    with pytest.raises(bh.BetahatError, match=r"skip_footer=1\)"):
+        bh.ols("y ~ x", path)
+    assert_reads(frame, path, skip_footer=1)
+    assert bh.ols("y ~ x", bh.File(path, keep_totals=True)).nobs == len(frame) + 1

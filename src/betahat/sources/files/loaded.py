@@ -26,7 +26,7 @@ from betahat.sources.files.header import (
     other_header,
 )
 from betahat.sources.files.margins import CONTEXT_ROWS, Surroundings, refuse_labelled_total
-from betahat.sources.files.options import File, file_option
+from betahat.sources.files.options import File, file_option, footer_option
 from betahat.sources.files.paths import LocatedFile
 from betahat.sources.files.text_types import EXACT_LIMIT, tidy
 
@@ -96,7 +96,8 @@ class Sheet(Loaded):
                 for dtype in ("string", "float", "boolean")
             )
             self.text, self.floats, self.flags = _spelled(text), floats.to_polars(), flags.to_polars()
-        self._find_table()
+            self._find_table()
+            self._refuse_total_row(book)
         if options.sheet is None and len(self.sheets) > 1:
             self.notes["sheet"] = Note(
                 f"{file.shown}: read the sheet {self.sheet!r}, of {len(self.sheets)} sheets.", topic="sheet"
@@ -139,6 +140,21 @@ class Sheet(Loaded):
             for j, row in enumerate(self._cells(self.rows[k : k + 2]), k):  # a title may come first
                 if len(self.header) > 1 and is_heading(row, self.header, above):
                     raise other_header(f"Row {self.rows[j] + 1:,}", shown, self._around(0, j).advice())
+
+    def _refuse_total_row(self, book: Any) -> None:
+        """Refuse the Total Row of an Excel table. It need have no label, and some writers save its formulas as 0."""
+        is_xml = self.file.path.suffix.lower() in (".xlsx", ".xlsm")
+        for name in book.table_names(self.sheet) if is_xml and self.options.refuses_totals else ():
+            table = book.load_table(name, n_rows=1, dtypes="string")
+            if table.width == len(self.header) and table.total_height == len(self.rows) - 1:
+                raise DataError(
+                    f"Row {self.rows[-1] + 1:,} of {self.file.shown} is just below the data of the table {name!r}, "
+                    "so it may be a total and not an observation. To leave it out, use ",
+                    footer_option((self.options.skip_footer or 0) + 1, self.options),
+                    "; to keep it, ",
+                    file_option(keep_totals=True),
+                    ".",
+                )
 
     def _load(self, column: str) -> pl.Series:
         index = self.header.index(column)

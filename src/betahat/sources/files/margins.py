@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 
 import numpy as np
 import polars as pl
@@ -49,13 +50,28 @@ class Surroundings:
         if not any(map(self._is_data, self.before)):
             count = self.options.header_rows + len(self.before) + others
             lead = f"If the header takes up {count} rows, as with questions or units under the names, use "
-            return Message(lead, file_option(header_rows=count), ". ") if others and not is_last else ""
+            footer = self._notes_at_end()
+            both = footer_option(footer, self.options, header_rows=count) if footer else file_option(header_rows=count)
+            return Message(lead, both, ". ") if others and not is_last else ""
         is_note = self.remaining == 1 or 2 * sum(map(_is_numeric, self.after[0])) <= len(filled(self.after[0]))
         if others and ((is_last and is_note) or any(map(self._is_heading, self.after[:others]))):
             count = self.remaining + self._footer_above()
             lead = f"If the last {count:,} line(s) are notes, totals or another table, use "
-            return Message(lead, footer_option(count, self.options), ". ")
+            units = len(list(takewhile(self._is_worded, self.before)))
+            header = {"header_rows": self.options.header_rows + units} if units else {}
+            return Message(lead, footer_option(count, self.options, **header), ". ")
         return ""
+
+    def _notes_at_end(self) -> int:
+        """Count the short lines of words that end the file, if its end is in sight."""
+        last = reversed(self.after) if self.remaining == len(self.after) else ()
+        return len(list(takewhile(lambda row: not (self._is_whole(row) or any(map(_is_numeric, row))), last)))
+
+    def _is_worded(self, row: Row) -> bool:
+        """Tell a row with words, and no numbers, where numbers belong."""
+        if not self._is_whole(row) or self._is_data(row):
+            return False
+        return any(row[j].strip() not in (*MISSING, *self.options.missing_spellings) for j in self._numeric)
 
     @cached_property
     def _numeric(self) -> list[int]:

@@ -103,11 +103,11 @@ def file_option(**given: object) -> Message:
     return Message(f"File(..., {keywords})", shell=" ".join(flags))
 
 
-def footer_option(count: int, options: File) -> str:
+def footer_option(count: int, options: File, **others: object) -> str:
     """Name `skip_footer`, and say that it would take rows from any other file that has no such footer."""
     is_one = len(options.patterns) == 1 and (options.patterns[0] == "-" or os.path.isfile(options.patterns[0]))
     caution = "" if is_one else " if every file ends in such lines, and otherwise remove them from this file"
-    return file_option(skip_footer=count) + caution
+    return file_option(**others, skip_footer=count) + caution
 
 
 def _flag(name: str, value: object) -> str:
