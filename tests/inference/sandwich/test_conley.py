@@ -92,7 +92,8 @@ def test_negative_eigenvalues_go():
 @pytest.mark.parametrize(
     ("lat", "lon", "options", "message"),
     [
-        ("lon", "lat", {}, "latitude 'lon' holds .* latitude first"),
+        ("lon", "lat", {}, "latitude first, but 'lon' is named like a longitude"),
+        ("across", "lat", {}, "latitude 'across' holds .* latitude first"),
         ("lat", "year", {}, "longitude 'year' holds"),
         ("lat", "g", {}, "'g' holds .* not a number"),
         ("lat", "lat", {}, "twice"),
@@ -105,8 +106,9 @@ def test_negative_eigenvalues_go():
     ],
 )
 def test_refusals(lat, lon, options, message):
+    data = placed("plains").assign(across=lambda rows: rows.lon)
     with pytest.raises(bh.BetahatError, match=message):
-        bh.ols("y ~ x", placed("plains"), vcov=bh.Conley(lat, lon, **{"cutoff_km": 100} | options))
+        bh.ols("y ~ x", data, vcov=bh.Conley(lat, lon, **{"cutoff_km": 100} | options))
 
 
 def test_the_limit(monkeypatch):
