@@ -28,6 +28,12 @@ MODELS = {
     "instruments": ("y ~ x | year | d ~ z + w", {"cluster": "firm", "weights": "k", "weight_kind": "frequency"}),
     "refined": ("I(1e200 * y) ~ 0 + x + I(x + 1e-9 * z)", {}),
 }
+FORMAT_2 = MODELS | {
+    "factors": ("y ~ x * g", {"weights": "w", "vcov": "CR2", "cluster": "region^year"}),
+    "slopes": ("y ~ x | region[z] + year[[d]]", {"where": "w > 1.1"}),
+    "lags": ("y ~ l(x) + d(z) + i(year, w, ref=1)", {"time": "period", "panel": "region", "vcov": "DK"}),
+    "places": ("y ~ ns(d, df=3) + clip(w, 1.2, 1.8)", {"vcov": bh.Conley("x", "z", cutoff_km=30)}),
+}
 
 pytestmark = pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
 
@@ -135,7 +141,7 @@ def test_another_program_can_score_rows_from_the_readable_parts(tmp_path):
 
 @pytest.mark.parametrize("name", ["absorbed", "three-way"])
 def test_files_of_format_1_still_update(name):
-    rows, (formula, options) = pl.read_csv(KEPT / "format-1" / "rows.csv"), MODELS[name]
+    rows, (formula, options) = pl.read_csv(KEPT / "rows.csv"), MODELS[name]
     fitted = bh.ols(formula, rows, **options)
     more = rows.filter(pl.Series(fitted.residuals).is_not_nan()).with_columns(pl.col("y") + pl.col("z") ** 2)
 
@@ -148,10 +154,24 @@ def test_files_of_format_1_still_update(name):
 def test_files_of_format_1_still_open(name):
     """These files were written by the release that introduced the format. They are never regenerated."""
     fit = bh.load(KEPT / "format-1" / f"{name}.json")
-    rows = pl.read_csv(KEPT / "format-1" / "rows.csv")
+    rows = pl.read_csv(KEPT / "rows.csv")
     formula, options = MODELS[name]
 
     assert_same(fit, bh.ols(formula, rows, **options), rows, rel_tol=1e-9, abs_tol=0)
+
+
+@pytest.mark.parametrize("name", FORMAT_2)
+def test_files_of_format_2_still_open(name):
+    """As those of format 1, these are never regenerated. Models with effects are kept with and without their sums."""
+    rows = pl.read_csv(KEPT / "rows.csv").with_columns(period=pl.int_range(pl.len()).over("region"))
+    formula, options = FORMAT_2[name]
+    want = bh.ols(formula, rows, **options)
+
+    assert_same(bh.load(KEPT / "format-2" / f"{name}.json"), want, rows, rel_tol=1e-9, abs_tol=0)
+    if "|" in formula:
+        brief = bh.load(KEPT / "format-2" / f"{name}-without-sums.json")
+        assert_frame_equal(brief.tidy(), want.tidy(), rel_tol=1e-9, abs_tol=0)
+        assert_allclose(brief.predict(rows), want.predict(rows), rtol=0, atol=1e-9)
 
 
 @pytest.mark.parametrize(
