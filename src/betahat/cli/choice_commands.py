@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from betahat.cli.shared_options import Data, Estimation, FileOptions, Group, argument, flag
 from betahat.cli.stderr import say
-from betahat.cli.subject import Output, Rows, Subject, respond, subject
+from betahat.cli.subject import Output, Subject
 from betahat.errors import OptionError
 
 
@@ -37,22 +37,19 @@ def cross_validate(
     betahat cross-validate "y ~ x + group" data.csv --folds 5
     betahat cross-validate "y ~ x" data.csv --folds site -o errors.csv
     """
-    fit = subject(formula, data, output, estimation, reading)
-    _respond(fit.cross_validate(**folding.keywords()), output, fit, is_new=True)
+    subject = Subject(model=formula, data=data, output=output, estimation=estimation, reading=reading)
+    fit = subject.fit()
+    _respond(subject, fit, fit.cross_validate(**folding.keywords()))
 
 
 def select(
-    model: Subject,
-    data: Rows = None,
     *,
     method: Annotated[str, flag("best (the default), forward or backward.", value="NAME")] = "best",
     criterion: Annotated[str, flag("bic (the default), aic or cv.", value="NAME")] = "bic",
     keep: Annotated[list[str] | None, flag("A term that every model has; repeatable.", value="TERM")] = None,
     folding: Folding,
     save: Annotated[str | None, flag("Save the selected model, for show, predict and table.", value="FILE")] = None,
-    output: Output = None,
-    estimation: Estimation,
-    reading: FileOptions,
+    subject: Subject,
 ) -> None:
     """Choose among a model's terms, and list the best model of each size.
 
@@ -64,14 +61,14 @@ def select(
 
     if save and format_named(Path(save)):  # as when the shell expands --save *.csv
         raise OptionError(f"--save {save!r} is named like a data file. Use a name that ends in .json.")
-    fit = subject(model, data, output, estimation, reading, save)
+    fit = subject.fit(save)
     found = fit.select(method, criterion, keep, **folding.keywords())
     if save:
         found.fit.save(save)
-    _respond(found, output, fit, bool(data))
+    _respond(subject, fit, found)
 
 
-def _respond(found: Any, output: str | None, fit: Any, is_new: bool) -> None:
-    respond(found.tidy() if output else str(found), output, fit, is_new)
-    if output:
+def _respond(subject: Subject, fit: Any, found: Any) -> None:
+    subject.respond(fit, found.tidy() if subject.output else str(found))
+    if subject.output:
         say(*found.notes, lead="note: ")

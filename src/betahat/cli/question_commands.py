@@ -1,13 +1,12 @@
 """`betahat means`, `compare`, `slopes`, `test` and `anova`: questions put to a saved model, or to a new fit."""
 
 import csv
-from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
 import betahat as bh
-from betahat.cli.shared_options import Estimation, FileOptions, Group, Level, flag
-from betahat.cli.subject import Output, Rows, Subject, respond, subject
+from betahat.cli.shared_options import Group, Level, flag
+from betahat.cli.subject import Subject
 from betahat.errors import OptionError
 
 Factors = Annotated[list[str], flag("The factor; repeat it for the cells of several.", "--factor", value="NAME")]
@@ -34,15 +33,11 @@ class Conditions(Group):
 
 
 def means(
-    model: Subject,
-    data: Rows = None,
     *,
     factor: Factors,
     conditions: Conditions,
     level: Level = 0.95,
-    output: Output = None,
-    estimation: Estimation,
-    reading: FileOptions,
+    subject: Subject,
 ) -> None:
     """Give the adjusted mean at each level of a factor.
 
@@ -50,14 +45,10 @@ def means(
     betahat means "yield ~ variety * dose + rain" trial.csv --factor variety --by dose
     betahat means model.json --factor variety --at rain=20,40 -o means.csv
     """
-    _answer(
-        lambda fit: fit.means(factor, level=level, **conditions.keywords()), model, data, output, estimation, reading
-    )
+    subject.answer(lambda fit: fit.means(factor, level=level, **conditions.keywords()))
 
 
 def compare(
-    model: Subject,
-    data: Rows = None,
     *,
     factor: Factors,
     conditions: Conditions,
@@ -66,9 +57,7 @@ def compare(
         str, flag("tukey (with --against, dunnett), holm, bonferroni, fdr or none.", value="NAME")
     ] = "tukey",
     level: Level = 0.95,
-    output: Output = None,
-    estimation: Estimation,
-    reading: FileOptions,
+    subject: Subject,
 ) -> None:
     """Compare a factor's adjusted means, with p-values and intervals that allow for their number.
 
@@ -77,39 +66,31 @@ def compare(
     betahat compare model.json --factor dose --against placebo
     """
     options = {"against": against, "adjust": adjust, "level": level, **conditions.keywords()}
-    _answer(lambda fit: fit.compare(factor, **options), model, data, output, estimation, reading)
+    subject.answer(lambda fit: fit.compare(factor, **options))
 
 
 def slopes(
-    model: Subject,
-    data: Rows = None,
     *,
     variable: Annotated[list[str] | None, flag("A variable; repeatable, and by default all.", value="NAME")] = None,
     conditions: Conditions,
     level: Level = 0.95,
-    output: Output = None,
-    estimation: Estimation,
-    reading: FileOptions,
+    subject: Subject,
 ) -> None:
     """Give average marginal effects.
 
     \b
     betahat slopes "y ~ x * group" data.csv --variable x --by group
     """
-    _answer(lambda fit: fit.slopes(variable, level, **conditions.keywords()), model, data, output, estimation, reading)
+    subject.answer(lambda fit: fit.slopes(variable, level, **conditions.keywords()))
 
 
 def test(
-    model: Subject,
-    data: Rows = None,
     *,
     hypothesis: Annotated[
         list[str],
         flag("Restrictions, a term or a pattern; repeat it for separate tests.", "--hypothesis", value="TEXT"),
     ],
-    output: Output = None,
-    estimation: Estimation,
-    reading: FileOptions,
+    subject: Subject,
 ) -> None:
     """Test linear hypotheses about the coefficients.
 
@@ -122,39 +103,20 @@ def test(
         import polars as pl
 
         found = [fit.test(each) for each in hypothesis]
-        return pl.DataFrame(list(map(asdict, found))) if output else "\n".join(map(str, found))
+        return pl.DataFrame(list(map(asdict, found))) if subject.output else "\n".join(map(str, found))
 
-    _answer(tests, model, data, output, estimation, reading)
+    subject.answer(tests)
 
 
 def anova(
-    model: Subject,
-    data: Rows = None,
-    *,
-    kind: Annotated[int, flag("1 (sequential), 2 (the default) or 3.", "--type", value="N")] = 2,
-    output: Output = None,
-    estimation: Estimation,
-    reading: FileOptions,
+    *, kind: Annotated[int, flag("1 (sequential), 2 (the default) or 3.", "--type", value="N")] = 2, subject: Subject
 ) -> None:
     """Test each term, in an analysis of variance.
 
     \b
     betahat anova "yield ~ variety * dose" trial.csv --type 3
     """
-    _answer(lambda fit: fit.anova(kind), model, data, output, estimation, reading)
+    subject.answer(lambda fit: fit.anova(kind))
 
 
 COMMANDS = means, compare, slopes, test, anova
-
-
-def _answer(
-    question: Callable[["bh.Fit"], Any],
-    model: str,
-    data: Sequence[str] | None,
-    output: str | None,
-    estimation: Estimation,
-    reading: FileOptions,
-) -> None:
-    """Print or write a question's table, or print its text."""
-    fit = subject(model, data, output, estimation, reading)
-    respond(question(fit), output, fit, is_new=bool(data))

@@ -1,7 +1,7 @@
 """The options that several commands share. Each group is one parameter of a command."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -101,16 +101,24 @@ class FileOptions(Group):
         return Files(File(paths, **self.given()))
 
 
+def _flattened(function: Any) -> Iterator[inspect.Parameter]:
+    for each in inspect.signature(function).parameters.values():
+        yield from _flattened(each.annotation) if is_dataclass(each.annotation) else [each]
+
+
+def _called(function: Any, given: Mapping[str, Any]) -> Any:
+    kinds = {name: each.annotation for name, each in inspect.signature(function).parameters.items()}
+    return function(
+        **{name: _called(kind, given) if is_dataclass(kind) else given[name] for name, kind in kinds.items()}
+    )
+
+
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show typer each field of a command's dataclass parameters as an option of its own."""
-    declared = inspect.signature(command).parameters
-    groups = {name: each.annotation for name, each in declared.items() if is_dataclass(each.annotation)}
-    members = {name: inspect.signature(group).parameters for name, group in groups.items()}  # type: ignore[arg-type]
-    flat = [each for name in declared for each in members.get(name, {name: declared[name]}).values()]
+    """Show typer each field of a command's dataclass parameters, and of theirs, as an option of its own."""
+    flat = list(_flattened(command))
 
     def call(**given: Any) -> None:
-        built = {name: group(*map(given.pop, members[name])) for name, group in groups.items()}  # type: ignore[operator]
-        command(**given, **built)
+        _called(command, given)
 
     call.__name__, call.__doc__ = command.__name__, command.__doc__
     call.__annotations__ = {each.name: each.annotation for each in flat}
