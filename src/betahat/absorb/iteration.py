@@ -22,21 +22,22 @@ class Attempt:
     amplification: Vector
     """An estimate of the squared error of the fitted values over r'Pr, for a preconditioner P."""
     converged: bool
+    steps: int
 
 
 def conjugate_gradients(
-    apply: Operator, precondition: Operator, right: Matrix, goal: Vector, gain: float, patience: int
+    apply: Operator, precondition: Operator, right: Matrix, goal: Vector, gain: float, patience: int, most: int
 ) -> Attempt:
     """Iterate until each column's squared error is under `goal`, or its residual has shrunk by `gain`.
 
-    Give up once the recent rate says that more than `patience` steps remain, or after that many.
+    Give up once the recent rate says that more than `patience` steps remain, or after that many or `most`.
     """
     x, residual, direction = aligned(*right.shape), aligned(*right.shape), precondition(right)
     residual[:] = right
     history = [dots(residual, direction)]
     length, amplification = history[0], np.ones(len(goal))
     active = history[0] > goal
-    while active.any():
+    while active.any() and len(history) <= most:
         image = apply(direction)
         curvature = dots(direction, image)
         if not (curvature[active] > 0).all():  # only rounding is left
@@ -58,7 +59,7 @@ def conjugate_gradients(
         turn = _ratio(history[-1], history[-2], active)
         length = history[-1] + turn**2 * length
         _add_multiple(corrected, turn, direction, direction)
-    return Attempt(x, residual, amplification, not active.any())
+    return Attempt(x, residual, amplification, not active.any(), len(history) - 1)
 
 
 def _ratio(top: Vector, bottom: Vector, wanted: np.ndarray) -> Vector:

@@ -85,11 +85,9 @@ class Methods:
         return Method(self._cells.apply, SparseInverses(self._cells, self._held).by_level())
 
     def sparse(self) -> Method:
-        """With slopes, factorise S if that is cheap, as it is where few rows link the levels."""
-        cells = self._cells
-        if whole := SparseInverses(cells, self._held).whole():
-            return Method(cells.apply, whole)
-        return self.pairs() if len(cells.intercepts) == len(cells.levels) > 1 else self.by_level()
+        """With slopes, eliminate the levels that few rows link, and so leave a system that is well connected."""
+        inverses = SparseInverses(self._cells, self._held)
+        return Method(self._cells.apply, inverses.whole() or inverses.by_level())
 
     def pairs(self) -> Method:
         """Add to the sets' own inverses that for each two alone, which is a Laplacian once one's sign is changed."""

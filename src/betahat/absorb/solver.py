@@ -22,13 +22,15 @@ The first keeps an absorbed *combination* of columns below the threshold for col
 ABSORBED = 5e-14
 """The share of its length at which a column is gone, and needs no more work."""
 
-MOST_STEPS = 20_000
+MOST_STEPS, MOST_WITH_SLOPES = 20_000, 5_000
+"""The steps that one panel may take in all. Those with slopes cost several times as much."""
 _ROUNDS = 12
 _NEAR_ROUNDING = 1e-14  # past its rounding a singular system diverges, so only a run that is soon given up goes near
 _NOISE = 1e-29  # the rounding of the sums, as a share of a column's length
 _FAILURE = (
     "The fixed effects did not converge: their levels are too weakly connected, or the weights too unequal. "
-    "Absorb fewer factors or slopes, or leave out the rows whose weights are negligible."
+    "Absorb fewer factors or slopes, use a coarser factor (such as industry^year for firm^year), or leave out the "
+    "smallest levels or the rows whose weights are negligible."
 )
 
 
@@ -76,7 +78,9 @@ class Solver:
             self._ladder.append(_Rung(methods.diagonal, 40, _NEAR_ROUNDING))
         self._ladder.append(_Rung(methods.laplacians, 300 if methods.wide == 1 else 100, _NEAR_ROUNDING))
         if cells.slopes is not None and cells.size > LEVERAGE_LIMIT:
-            self._ladder += [_Rung(methods.by_level, 500), _Rung(methods.sparse)]
+            self._ladder += [_Rung(methods.by_level, 200), _Rung(methods.sparse, 2_000)]
+            if len(cells.intercepts) == len(cells.levels) > 1:
+                self._ladder.append(_Rung(methods.pairs))
         elif len(cells.levels) > 1 and cells.size > LEVERAGE_LIMIT:
             self._ladder.append(_Rung(methods.pairs))
         elif len(cells.levels) > 1 or cells.slopes is not None:
@@ -109,6 +113,7 @@ class Solver:
         """Solve for a panel of columns, whose sums of squares are `squares`, and `within` the groups."""
         x, rung, amplification, left = DoubleDouble.zeros(right.shape), 0, np.ones(PANEL), within.high
         steps: list[Matrix] = []
+        allowed = MOST_STEPS if self._cells.slopes is None else MOST_WITH_SLOPES
         residual = right = self._held(right)
         both = right.each(lambda part: 2 * part)
         for _ in range(_ROUNDS):
@@ -118,7 +123,7 @@ class Solver:
             goal[left <= ABSORBED**2 * squares] = np.inf
             if (amplification * dots(residual.high, self.method(rung).precondition(residual.high)) <= goal).all():
                 return Solved(x, both, steps)
-            step, rung, amplification = self._improve(residual.high, goal / 4, rung, amplification)
+            step, rung, amplification, allowed = self._improve(residual.high, goal / 4, rung, amplification, allowed)
             step, image, effects = self._cells.apply_exactly(step)
             x, residual, steps = (
                 x + step if steps else DoubleDouble.of(step),
@@ -132,25 +137,28 @@ class Solver:
     def _held(self, right: DoubleDouble) -> DoubleDouble:
         return right if self._free is None else right * self._free
 
-    def _improve(self, right: Matrix, goal: Vector, rung: int, amplification: Vector) -> tuple[Matrix, int, Vector]:
-        """Return a correction, the rung of the ladder that finished it, and that rung's amplification."""
+    def _improve(
+        self, right: Matrix, goal: Vector, rung: int, amplification: Vector, allowed: int
+    ) -> tuple[Matrix, int, Vector, int]:
+        """Return a correction, the rung that finished it, that rung's amplification, and the steps still allowed."""
         x = np.zeros(right.shape)
         while True:
             last, (apply, precondition) = rung == len(self._ladder) - 1, self.method(rung)
             _, patience, gain = self._ladder[rung]
-            attempt = conjugate_gradients(apply, precondition, right, goal / amplification, gain, patience)
+            attempt = conjugate_gradients(apply, precondition, right, goal / amplification, gain, patience, allowed)
             x += attempt.solution
+            allowed -= attempt.steps
             if attempt.converged or _has_gained(
                 precondition, right, attempt.residual, 1e-20 if gain == _NEAR_ROUNDING else 1e-8, goal
             ):
-                return x, rung, np.maximum(amplification, attempt.amplification)
-            if last:
+                return x, rung, np.maximum(amplification, attempt.amplification), allowed
+            if last or not allowed:
                 raise ConvergenceError(_FAILURE)
             right, rung, amplification = attempt.residual, rung + 1, np.ones(PANEL)
             if (
                 self._ladder[rung].gain != _NEAR_ROUNDING
             ):  # it would magnify the rounding that this residual has gathered
-                return x, rung, amplification
+                return x, rung, amplification, allowed
 
 
 def _has_gained(precondition: Operator, before: Matrix, after: Matrix, gain: float, goal: Vector) -> bool:

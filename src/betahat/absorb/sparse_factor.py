@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from betahat.absorb.iteration import Operator
-from betahat.absorb.laplacian import eliminate
+from betahat.absorb.partial_cholesky import factorise
 from betahat.absorb.reduced_system import ReducedSystem
 from betahat.linalg.arrays import Mask
 
@@ -17,9 +17,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _RIDGE = 1e-10  # of a level's weight: it makes S regular, and is less than any link that float64 can follow
-_MOST_ENTRIES = 5 * 10**7
-_LARGE_STAR = 30  # the neighbours from which a level, as it is eliminated, counts as part of the dense core
-_DENSE_CORE = 5_000  # unknowns
+_MOST_ENTRIES, _ENTRIES_A_CELL = 5 * 10**7, 40  # S may have the greater of these, the second for each set
 
 
 class SparseParts(NamedTuple):
@@ -54,13 +52,10 @@ class SparseInverses:
         self._cells, self._held, self._parts = cells, held, SparseParts.of(cells)
 
     def whole(self) -> Operator | None:
-        """Factorise S, unless it has too many entries, or the graph of its widest effect too large a dense core."""
+        """Factorise S as far as it stays sparse, unless it has too many entries."""
         cells, (products, sums, means) = self._cells, self._parts
-        assert cells.slopes is not None
-        graph, width = cells.condensed(0), cells.slopes.effects.count(0)
-        stars = np.diff(eliminate(graph.starts, graph.levels[0], graph.weights[0], graph.size).starts)
-        core = np.count_nonzero(stars > _LARGE_STAR) * width + cells.size - cells.offsets[width]
-        if core > _DENSE_CORE or np.square(np.diff(sums.indptr), dtype=np.float64).sum() > _MOST_ENTRIES:
+        met = np.diff(sums.indptr).reshape(-1, len(cells.inverses)).max(axis=1)
+        if np.square(met, dtype=np.float64).sum() > max(_MOST_ENTRIES, _ENTRIES_A_CELL * cells.levels.size):
             return None
         return self._inverse(products - means.T @ sums)
 
@@ -78,10 +73,8 @@ class SparseInverses:
         return self._inverse(blocks)
 
     def _inverse(self, matrix: Any) -> Operator:
-        from scipy.sparse import csc_array, diags_array
-        from scipy.sparse.linalg import splu
+        from scipy.sparse import csr_array, diags_array
 
         free, totals = diags_array(~self._held * 1.0), self._cells.totals
-        regular = free @ matrix @ free + diags_array(np.where(self._held | (totals == 0), 1.0, _RIDGE * totals))
-        factor = splu(csc_array(regular), "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options={"SymmetricMode": True})
-        return lambda residual: np.ascontiguousarray(factor.solve(residual))
+        ridge = np.where(self._held | (totals == 0), 1.0, _RIDGE * totals)
+        return factorise(csr_array(free @ matrix @ free + diags_array(ridge)), ridge).solve
