@@ -1,10 +1,10 @@
 """Every refusal and warning that betahat raises."""
 
+import os
 import sys
 import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
-from pathlib import Path
 
 from betahat.messages import Message
 from betahat.terminal import visible_lines
@@ -64,7 +64,7 @@ def warn(message: str) -> None:
 
 def _caller_level() -> int:
     """Return the stack level of the first frame outside the package."""
-    frame, level, package = sys._getframe(1), 1, str(Path(__file__).parent)
+    frame, level, package = sys._getframe(1), 1, os.path.dirname(__file__)
     while frame.f_back and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     return level

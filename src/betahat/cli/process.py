@@ -23,7 +23,7 @@ def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe gets UTF-8 whatever the locale, as a file does
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     # Importing the libraries makes many lasting objects, and searching them for cycles takes a fifth of a short run.
-    gc.set_threshold(200_000)
+    gc.set_threshold(1_000_000)
     try:
         status = run(sys.argv[1:])
     except BaseException:
