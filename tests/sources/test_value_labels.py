@@ -167,3 +167,12 @@ def test_whole_labels_of_any_length_survive_saving(tmp_path, first):
     ids = [first, first + 1] * 2
     bh.ols("y ~ 1 | g", {"g": ids, "y": [1.0, 2, 3, 6]}).save(tmp_path / "model.json")
     assert bh.load(tmp_path / "model.json").predict({"g": ids}) == pytest.approx([2, 4, 2, 4])
+
+
+@pytest.mark.parametrize("formula", ["y ~ .", "y ~ `x\udce9`"], ids=["dot", "named"])
+def test_a_lone_surrogate_in_the_name_of_a_used_column_is_refused(formula):
+    data = {"y": [1.0, 2, 4, 3], "z": [0.0, 1, 0, 1], "x\udce9": [1.0, 5, 2, 7]}
+
+    with pytest.raises(bh.BetahatError, match="not decoded"):
+        bh.ols(formula, data)
+    assert bh.ols("y ~ z", data).nobs == 4

@@ -146,7 +146,14 @@ class Source(ABC):
 
     def kinds(self, names: Iterable[str]) -> Mapping[str, Kind]:
         """Return the kind of each of some columns."""
-        return {name: self.kind(name) for name in names}
+        kinds = {name: self.kind(name) for name in names}
+        for name in kinds:
+            if name.encode(errors="replace").decode() != name:  # a table of results could not hold it
+                raise DataError(
+                    f"The column name {name!r} has a byte that was not decoded. "
+                    "Rename the column, or read the data with their own encoding."
+                )
+        return kinds
 
 
 class Retyped(DataError):
