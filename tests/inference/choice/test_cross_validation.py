@@ -113,7 +113,9 @@ def test_random_folds_do_not_depend_on_the_batches(draw, tmp_path, monkeypatch, 
         each.write_parquet(tmp_path / f"{k}.parquet")
     expected = bh.ols(formula, pl.concat(parts)).cross_validate(5, seed=7).tidy()
     assert np.ptp(expected["rows"].to_numpy()) <= 1
-    for data in (str(tmp_path / "*.parquet"), dd.from_map(pl.DataFrame.to_pandas, parts)):
+    # Converted here, since polars 1.35 can deadlock when two threads convert one frame.
+    partitioned = dd.from_map(lambda each: each, [each.to_pandas() for each in parts])
+    for data in (str(tmp_path / "*.parquet"), partitioned):
         found = bh.ols(formula, data).cross_validate(5, seed=7).tidy()
         assert np.asarray(found["mse"]) == pytest.approx(expected["mse"].to_numpy(), rel=1e-11)
     assert bh.ols(formula, pl.concat(parts)).cross_validate(5, seed=8).tidy()["mse"][0] != expected["mse"][0]

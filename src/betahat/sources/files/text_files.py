@@ -12,6 +12,7 @@ from betahat.errors import DataError
 from betahat.sources.files.blocks import Direct, FileTable
 from betahat.sources.files.compression import contents
 from betahat.sources.files.options import file_option
+from betahat.sources.labels import unnamed
 
 _REPLACEMENT = "\ufffd"
 
@@ -50,7 +51,8 @@ class TextFile(FileTable):
     def _decoded(self, read: Callable[[Direct], pl.DataFrame], direct: Direct) -> pl.DataFrame:
         """Return what `read` gives, unless some of its text could not be decoded."""
         frame = read(direct)
-        if any(each.dtype == pl.String and each.str.contains(_REPLACEMENT, literal=True).any() for each in frame):
+        texts = (unnamed(each) for each in frame if each.dtype == pl.String)
+        if any(each.str.contains(_REPLACEMENT, literal=True).any() for each in texts):
             self._require_decoded(_REPLACEMENT)
         return frame
 
