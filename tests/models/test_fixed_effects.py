@@ -77,17 +77,39 @@ def test_cr2_allows_for_the_effects(cluster):
     np.testing.assert_allclose(fit.vcov, np.transpose(scores) @ scores, rtol=1e-8)
 
 
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("effects", ["worker", "worker + year", "worker + shift^year"])
-def test_pyfixest_agrees(effects):
-    pyfixest = pytest.importorskip("pyfixest")
-    data, text = panel(6), f"y ~ x + z | {effects}"
-    for ours, theirs in [({}, "iid"), ({"vcov": "HC1"}, "hetero"), ({"cluster": "worker"}, {"CRV1": "worker"})]:
-        fit = bh.ols(text, data, weights="w", **ours)
-        peer = pyfixest.feols(text, data.to_pandas(), weights="w", vcov=theirs)
+# From pyfixest 0.60.0, as feols(f"y ~ x + z | {effects}", panel(6).to_pandas(), weights="w", vcov=vcov): the
+# coefficients, then the errors under "iid", "hetero" and {"CRV1": "worker"}.
+PYFIXEST = {
+    "worker": [
+        [1.21332241, -1.36285729],
+        [0.0911528306, 0.0934809981],
+        [0.100070008, 0.103074501],
+        [0.0986724173, 0.108383352],
+    ],
+    "worker + year": [
+        [1.15230651, -1.43090382],
+        [0.0967513376, 0.100657074],
+        [0.10576989, 0.109888815],
+        [0.100614957, 0.106904773],
+    ],
+    "worker + shift^year": [
+        [1.09202499, -1.49504122],
+        [0.0994886535, 0.105076921],
+        [0.111437057, 0.11031867],
+        [0.103185549, 0.114028232],
+    ],
+}
 
-        np.testing.assert_allclose(fit.coef, peer.coef(), rtol=1e-6)
-        np.testing.assert_allclose(fit.se, peer.se(), rtol=1e-6)
+
+@pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
+@pytest.mark.parametrize("effects", PYFIXEST)
+def test_pyfixest_agrees(effects):
+    coef, *errors = PYFIXEST[effects]
+    for options, se in zip([{}, {"vcov": "HC1"}, {"cluster": "worker"}], errors, strict=True):
+        fit = bh.ols(f"y ~ x + z | {effects}", panel(6), weights="w", **options)
+
+        np.testing.assert_allclose(fit.coef, coef, rtol=1e-6)
+        np.testing.assert_allclose(fit.se, se, rtol=1e-6)
 
 
 def test_the_effects_rebuild_the_fitted_values_under_their_normalisation():

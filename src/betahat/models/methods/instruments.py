@@ -22,7 +22,7 @@ class InstrumentMethods(View):
     @property
     def first_stages(self) -> dict[str, Self]:
         """The regression of each endogenous variable on the instruments, under the same kind of covariance."""
-        return {stage.response: type(self)(stage) for stage in self._regression.first_stages()}
+        return {stage.response: self._viewing(stage) for stage in self._regression.first_stages()}
 
     def instrument_tests(self) -> Any:
         """Return the measures of strength, and Wu-Hausman and Sargan with, if the fit is robust, their robust forms."""
