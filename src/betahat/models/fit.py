@@ -16,7 +16,7 @@ from betahat.models.description import summarise
 from betahat.models.display import whole
 from betahat.models.effects import FixedEffects
 from betahat.models.maketables import MaketablesAttributes
-from betahat.models.matrices import new_rows, with_options
+from betahat.models.matrices import with_options
 from betahat.models.methods.bootstrap import BootstrapMethods
 from betahat.models.methods.checks import CheckMethods
 from betahat.models.methods.choice import ChoiceMethods
@@ -214,7 +214,7 @@ class Fit(
 
     def predict(self, new: Any) -> Any:
         """Return one prediction for each row of new data, NaN where there is none."""
-        source = new_rows(self._solution, new)
+        source = self._new_rows(new)
         return vector(self._regression.predict(source), "fit", source.index)
 
     def update(self, more: Any) -> "Fit":

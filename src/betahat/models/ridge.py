@@ -1,6 +1,6 @@
 """The result of `fit.ridge`: the coefficients along a path of penalties."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +10,11 @@ from betahat.errors import DataError, OptionError
 from betahat.inference.geometry.shrinkage import Ridge
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.models.cross_validation import RidgeCrossValidation
-from betahat.models.matrices import new_rows
 from betahat.models.output import ByTerm, table, vector
 from betahat.models.regression import Regression
 from betahat.report.listing import listing
 from betahat.report.plots.theory_plots import ridge_path
+from betahat.sources.base import Source
 from betahat.sources.floats import floats
 
 if TYPE_CHECKING:
@@ -32,9 +32,10 @@ class RidgePath:
     _coefficients: Matrix
     _ridge: Ridge
     _fit: Regression
+    _new_rows: Callable[[Any], Source]
 
     @staticmethod
-    def of(fit: Regression, alphas: Any, standardize: bool) -> "RidgePath":
+    def of(fit: Regression, alphas: Any, standardize: bool, new_rows: Callable[[Any], Source]) -> "RidgePath":
         """Check the options, and solve at each penalty."""
         solution = fit.solution
         if solution.instruments is not None:
@@ -45,7 +46,7 @@ class RidgePath:
         alphas = ridge.grid() if alphas is None else _penalties(alphas)
         coefficients, df, lengths = ridge.along(alphas)
         alphas.flags.writeable = df.flags.writeable = False
-        return RidgePath(alphas, df, lengths, coefficients, ridge, fit)
+        return RidgePath(alphas, df, lengths, coefficients, ridge, fit, new_rows)
 
     @property
     def terms(self) -> tuple[str, ...]:
@@ -89,7 +90,7 @@ class RidgePath:
         """As `fit.predict`, at any one penalty: by default `best_alpha`."""
         residuals = self._ridge.residuals(_penalty(self.best_alpha if alpha is None else alpha))
         fit = replace(self._fit, solution=replace(self._ridge.solution, residual=residuals[0]))
-        source = new_rows(fit.solution, new)
+        source = self._new_rows(new)
         return vector(fit.predict(source), "fit", source.index)
 
     def cross_validate(self, folds: int | str = 10, seed: int = 0) -> RidgeCrossValidation:

@@ -79,6 +79,7 @@ def test_the_fit_predicts_from_cohort_and_time():
     for each in (fit, fit.with_vcov("HC1"), pickle.loads(pickle.dumps(fit))):
         assert each.predict(data).to_numpy() == approx(fit.fitted.to_numpy(), nan_ok=True)
     assert fit.predict_interval(data)["fit"].to_numpy() == approx(fit.fitted.to_numpy(), nan_ok=True)
+    assert fit.ridge([0, 1]).predict(data, alpha=0).to_numpy() == approx(fit.fitted.to_numpy(), nan_ok=True)
     treated = data[(data.g == 2004) & (data.year == 2005)]
     effect = fit.predict(treated) - fit.predict(treated.assign(g=np.nan))
     assert effect.to_numpy() == approx(fit.coef["cell[2004 at 1]"])

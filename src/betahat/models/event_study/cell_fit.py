@@ -7,7 +7,6 @@ from typing import Any, NoReturn
 from betahat.errors import OptionError
 from betahat.models.event_study.cohort_cells import CellView, EventCells
 from betahat.models.fit import Fit
-from betahat.models.matrices import new_rows
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -16,16 +15,8 @@ class CellFit(Fit):
 
     _cells: EventCells
 
-    def _with_cells(self, new: Any) -> CellView:
-        return CellView(new_rows(self._solution, new), self._cells)
-
-    def predict(self, new: Any) -> Any:
-        """Return one prediction for each row of new data, NaN where its cohort and period were not fitted."""
-        return super().predict(self._with_cells(new))
-
-    @wraps(Fit.predict_interval)
-    def predict_interval(self, new: Any, *arguments: Any, **options: Any) -> Any:
-        return super().predict_interval(self._with_cells(new), *arguments, **options)
+    def _new_rows(self, new: Any) -> CellView:
+        return CellView(super()._new_rows(new), self._cells)
 
     @wraps(Fit.with_vcov)
     def with_vcov(self, *arguments: Any, **options: Any) -> "CellFit":

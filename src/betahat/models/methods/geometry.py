@@ -41,4 +41,4 @@ class GeometryMethods(View):
 
         With `standardize`, the penalty is on the slopes of columns scaled to standard deviation 1.
         """
-        return RidgePath.of(self._regression, alphas, standardize)
+        return RidgePath.of(self._regression, alphas, standardize, self._new_rows)

@@ -11,7 +11,6 @@ from betahat.inference.questions.anova import anova_columns
 from betahat.inference.questions.wald import WaldTest
 from betahat.models.design_matrix import design_columns
 from betahat.models.display import whole
-from betahat.models.matrices import new_rows
 from betahat.models.methods.view import View
 from betahat.models.output import table
 from betahat.sources.indexes import index_of, require_same_index
@@ -27,7 +26,7 @@ class QuestionMethods(View):
 
         Under precision weights, new observations need theirs: in the column of the fit's name, or as `weights`.
         """
-        source = new_rows(self._solution, new)
+        source = self._new_rows(new)
         require_same_index({"new": source.index, "weights": index_of(weights)})
         batches = intervals.intervals(self._solution, self._covariance, source, kind, level, weights)
         columns = dict(zip(intervals.COLUMNS, np.concatenate(list(batches), axis=1), strict=True))

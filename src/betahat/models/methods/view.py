@@ -8,8 +8,10 @@ from typing import Any, Self
 from betahat.estimate.solution import Solution
 from betahat.habits import with_hints
 from betahat.inference.sandwich.covariance import Covariance
+from betahat.models.matrices import new_rows
 from betahat.models.output import table
 from betahat.models.regression import Regression
+from betahat.sources.base import Source
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,6 +37,10 @@ class View:
     def _viewing(self, regression: Regression) -> Self:
         """Return the same kind of view of a related regression."""
         return replace(self, _regression=regression)
+
+    def _new_rows(self, new: Any) -> Source:
+        """Return rows to predict, with the columns that the model reads."""
+        return new_rows(self._solution, new)
 
     def _table(self, columns: Mapping[str, Any], by_row: bool = False) -> Any:
         return table(columns, self._regression.pandas, self._regression.index if by_row else None)
