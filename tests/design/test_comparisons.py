@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pyreadstat
 import pytest
 from pytest import approx
@@ -89,11 +90,12 @@ def test_a_slope_is_in_the_unit_of_its_own_column(times):
     assert fit.slopes("a")["estimate"][0] == approx(-86_400 * fit.coef["I(t - a)"])
 
 
+@pytest.mark.parametrize("stored", [np.float32, np.float16])
 @pytest.mark.parametrize("seed", range(3))
-def test_float32_meets_a_literal_as_it_was_written(seed):
+def test_a_short_float_meets_a_literal_as_it_was_written(seed, stored):
     rng = np.random.default_rng(seed)
     written = rng.choice(doses := rng.permutation(300)[:4] / 100, 40)
-    long, short = ({"x": written.astype(dtype), "y": np.arange(40.0) ** 2} for dtype in (np.float64, np.float32))
+    long, short = ({"x": written.astype(dtype), "y": np.arange(40.0) ** 2} for dtype in (np.float64, stored))
     for dose in doses.tolist():
         for expression in (f"x > {dose}", f"{dose} == abs(x)", f"-x <= -{dose}", f"clip(x, {dose}) != {dose}"):
             assert (values(expression, short) == values(expression, long)).all()
@@ -103,6 +105,16 @@ def test_float32_meets_a_literal_as_it_was_written(seed):
         for old, new in ((short, short), (short, long), (long, short)):
             assert bh.ols(f"y ~ {terms}", old).predict(new) == approx(wanted)
         assert bh.ols(f"y ~ {terms}", long).update(short).predict(long) == approx(wanted)
+
+
+def test_half_floats_are_known_in_tables_and_files(tmp_path):
+    frame = pd.DataFrame({"x": np.float16([0.1, 0.3, 0.7] * 4), "y": np.arange(12.0) % 5})
+    frame.to_feather(half := tmp_path / "half.feather")
+    for data in (frame, pa.table(frame), half):
+        assert bh.ols("y ~ 1", data, where="x == 0.1").nobs == 4
+    frame.astype(float).to_feather(long := tmp_path / "long.feather")
+    with pytest.raises(bh.BetahatError, match="same type"):
+        bh.ols("y ~ 1", [half, long], where="x == 0.1")
 
 
 @pytest.mark.parametrize("kind", [list, pd.Categorical])

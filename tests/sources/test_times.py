@@ -213,6 +213,18 @@ def test_a_source_tells_a_columns_zone():
     assert list(effects["t"]["t"]) == list(frame.t)
 
 
+@pytest.mark.parametrize("name", ["hugeint", "uhugeint"])
+def test_an_older_duckdbs_longest_integers_are_no_uuids(name):
+    def table(*values):
+        metadata = {"ARROW:extension:name": f"duckdb.{name}"}
+        stored = pa.array([each and each.to_bytes(16, "little") for each in values], pa.binary(16))
+        return pa.table([stored], pa.schema([pa.field("x", pa.binary(16), metadata=metadata)]))
+
+    assert numbers(table(3, None, 2**70), "x") == [3, None, 2**70]
+    with pytest.raises(bh.BetahatError, match="38 digits"):
+        numbers(table(10**38), "x")
+
+
 def test_uuids_are_labels(tmp_path):
     ids = [str(uuid.UUID(bytes=np.random.default_rng(k % 3).bytes(16))) for k in range(6)] + [None]
     rows = duckdb.sql("select unnest(?)::uuid as id", params=[ids])

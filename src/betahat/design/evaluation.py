@@ -10,7 +10,7 @@ import polars as pl
 
 from betahat.design.matching import equal, literal_labels, read_like
 from betahat.design.transforms import State, constant, expand, options_of, power
-from betahat.design.units import LOCAL, aligned, as_float32, is_float32, is_moment, zone_offsets
+from betahat.design.units import LOCAL, aligned, is_moment, short_float, shortened, zone_offsets
 from betahat.errors import DataError, FormulaError
 from betahat.formula import Binary, Call, Constant, Expression, Name, Unary, columns_of, spell
 from betahat.formula.function_table import BASES, CATEGORICAL, LEARNING
@@ -168,14 +168,15 @@ class Evaluator:
     def _binary(self, whole: Binary) -> Column:
         left, right = self._value(whole.left), self._value(whole.right)
         sides = (whole.left, whole.right), (whole.right, whole.left)
-        if whole.operator in _COMPARISONS and any(self._is_float32(a) and not columns_of(b) for a, b in sides):
-            left, right = as_float32(rounded(left)), as_float32(rounded(right))
+        shorts = (self._short_float(a) for a, b in sides if not columns_of(b))
+        if whole.operator in _COMPARISONS and (short := next(filter(None, shorts), None)):
+            left, right = shortened(rounded(left), short), shortened(rounded(right), short)
         elif whole.operator in _COMPARISONS and not (self.format_1 or any(is_moment(a, self.kinds) for a, _ in sides)):
             left, right = _as_compared(left), _as_compared(right)
         return _apply(whole.operator, left, right)
 
-    def _is_float32(self, expression: Expression) -> bool:
-        return not self.format_1 and is_float32(expression, self.kinds)
+    def _short_float(self, expression: Expression) -> Kind | None:
+        return None if self.format_1 else short_float(expression, self.kinds)
 
     def _call(self, call: Call) -> Column:
         if call.function in LEARNING:
@@ -187,7 +188,7 @@ class Evaluator:
         if call.function == "clip":
             options = options_of(call)
             bounds = np.array([options.get("low", -np.inf), options.get("high", np.inf)], dtype=np.float64)
-            clipped = np.asarray(np.clip(rounded(value), *as_float32(bounds) if self._is_float32(call) else bounds))
+            clipped = np.asarray(np.clip(rounded(value), *shortened(bounds, self._short_float(call))))
             if isinstance(value, DoubleDouble):
                 return DoubleDouble(clipped, np.where(clipped == value.high, value.low, 0.0))
             return clipped
@@ -200,8 +201,8 @@ class Evaluator:
         """Label each value by its interval of `cut`. One outside them all is missing."""
         options, values = options_of(call), rounded(self.column(call.argument))
         breaks, right = np.array(options["breaks"], dtype=np.float64), options.get("right", True)
-        if self._is_float32(call.argument):
-            values, breaks = as_float32(values), as_float32(breaks)
+        short = self._short_float(call.argument)
+        values, breaks = shortened(values, short), shortened(breaks, short)
         codes = np.searchsorted(breaks, values, "left" if right else "right").astype(np.int32) - 1
         codes[codes == len(breaks) - 1] = -1
         names = pl.Series([f"({a}, {b}]" if right else f"[{a}, {b})" for a, b in pairwise(options["breaks"])])

@@ -42,14 +42,14 @@ def with_lags(source: Source, specifications: Sequence[Specification]) -> tuple[
 
 
 def for_new_rows(source: Source, specification: Specification) -> tuple[Source, Specification]:
-    """Prepare to apply a model to other data. Their lags count the fit's periods, and their float32 stays float32."""
+    """Prepare to apply a model to other data. Their lags count the fit's periods, and their short floats stay so."""
     under = source
     while isinstance(under, SourceView) and not isinstance(under, _LagView):
         under = under.source
     is_given = isinstance(under, _LagView) or all(lag.name in source.names for lag in specification.lags)
     if not is_given:  # as they are in the fit's own rows, and in a table with columns such as `l(x, 1)`
         source = _LagView(source, [specification], specification.calendar)
-    return source, specification.with_float32_of(source)
+    return source, specification.with_short_floats_of(source)
 
 
 def without_lags(source: Source) -> Source:

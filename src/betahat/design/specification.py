@@ -30,7 +30,7 @@ from betahat.formula.expressions import leaves, origin
 from betahat.formula.hints import check_instruments, respelling
 from betahat.messages import keyword, option
 from betahat.sources.base import Batch, Request, Source
-from betahat.sources.numbers import LABEL_KINDS, Kind
+from betahat.sources.numbers import LABEL_KINDS, SHORT_FLOATS, Kind
 
 MAX_COLUMNS = 5_000
 """Columns of a design. Their cross-products take 400 MB, and memory grows with the square."""
@@ -89,10 +89,10 @@ class Specification:
         draft = replace(self, formula=formula)
         return replace(draft, kinds={name: self.kinds[name] for name in draft.columns})
 
-    def with_float32_of(self, source: Source) -> "Specification":
-        """Return the specification for further rows, whose float32 columns must meet literals as float32."""
+    def with_short_floats_of(self, source: Source) -> "Specification":
+        """Return the specification for further rows, whose short floats must meet literals as such."""
         found = source.kinds(name for name, kind in self.request.numbers if kind == "float" and name in self.kinds)
-        short = {name: kind for name, kind in found.items() if kind == "float32"}
+        short = {name: kind for name, kind in found.items() if kind in SHORT_FLOATS}
         return replace(self, kinds={**self.kinds, **short}) if short else self
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Making two operands comparable: days with seconds, dates with zones, times with text, and float32 with a literal."""
+"""Making two operands comparable: days with seconds, dates with zones, times with text, short floats with literals."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime, time, timedelta
@@ -11,7 +11,7 @@ from betahat.errors import DataError, FormulaError
 from betahat.formula import Binary, Call, Constant, Expression, Name, Unary, columns_of, spell
 from betahat.formula.expressions import COMPARISONS
 from betahat.linalg.arrays import Vector
-from betahat.sources.numbers import UNNAMED_ZONE, Kind
+from betahat.sources.numbers import SHORT_FLOATS, UNNAMED_ZONE, Kind
 
 _DAY = 86_400
 _SECONDS = {"date": _DAY, "datetime": 1, "duration": 1}
@@ -175,18 +175,20 @@ def zone_offsets(clock: Vector, zone: str) -> Vector:
     return at(clock).fill_null(at(clock - _DAY)).to_numpy()  # a time that the clocks skip is read as before they did
 
 
-def is_float32(expression: Expression, kinds: Mapping[str, Kind]) -> bool:
-    """Say whether an expression's values are those of a float32 column, but for their signs and any bounds."""
+def short_float(expression: Expression, kinds: Mapping[str, Kind]) -> Kind | None:
+    """Return the kind of the float32 or float16 column whose values an expression has, but for signs and bounds."""
     match expression:
-        case Name(name):
-            return kinds[name] == "float32"
+        case Name(name) if kinds[name] in SHORT_FLOATS:
+            return kinds[name]
         case Unary(_, operand) | Call("I" | "abs" | "clip", operand):
-            return is_float32(operand, kinds)
-    return False
+            return short_float(operand, kinds)
+    return None
 
 
-def as_float32(values: np.ndarray) -> np.ndarray:
-    """Round to float32 whatever is within its range."""
+def shortened(values: np.ndarray, kind: Kind | None) -> np.ndarray:
+    """Round to a kind of short float, if one is given, whatever is within its range."""
+    if kind is None:
+        return values
     with np.errstate(over="ignore"):
-        short = values.astype(np.float32).astype(np.float64)
+        short = values.astype(kind).astype(np.float64)
     return np.where(np.isinf(short) | (short == 0), values, short)

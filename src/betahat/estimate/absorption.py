@@ -22,6 +22,7 @@ from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.numbering import counted
 from betahat.linalg.threads import together
 from betahat.sources.labels import Levels
+from betahat.sources.numbers import SHORT_FLOATS
 
 _FAR = 1e5  # a mean over a standard deviation from which it pays to move a slope's origin
 SMALLEST, LARGEST = 2.0**-500, 2.0**500  # sums of squares whose low parts and products are in range
@@ -121,7 +122,7 @@ def variables_in(design: Design) -> list[Variables]:
     def precision(product: int) -> Precision:
         kind = specification.kind_of(products[product])
         origin = 0.0 if kind in EXACT_KINDS else float(design.scaling.offset(product))
-        return Precision(ROUNDING_FLOAT32 if kind == "float32" else ROUNDING, origin)
+        return Precision(ROUNDING_FLOAT32 if kind in SHORT_FLOATS else ROUNDING, origin)
 
     effects = zip(specification.formula.effects, specification.slopes, strict=True)
     return [Variables(effect.intercept, tuple(map(precision, slopes))) for effect, slopes in effects]

@@ -14,7 +14,7 @@ from betahat.estimate.moments import Moments
 from betahat.linalg.arrays import Indices, Vector
 from betahat.linalg.cholesky import ROUNDING
 from betahat.linalg.doubledouble import DoubleDouble
-from betahat.sources.numbers import WHOLE_KINDS
+from betahat.sources.numbers import SHORT_FLOATS, WHOLE_KINDS
 
 EXACT_KINDS = (*WHOLE_KINDS, "duration", "date", "datetime")
 _ROUNDING_ABSORBED = 1e-12
@@ -64,5 +64,5 @@ class System:
             removed = np.where([kind in EXACT_KINDS for kind in kinds], 0.0, self.scaling.offset(range(len(kinds))))
             sizes = np.hypot(sizes, removed * np.sqrt(self.total_weight))
         share = _ROUNDING_ABSORBED if self.absorbed else ROUNDING
-        own = sizes * np.array([ROUNDING_FLOAT32 if kind == "float32" else share for kind in kinds])
+        own = sizes * np.array([ROUNDING_FLOAT32 if kind in SHORT_FLOATS else share for kind in kinds])
         return np.asarray(np.hypot(own, self.absorbed.noise))

@@ -8,10 +8,11 @@ from betahat.errors import warn
 from betahat.inference.questions.means import KeyedEstimates, adjusted_means, comparisons
 from betahat.inference.questions.reference_grid import ReferenceGrid
 from betahat.inference.questions.slopes import marginal_effects
-from betahat.inference.questions.variables import as_shown, checked_at
+from betahat.inference.questions.variables import checked_at
 from betahat.models.display import whole
 from betahat.models.output import apart_from, table
 from betahat.models.regression import Regression
+from betahat.sources.numbers import as_shown
 
 
 def grid_of(fit: Regression, at: Mapping[str, Any] | None) -> ReferenceGrid:

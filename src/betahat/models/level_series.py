@@ -10,13 +10,14 @@ from betahat.errors import LimitError, OptionError, suggest, warn
 from betahat.formula import Factor, Term
 from betahat.inference.questions.means import KeyedEstimates, adjusted_means
 from betahat.inference.questions.reference_grid import ReferenceGrid
-from betahat.inference.questions.variables import as_shown, column_of, listed_names
+from betahat.inference.questions.variables import column_of, listed_names
 from betahat.inference.student import DRAWN, TIDY
 from betahat.linalg.arrays import Indices
 from betahat.models.grids import grid_of
 from betahat.models.regression import Regression
 from betahat.report.plots.figures import spelled
 from betahat.report.plots.level_plots import MOST_SERIES, MeansPlot, Series
+from betahat.sources.numbers import as_shown
 
 
 def event_series(fit: Regression, x: str | None, name: str | None, level: float) -> tuple[str, Series]:

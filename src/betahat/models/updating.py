@@ -60,7 +60,7 @@ def update(fit: Regression, data: Any) -> Regression:
 
 def _system(fit: Regression, more: Source, both: Source | None) -> System:
     old = fit.solution.system
-    specification = old.design.specification.with_float32_of(more)
+    specification = old.design.specification.with_short_floats_of(more)
     try:
         return grow(
             replace(old, design=replace(old.design, specification=specification)), more.open(specification.request)

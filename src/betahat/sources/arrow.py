@@ -10,6 +10,7 @@ import polars as pl
 from betahat.linalg.threads import thread_count
 from betahat.sources.base import Request
 from betahat.sources.labels import unnamed
+from betahat.sources.numbers import Kind, kind_of
 
 
 def batch_rows(request: Request) -> int:
@@ -46,6 +47,11 @@ def dtype_of(schema: Any, index: int) -> pl.DataType:
     if pa.types.is_float64(field.type) and field.name not in _categories(schema):
         return pl.Float64()
     return from_arrow(pa.Table.from_batches([], pa.schema([field], schema.metadata))).dtypes[0]
+
+
+def kind_in(field: Any, dtype: pl.DataType) -> Kind:
+    """Return the kind of a column that has become `dtype`, which an older polars widens if it was half floats."""
+    return "float16" if str(field.type) == "halffloat" else kind_of(field.name, dtype)
 
 
 def column_from_arrow(name: str, values: Any) -> pl.Series:

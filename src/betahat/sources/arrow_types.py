@@ -18,6 +18,7 @@ from betahat.sources.pandas_periods import period_starts
 Converter = Callable[[Any], Any]
 
 _INFINITY = 2**63 - 1
+_TOO_LONG = "It has over 38 digits, so cast it to floats, or to text if it holds ids"
 
 
 def readable(table: Any) -> Any:
@@ -40,7 +41,7 @@ def _converter(field: Any, as_categories: bool = False) -> Converter | None:
         inner = _converter(field.with_type(dtype.value_type), as_categories=True)
         return inner and partial(_recoded, inner)
     if isinstance(dtype, pa.BaseExtensionType):  # as it would be read if its class were not registered
-        details = dtype.__arrow_ext_serialize__() if isinstance(dtype, pa.ExtensionType) else b""
+        details = dtype.__arrow_ext_serialize__() if isinstance(dtype, pa.ExtensionType) else str(dtype)
         metadata = {"ARROW:extension:name": dtype.extension_name, "ARROW:extension:metadata": details}
         stored = _converter(pa.field(field.name, dtype.storage_type, metadata=metadata), as_categories) or _same
         return lambda values: stored(values.storage)
@@ -50,7 +51,7 @@ def _converter(field: Any, as_categories: bool = False) -> Converter | None:
     if extension == b"arrow.bool8":
         return lambda values: values.cast(pa.bool_())
     if dtype == pa.binary(16):
-        return _uuids
+        return partial(_huge, field) if extension and "hugeint" in str(field.metadata) else _uuids
     if types.is_date64(dtype):
         return lambda values: values.cast(pa.timestamp("ms")).cast(pa.date32(), safe=False)
     if types.is_timestamp(dtype) and (dtype.unit == "s" or (dtype.tz or "").startswith(("+", "-"))):
@@ -93,6 +94,16 @@ def _uuids(values: Any) -> Any:
     )
 
 
+def _huge(field: Any, values: Any) -> Any:
+    """Return DuckDB's 128-bit integers, whose bytes are those of a decimal."""
+    numbers = values.view(pa.decimal128(38, 0))
+    with suppress(pa.ArrowInvalid):
+        numbers.validate(full=True)
+        if "uhugeint" not in str(field.metadata) or not pc.any(pc.less(numbers, pa.scalar(0, numbers.type))).as_py():
+            return numbers
+    raise unreadable(field, _TOO_LONG)
+
+
 def _timestamps(values: Any) -> Any:
     """polars knows only named zones, and would overflow in turning infinite seconds into milliseconds."""
     unit, zone, ticks = values.type.unit, values.type.tz, values.cast(pa.int64())
@@ -121,5 +132,5 @@ def _decimals(field: Any, values: Any) -> Any:
         return values.cast(pa.decimal128(38, min(scale, 38 if values.type.precision <= 38 else 18)))
     floats = values.cast(pa.string()).cast(pa.float64())
     if not scale or len(floats.unique()) < len(values.unique()):
-        raise unreadable(field, "It has over 38 digits, so cast it to floats, or to text if it holds ids")
+        raise unreadable(field, _TOO_LONG)
     return floats

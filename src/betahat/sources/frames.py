@@ -10,7 +10,7 @@ import polars as pl
 from betahat.errors import DataError
 from betahat.linalg.arrays import Matrix
 from betahat.linalg.columns import Column, transposed
-from betahat.sources.arrow import dtype_of, from_arrow
+from betahat.sources.arrow import dtype_of, from_arrow, kind_in
 from betahat.sources.base import Reader, Request
 from betahat.sources.conversion import to_series
 from betahat.sources.indexes import index_of, levels_by_name, require_same_index, time_name
@@ -155,7 +155,7 @@ class ArrowTable(_ByPosition):
             raise shared_names(max(table.column_names, key=table.column_names.count))
 
     def kind(self, name: str) -> Kind:
-        return kind_of(name, dtype_of(self.table.schema, self._position(name)))
+        return kind_in(self.table.field(position := self._position(name)), dtype_of(self.table.schema, position))
 
     def time_zone(self, name: str) -> str | None:
         return UNNAMED_ZONE if has_offset(self.table.field(self._position(name)).type) else super().time_zone(name)

@@ -18,7 +18,7 @@ from betahat.linalg.threads import thread_count, together
 from betahat.sources.base import Batch, Reader, Request, Result, Source
 from betahat.sources.forks import require_polars
 from betahat.sources.labels import Combinations, Labels, combine_incomplete, encode_in_parts
-from betahat.sources.numbers import Kind, kind_of, to_numbers, widen
+from betahat.sources.numbers import Kind, float_kind, kind_of, to_numbers, widen
 from betahat.sources.summation import add_up
 
 Stored: TypeAlias = pl.Series | Vector
@@ -42,7 +42,7 @@ class InMemory(Source):
     def kind(self, name: str) -> Kind:
         column = self.column(name)
         if isinstance(column, np.ndarray):
-            return "float" if column.itemsize >= 8 else "float32"
+            return float_kind(column.dtype)
         return kind_of(name, column.dtype)
 
     def open(self, request: Request) -> Reader:

@@ -17,8 +17,9 @@ from betahat.sources.labels import unnamed
 from betahat.sources.spelling import PER_SECOND, as_numbers, infinite_times
 
 Kind: TypeAlias = Literal[
-    "float", "float32", "integer", "boolean", "labelled", "period", "duration", "date", "datetime", "text", "category"
-]
+    "float", "float32", "float16", "integer", "boolean", "labelled", "period",
+    "duration", "date", "datetime", "text", "category",
+]  # fmt: skip
 """Booleans are 0 and 1, and a time of day is a duration. A category is text that the data declare to be labels.
 
 A labelled column holds numeric codes, each of which has a value label: it is a factor alone, and numbers elsewhere.
@@ -28,12 +29,15 @@ A period is one of Stata's counts of months, quarters or the like: an integer th
 LABEL_KINDS = ("text", "category")
 NUMBER_KINDS: tuple[Kind, ...] = ("labelled", "float32", "float", "period", "integer", "boolean")
 """Kinds that may share a column, each covering those after it."""
+SHORT_FLOATS = ("float32", "float16")
+"""Each is also numpy's name for the type."""
 WHOLE_KINDS = ("integer", "boolean", "labelled", "period")
 UNNAMED_ZONE = "offsets"
 """The zone of datetimes that came with offsets from UTC, and are held in UTC."""
 _DAY = 86_400.0
 _FAMILIES: tuple[tuple[Kind, ...], ...] = (
     NUMBER_KINDS,
+    ("float16",),  # other numbers would lose too much if they were compared as these are
     ("duration",),
     ("datetime", "date"),
     ("category", "text"),
@@ -54,12 +58,17 @@ def _kind(dtype: type[pl.DataType]) -> Kind | None:
     if dtype.is_integer():
         return "integer"
     if dtype.is_float() and dtype is not pl.Float64:
-        return "float32"
+        return "float32" if dtype is pl.Float32 else "float16"
     kinds: dict[type[pl.DataType], Kind] = {pl.Float64: "float", pl.Decimal: "float", pl.Null: "float"}
     kinds |= {pl.Boolean: "boolean"}
     kinds |= {pl.Date: "date", pl.Datetime: "datetime", pl.Duration: "duration", pl.Time: "duration"}
     kinds |= {pl.String: "text", pl.Enum: "category", pl.Categorical: "category"}
     return kinds.get(dtype)
+
+
+def float_kind(dtype: np.dtype) -> Kind:
+    """Return the kind of an array of floats."""
+    return "float" if dtype.itemsize >= 8 else "float32" if dtype.itemsize == 4 else "float16"
 
 
 def has_offset(dtype: object) -> bool:
@@ -74,6 +83,16 @@ def common_kind(name: str, found_in: Mapping[Kind, str]) -> Kind:
             return next((kind for kind in family if kind in found_in), "float")
     found = " but ".join(f"{kind} values in {place}" for kind, place in found_in.items())
     raise DataError(f"Column {name!r} holds {found}. Give it the same type throughout.")
+
+
+def as_shown(labels: pl.Series, kind: Kind | None) -> pl.Series:
+    """Return labels as results give them: as numbers if their column's are, although a file's labels are text."""
+    if labels.dtype == pl.Int128 or (labels.dtype == pl.String and kind in ("integer", "float", *SHORT_FLOATS)):
+        for dtype in (pl.Int64, pl.Float64):
+            numbers = labels.cast(dtype, strict=False)
+            if not numbers.has_nulls() and numbers.n_unique() == labels.n_unique():
+                return numbers
+    return labels
 
 
 def to_numbers(name: str, series: pl.Series, expected: Kind, room: Vector | None = None) -> Column:

@@ -1,5 +1,8 @@
 """What lies in a file beside the model's columns and rows."""
 
+import sys
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -73,6 +76,39 @@ def test_statistics_under_the_data_are_refused(frame, tmp_path, labels):
     with pytest.raises(bh.BetahatError, match=rf"skip_footer={len(rows)}\)"):
         bh.ols("y ~ x", path)
     assert_reads(frame, path, skip_footer=len(rows))
+
+
+@pytest.mark.parametrize("labels", [["Mittelwert"], ["Moyenne", "Écart-type"], [""]])
+def test_a_row_of_means_is_known_by_its_values(frame, tmp_path, labels):
+    frame.loc[3, "x"] = np.nan
+    rows = frame.describe()[1 : 1 + len(labels)].set_axis(labels).round(3)
+    (path := tmp_path / "a.csv").write_text(frame.to_csv(index=False) + rows.assign(g="").to_csv(header=False), "utf-8")
+    with pytest.raises(bh.BetahatError, match=rf"mean of other rows.*skip_footer={len(rows)}\)"):
+        bh.ols("y ~ x", path)
+    assert_reads(frame, path, skip_footer=len(rows))
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "feather", "jsonl", "dta"])
+@pytest.mark.parametrize("place", [0, 17, 40])
+def test_totals_are_refused_in_every_format(frame, tmp_path, monkeypatch, suffix, place):
+    monkeypatch.setattr("betahat.sources.files.batches.batch_rows", lambda _: 16)
+    total = pd.DataFrame({"name": ["all"], "x": frame.x.sum().round(2), "y": frame.y.sum().round(1), "g": "a"})
+    whole, path = pd.concat([frame[:place], total, frame[place:]], ignore_index=True), tmp_path / f"a.{suffix}"
+    writers = {"parquet": whole.to_parquet, "feather": whole.to_feather, "dta": whole.to_stata}
+    writers.get(suffix, partial(whole.to_json, orient="records", lines=True))(path)
+    with pytest.raises(bh.BetahatError, match=f"Row {place + 1} of .* sum of other rows.*keep_totals"):
+        bh.ols("y ~ x", path)
+    fit = bh.ols("y ~ x", bh.File(path, keep_totals=True), where="name != 'all'")
+    assert dict(fit.coef) == pytest.approx(dict(bh.ols("y ~ x", frame).coef), rel=1e-13)
+    with pytest.raises(bh.BetahatError, match="no lines to skip"):
+        bh.ols("y ~ x", bh.File(path, skip_footer=1))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow only text in names")
+@pytest.mark.parametrize("suffix", ["parquet", "feather", "csv"])
+def test_a_files_name_need_not_be_text(frame, tmp_path, suffix):
+    getattr(frame, f"to_{suffix}")(tmp_path / "a")
+    assert_reads(frame, (tmp_path / "a").rename(tmp_path / f"caf\udce9.{suffix}"))
 
 
 def test_advice_on_one_files_footer_says_that_it_would_cut_the_others(frame, tmp_path):

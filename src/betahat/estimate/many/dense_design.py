@@ -28,6 +28,7 @@ from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.base import Batch, Reader, Sums
 from betahat.sources.labels import Values
 from betahat.sources.level_sums import LevelSums
+from betahat.sources.numbers import SHORT_FLOATS
 
 MAX_TERMS = 200
 """Coefficients up to which the lanes pay: their work on a row grows with the square."""
@@ -93,7 +94,7 @@ class DenseDesign:
     @cached_property
     def columns(self) -> Columns:
         kinds = [self.layout.precision[column] for column in self.order]
-        rounding = np.array([ROUNDING_FLOAT32 if kind == "float32" else ROUNDING for kind in kinds])
+        rounding = np.array([ROUNDING_FLOAT32 if kind in SHORT_FLOATS else ROUNDING for kind in kinds])
         exact = np.array([kind in EXACT_KINDS for kind in kinds])
         return Columns(len(self.regressors), rounding, exact, self.layout.specification.frequency)
 

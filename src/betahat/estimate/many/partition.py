@@ -20,7 +20,7 @@ from betahat.sources.base import Batch, Request, Source, Sums
 from betahat.sources.held import joined_batches
 from betahat.sources.labels import Labels, Levels, Values, combine_incomplete, gathered
 from betahat.sources.level_sums import LevelSums
-from betahat.sources.numbers import Kind
+from betahat.sources.numbers import Kind, as_shown
 
 HELD_VALUES = 1 << 27
 """Values that are held at a time: 1 GB. More are read in rounds, each of whole groups."""
@@ -47,15 +47,8 @@ def ranks(levels: Levels) -> Codes:
 
 
 def key_column(labels: Labels, kind: Kind) -> pl.Series:
-    """Return labels for a table of results. A CSV file's are numbers again, unless that would change their spelling."""
-    values = labels.levels.shown()[0]
-    if values.dtype == pl.String and kind in ("float", "integer"):
-        for dtype in (pl.Int64, pl.Float64):
-            numbers = values.cast(dtype, strict=False)
-            spelled = numbers.cast(pl.String).str.strip_suffix(".0")
-            if spelled.eq_missing(values.str.strip_suffix(".0")).all() and numbers.is_unique().all():
-                values = numbers
-                break
+    """Return labels for a table of results."""
+    values = as_shown(labels.levels.shown()[0], kind)
     if labels.codes.min(initial=0) >= 0:
         return gathered(values, labels.codes)
     return values.gather(pl.Series(labels.codes).replace(-1, None))

@@ -24,7 +24,6 @@ from betahat.inference.questions.variables import (
     BOOLEAN,
     Setting,
     as_column,
-    as_shown,
     batch_of,
     column_of,
     crossed,
@@ -39,6 +38,7 @@ from betahat.linalg.group_sums import group_sums
 from betahat.messages import Message
 from betahat.sources.labels import Values
 from betahat.sources.level_sums import LevelSums
+from betahat.sources.numbers import as_shown
 
 MAX_ENTRIES = 10_000_000
 """Rows of a table of means or comparisons, times the model's columns or absorbed levels."""

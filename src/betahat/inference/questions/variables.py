@@ -18,7 +18,7 @@ from betahat.linalg.columns import Column
 from betahat.messages import keyword
 from betahat.sources.base import Batch
 from betahat.sources.labels import Labels, Values
-from betahat.sources.numbers import to_numbers
+from betahat.sources.numbers import as_shown, to_numbers
 
 BOOLEAN = [False, True]
 MICROSECONDS = {"date": 86_400e6, "datetime": 1e6}
@@ -76,18 +76,6 @@ class Setting:
         kind = dict(specification.request.numbers).get(column)
         numbers = None if kind is None else to_numbers(column, parsed(levels.values, kind), kind)
         return Setting(levels, numbers, as_shown(levels.shown()[0], specification.kinds[column]))
-
-
-def as_shown(labels: pl.Series, kind: str | None) -> pl.Series:
-    """Return labels as results give them: as numbers if their column's are, although a file's labels are text."""
-    if labels.dtype == pl.Int128 or (labels.dtype == pl.String and kind in ("integer", "float", "float32")):
-        for dtype in (pl.Int64, pl.Float64):
-            if (
-                not (numbers := labels.cast(dtype, strict=False)).has_nulls()
-                and numbers.n_unique() == labels.n_unique()
-            ):
-                return numbers
-    return labels
 
 
 def parsed(values: pl.Series, kind: str) -> pl.Series:

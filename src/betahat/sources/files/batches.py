@@ -96,7 +96,7 @@ class Batches:
             found, indices = values(name, as_labels=True)
             labels[name] = encode(found, self.table.value_labels(columns[name]))[indices]
         amounts = [rounded(numbers[name]) for name, kind in self.request.numbers if kind not in ("date", "datetime")]
-        if amounts and block.around and self.table.options.refuses_totals:
+        if amounts and self.table.options.refuses_totals:
             self.totals.check(index, block, amounts, self.table)
         return Batch(frame.height, numbers, labels)
 

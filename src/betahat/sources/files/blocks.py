@@ -36,7 +36,7 @@ class Around(Protocol):
 class FileBlock:
     """Consecutive rows, not yet decoded. `where` names a row's place; `done` is the share of the file passed.
 
-    Formats in which people put notes and totals beside the data have `around`. Their last block alone has `done` 1.
+    The last block alone has `done` 1. Formats in which people put notes beside the data have `around`.
     """
 
     read: Callable[[Direct], pl.DataFrame]

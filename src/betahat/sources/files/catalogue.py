@@ -9,6 +9,7 @@ import polars as pl
 
 from betahat.errors import DataError
 from betahat.linalg.threads import in_parallel
+from betahat.messages import keyword
 from betahat.sources.files.blocks import FileBlock, FileTable
 from betahat.sources.files.compression import contents
 from betahat.sources.files.delimited import Delimited
@@ -41,6 +42,12 @@ def open_table(file: LocatedFile, options: File) -> FileTable:
     format = format_named(name)
     if options.sheet is not None and format != "sheet":
         raise DataError(f"{file.shown} is not a workbook, so it has no sheet {options.sheet!r}. Leave the sheet out.")
+    if format not in ("csv", "sheet") and (options.skip_rows or options.skip_footer or options.header_rows > 1):
+        raise DataError(
+            f"{file.shown} is neither a CSV file nor a workbook, so it has no lines to skip. Leave rows out with ",
+            keyword("where"),
+            ".",
+        )
     if format in ("csv", "json"):
         return (Delimited if format == "csv" else JsonLines)(file, options)
     if is_packed or (format == "statistical" and name.suffix != file.path.suffix):

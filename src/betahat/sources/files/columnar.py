@@ -1,11 +1,13 @@
 """Parquet and Arrow files. pyarrow reads them, because it alone streams a row group of any size."""
 
+import os
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from copy import copy
 from functools import partial
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -13,11 +15,11 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from betahat.sources.arrow import dtype_of, from_arrow, regrouped
+from betahat.sources.arrow import dtype_of, from_arrow, kind_in, regrouped
 from betahat.sources.files.blocks import Direct, FileBlock, FileTable, reading
 from betahat.sources.files.options import File
 from betahat.sources.files.paths import LocatedFile
-from betahat.sources.numbers import UNNAMED_ZONE, has_offset
+from betahat.sources.numbers import UNNAMED_ZONE, Kind, has_offset
 
 _PIECE_ROWS = 1 << 22
 _NANOSECOND_RANGE = 2**63 // 1000  # in microseconds
@@ -38,6 +40,9 @@ class Columnar(FileTable):
     def _reading(self) -> AbstractContextManager[None]:
         return reading(self.file.shown, pa.ArrowException, UnicodeError)
 
+    def _file(self) -> Any:
+        return pa.OSFile(os.fsencode(self.file.path))  # as text, the path would have to be UTF-8
+
     def time_zone(self, column: str) -> str | None:
         return UNNAMED_ZONE if has_offset(self.schema.field(column).type) else super().time_zone(column)
 
@@ -46,6 +51,9 @@ class Columnar(FileTable):
             with self._reading():
                 self._dtypes[column] = dtype_of(self.schema, self.schema.get_field_index(column))
         return self._dtypes[column]
+
+    def kind(self, column: str) -> Kind | None:
+        return super().kind(column) and kind_in(self.schema.field(column), self.dtype(column))
 
     def _empty(self, columns: Sequence[str]) -> Any:
         return pa.Table.from_batches([], pa.schema(map(self.schema.field, columns), self.schema.metadata))
@@ -69,7 +77,7 @@ class Parquet(Columnar):
 
     def _open(self, metadata: Any = None, buffer: int = 0, unit: str = "us") -> Any:
         return pq.ParquetFile(
-            self.file.path,
+            self._file(),
             metadata=metadata,
             buffer_size=buffer,
             pre_buffer=False,
@@ -172,7 +180,7 @@ class Arrow(Columnar):
 
     @contextmanager
     def _open(self, indices: list[int]) -> Iterator[tuple[Any, Any]]:
-        with pa.OSFile(str(self.file.path)) as file:
+        with self._file() as file:
             opener = pa.ipc.open_file if file.read_at(6, 0) == b"ARROW1" else pa.ipc.open_stream
             file.seek(0)
             with _without_pandas_types() if self._has_pandas_types else nullcontext():
@@ -191,8 +199,8 @@ class Arrow(Columnar):
                     batch.validate()
                     yield batch
 
-            for table in regrouped(batches(), rows):
-                done = taken / count if count else file.tell() / self.file.size
+            for table, later in pairwise(chain(regrouped(batches(), rows), [None])):
+                done = 1 if later is None else 0.999 * (taken / count if count else file.tell() / self.file.size)
                 yield self._block(partial(table.select, columns), start, done)
                 start += len(table)
         if not start:

@@ -1,11 +1,11 @@
-"""Finding a row that is the sum of other rows, whatever its label.
+"""Finding a row that is the sum or the mean of other rows, whatever its label.
 
 Any row may equal such a sum by luck, so a match counts by how unlikely it is. A value v that is no total falls within
 a window of width w around the sum with a chance of about w / s, where s is the size of the column's values or of v.
 The window is at least the unit of which the values are multiples. If v is exactly the sum and exceeds each of the m
 values in it, that is far rarer: at most one of m + 1 rows can be the sum of the rest, and hardly any is unless the
 tail is very heavy. The chance is then divided by m², or by m if v is the sum only up to
-rounding. Columns' chances multiply.
+rounding. For a mean, s is the column's spread. Columns' chances multiply.
 """
 
 import math
@@ -16,14 +16,14 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.errors import DataError
-from betahat.linalg.arrays import Matrix, Vector
+from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.sources.files.blocks import FileBlock, FileTable
 from betahat.sources.files.options import file_option, footer_option
 
 LAST_ROWS = 8
 _FIRST_ROWS = 256
 _SEARCHED_COLUMNS = 4
-_AT_AN_END, _ELSEWHERE = 1e-3, 1e-6  # the chances below which a match is not taken for luck
+_AT_AN_END, _MEAN, _ELSEWHERE = 1e-3, 1e-5, 1e-6  # the chances below which a match is not taken for luck
 
 
 def is_total(values: Vector, sums: Vector, others: Matrix, rows: int, limit: float = _AT_AN_END) -> bool:
@@ -36,6 +36,17 @@ def is_total(values: Vector, sums: Vector, others: Matrix, rows: int, limit: flo
         limit /= 100
     best = np.cumsum(np.log(sorted(chances)))
     return any(log + math.log(math.comb(len(values), k)) < math.log(limit) for k, log in enumerate(best, 1))
+
+
+def _is_mean(values: Vector, means: Vector, others: Matrix) -> bool:
+    """Tell whether a row has, in each of several columns, the mean of the rows of which `others` are some."""
+    digits = _last_digits(values)
+    if len(values) < 2 or others.shape[1] < 3 or not (np.abs(values - means) <= 0.51 * digits).all():
+        return False
+    # The median keeps one huge value from making the middle of the rest seem a narrow target.
+    spreads = 4 * np.median(np.abs(others - means[:, None]), axis=1)
+    units = np.where((others == values[:, None]).any(axis=1), np.inf, digits)  # an ordinary value shows nothing
+    return bool(np.fmin(1, units / spreads).prod() < _MEAN)
 
 
 @np.errstate(all="ignore")
@@ -78,13 +89,15 @@ class Total(NamedTuple):
 
     row: int
     is_last: bool
+    statistic: str = "sum"
 
 
 class _Sample(NamedTuple):
     rows: int
     sums: Vector
-    indices: Sequence[int]
-    values: Matrix  # those rows, with a row for each column and 0 where missing
+    counts: Vector  # of the values that are not missing
+    indices: Indices
+    values: Matrix  # those rows, with a row for each column
 
 
 @dataclass
@@ -103,7 +116,7 @@ class Totals:
         if block.done == 1:
             self.last = index, block
         if (last := self.last) and len(samples := dict(self.samples)) == last[0] + 1:
-            if total := _find([samples[k] for k in sorted(samples)]):
+            if total := _find([samples[k] for k in sorted(samples)], by_hand=bool(block.around)):
                 start = sum(sample.rows for sample in samples.values()) - samples[last[0]].rows
                 raise _refusal(total, last[1], start, table)
             self.is_clear, self.samples, self.last = True, {}, None
@@ -112,31 +125,39 @@ class Totals:
         """Keep a block's sums, and the rows that may be totals: the first, the last and the largest."""
         rows = len(columns[0])
         indices = {*range(min(rows, 0 if block else _FIRST_ROWS)), *range(max(0, rows - LAST_ROWS), rows)}
-        sums = np.zeros(len(columns))
+        sums, counts = np.zeros(len(columns)), np.full(len(columns), float(rows))
         with np.errstate(all="ignore"):
             for j, column in enumerate(columns):
                 if not np.isfinite(total := column.sum()):
-                    column = np.where(np.isfinite(column), column, 0)
-                    total = column.sum()
+                    column = np.where(is_present := np.isfinite(column), column, 0)
+                    total, counts[j] = column.sum(), np.count_nonzero(is_present)
                 sums[j] = total
                 if rows and j < _SEARCHED_COLUMNS:
                     indices.add(int(column.argmax() if total > 0 else column.argmin()))
-        kept = sorted(indices)
-        values = np.nan_to_num([column[kept] for column in columns], posinf=0, neginf=0)
-        self.samples[block] = _Sample(rows, sums, kept, values)
+        kept = np.array(sorted(indices), dtype=np.int64)
+        self.samples[block] = _Sample(rows, sums, counts, kept, np.array([column[kept] for column in columns]))
 
 
 @np.errstate(all="ignore")
-def _find(samples: Sequence[_Sample]) -> Total | None:
-    """Return a row that is the sum of all the others, or near either end of the file, of all above it."""
+def _find(samples: Sequence[_Sample], by_hand: bool) -> Total | None:
+    """Return a row that is the sum of all the others, or near either end of the file, of all above it; or their mean.
+
+    Totals are expected at the ends of a file that may have been made `by_hand`, and nowhere in any other.
+    """
     *starts, rows = np.cumsum([0, *(sample.rows for sample in samples)]).tolist()
-    indices = np.array([start + k for start, each in zip(starts, samples, strict=True) for k in each.indices], int)
-    values = np.hstack([each.values for each in samples])
+    indices = np.concatenate([start + each.indices for start, each in zip(starts, samples, strict=True)])
+    is_present = np.isfinite(values := np.hstack([each.values for each in samples]))
+    values = np.where(is_present, values, 0)
     sums = np.sum([each.sums for each in samples], axis=0)[:, None]
     is_tail, is_head = indices >= rows - LAST_ROWS, indices == np.arange(len(indices))
     through = np.cumsum(values, axis=1)
     above = np.where(is_head, through, sums - np.cumsum(values[:, ::-1], axis=1)[:, ::-1] + values) - values
     above[:, ~(is_head | is_tail)] = np.nan
+
+    def is_last(k: int) -> bool:
+        """At most one more row has numbers, as a row of means under the sums does."""
+        return bool(is_tail[k] and values[:, k + 1 :].any(axis=0).sum() <= 1)
+
     # A lower bound on every row's chance at once leaves only a few to be tried one by one.
     digits, peaks = _last_digits(values), np.maximum.accumulate(np.abs(values), axis=1)
     scales = peaks[:, -1:] * np.where(np.diff(peaks, prepend=0) > 0, len(indices) ** 2, 1)
@@ -144,11 +165,14 @@ def _find(samples: Sequence[_Sample]) -> Total | None:
         bounds = np.fmin(1, _windows(values, targets, digits, rows) / scales).prod(axis=0)
         for k in np.flatnonzero(bounds < _AT_AN_END):
             row, others = int(indices[k]), values[:, :k] if is_prefix else np.delete(values, k, axis=1)
-            # At the end means that at most one more row has numbers, as a row of means under the sums does.
-            is_last = bool(is_tail[k] and values[:, k + 1 :].any(axis=0).sum() <= 1)
-            limit = _AT_AN_END if is_last or not row else _ELSEWHERE
+            limit = _AT_AN_END if by_hand and (is_last(k) or not row) else _ELSEWHERE
             if is_total(values[:, k], targets[:, k], others, row if is_prefix else rows, limit):
-                return Total(row, is_last)
+                return Total(row, is_last(k))
+    counts = np.sum([each.counts for each in samples], axis=0)[:, None]
+    means = above / (counts - np.cumsum(is_present[:, ::-1], axis=1)[:, ::-1])
+    for k in np.flatnonzero(is_tail & (is_present & (np.abs(values - means) <= digits)).all(axis=0)):
+        if _is_mean(values[:, k], means[:, k], values[:, :k]):
+            return Total(int(indices[k]), True, "mean")
     return None
 
 
@@ -157,11 +181,11 @@ def _refusal(total: Total, last: FileBlock, start: int, table: FileTable) -> Dat
     remedy = "Remove all such rows from the file"
     if total.is_last and total.row >= start and last.around:
         remedy = "To leave it out, use " + footer_option(last.around(total.row - start).remaining, table.options)
-    elif total.row == 0:
+    elif total.row == 0 and last.around:
         remedy = "To leave it out, use " + file_option(header_rows=table.options.header_rows + 1)
     return DataError(
-        f"Row {total.row + 1:,} under the header of {table.file.shown} is the sum of other rows, so it is a total "
-        "and not an observation. ",
+        f"Row {total.row + 1:,} {'under the header ' if last.around else ''}of {table.file.shown} is the "
+        f"{total.statistic} of other rows, so it is a total and not an observation. ",
         remedy,
         "; to keep it, use ",
         file_option(keep_totals=True),
