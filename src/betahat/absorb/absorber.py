@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import accumulate, pairwise
 from operator import call
 from typing import Any, TypeVar
@@ -18,6 +18,7 @@ from betahat.absorb.intercept_kernels import add_effects
 from betahat.absorb.rank import redundancy_of
 from betahat.absorb.reduced_system import LEVELS_A_THREAD, PANEL, ReducedSystem, Redundancy
 from betahat.absorb.solver import Solver
+from betahat.caching import cached_property
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.threads import spans, together

@@ -7,13 +7,14 @@ division. A u that is only rounding is dropped, as where x is constant in the le
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from betahat.absorb.dummies import CellBatch
+from betahat.caching import cached_property
 from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.cholesky import ROUNDING
 from betahat.linalg.columns import BLOCK, Column, transposed

@@ -5,13 +5,13 @@ those is ẽ = e - M_g'u, and d'(D'WD)⁻d = Σ uⱼ² / (Σ_g w uⱼ²) + ẽ'S
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from betahat.absorb.reduced_system import PANEL, ReducedSystem, Redundancy
 from betahat.absorb.sparse_factor import SparseParts
+from betahat.caching import cached_property
 from betahat.errors import ConvergenceError, LimitError
 from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
 from betahat.linalg.jit import kernel

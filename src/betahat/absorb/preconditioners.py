@@ -1,7 +1,7 @@
 """Ways to apply the reduced matrix and an approximate inverse of it, from the cheapest to the strongest."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import combinations
 from operator import call
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from betahat.absorb.iteration import Operator
 from betahat.absorb.laplacian import eliminate
 from betahat.absorb.reduced_system import PANEL, ReducedSystem
 from betahat.absorb.sparse_factor import SparseInverses
+from betahat.caching import cached_property
 from betahat.linalg.arrays import Mask, Matrix, Vector
 from betahat.linalg.columns import aligned
 from betahat.linalg.jit import kernel

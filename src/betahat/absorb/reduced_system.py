@@ -7,7 +7,7 @@ a time: one vector register for each level. Slopes are those of each level's ort
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, reduce
+from functools import cache, reduce
 from itertools import pairwise
 from operator import add
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.absorb import intercept_kernels, slope_kernels
+from betahat.caching import cached_property
 from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.columns import BLOCK, aligned
 from betahat.linalg.doubledouble import DoubleDouble

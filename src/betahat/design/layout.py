@@ -4,11 +4,12 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
 
+from betahat.caching import cached_property
 from betahat.design.specification import MAX_COLUMNS, Block, Specification, too_many_columns
 from betahat.design.transforms import options_of
 from betahat.errors import DataError, suggest

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
+from betahat.caching import cached_property
 from betahat.design.evaluation import stateful_calls
 from betahat.design.sample import Named, SampleCounts, blame, check_weights, refuse_infinities
 from betahat.design.scaling import Scaling

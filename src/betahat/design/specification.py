@@ -3,9 +3,10 @@
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, reduce
+from functools import lru_cache, reduce
 from typing import NamedTuple, TypeAlias
 
+from betahat.caching import cached_property
 from betahat.design.evaluation import Evaluator, columns_read, is_categorical, stateful_calls
 from betahat.design.periods import Calendar
 from betahat.design.transforms import State, options_of, suffixes

@@ -1,13 +1,13 @@
 """A model's absorbed effects, as all later stages see them."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
 from betahat.absorb import Absorber, Coordinates, identification
 from betahat.absorb.basis import Variables, gram_of
 from betahat.absorb.dummies import CellBatch, Dummies, DummySums
+from betahat.caching import cached_property
 from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.numbering import number_codes

@@ -1,11 +1,11 @@
 """Sums by a block's cells and an absorbed effect's levels together: the part of D'WZ that belongs to dummies in Z."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat.caching import cached_property
 from betahat.estimate.cells import detached
 from betahat.linalg.arrays import Indices, Vector
 from betahat.linalg.columns import Column, times

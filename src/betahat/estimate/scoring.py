@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from betahat.caching import cached_property
 from betahat.design.layout import Layout
 from betahat.design.rows import Design, Rows
 from betahat.estimate.combination import Combination, Points

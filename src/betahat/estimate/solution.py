@@ -7,11 +7,11 @@ R⁻¹ Var(θ) R⁻ᵀ. Inference works on θ, where nothing is ill-conditioned.
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from betahat.caching import cached_property
 from betahat.estimate.system import System
 from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.cholesky import Cholesky, cholesky

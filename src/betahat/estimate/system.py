@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 
+from betahat.caching import cached_property
 from betahat.design.layout import Layout
 from betahat.design.rows import Design
 from betahat.design.scaling import Scaling

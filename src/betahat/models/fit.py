@@ -2,9 +2,9 @@
 
 import os
 from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from betahat.caching import cached_property
 from betahat.estimate import statistics
 from betahat.estimate.two_stage import formula_of
 from betahat.habits import unknown_member

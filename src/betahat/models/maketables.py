@@ -1,8 +1,8 @@
 """The attributes through which the maketables package reads a fit."""
 
-from functools import cached_property
 from typing import Any
 
+from betahat.caching import cached_property
 from betahat.extras import require
 from betahat.models.description import summarise
 from betahat.models.methods.view import View

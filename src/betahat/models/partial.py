@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from betahat.caching import cached_property
 from betahat.errors import OptionError
 from betahat.estimate.combination import Points
 from betahat.estimate.scoring import Chunk

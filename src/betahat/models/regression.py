@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from betahat.caching import cached_property
 from betahat.design.specification import Specification
 from betahat.estimate import scoring
 from betahat.estimate.passes import Passes

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import chain, compress
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
+from betahat.caching import cached_property
 from betahat.errors import DataError, LimitError, OptionError, suggest
 from betahat.estimate.narrowing import narrowed
 from betahat.estimate.outline import WITHOUT_SUMS

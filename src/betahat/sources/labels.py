@@ -4,13 +4,14 @@ import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from itertools import count
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
+from betahat.caching import cached_property
 from betahat.linalg.arrays import Codes, Indices, Vector
 from betahat.linalg.numbering import examples, number, number_codes, number_pairs, translated
 from betahat.linalg.threads import together

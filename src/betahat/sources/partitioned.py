@@ -4,11 +4,11 @@ A frame's dtypes are only its `meta`, which Dask does not hold the partitions to
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from betahat.caching import cached_property
 from betahat.errors import DataError
 from betahat.sources.base import Batch, Misfit, Reader, Request, Result, Retyped, Source
 from betahat.sources.frames import NamedColumns, PandasFrame

@@ -5,11 +5,12 @@ import threading
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import polars as pl
 
+from betahat.caching import cached_property
 from betahat.errors import DataError
 from betahat.sources.arrow import batch_rows, dtype_of, from_arrow, regrouped
 from betahat.sources.base import Batch, Reader, Request, Result, Source

@@ -2,11 +2,11 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from betahat.caching import cached_property
 from betahat.errors import OptionError
 from betahat.estimate.solution import Solution
 from betahat.linalg.arrays import Matrix, Vector

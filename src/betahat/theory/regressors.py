@@ -2,11 +2,11 @@
 
 import warnings
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from betahat.caching import cached_property
 from betahat.errors import BetahatWarning, DataError
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.columns import transposed

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from operator import add
 
 import numpy as np
 
+from betahat.caching import cached_property
 from betahat.design.rows import Rows
 from betahat.design.sample import SampleCounts
 from betahat.errors import LimitError

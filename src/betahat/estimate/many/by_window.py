@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 import polars as pl
 
+from betahat.caching import cached_property
 from betahat.design.layout import lay_out
 from betahat.design.rows import Rows
 from betahat.estimate.many.dense_design import DenseDesign, Eliminated

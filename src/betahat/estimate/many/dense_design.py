@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from operator import add
 from typing import cast
 
 import numpy as np
 
+from betahat.caching import cached_property
 from betahat.design.layout import Layout, lay_out
 from betahat.design.learning import learn
 from betahat.design.rows import Design, Rows

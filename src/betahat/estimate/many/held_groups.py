@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from betahat.caching import cached_property
 from betahat.design.rows import Rows
 from betahat.estimate.many.by_group import TRUSTED
 from betahat.estimate.many.dense_design import DenseDesign, combinations_of, pivots_of

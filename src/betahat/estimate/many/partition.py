@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 from operator import attrgetter
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from betahat.caching import cached_property
 from betahat.design.rows import Design
 from betahat.estimate.many.parts import Part, Parts, Picked, has_columns, taken
 from betahat.lanes.sums import sorted_positions

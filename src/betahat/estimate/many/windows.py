@@ -1,11 +1,12 @@
 """A table's rows held in memory, with the window that ends at each."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 import polars as pl
 
+from betahat.caching import cached_property
 from betahat.design.rows import Design
 from betahat.errors import LimitError
 from betahat.estimate.many.partition import key_column

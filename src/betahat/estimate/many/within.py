@@ -7,7 +7,6 @@ every group, and the weights at a like size, whatever their units.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from betahat.absorb import Absorber
 from betahat.absorb.basis import Variables
 from betahat.absorb.dummies import CellBatch, Dummies, DummySums
 from betahat.absorb.graph import peel
+from betahat.caching import cached_property
 from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.combine import Lookup, combine

@@ -13,13 +13,13 @@ there are clusters, or levels that lie in several, so those few solves can serve
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from betahat.caching import cached_property
 from betahat.estimate.absorbed import Absorbed
 from betahat.estimate.system import System
 from betahat.inference.bootstrap.cell_products import CellProducts, in_order

@@ -6,10 +6,10 @@ nothing is refitted.
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from betahat.caching import cached_property
 from betahat.errors import OptionError, suggest
 from betahat.estimate.combination import Combination
 from betahat.estimate.solution import Solution

@@ -6,12 +6,13 @@ so it is averaged over their grid alone.
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from betahat.caching import cached_property
 from betahat.design.specification import Product, Specification
 from betahat.errors import DataError, LimitError, OptionError, suggest
 from betahat.estimate.passes import Passes

@@ -4,11 +4,11 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from betahat.caching import cached_property
 from betahat.design.periods import Calendar
 from betahat.design.sample import SampleCounts
 from betahat.errors import OptionError

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import cached_property
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from betahat.caching import cached_property
 from betahat.errors import BetahatError, DataError, LimitError, OptionError, suggest, warn
 from betahat.estimate.many.estimates import Estimates, Stack
 from betahat.estimate.many.parts import Whole

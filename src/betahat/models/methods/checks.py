@@ -1,8 +1,8 @@
 """Checks on a fit: influence, collinearity and its assumptions."""
 
-from functools import cached_property
 from typing import Any
 
+from betahat.caching import cached_property
 from betahat.inference.diagnostics import inflation, influence
 from betahat.models.display import whole
 from betahat.models.methods.view import View

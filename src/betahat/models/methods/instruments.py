@@ -1,8 +1,8 @@
 """What a fit with instruments says of them."""
 
-from functools import cached_property
 from typing import Any, Self
 
+from betahat.caching import cached_property
 from betahat.inference.diagnostics.finding import finding_columns
 from betahat.inference.questions.anderson_rubin import AndersonRubin, anderson_rubin
 from betahat.inference.questions.instrument_tests import instrument_findings

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Protocol, TypeAlias
 
 import polars as pl
 
+from betahat.caching import cached_property
 from betahat.errors import BetahatError, DataError, suggest
 from betahat.messages import joined
 from betahat.sources.files.options import File

@@ -3,10 +3,11 @@
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 
 import polars as pl
 
+from betahat.caching import cached_property
 from betahat.errors import DataError
 from betahat.linalg.threads import in_parallel
 from betahat.messages import keyword

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import takewhile
 
 import numpy as np
 import polars as pl
 
+from betahat.caching import cached_property
 from betahat.errors import DataError
 from betahat.messages import Message
 from betahat.sources.files.header import ROWS_ABOVE, Row, filled, is_heading
