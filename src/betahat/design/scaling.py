@@ -26,7 +26,9 @@ class Scaling:
 
     def take(self, columns: Indices) -> "Scaling":
         """Return the scaling of these columns, numbered from 0."""
-        pairs = list(enumerate(columns.tolist())) if self else []
+        if not self:
+            return self
+        pairs = list(enumerate(columns.tolist()))
         return Scaling(
             {k: self.origins[j] for k, j in pairs if j in self.origins},
             {k: self.exponents[j] for k, j in pairs if j in self.exponents},
@@ -72,6 +74,6 @@ class Scaling:
 
 
 def _looked_up(known: Mapping[int, Any], columns: Any, default: Any) -> Any:
-    if np.ndim(columns) == 0:
+    if isinstance(columns, int | np.integer):
         return known.get(columns, default)
     return np.array([known.get(j, default) for j in columns], dtype=type(default))

@@ -87,8 +87,10 @@ class Solution:
     def coefficients(self) -> DoubleDouble:
         """The coefficients of the kept regressors."""
         scaling, response = self.system.scaling, self.roles.response
-        working = self.residual.each(lambda part: 0.0 - part.take(self.kept))  # negation would give -0.0
-        working[self._rounding_only()] = 0.0
+        own = self.residual[self.kept]
+        working = DoubleDouble(0.0 - own.high, 0.0 - own.low)  # negation would give -0.0
+        if len(noise := self._rounding_only()):
+            working[noise] = 0.0
         if not scaling:
             return working
         coefficients = scaling.coefficients(working[:, None], self.kept, self.response_exponent)[:, 0]
@@ -101,7 +103,7 @@ class Solution:
     def _rounding_only(self) -> Indices:
         """Return the coefficients that are within what the rounding of the sums, through (X'X)⁻¹, could make of 0."""
         sizes = np.abs(self.residual.high)
-        tiny = np.flatnonzero((sizes * self.system.lengths)[self.kept] < 1e-24 * self.cancellation)
+        (tiny,) = ((sizes * self.system.lengths)[self.kept] < 1e-24 * self.cancellation).nonzero()
         if not len(tiny):
             return tiny
         inverse = np.abs(self.inverse.high)

@@ -1,7 +1,7 @@
 """The normal equations: cross-products of the layout's columns, with any fixed effects projected out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from betahat.sources.numbers import SHORT_FLOATS, WHOLE_KINDS
 EXACT_KINDS = (*WHOLE_KINDS, "duration", "date", "datetime")
 _ROUNDING_ABSORBED = 1e-12
 ROUNDING_FLOAT32 = 2e-7
+_NO_EFFECTS = Absorbed()
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,7 @@ class System:
     """Z'WZ."""
     within: DoubleDouble
     """The same for Z less its fixed effects; `raw` if there are none."""
-    absorbed: Absorbed = field(default_factory=Absorbed)
+    absorbed: Absorbed = _NO_EFFECTS
 
     @property
     def total_weight(self) -> float:
@@ -65,4 +66,4 @@ class System:
             sizes = np.hypot(sizes, removed * np.sqrt(self.total_weight))
         share = _ROUNDING_ABSORBED if self.absorbed else ROUNDING
         own = sizes * np.array([ROUNDING_FLOAT32 if kind in SHORT_FLOATS else share for kind in kinds])
-        return np.asarray(np.hypot(own, self.absorbed.noise))
+        return np.asarray(np.hypot(own, self.absorbed.noise)) if self.absorbed else own

@@ -24,7 +24,7 @@ def check_level(level: float) -> None:
 def critical_value(df: Vector | float, level: float) -> Vector:
     """Return the t of a two-sided interval."""
     check_level(level)
-    return -special.stdtrit(df, (1 - level) / 2)  # type: ignore[return-value]
+    return -special.stdtrit(df * 1.0, (1 - level) / 2)  # type: ignore[return-value]
 
 
 def tidy_numbers(estimates: Vector, errors: Vector, df: Vector | float, level: float = 0.95) -> Matrix:

@@ -62,10 +62,12 @@ class Scanner(NamedTuple):
     @staticmethod
     def blank(rows: int, columns: int, labels: Coded = ()) -> "Scanner":
         """The caller keeps the labels alive while a kernel reads them."""
-        coded = np.array([(address(codes, rows), hashes.ctypes.data) for codes, hashes in labels], dtype=np.int64)
+        coded = np.empty((len(labels), 2), dtype=np.int64)
+        for k, (codes, levels) in enumerate(labels):
+            coded[k] = address(codes, rows), levels.ctypes.data
         flags, missing = np.zeros(rows, np.uint8), np.zeros(columns + len(labels), np.int64)
         hashes, suspects = np.empty(min(rows, BLOCK), np.uint64), np.empty(BLOCK, np.int64)
-        return Scanner(coded.reshape(-1, 2), hashes, flags, missing, np.zeros(3, np.uint64), suspects)
+        return Scanner(coded, hashes, flags, missing, np.zeros(3, np.uint64), suspects)
 
     def found(self) -> Scan:
         """Return the result, once a kernel has been through all rows."""

@@ -25,7 +25,7 @@ from betahat.models.methods.geometry import GeometryMethods
 from betahat.models.methods.instruments import InstrumentMethods
 from betahat.models.methods.pictures import PictureMethods
 from betahat.models.methods.questions import QuestionMethods
-from betahat.models.output import ByTerm, vector
+from betahat.models.output import ByTerm, term_table, vector
 from betahat.report import summary_html, summary_markdown, summary_text
 
 
@@ -193,9 +193,7 @@ class Fit(
 
     def tidy(self, level: float = 0.95) -> Any:
         """Return a row for each term: its estimate, error, test and confidence interval."""
-        frame = self._table(
-            {"term": list(self._solution.names), **dict(zip(TIDY, self._regression.tested(level), strict=True))}
-        )
+        frame = term_table(self._solution.names, TIDY, self._regression.tested(level), self._regression.pandas)
         return frame if self._regression.pandas else whole(frame)
 
     def glance(self) -> Any:

@@ -1,6 +1,7 @@
 """Results in the form that suits the input: pandas for pandas, and otherwise polars and numpy."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import polars as pl
 
 from betahat.errors import suggest
 from betahat.extras import require
-from betahat.linalg.arrays import Vector
+from betahat.linalg.arrays import Matrix, Vector
 from betahat.report.listing import listing
 
 
@@ -21,6 +22,20 @@ def table(columns: Mapping[str, Any], pandas: bool, index: Any = None) -> Any:
         return pl.DataFrame([_for_polars(name, values) for name, values in columns.items()])
     plain = {name: _for_pandas(values) for name, values in columns.items()}
     return require("pandas", "pandas", "A fit on a pandas frame").DataFrame(plain, index=index)
+
+
+def term_table(terms: tuple[str, ...], names: Sequence[str], numbers: Matrix, pandas: bool) -> Any:
+    """As `table`, for terms and a row of numbers for each name. polars slices a series sooner than it makes one."""
+    if pandas:
+        return table({"term": list(terms), **dict(zip(names, numbers, strict=True))}, pandas)
+    together, count = pl.Series(numbers.ravel(), nan_to_null=True), len(terms)
+    columns = [together.slice(k * count, count).alias(name) for k, name in enumerate(names)]
+    return _terms(terms).hstack(columns)
+
+
+@lru_cache(maxsize=32)
+def _terms(terms: tuple[str, ...]) -> pl.DataFrame:
+    return pl.Series("term", terms, pl.String).to_frame()
 
 
 def apart_from(own: Mapping[str, Any], named: Mapping[str, Any]) -> dict[str, Any]:

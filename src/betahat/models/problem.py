@@ -61,7 +61,7 @@ class Problem:
             raise OptionError("The formula comes first, and then the data: ols('y ~ x', data).")
         if unknown := options.keys() - Options.__annotations__.keys():
             raise unknown_option(min(unknown), Options.__annotations__)
-        source, get = source_of(data), cast(dict[str, Any], options).get
+        source, get = source_of(data), cast("dict[str, Any]", options).get
         time, panel, weights = get("time"), get("panel"), get("weights")
         frequency = _is_frequency(weights, get("weight_kind", "precision"))
         estimator = estimator_of(get("vcov"), get("cluster"), get("lags"), time, panel, source, get("textbook", False))
@@ -92,7 +92,9 @@ class Problem:
         panel = self.panel or (self.window.by if self.window else self.by) or None
         apart = (*self.apart, *self.by, *(self.window.keys if self.window else ()))
         texts = expand(formula) if self.several and isinstance(formula, str) else [formula]
-        whole = (specify(t, *sample, where=self.where, time=self.time, panel=panel, apart=apart) for t in texts)
+        whole = [specify(t, *sample, where=self.where, time=self.time, panel=panel, apart=apart) for t in texts]
+        if len(whole) == 1:
+            return _by_response(whole[0])
         # As in fixest, the terms vary fastest, then the responses, and then the effects.
         alike = (map(_by_response, steps) for _, steps in groupby(whole, lambda each: each.formula.effects))
         return [model for steps in alike for response in zip(*steps, strict=True) for model in response]

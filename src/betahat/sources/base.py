@@ -31,6 +31,8 @@ class Request(NamedTuple):
         return list(dict.fromkeys((*dict(self.numbers), *self.labels)))
 
     def __or__(self, other: "Request") -> "Request":
+        if not any(other):
+            return self
         numbers = dict(other.numbers) | dict(self.numbers)
         return Request(tuple(numbers.items()), tuple(dict.fromkeys(self.labels + other.labels)))
 

@@ -28,6 +28,7 @@ BATCH_VALUES = 1 << 20
 """Values in a batch that must be converted: few enough to stay in the last cache until they are used."""
 
 _WORTH_A_THREAD = 1 << 17  # values
+_TOO_LONG = {pl.Int128, pl.UInt128}  # numpy has no such integers, and older polars panics if asked for them
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -78,7 +79,7 @@ def _view(column: Stored, kind: Kind) -> Stored:
         return pl.Series(column)
     if isinstance(column, np.ndarray):
         return column
-    if column.dtype in (pl.Int128, pl.UInt128):  # numpy has no such integers, and older polars panics if asked for them
+    if type(column.dtype) in _TOO_LONG:
         return column
     try:
         view = column.to_numpy(allow_copy=False)
@@ -103,9 +104,6 @@ class _Slices(Reader):
         self._combinations: dict[tuple[str, ...], Labels] = {}
         self._memories: dict[tuple[int, int, str], tuple[object, Any]] = {}
         self._combining = threading.Lock()
-        width = len(request.numbers) + len(request.labels) + 1
-        # Views cost nothing, so there the fewer batches the better, within what all threads may copy at once.
-        values = BATCH_VALUES * max(1, (8 if isinstance(numbers, _Views) else 4) // thread_count())
         if request.labels:
             require_polars()
             _keep_freed_memory()
@@ -113,17 +111,24 @@ class _Slices(Reader):
             coder = partial(encode_in_parts, parts=min(4, thread_count()) if len(request.labels) == 1 else 1)
             coded = run(coder, [pl.Series(source.column(name)) for name in request.labels])
             self.labels = dict(zip(request.labels, coded, strict=True))
+        self.count = self._batches(len(request.numbers) + len(request.labels) + 1) if self.rows > 8 * BLOCK else 1
+
+    def _batches(self, width: int) -> int:
+        # Views cost nothing, so there the fewer batches the better, within what all threads may copy at once.
+        values = BATCH_VALUES * max(1, (8 if isinstance(self.numbers, _Views) else 4) // thread_count())
         # Each batch pays for a table of all levels and one of all pairs of columns, so it needs many more rows.
         levels = max((len(labels.levels) for labels in self.labels.values()), default=0)
         size = max(8 * BLOCK, values // width, min(32 * levels, 16 * BATCH_VALUES))
         threads = min(thread_count(), max(2, self.rows // max(4 * levels, 8 * width, _WORTH_A_THREAD // width)))
-        self.count = -(-self.rows // (size * threads)) * threads if self.rows > min(size, 64 * BLOCK) else 1
+        return -(-self.rows // (size * threads)) * threads if self.rows > min(size, 64 * BLOCK) else 1
 
     def parts(self) -> Iterator[Callable[[], Batch]]:
         for k in range(self.count):
             yield partial(Slice, self, slice(k * self.rows // self.count, (k + 1) * self.rows // self.count))
 
     def reduce(self, function: Callable[[Batch], Result]) -> Result:
+        if self.count == 1:
+            return function(Slice(self, slice(0, self.rows)))
         results = self.map(function)
         results = chain([next(results)], results)  # by now the combinations are known
         # Where batches share their levels a running sum does not grow, and nothing need be measured.
