@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 from itertools import pairwise
 
 import dask
@@ -149,9 +150,15 @@ def test_workers_send_back_their_notes_and_refusals(cluster, write):
         numbers(source, "y")
 
 
-def test_an_address_that_is_none_is_refused(write):
-    with pytest.raises(bh.BetahatError, match="scheduler"):
-        numbers(bh.File(write("x\n1\n"), scheduler="tcp://127.0.0.1:port"), "x")
+@pytest.mark.parametrize("address", ["tcp://127.0.0.1:port", 8786])
+def test_an_address_that_is_none_is_refused_and_leaves_no_client_open(write, address):
+    def loops():
+        return {each for each in threading.enumerate() if each.name == "IO loop"}
+
+    before = loops()
+    with pytest.raises(bh.BetahatError, match="scheduler") as kept:  # which keeps the client from being collected
+        numbers(bh.File(write("x\n1\n"), scheduler=address), "x")
+    assert kept.value.__cause__ and loops() <= before
 
 
 def test_a_worker_killed_in_mid_fit_changes_nothing(cluster, tmp_path):

@@ -43,6 +43,21 @@ def test_a_file_is_read_again_only_if_it_is_too_large_to_keep(frame, tmp_path, m
     assert dict(fit.se) == pytest.approx(dict(bh.ols("y ~ center(x)", frame, cluster="g").se), rel=1e-12)
 
 
+@pytest.mark.parametrize("limit", [1 << 24, 20_000, 0])
+@pytest.mark.parametrize("late", ["7", "07", " 7", "+7", "NA", "seven"])
+def test_ids_mean_the_same_whether_or_not_the_batches_are_joined(frame, tmp_path, monkeypatch, rows_read, limit, late):
+    monkeypatch.setattr("betahat.sources.batch_cache.KEPT_VALUES", limit)
+    monkeypatch.setattr("betahat.sources.batch_cache._WORTH_A_THREAD", 1000)
+    ids = frame["g"].cast(pl.String).scatter([8000, 8001], late).scatter([5, 4000], None)
+    frame.with_columns(ids).write_csv(tmp_path / "data.csv")
+    meant = frame.with_columns(ids.str.strip_chars().replace("NA", None))
+
+    fit, expected = (bh.ols("y ~ x | g", data, cluster="g") for data in (tmp_path / "data.csv", meant))
+
+    assert (fit.nobs, fit.df_resid) == (expected.nobs, expected.df_resid)
+    assert dict(fit.se) == pytest.approx(dict(expected.se), rel=1e-12)
+
+
 def test_batches_read_before_a_column_changed_its_type_are_not_kept(frame, tmp_path, monkeypatch, rows_read):
     monkeypatch.setattr("betahat.sources.files.delimited.HEAD_BYTES", 5_000)
     frame = frame.with_columns(z=pl.Series([*range(8999), 0.5], dtype=pl.Float64))

@@ -75,5 +75,5 @@ class Scaling:
 
 def _looked_up(known: Mapping[int, Any], columns: Any, default: Any) -> Any:
     if isinstance(columns, int | np.integer):
-        return known.get(columns, default)
+        return known.get(int(columns), default)
     return np.array([known.get(j, default) for j in columns], dtype=type(default))

@@ -108,7 +108,7 @@ class Absorbed:
     def noise(self) -> Vector | float:
         """The length of the error that the rounding of the slopes' variables leaves in each of the layout's columns."""
         errors = [
-            np.linalg.norm(table.high * noise[:, None], axis=0)
+            np.sqrt(matmul(np.square(noise), np.square(table.high)))
             for basis, tables in zip(self._bases, self._absorber.by_effect(self.shares) if self else (), strict=True)
             for table, noise in list(zip(tables, basis.noise, strict=False))[int(basis.variables.intercept) :]
         ]

@@ -22,12 +22,15 @@ def number(keys: Indices) -> tuple[Codes, Indices]:
     codes = np.empty(len(keys), dtype=np.int32)
     if not len(keys):
         return codes, keys
-    # A sample nearly always holds the ends of sorted ids and of small factors, which saves reading all for them.
+    # A sample holds the ends of sorted ids and of small factors, and comes near those of shuffled ids.
     for seen in (np.concatenate([keys[:_SAMPLE], keys[:: 1 + len(keys) // _SAMPLE], keys[-1:]]), keys):
         lows, highs = zip(*_in_spans(len(seen), partial(_bounds, seen)), strict=True)
         low, high = min(lows), max(highs)
         if not _is_narrow(high - low, len(keys)):
             break
+        margin = (high - low) // 32 if seen is not keys else 0
+        low = low if low in (0, 1) else max(low - margin, 0 if low > 0 else -(2**63))
+        high = min(high + margin, low + 2**31 - 1, 2**63 - 1)
         table = np.zeros(high - low + 1, dtype=np.int32)
         if all(_in_spans(len(keys), partial(_mark_span, keys, low, table, codes))):
             return codes, _close_up(table, codes) + low
@@ -83,7 +86,7 @@ def _mark_span(keys: Indices, low: int, table: Codes, codes: Codes, span: slice)
 def _close_up(table: Codes, codes: Codes) -> Indices:
     """Renumber codes in place, skipping those that the table does not mark. Return those that it does."""
     present = np.flatnonzero(table)
-    if len(present) < len(table):
+    if len(present) and present[-1] >= len(present):
         table[present] = np.arange(len(present))
         _in_spans(len(codes), lambda span: _translate(table, codes[span], codes[span]))
     return present

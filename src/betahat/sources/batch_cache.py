@@ -1,12 +1,16 @@
 """Reading a small streamed source only once, however many passes a call takes over it."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
+from betahat.linalg.threads import spans
 from betahat.sources.base import Batch
+from betahat.sources.held import joined_batches
 
 KEPT_VALUES = 1 << 24
 """The size up to which the batches of a first pass serve the later ones: 128 MB."""
+_WORTH_A_THREAD = 1 << 15  # rows
 
 Load = Callable[[], Batch]
 Share = Callable[[int], float | None]
@@ -36,6 +40,28 @@ class Keeper:
         for index, load in enumerate(fresh):
             yield load if kept is None else partial(self._keep, kept, index, load, share)
         self._count = index + 1
+
+    @property
+    def is_new(self) -> bool:
+        """Whether the next pass is the first, as far as keeping goes."""
+        return self._kept is not None and self._count is None
+
+    def joined(self, first_pass: Iterator[Batch]) -> Iterator[Batch]:
+        """Yield a pass's rows. If they can be kept, that is in a few batches that share their levels.
+
+        Otherwise every pass would match each batch's labels with the others'.
+        """
+        held: deque[Batch] = deque()
+        while self._kept is not None and (batch := next(first_pass, None)):
+            held.append(batch)
+        if self._kept is not None:
+            whole = joined_batches(held)
+            levels = max(len(each.levels) for each in whole.labels.values())
+            held = deque(whole[span] for span in spans(whole.rows, max(_WORTH_A_THREAD, 4 * levels)))
+            self._kept, self._count = dict(enumerate(held)), len(held)
+        while held:
+            yield held.popleft()
+        yield from first_pass
 
     def _keep(self, kept: dict[int, Batch], index: int, load: Load, share: Share) -> Batch:
         batch = load()

@@ -9,8 +9,9 @@ import numpy as np
 from betahat.errors import LimitError
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
+from betahat.linalg.threads import together
 from betahat.sources.base import Batch, Reader, Request, Source
-from betahat.sources.labels import Labels, stacked
+from betahat.sources.labels import stacked
 
 MAX_HELD = 1_000_000_000
 """Values that are held in memory at once: 8 GB."""
@@ -47,9 +48,9 @@ def joined_batches(batches: Sequence[Batch]) -> Batch:
     """Return one batch with the rows of all, in order."""
     if len(batches) == 1:
         return batches[0]
-    numbers = {name: _joined([each.numbers[name] for each in batches]) for name in batches[0].numbers}
-    labels = {name: _joined_labels([each.labels[name] for each in batches]) for name in batches[0].labels}
-    return Batch(sum(each.rows for each in batches), numbers, labels)
+    numbers = together(lambda name: (name, _joined([each.numbers[name] for each in batches])), batches[0].numbers)
+    labels = together(lambda name: (name, stacked([each.labels[name] for each in batches])), batches[0].labels)
+    return Batch(sum(each.rows for each in batches), dict(numbers), dict(labels))
 
 
 def _itself(batch: Batch) -> Batch:
@@ -60,12 +61,3 @@ def _joined(parts: Sequence[Any]) -> Column:
     if any(isinstance(part, DoubleDouble) for part in parts):
         return DoubleDouble.concatenate([DoubleDouble.of(part) for part in parts])
     return np.concatenate(parts)
-
-
-def _joined_labels(parts: Sequence[Labels]) -> Labels:
-    if all(part.codes.min(initial=0) >= 0 for part in parts):
-        return stacked(parts)
-    codes = np.concatenate([part.codes for part in parts])
-    present = stacked([part[part.codes >= 0] for part in parts])
-    codes[codes >= 0] = present.codes
-    return Labels(codes, present.levels)

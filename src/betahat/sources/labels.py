@@ -176,6 +176,11 @@ class Values(Levels):
         """Text labels in the order that the data give them, if they do."""
         return self._loaded()[1]
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the labels have neither a declared order nor value labels."""
+        return self.declared is None and not self.value_labels
+
     def _loaded(self) -> tuple[pl.Series, pl.Series | None]:
         """All work on labels starts here, so here a forked process is refused rather than left to hang."""
         require_polars()
@@ -203,7 +208,7 @@ class Values(Levels):
         return [displayed(self.values, self.value_labels) if self.value_labels else self.values]
 
     def _types(self) -> list[pl.DataType | None]:
-        is_respelled = self.values.dtype == pl.String and (self.value_labels or self.declared is not None)
+        is_respelled = self.values.dtype == pl.String and not self.is_plain
         return [None if is_respelled else self.values.dtype]
 
     def order(self) -> Indices:
@@ -289,10 +294,17 @@ def combine_incomplete(parts: Sequence[Labels]) -> Labels:
 
 
 def stacked(parts: Sequence[Labels]) -> Labels:
-    """Return columns one after another. No label may be missing."""
+    """Return columns one after another."""
     if all(part.levels is parts[0].levels for part in parts):
         return Labels(np.concatenate([part.codes for part in parts]), parts[0].levels)
-    return stacked(parts[: len(parts) // 2]) + stacked(parts[len(parts) // 2 :])
+    plain = [part.levels for part in parts if isinstance(part.levels, Values) and part.levels.is_plain]
+    if len(plain) < len(parts) or len({each.values.dtype for each in plain}) > 1:
+        return stacked(parts[: len(parts) // 2]) + stacked(parts[len(parts) // 2 :])
+    every = encode(pl.concat([each.values for each in plain], rechunk=True))  # each label is matched only once
+    indices = np.split(every.codes, np.cumsum([len(each) for each in plain[:-1]]))
+    return Labels(
+        np.concatenate([_recoded(part.codes, own) for part, own in zip(parts, indices, strict=True)]), every.levels
+    )
 
 
 def unnamed(series: pl.Series) -> pl.Series:

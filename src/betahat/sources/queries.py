@@ -97,10 +97,12 @@ class LazyFrame(Query):
         end = "_" * (1 + max(map(len, names)))
         last = pl.LazyFrame(schema={name: self.schema[name] for name in names}).clear(1)
         marked = pl.concat([part.with_columns(pl.lit(part is last).alias(end)) for part in (chosen, last)])
-        yield _until_marked(marked.collect_batches(chunk_size=rows, maintain_order=True), end)
+        # Dropping the stream waits for the query to stop, which must not be left to the garbage collector.
+        with closing(_until_marked(marked.collect_batches(chunk_size=rows, maintain_order=True), end)) as frames:
+            yield frames
 
 
-def _until_marked(frames: Iterator[pl.DataFrame], end: str) -> Iterator[pl.DataFrame]:
+def _until_marked(frames: Iterator[pl.DataFrame], end: str) -> Generator[pl.DataFrame]:
     is_whole = False
     for frame in frames:
         is_whole = is_whole or (frame.height > 0 and frame[-1, end])

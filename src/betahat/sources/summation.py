@@ -8,7 +8,7 @@ that wait halve at each step, so together they are under twice the largest.
 """
 
 from collections.abc import Iterable
-from dataclasses import fields, is_dataclass
+from dataclasses import is_dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -43,5 +43,5 @@ def _size(result: Any) -> int:
     if isinstance(result, tuple | list | dict):
         return sum(map(_size, result.values() if isinstance(result, dict) else result))
     if is_dataclass(result):
-        return sum(_size(getattr(result, field.name)) for field in fields(result))
+        return sum([_size(getattr(result, name)) for name in result.__dataclass_fields__])
     return len(result) if isinstance(result, Levels | pl.Series) else 1

@@ -29,7 +29,7 @@ from betahat.sources.files.text_types import (
 )
 from betahat.sources.files.totals import Totals
 from betahat.sources.files.type_inference import Verdict
-from betahat.sources.labels import encode, unnamed
+from betahat.sources.labels import Labels, encode, unnamed
 from betahat.sources.numbers import to_numbers
 
 _STRAYS_SHOWN = 8
@@ -74,8 +74,8 @@ class Batches:
     def _batch(self, index: int, block: FileBlock, columns: dict[str, str], spelled: set[str], direct: Direct) -> Batch:
         frame = block.read(direct)
 
-        def values(name: str, as_labels: bool) -> tuple[pl.Series, Any]:
-            """Return a column or else its distinct values, and the index that gives each row's."""
+        def values(name: str, as_labels: bool) -> tuple[Any, Any]:
+            """Return a column, its labels or its distinct values, and the index that gives each row's."""
             if self.table.is_key(column := columns[name]):
                 key = pl.Series([self.table.file.keys[column]])
                 return self._read(name, key, as_labels, None), np.zeros(frame.height, np.int32)
@@ -85,8 +85,10 @@ class Batches:
             if isinstance(self.verdicts[name].reading, NumberText) and not as_labels:
                 return self._read(name, series, as_labels, block), slice(None)
             coded = encode(series)
-            distinct = coded.levels.columns()[0].extend_constant(None, 1)  # a missing value's code is -1
-            return self._read(name, distinct, as_labels, block), coded.codes
+            (distinct,) = coded.levels.columns()
+            if as_labels and self._are_plain_integers(name, distinct):
+                return coded, slice(None)
+            return self._read(name, distinct.extend_constant(None, 1), as_labels, block), coded.codes  # -1 is missing
 
         numbers, labels = {}, {}
         for name, kind in self.request.numbers:
@@ -94,11 +96,18 @@ class Batches:
             numbers[name] = to_numbers(name, found, kind)[indices]
         for name in self.request.labels:
             found, indices = values(name, as_labels=True)
-            labels[name] = encode(found, self.table.value_labels(columns[name]))[indices]
+            coded = found if isinstance(found, Labels) else encode(found, self.table.value_labels(columns[name]))
+            labels[name] = coded[indices]
         amounts = [rounded(numbers[name]) for name, kind in self.request.numbers if kind not in ("date", "datetime")]
         if amounts and self.table.options.refuses_totals:
             self.totals.check(index, block, amounts, self.table)
         return Batch(frame.height, numbers, labels)
+
+    def _are_plain_integers(self, name: str, text: pl.Series) -> bool:
+        """Tell labels that reading would leave as they are, as most ids are."""
+        if not isinstance(self.verdicts[name].reading, NumberText) or self.table.options.missing_spellings:
+            return False
+        return text.cast(pl.Int64, strict=False).cast(pl.String).equals(text)
 
     def _tidy(self, name: str, text: pl.Series) -> pl.Series:
         table, reading = self.table, self.verdicts[name].reading

@@ -199,7 +199,8 @@ class Arrow(Columnar):
                     batch.validate()
                     yield batch
 
-            for table, later in pairwise(chain(regrouped(batches(), rows), [None])):
+            tables: Iterator[Any] = chain(regrouped(batches(), rows), [None])
+            for table, later in pairwise(tables):
                 done = 1 if later is None else 0.999 * (taken / count if count else file.tell() / self.file.size)
                 yield self._block(partial(table.select, columns), start, done)
                 start += len(table)

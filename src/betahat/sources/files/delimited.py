@@ -87,7 +87,7 @@ class Delimited(TextFile):
     def blocks(self, columns: Sequence[str], rows: int) -> Iterator[FileBlock]:
         empty: dict[int, int] = {}
         for records, done in self._records(min(rows * self.line_bytes, BLOCK_BYTES)):
-            read = partial(self._decoded, partial(self._read, records, columns, empty))
+            read = partial(self._decoded, records.original, partial(self._read, records, columns, empty))
             yield FileBlock(read, partial(self._where, records), done, partial(self._around, records))
         self._empty = empty
 

@@ -37,7 +37,7 @@ class JsonLines(TextFile):
 
     def blocks(self, columns: Sequence[str], rows: int) -> Iterator[FileBlock]:
         for chunk, above, done in self._chunks(BLOCK_BYTES):
-            read = partial(self._decoded, partial(self._read, chunk, above, columns or self.header[:1]))
+            read = partial(self._decoded, chunk, partial(self._read, chunk, above, columns or self.header[:1]))
             yield FileBlock(read, partial(_where, chunk, above), done)
 
     def _chunks(self, size: int) -> Generator[tuple[bytes, int, float], None, None]:

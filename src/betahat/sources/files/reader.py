@@ -7,6 +7,7 @@ from functools import partial
 from itertools import islice
 
 from betahat.errors import DataError
+from betahat.linalg.threads import in_parallel
 from betahat.sources.base import Batch, Misfit, Reader, Request, Result, Retyped
 from betahat.sources.batch_cache import Keeper
 from betahat.sources.files.batches import Batches, Respelled
@@ -16,6 +17,7 @@ from betahat.sources.files.paths import LocatedFile
 from betahat.sources.files.totals import Totals
 from betahat.sources.files.type_inference import WHOLE
 from betahat.sources.numbers import NUMBER_KINDS
+from betahat.sources.summation import add_up
 
 
 @contextmanager
@@ -90,6 +92,8 @@ class FileReader(Reader):
 
     def total(self, function: Callable[[Batch], Result]) -> Result:
         """Make one pass, which a change of a column's kind ends."""
+        if self._keeper.is_new and self.catalogue.verdicts.keys() & self.request.labels:  # text comes in many blocks
+            return add_up(in_parallel(function, self._keeper.joined(self.map(lambda batch: batch))))
         return super().reduce(function)
 
     def reconsider(self, misfit: Misfit) -> None:

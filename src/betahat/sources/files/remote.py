@@ -3,6 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,9 +58,17 @@ class RemoteReader(FileReader):
 
     def _client(self) -> Any:
         distributed, address = require("distributed", "dask", "Using a scheduler"), self.catalogue.options.scheduler
+        # A client that fails to start stays open. If the garbage collector closes it while another starts, both wait
+        # for ever on one lock. So it is made in two steps, to have it at hand.
+        client = object.__new__(distributed.Client)
         try:
-            return distributed.Client(address, set_as_default=False, timeout=_CONNECT_SECONDS)
-        except (OSError, ValueError, TypeError) as error:
+            client.__init__(address, set_as_default=False, timeout=_CONNECT_SECONDS)
+        except BaseException as error:
+            with suppress(AttributeError):  # it failed before it had anything to close
+                client.close()
+            if not isinstance(error, OSError | ValueError | TypeError):
+                raise
             raise OptionError(
                 f"Cannot reach a Dask scheduler at {address!r} ({error}). Check that it runs, and its address."
             ) from error
+        return client

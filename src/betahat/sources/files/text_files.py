@@ -48,11 +48,11 @@ class TextFile(FileTable):
         self._require_decoded(column)
         return column
 
-    def _decoded(self, read: Callable[[Direct], pl.DataFrame], direct: Direct) -> pl.DataFrame:
-        """Return what `read` gives, unless some of its text could not be decoded."""
+    def _decoded(self, text: bytes, read: Callable[[Direct], pl.DataFrame], direct: Direct) -> pl.DataFrame:
+        """Return what `read` makes of text, unless some of that could not be decoded."""
         frame = read(direct)
         texts = (unnamed(each) for each in frame if each.dtype == pl.String)
-        if any(each.str.contains(_REPLACEMENT, literal=True).any() for each in texts):
+        if not text.isascii() and any(each.str.contains(_REPLACEMENT, literal=True).any() for each in texts):
             self._require_decoded(_REPLACEMENT)
         return frame
 

@@ -163,14 +163,14 @@ def _find(samples: Sequence[_Sample], by_hand: bool) -> Total | None:
     scales = peaks[:, -1:] * np.where(np.diff(peaks, prepend=0) > 0, len(indices) ** 2, 1)
     for targets, is_prefix in ((above, True), (sums - values, False)):
         bounds = np.fmin(1, _windows(values, targets, digits, rows) / scales).prod(axis=0)
-        for k in np.flatnonzero(bounds < _AT_AN_END):
+        for k in np.flatnonzero(bounds < _AT_AN_END).tolist():
             row, others = int(indices[k]), values[:, :k] if is_prefix else np.delete(values, k, axis=1)
             limit = _AT_AN_END if by_hand and (is_last(k) or not row) else _ELSEWHERE
             if is_total(values[:, k], targets[:, k], others, row if is_prefix else rows, limit):
                 return Total(row, is_last(k))
     counts = np.sum([each.counts for each in samples], axis=0)[:, None]
     means = above / (counts - np.cumsum(is_present[:, ::-1], axis=1)[:, ::-1])
-    for k in np.flatnonzero(is_tail & (is_present & (np.abs(values - means) <= digits)).all(axis=0)):
+    for k in np.flatnonzero(is_tail & (is_present & (np.abs(values - means) <= digits)).all(axis=0)).tolist():
         if _is_mean(values[:, k], means[:, k], values[:, :k]):
             return Total(int(indices[k]), True, "mean")
     return None
