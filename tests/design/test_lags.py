@@ -228,3 +228,12 @@ def test_windows_take_their_lags_from_before_they_begin():
 def test_refusals(change, options, message):
     with pytest.raises(bh.BetahatError, match=message):
         bh.ols("y ~ l(x)", change(drawn(7)), **options)
+
+
+@pytest.mark.parametrize("zone", [None, "America/New_York", "Asia/Tokyo"])
+@pytest.mark.parametrize("start", ["2025-02-24", "2025-10-20"])  # New York's clocks change two weekends later
+def test_days_without_rows_are_those_of_the_times_own_zone(zone, start):
+    hours = pd.date_range(start, periods=24 * 21, freq="h")
+    data = pd.DataFrame({"t": hours[hours.dayofweek < 5].tz_localize(zone)})
+    data["y"] = np.random.default_rng(0).normal(size=len(data))
+    same(bh.ols("y ~ l(y, 2)", data, time="t"), bh.ols("y ~ before", data.assign(before=data.y.shift(2))))

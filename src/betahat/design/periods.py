@@ -55,15 +55,25 @@ def periods_of(
         held = "numbers" if calendar.unit == "number" else "dates or times"
         raise DataError(f"{name!r} held {held} in the fit. Give it the same type here.")
     unit = calendar.unit if calendar else _coarsest(values, time.codes, units) if is_dated else _finest(values)
-    distinct, indices = np.unique(_count(name, values, unit), return_inverse=True)
+    distinct, first, indices = np.unique(_count(name, values, unit), return_index=True, return_inverse=True)
     differences = np.diff(distinct)
     if unit == "number" and distinct.dtype.kind == "i":
         _refuse_coded(name, distinct.astype(np.int64, copy=False))
     calendar = calendar or Calendar(unit, _step(differences))
-    if is_dated and (calendar.step == 1 if unit == "day" else unit == "nanosecond" and _DAY % calendar.step == 0):
-        day = 1 if unit == "day" else _DAY
-        differences = differences - np.maximum(np.diff(distinct // day) - 1, 0) * day
+    if calendar == Calendar("day"):
+        differences = np.ones_like(differences)
+    elif is_dated and unit == "nanosecond" and _DAY % calendar.step == 0:
+        differences = differences - _empty_days(values.gather(first), differences, int(calendar.step))
     return np.append(0, np.cumsum(_in_steps(name, differences, calendar)))[indices], calendar
+
+
+def _empty_days(times: pl.Series, differences: Indices | Vector, step: int) -> Indices:
+    """Return the nanoseconds between consecutive times that lie in whole days of their own zone."""
+    clock = times.cast(pl.Datetime("ns")) if times.dtype == pl.Date else times.dt.replace_time_zone(None)
+    shown = clock.dt.epoch("ns").to_numpy()
+    days = np.diff(shown // _DAY) - 1
+    # Clocks change at weekends, which makes such a day an hour longer or shorter.
+    return np.where(days > 0, days * _DAY + (differences - np.diff(shown)) // step * step, 0)
 
 
 def times_of(name: str, time: Labels, units: Codes | None = None, coarsen: bool = True) -> Indices | Vector:
