@@ -27,7 +27,7 @@ class Interpretation(NamedTuple):
 
 
 _HAC = ("NW", "DK")
-_ROBUST = ("HC0", "HC1", "HC2", "HC3", "CR1", "CR2", "CR3", *_HAC)
+_ROBUST = ("HC0", "HC1", "HC2", "HC3", "CR1", "CR2", "CR3", *_HAC, "Conley")
 _UNEQUAL = Message(
     "Unequal variance does not bias the estimates, but classical standard errors may be off; ",
     option("vcov", "HC3"),

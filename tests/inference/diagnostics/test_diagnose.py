@@ -239,3 +239,10 @@ def test_sums_by_level_find_what_dummies_written_out_do(sample, small_batches, m
         monkeypatch.setattr(module, "is_trusted", lambda solution: False)
     for found in (whole, in_batches):
         pd.testing.assert_frame_equal(found, fit.diagnose(explain=True), rtol=1e-9, atol=0)
+
+
+def test_spatial_errors_are_said_to_allow_for_unequal_variance(sample):
+    frame = sample(900).assign(y=lambda d: d.y * d.x**2, lat=np.linspace(0, 60, 900), lon=0.0)
+    found = findings("y ~ x", frame, explain=True, vcov=bh.Conley("lat", "lon", cutoff_km=20))
+
+    assert "Conley standard errors are meant to allow for this" in found.reading["breusch_pagan"]
