@@ -98,3 +98,10 @@ def test_nor_does_a_redirection(fit):
     assert b"would overwrite standard input" in first.stderr
     assert b"Standard output is sent into the input" in second.stderr
     assert contents() == before
+
+
+def test_durations_are_written_to_csv_as_seconds(betahat, fit):
+    waits = pl.Series([1500, None, 3_600_000]).cast(pl.Duration("ms"))
+    pl.read_csv("penguins.csv", n_rows=3).with_columns(wait=waits).write_parquet("new.parquet")
+    done = betahat("predict", "model.json", "new.parquet", "--keep", "wait")
+    assert pl.read_csv(io.StringIO(done.out))["wait"].to_list() == [1.5, None, 3600]

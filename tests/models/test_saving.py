@@ -324,3 +324,15 @@ def test_what_is_not_a_path_is_refused(path):
     for use in (bh.load, fit.save, fit.report, bh.table([fit]).save):
         with pytest.raises(bh.BetahatError, match="Give the name of a file"):
             use(path)
+
+
+def test_absorbed_durations_are_saved_as_seconds(tmp_path):
+    rng = np.random.default_rng(0)
+    waits = [datetime.timedelta(hours=1), datetime.timedelta(milliseconds=1500)] * 10
+    rows = pl.DataFrame({"y": rng.normal(size=20), "x": rng.normal(size=20), "wait": waits})
+    fit = bh.ols("y ~ x | wait", rows)
+
+    fit.save(path := tmp_path / "m.json")
+
+    assert set(json.loads(path.read_text())["model"]["effects"][0]["labels"]["wait"]) == {"3600", "1.5"}
+    assert_allclose(bh.load(path).predict(rows), fit.predict(rows), rtol=1e-12)

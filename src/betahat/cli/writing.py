@@ -9,9 +9,11 @@ import polars as pl
 
 from betahat.errors import DataError, OptionError
 from betahat.files import replacing
+from betahat.linalg.doubledouble import rounded
 from betahat.report.markup import FORMULA_START, PLAIN_NUMBER, spreadsheet_text
 from betahat.sources.files.formats import FORMATS
 from betahat.sources.labels import unnamed
+from betahat.sources.numbers import to_numbers
 from betahat.terminal import visible_lines
 
 _ROWS = 1 << 16  # turned into text at a time
@@ -49,16 +51,19 @@ def _csv(frames: Iterator[pl.DataFrame]) -> Iterator[str]:
     first = next(frames)
     yield pl.DataFrame([[spreadsheet_text(name)] for name in first.columns]).write_csv(include_header=False)
     for frame in chain([first], frames):
-        labels = [name for name, kind in frame.schema.items() if kind in (pl.String, pl.Categorical, pl.Enum)]
         for part in frame.iter_slices(_ROWS):
-            yield part.with_columns(_inert(part[name]) for name in labels).write_csv(include_header=False)
+            yield pl.DataFrame(list(map(_for_csv, part))).write_csv(include_header=False)
 
 
-def _inert(labels: pl.Series) -> pl.Series:
-    """`spreadsheet_text`, for a column."""
-    text = unnamed(labels).cast(pl.String)
+def _for_csv(column: pl.Series) -> pl.Series:
+    """Return durations as seconds, and labels as `spreadsheet_text` gives them."""
+    if column.dtype == pl.Duration:
+        return pl.Series(column.name, rounded(to_numbers(column.name, column, "duration")), nan_to_null=True)
+    if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return column
+    text = unnamed(column).cast(pl.String)
     live = text.str.contains(FORMULA_START) & ~text.str.contains(PLAIN_NUMBER)
-    return ("'" + text).zip_with(live.fill_null(False), text).alias(labels.name)
+    return ("'" + text).zip_with(live.fill_null(False), text).alias(column.name)
 
 
 def _write_parquet(frames: Iterator[pl.DataFrame], path: Path) -> None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from betahat.design.rows import Design
 from betahat.estimate.absorbed import Absorbed
@@ -10,9 +11,10 @@ from betahat.estimate.absorption import absorber_of, variables_in
 from betahat.estimate.moments import Moments
 from betahat.estimate.outline import Outline, OutlinedEffects
 from betahat.estimate.solution import Solution
-from betahat.linalg.doubledouble import DoubleDouble
+from betahat.linalg.doubledouble import DoubleDouble, rounded
 from betahat.models.effects import level_effects
 from betahat.models.saving.values import check, read_array, read_pair, read_plain, write_array, write_pair
+from betahat.sources.numbers import to_numbers
 from betahat.sources.spelling import as_text
 
 
@@ -21,7 +23,7 @@ def readable_effects(solution: Solution) -> list[dict[str, Any]]:
     return [
         {
             "labels": {
-                name: as_text(labels).to_list()
+                name: _spelled(name, labels)
                 for name, labels in zip(each.effect.columns, each.levels.columns(), strict=True)
             },
             "intercepts": None if each.intercepts is None else each.intercepts.tolist(),
@@ -29,6 +31,12 @@ def readable_effects(solution: Solution) -> list[dict[str, Any]]:
         }
         for each in (level_effects(solution) if solution.system.absorbed.levels else ())
     ]
+
+
+def _spelled(name: str, labels: pl.Series) -> list[str]:
+    if labels.dtype == pl.Duration:
+        labels = pl.Series(rounded(to_numbers(name, labels, "duration")))
+    return as_text(labels).to_list()
 
 
 def write_absorbed(solution: Solution, sums: bool) -> dict[str, Any]:
