@@ -45,3 +45,13 @@ def test_many_fits_give_a_table(betahat):
 )
 def test_options_that_do_not_go_together_are_refused(betahat, options, said):
     assert said in betahat(*FIT, *options, status=1).err
+
+
+def test_the_printed_table_keeps_its_groups_and_counts_as_they_are(betahat):
+    rows = pl.read_csv("penguins.csv", null_values="NA")
+    rows.with_columns(period=pl.col("year") + 0.25).write_csv("periods.csv")
+    formulas = "flipper_length_mm ~ bill_depth_mm", "--also", FORMULA
+    out = betahat("fit", *formulas, "periods.csv", "--by", "period", *TEST, "--reps", 199).out
+
+    lines = [line.split() for line in out.partition("Wild bootstrap")[2].splitlines()[3:5]]
+    assert [(line[0], line[-1]) for line in lines] == [("2007.25", "NA"), ("2007.25", "1")]

@@ -57,3 +57,8 @@ def test_hypotheses_are_printed_or_written(betahat):
 )
 def test_refusals(betahat, arguments, wanted):
     assert wanted in betahat("compare", *arguments, "--factor", "species", status=1).err
+
+
+def test_levels_are_printed_unrounded(betahat):
+    out = betahat("means", "body_mass_g ~ year", "penguins.csv", "--factor", "year", "--at", "year=2007.25,2007.75").out
+    assert [line.split()[0] for line in out.splitlines()] == ["year", "2007.25", "2007.75"]

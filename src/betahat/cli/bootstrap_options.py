@@ -61,14 +61,16 @@ class Bootstrapping(Group):
         own = bootstrap_columns(regressions, count, str(self.bootstrap), self._resampling(level), for_shell)
         return table(keys | apart_from(own, keys), pandas=False)
 
-    def of_many(self, frame: Any) -> str:
-        """Return that table as text, with each different note once."""
+    def of_many(self, frame: Any, keys: int) -> str:
+        """Return that table as text, with its first `keys` columns unrounded and each different note once."""
         from betahat.report.listing import listing
 
-        *names, note = frame.columns
-        columns = {name: [float("nan") if each is None else each for each in frame[name]] for name in names}
-        notes = frame[note].drop_nulls().unique(maintain_order=True)
-        return listing(f"Wild bootstrap of {self.bootstrap}", columns, *notes[:5])
+        *results, notes = frame
+        columns = {each.name: each.to_list() for each in results}
+        columns |= {each.name: list(map(str, each)) for each in results[:keys] if each.dtype.is_float()}
+        return listing(
+            f"Wild bootstrap of {self.bootstrap}", columns, *notes.drop_nulls().unique(maintain_order=True)[:5]
+        )
 
     def _resampling(self, level: float) -> "Resampling":
         from betahat.inference.bootstrap.draws import Resampling

@@ -78,7 +78,8 @@ def fit(
     fitted: Any = many.fit(formula, source, options) if many.given() else bh.ols(formula, source, **options)
     drawn = resampled.table(fitted, level) if resampled.given() and (many.given() or results == "bootstrap") else None
     if many.given():
-        text = fitted._as_text(for_shell) + ("" if drawn is None else f"\n\n{resampled.of_many(drawn)}")
+        text = fitted._as_text(for_shell)
+        text += "" if drawn is None else f"\n\n{resampled.of_many(drawn, len(fitted._tidy_keys))}"
     else:
         text = "" if printed else _described(fitted, level, extras, resampled)
     frames: list[Any] = (

@@ -1,12 +1,11 @@
 """A small table as aligned text, for results that print themselves."""
 
-import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from betahat.report.grid import paragraph, side_by_side
-from betahat.report.rounding import align_points, count, p_value, significant, statistic
+from betahat.report.rounding import MISSING, align_points, count, level, p_value, significant, statistic
 
 _MOST = 24  # rows shown; of more, the first and last few
 
@@ -20,7 +19,7 @@ def listing(title: str, columns: Mapping[str, Any], *notes: str, whole: bool = F
     if size := len(next(iter(columns.values()), ())):
         ends = [*range(_MOST // 3), None, *range(size - _MOST // 3, size)]
         rows = range(size) if whole or size <= _MOST else ends
-        cells = [[name, *_cells([None if k is None else each[k] for k in rows])] for name, each in columns.items()]
+        cells = [[name, *_cells([... if k is None else each[k] for k in rows])] for name, each in columns.items()]
         lines = side_by_side(cells, "".join("<" if isinstance(each[0], str) else ">" for each in columns.values()))
     parts = paragraph(title) if title else [], lines, [line for note in notes if note for line in paragraph(note)]
     return "\n\n".join("\n".join(part) for part in parts if part)
@@ -29,13 +28,13 @@ def listing(title: str, columns: Mapping[str, Any], *notes: str, whole: bool = F
 def results_text(columns: Mapping[str, Sequence[Any]]) -> str:
     """Return a whole table of estimates or tests, with numbers rounded as in the summary and missing ones as NA."""
     spellings = {"p_value": p_value, "df": count, "statistic": statistic}
+    if "estimate" in columns:  # the columns before it say what each row is
+        spellings |= dict.fromkeys(list(columns)[: list(columns).index("estimate")], level)
     cells, sides = [], ""
     for name, values in columns.items():
         if all(isinstance(each, float | None) for each in values):
-            spelled = [
-                spellings.get(name, partial(significant, digits=5))(math.nan if each is None else each)
-                for each in values
-            ]
+            spell = spellings.get(name, partial(significant, digits=5))
+            spelled = [MISSING if each is None else spell(each) for each in values]
             cells.append([name, *(spelled if name == "p_value" else align_points(spelled))])
         else:
             cells.append([name, *map(str, values)])
@@ -44,6 +43,11 @@ def results_text(columns: Mapping[str, Sequence[Any]]) -> str:
 
 
 def _cells(values: list[Any]) -> list[str]:
-    if isinstance(values[0], float):
-        return align_points(["..." if value is None else significant(value, 5) for value in values])
-    return ["..." if value is None else str(value) for value in values]
+    texts = [_cell(value) for value in values]
+    return align_points(texts) if any(isinstance(value, float) for value in values) else texts
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return significant(value, 5)
+    return "..." if value is ... else MISSING if value is None else str(value)

@@ -51,6 +51,11 @@ def count(value: float) -> str:
     return f"{value:,.0f}" if float(value).is_integer() else decimals(value, 1)
 
 
+def level(value: float) -> str:
+    """Spell a number that names something, such as 2001.25, in full. Only a computed one is rounded."""
+    return text if float(text := f"{value:.12g}") == value else f"{value:.5g}"
+
+
 def split_at_point(number: str) -> tuple[str, str]:
     """Return a spelled number up to its units, and the rest."""
     whole = re.match(r"[(\[]?-?(?:[\d,]+|NA|inf)|", number)

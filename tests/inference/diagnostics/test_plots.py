@@ -336,3 +336,9 @@ def test_event_time_is_a_number_whatever_holds_it(sample, tmp_path, time):
     sample().assign(t=np.tile([-1000, -10, -1, 0, 2], 12)).to_csv(tmp_path / "rows.csv")
     axes = bh.ols(f"y ~ i({time}, ref=[-1, -1000])", tmp_path / "rows.csv").plot("event").axes[0]
     assert list(axes.get_xticks()) == [-10, -1, 0, 2]
+
+
+def test_levels_that_agree_to_five_digits_keep_their_own_lines(sample):
+    frame = sample(200).assign(site=lambda d: d.h.map({"p": 100001.0, "q": 100002.0, "r": 100002.5}))
+    axes = bh.ols("y ~ g * C(site)", frame).plot("means").axes[0]
+    assert legend(axes) == ["100001", "100002", "100002.5"]

@@ -12,6 +12,7 @@ import numpy as np
 
 from betahat.errors import BetahatWarning, OptionError
 from betahat.extras import require
+from betahat.report.rounding import level
 from betahat.report.term_selection import labelled
 
 if TYPE_CHECKING:
@@ -118,7 +119,7 @@ def renamer(labels: Mapping[str, str] | None) -> Callable[[str], str]:
 
 def spelled(value: object) -> str:
     """Return a level or a typical value as text."""
-    return f"{value:.5g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
+    return level(value) if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
 
 
 def equations(values: Mapping[str, str], rename: Callable[[str], str]) -> str:
