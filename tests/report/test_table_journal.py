@@ -242,3 +242,9 @@ def test_notes_are_in_every_display(data):
 def test_refusals(fits, call, says):
     with pytest.raises(bh.BetahatError, match=says):
         call(fits)
+
+
+def test_a_label_carries_into_differences(data):
+    formulas = "y ~ d(a) + I(d(a) ** 2)", "y ~ d(I(a ** 2))"
+    got = records(bh.table([bh.ols(each, data, time="t", panel="id") for each in formulas], labels={"a": "Age"}))
+    assert [label for label, kind in got if kind == "estimate"] == ["Δ Age", "(Δ Age)²", "Δ Age²", "Intercept"]

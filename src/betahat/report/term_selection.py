@@ -8,7 +8,7 @@ from betahat.inference.questions.patterns import FACTOR, matching
 from betahat.report.markup import join_texts
 from betahat.report.table_column import NamePart, TableEntry
 
-_CODING = re.compile(r"(?:C|i|factor)\(`?(.*?)`?(?:, ref=.*)?\)")
+_CODING = re.compile(r"(?:C|i|factor|as\.factor)\(`?(.*?)`?(?:, ref=.*)?\)")
 _FUNCTION = re.compile(r"(?:np\.)?(?P<function>\w+)\(`?(?P<name>.+?)`?(?:, (?P<periods>\d+)| \*\* (?P<power>[23]))?\)")
 
 
@@ -67,7 +67,8 @@ def _part_label(part: NamePart, labels: Mapping[str, str]) -> str | None:
     for name in (part.text, part.plain):
         if name in labels:
             return labels[name]
-    label = labels.get(part.factor) or _function_label(part.variable, labels)
+    # The variable of a difference is spelled as a subtraction, so d() is seen only in the text.
+    label = labels.get(part.factor) or _function_label(part.variable, labels) or _function_label(part.text, labels)
     return label if part.level is None or label is None else join_texts([label, part.level], ": ")
 
 
@@ -83,7 +84,8 @@ def _function_label(variable: str, labels: Mapping[str, str]) -> str | None:
         case "d", None, None:
             return join_texts(["Δ ", label])
         case "I", None, str(power):
-            return join_texts([label, "²" if power == "2" else "³"])
+            base = ["(", label, ")"] if label.startswith("Δ ") else [label]
+            return join_texts([*base, "²" if power == "2" else "³"])
         case function, None, None:
             return join_texts([f"{function}(", label, ")"])
     return None
