@@ -1,13 +1,11 @@
 """`betahat cross-validate` and `select`: judging a model on rows that it has not seen, and choosing its terms."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any
 
 from betahat.cli.shared_options import Data, Estimation, FileOptions, Group, argument, flag
 from betahat.cli.stderr import say
 from betahat.cli.subject import Output, Subject
-from betahat.errors import OptionError
 
 
 @dataclass(frozen=True)
@@ -57,10 +55,9 @@ def select(
     betahat select "y ~ ." data.csv --keep treated --save chosen.json
     betahat select model.json --method backward --criterion aic
     """
-    from betahat.sources.files.formats import format_named
+    from betahat.cli.guard import refuse_data_name
 
-    if save and format_named(Path(save)):  # as when the shell expands --save *.csv
-        raise OptionError(f"--save {save!r} is named like a data file. Use a name that ends in .json.")
+    refuse_data_name("--save", save, ".json")
     fit = subject.fit(save)
     found = fit.select(method, criterion, keep, **folding.keywords())
     if save:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import betahat as bh
 from betahat.cli.bootstrap_options import Bootstrapping, described
-from betahat.cli.shared_options import Data, Estimation, FileOptions, Json, Level, argument, flag
+from betahat.cli.shared_options import Data, Estimation, FileOptions, Json, Level, argument, flag, output_flag
 from betahat.cli.stderr import say
 from betahat.errors import OptionError
 from betahat.extras import require
@@ -26,9 +26,7 @@ def event_study(
     level: Level = 0.95,
     json: Json = False,
     plot: Annotated[str | None, flag("Draw the effects in a .png, .pdf or .svg file.", value="FILE")] = None,
-    output: Annotated[
-        str | None, flag("Write the effects to a .csv or .parquet file; - prints CSV.", "-o", "--output", value="FILE")
-    ] = None,
+    output: Annotated[str | None, output_flag("Write the effects to a .csv or .parquet file; - prints CSV.")] = None,
     reading: FileOptions,
 ) -> None:
     """Estimate a staggered treatment's effects over time.
@@ -43,14 +41,13 @@ def event_study(
     if "~" not in formula:  # unquoted, its ~ becomes the home folder, which would be searched for data
         raise OptionError(f'{formula!r} is not a formula. Put it first, in quotes, as in "y ~ 1 | unit + year".')
     from betahat.cli.guard import check_outputs
-    from betahat.cli.writing import is_parquet, write_frames
+    from betahat.cli.writing import table_path, write_frames
     from betahat.files import replacing
     from betahat.inference.student import check_level
     from betahat.models.event_study.result import supposed_effect
 
-    path = None if output == "-" else output
+    path = table_path(output)
     check_level(level)
-    is_parquet(path)
     resampling.check(level, None, printed=False)
     supposed_effect(resampling.bootstrap or 0)
     if output == "-" and (json or resampling.given()):

@@ -1,13 +1,23 @@
 """`betahat fit` and `betahat show`."""
 
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Annotated, Any
 
 import betahat as bh
 from betahat.cli.bootstrap_options import Bootstrapping
 from betahat.cli.many import Many
-from betahat.cli.shared_options import Data, Estimation, FileOptions, Group, Json, Level, Model, argument, flag
+from betahat.cli.shared_options import (
+    Data,
+    Estimation,
+    FileOptions,
+    Group,
+    Json,
+    Level,
+    Model,
+    argument,
+    flag,
+    output_flag,
+)
 from betahat.cli.stderr import say
 from betahat.errors import OptionError, suggest
 from betahat.extras import require
@@ -38,9 +48,7 @@ def fit(
     extras: Extras,
     resampled: Bootstrapping,
     many: Many,
-    output: Annotated[
-        str | None, flag("Write results to a .csv or .parquet file.", "-o", "--output", value="FILE")
-    ] = None,
+    output: Annotated[str | None, output_flag("Write results to a .csv or .parquet file.")] = None,
     results: Annotated[
         str | None,
         flag(
@@ -62,12 +70,11 @@ def fit(
     if "~" not in formula:  # unquoted, its ~ becomes the home folder, which would be searched for data
         raise OptionError(f'{formula!r} is not a formula. Put it first, in quotes: betahat fit "y ~ x" data.csv')
     from betahat.cli.guard import check_outputs
-    from betahat.cli.writing import is_parquet, write_frames
+    from betahat.cli.writing import table_path, write_frames
     from betahat.inference.student import check_level
 
-    output, results = None if output == "-" else output, results or (output and "tidy")
+    output, results = table_path(output), results or (output and "tidy")
     check_level(level)
-    is_parquet(output)
     printed = bool(results and not output)
     _check(extras, many, results, printed)
     resampled.check(level, results, printed)
@@ -109,7 +116,7 @@ def show(model: Model, json: Json = False, level: Level = 0.95) -> None:
 
 def _check(extras: Extras, many: Many, results: str | None, printed: bool) -> None:
     """Refuse before the fit, which may be long, whatever would fail after it."""
-    from betahat.sources.files.formats import format_named
+    from betahat.cli.guard import refuse_data_name
 
     if many.given() and (single := list(extras.given())):
         raise OptionError(
@@ -119,9 +126,8 @@ def _check(extras: Extras, many: Many, results: str | None, printed: bool) -> No
         raise OptionError("--results prints CSV in place of the summary. To have both, name a file with -o.")
     if results and results not in many.tables:
         raise OptionError(f"--results cannot be {results!r} here. {suggest(results, many.tables)}")
-    for name, path in {"--report": extras.report, "--save": extras.save}.items():
-        if path and format_named(Path(path)):  # as when the shell expands --save *.csv
-            raise OptionError(f"{name} {path!r} is named like a data file. Use a name that ends in .html or .json.")
+    refuse_data_name("--report", extras.report, ".html")
+    refuse_data_name("--save", extras.save, ".json")
     if extras.sums and not extras.save:
         raise OptionError("--sums needs --save.")
     if extras.report:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from betahat.errors import OptionError
+from betahat.sources.files.formats import format_named
 from betahat.sources.files.source import Files
 
 
@@ -31,6 +32,12 @@ def check_outputs(outputs: Mapping[str, str | None], data: Files | None, models:
             problem = "is a folder" if path.is_dir() else "is in a folder that does not exist"
             raise OptionError(f"{flag} {given!r} {problem}. Name a file in an existing folder.")
         taken[identity] = f"the output of {flag}"
+
+
+def refuse_data_name(flag: str, path: str | None, extension: str) -> None:
+    """Refuse to put a model or a page where data may be, as when the shell expands --save *.csv."""
+    if path and format_named(Path(path)):
+        raise OptionError(f"{flag} {path!r} is named like a data file. Use a name that ends in {extension}.")
 
 
 def _identity(file: str | int | Path) -> str | None:

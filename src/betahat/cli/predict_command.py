@@ -3,7 +3,7 @@
 from typing import Annotated
 
 import betahat as bh
-from betahat.cli.shared_options import Data, FileOptions, Model, columns, flag
+from betahat.cli.shared_options import Data, FileOptions, Model, columns, flag, output_flag
 from betahat.cli.stderr import say
 from betahat.errors import OptionError
 
@@ -12,9 +12,7 @@ def predict(
     model: Model,
     data: Data,
     *,
-    output: Annotated[
-        str | None, flag("A .csv or .parquet file; by default CSV is printed.", "-o", "--output", value="FILE")
-    ] = None,
+    output: Annotated[str | None, output_flag("A .csv or .parquet file; by default CSV is printed.")] = None,
     interval: Annotated[
         str | None, flag("prediction (a new observation) or confidence (the mean).", value="KIND")
     ] = None,
@@ -30,11 +28,10 @@ def predict(
     """
     from betahat.cli.guard import check_outputs
     from betahat.cli.predictions import Predictions
-    from betahat.cli.writing import is_parquet, write_frames
+    from betahat.cli.writing import table_path, write_frames
     from betahat.sources.base import retrying
 
-    output = None if output == "-" else output
-    is_parquet(output)
+    output = table_path(output)
     if interval not in (None, "prediction", "confidence") or (level is not None and not interval):
         raise OptionError("For intervals, give --interval prediction (a new observation) or confidence (the mean).")
     fit, source = bh.load(model), reading.source(data)

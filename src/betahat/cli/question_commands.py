@@ -32,13 +32,7 @@ class Conditions(Group):
         return {"by": self.by, "at": at}
 
 
-def means(
-    *,
-    factor: Factors,
-    conditions: Conditions,
-    level: Level = 0.95,
-    subject: Subject,
-) -> None:
+def means(*, factor: Factors, conditions: Conditions, level: Level = 0.95, subject: Subject) -> None:
     """Give the adjusted mean at each level of a factor.
 
     \b

@@ -17,6 +17,10 @@ def flag(text: str, *names: str, value: str | None = None) -> Any:
     return typer.Option(*names, help=text, metavar=value, show_default=False)
 
 
+def output_flag(text: str) -> Any:
+    return flag(text, "-o", "--output", value="FILE")
+
+
 def argument(name: str, text: str) -> Any:
     return typer.Argument(metavar=name, help=text, show_default=False)
 
@@ -68,11 +72,8 @@ class Estimation(Group):
         if spatial := {name: given.pop(name) for name in ("conley", "cutoff_km", "kernel") if name in given}:
             from betahat.inference.sandwich.estimators import Conley
 
-            if (
-                len(coordinates := comma_separated([spatial.pop("conley", "")])) != 2
-                or "cutoff_km" not in spatial
-                or self.vcov
-            ):
+            coordinates = comma_separated([spatial.pop("conley", "")])
+            if len(coordinates) != 2 or "cutoff_km" not in spatial or self.vcov:
                 raise OptionError("For spatial errors give --conley LAT,LON and --cutoff-km, and no --vcov.")
             given["vcov"] = Conley(*coordinates, **spatial)
         return given

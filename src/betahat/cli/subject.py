@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import betahat as bh
-from betahat.cli.shared_options import Estimation, FileOptions, argument, flag
+from betahat.cli.shared_options import Estimation, FileOptions, argument, output_flag
 from betahat.cli.stderr import say
 from betahat.errors import OptionError
-from betahat.messages import topic_of
+from betahat.messages import keyword, topic_of
 
-Output = Annotated[str | None, flag("Write to a .csv or .parquet file; - prints CSV.", "-o", "--output", value="FILE")]
+Output = Annotated[str | None, output_flag("Write to a .csv or .parquet file; - prints CSV.")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,18 +24,13 @@ class Subject:
     estimation: Estimation
     reading: FileOptions
 
-    @property
-    def _path(self) -> str | None:
-        return None if self.output == "-" else self.output
-
     def fit(self, save: str | None = None) -> "bh.Fit":
         """Fit a formula or load a model, once it is known that the outputs can be written."""
         from betahat.cli.guard import check_outputs
-        from betahat.cli.writing import is_parquet
+        from betahat.cli.writing import table_path
 
         model, data, estimation, reading = self.model, self.data, self.estimation, self.reading
-        outputs = {"--output": self._path, "--save": save}
-        is_parquet(outputs["--output"])
+        outputs = {"--output": table_path(self.output), "--save": save}
         if data:
             if "~" not in model:
                 raise OptionError(
@@ -47,19 +42,18 @@ class Subject:
         if "~" in model[1:] and not Path(model).exists():
             raise OptionError("A formula needs data. Name the files after it.")
         if given := [*estimation.given(), *reading.given()]:
-            raise OptionError(
-                f"--{given[0].replace('_', '-')} is for a formula and its data. A saved model stays as it was fitted."
-            )
+            named = keyword(given[0]).shell
+            raise OptionError(f"{named} is for a formula and its data. A saved model stays as it was fitted.")
         check_outputs(outputs, None, [model])
         return bh.load(model)
 
     def respond(self, fit: "bh.Fit", answer: Any) -> None:
         """Write a table, or print it or a text; and then the fit's notes."""
-        from betahat.cli.writing import write_frames
+        from betahat.cli.writing import table_path, write_frames
         from betahat.report.listing import results_text
 
         if self.output:
-            write_frames([answer], self._path)
+            write_frames([answer], table_path(self.output))
         else:
             print(answer if isinstance(answer, str) else results_text(answer.to_dict(as_series=False)), flush=True)
         warned = ("collinear",) * bool(self.data)  # a new fit has warned of that

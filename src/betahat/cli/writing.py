@@ -19,13 +19,13 @@ from betahat.terminal import visible_lines
 _ROWS = 1 << 16  # turned into text at a time
 
 
-def is_parquet(output: str | None) -> bool:
-    """Tell the format from the extension, refusing any other."""
-    if output is None or (suffix := Path(output).suffix.lower()) == ".csv":
-        return False
-    if suffix not in FORMATS["parquet"]:
+def table_path(output: str | None) -> str | None:
+    """Return the file that -o names, if it names one, refusing any but CSV and Parquet."""
+    if output is None or output == "-":
+        return None
+    if Path(output).suffix.lower() not in (".csv", *FORMATS["parquet"]):
         raise OptionError(f"Cannot write {output!r}. End the name in .csv or .parquet, or leave it out to print CSV.")
-    return True
+    return output
 
 
 def write_frames(frames: Iterable[pl.DataFrame], output: str | None) -> None:
@@ -36,7 +36,7 @@ def write_frames(frames: Iterable[pl.DataFrame], output: str | None) -> None:
             print(visible_lines(text) if sys.stdout.isatty() else text, end="", flush=True)
         return
     with replacing(output) as draft:
-        if is_parquet(output):
+        if Path(output).suffix.lower() in FORMATS["parquet"]:
             _write_parquet(frames, draft)
         else:
             with draft.open("w", encoding="utf-8", newline="") as file:
