@@ -39,12 +39,12 @@ def pipe_table(rows: Sequence[Sequence[str]], side: str) -> str:
     return "\n".join([header, "".join(rules) + "|", *body])
 
 
-def paragraph(text: str, lead: str = "", size: int = PAGE_WIDTH) -> list[str]:
+def paragraph(text: str, lead: str = "") -> list[str]:
     """Break text at spaces into lines that hang from `lead`. textwrap would miscount wide characters."""
     first, *words = visible(text).split(" ")
     lines = [lead + first]
     for word in words:
-        if cell_len(lines[-1]) + 1 + cell_len(word) <= size:
+        if cell_len(lines[-1]) + 1 + cell_len(word) <= PAGE_WIDTH:
             lines[-1] += " " + word
         else:
             lines.append(" " * cell_len(lead) + word)

@@ -66,8 +66,8 @@ class Summary:
             yield "First-stage F", ", ".join(f"{rounding.statistic(f)} ({name})" for name, f in strengths)
         yield "Std. errors", self.vcov_description
 
-    def columns(self, bound_digits: int = 4) -> dict[str, list[str]]:
-        """Return the coefficients' numbers, spelled, under their headings."""
+    def columns(self, bound_digits: int = 4, in_line: bool = True) -> list[list[str]]:
+        """Return the terms and their spelled numbers, each column led by its heading. `in_line` aligns the points."""
         rows, tail = self.coefficients, 50 * (1 - self.level)
         columns = {
             "Estimate": [rounding.beside_error(row.estimate, row.std_error) for row in rows],
@@ -80,7 +80,9 @@ class Summary:
         }
         if self.vcov != "CR2":  # only there does each coefficient have its own
             del columns["df"]
-        return columns
+        if in_line:
+            columns |= {name: rounding.align_points(cells) for name, cells in columns.items() if name != "p-value"}
+        return [["", *(row.term for row in rows)], *([name, *cells] for name, cells in columns.items())]
 
     def measures(self) -> list[list[tuple[str, str]]]:
         """Return the model's statistics in groups, each labelled and spelled. Undefined ones are left out."""

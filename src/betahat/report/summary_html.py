@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 
 from betahat.report.markup import html_text
-from betahat.report.rounding import align_points
 from betahat.report.summary import Summary
 
 # Notebooks style tables in their own ways, and MathJax would typeset what lies between two dollar signs.
@@ -22,12 +21,9 @@ _STYLE = """<style>
 
 def as_html(summary: Summary) -> str:
     """Return a fit's summary."""
-    numbers = (
-        [name, *(cells if name == "p-value" else align_points(cells))] for name, cells in summary.columns().items()
-    )
     measures = ("".join(_row(label, [value]) for label, value in group) for group in summary.measures())
     body = (
-        numbers_as_html([["", *(row.term for row in summary.coefficients)], *numbers]),
+        numbers_as_html(summary.columns()),
         f'<div class="measures">{"".join(f"<table>{rows}</table>" for rows in measures)}</div>',
         *(f"<p>{html_text(test)}</p>" for test in filter(None, [summary.f_test()])),
     )

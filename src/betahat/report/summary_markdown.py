@@ -9,11 +9,9 @@ from betahat.report.summary import Summary
 
 def as_markdown(summary: Summary) -> str:
     """Return a fit's summary."""
-    numbers = ([heading, *cells] for heading, cells in summary.columns().items())
     measures = ("; ".join(f"{label}: {value}" for label, value in group) for group in summary.measures())
-    columns = [["", *(row.term for row in summary.coefficients)], *numbers]
     lines = [*measures, *filter(None, [summary.f_test()])]
-    return markdown_page(summary.method, summary.facts(), columns, lines, summary.notes)
+    return markdown_page(summary.method, summary.facts(), summary.columns(), lines, summary.notes)
 
 
 def markdown_page(

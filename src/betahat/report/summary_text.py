@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from rich.cells import cell_len
 
 from betahat.report.grid import PAGE_WIDTH, paragraph, side_by_side
-from betahat.report.rounding import align_points
 from betahat.report.summary import Summary
 
 # To fit the page the interval first loses a digit, and then the decimal points go out of line.
@@ -28,20 +27,12 @@ def text_page(title: str, facts: Mapping[str, str], body: Sequence[list[str]], n
 def _coefficients(summary: Summary) -> list[str]:
     if not summary.coefficients:
         return ["The model has no coefficients."]
-    layouts = [_table(summary, *layout) for layout in _LAYOUTS]
+    layouts = [side_by_side(summary.columns(*layout), "<>") for layout in _LAYOUTS]
     narrowest = min(cell_len(lines[0]) for lines in layouts)
     room = PAGE_WIDTH if narrowest <= PAGE_WIDTH else narrowest + 12  # long names have overrun the page already
     header, *rows = next(lines for lines in layouts if cell_len(lines[0]) <= room)
     rule = "-" * cell_len(header)
     return [header, rule, *rows, rule]
-
-
-def _table(summary: Summary, bound_digits: int, in_line: bool) -> list[str]:
-    columns = [
-        [heading, *(align_points(cells) if in_line and heading != "p-value" else cells)]
-        for heading, cells in summary.columns(bound_digits).items()
-    ]
-    return side_by_side([["", *(row.term for row in summary.coefficients)], *columns], "<>")
 
 
 def _measures(summary: Summary) -> list[str]:

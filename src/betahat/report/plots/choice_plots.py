@@ -24,8 +24,8 @@ def validation_curve(
     mse: Vector,
     se: Vector,
     *,
-    ax: Any = None,
-    labels: Mapping[str, str] | None = None,
+    ax: Any,
+    labels: Mapping[str, str] | None,
 ) -> Figure:
     """Draw the errors on held-out rows, with a band of one standard error, and on the fitted rows."""
     name, best, order = renamer(labels)(response), alphas[np.argmin(mse)], np.argsort(alphas)
@@ -49,8 +49,8 @@ def selection_path(
     terms: Sequence[str],
     members: Mask,
     *,
-    ax: Any = None,
-    labels: Mapping[str, str] | None = None,
+    ax: Any,
+    labels: Mapping[str, str] | None,
 ) -> Figure:
     """Draw each model's criterion, and beside it the terms that each has. `members` has a row for each term."""
     rename, shown = renamer(labels), np.argsort(-members.sum(axis=1), kind="stable")[:_MOST_TERMS]

@@ -36,25 +36,19 @@ def plot_paths(
     x: str,
     title: str,
     *,
-    ax: Any = None,
-    labels: Mapping[str, str] | None = None,
+    ax: Any,
+    labels: Mapping[str, str] | None,
 ) -> Figure:
     """Draw a panel for each term, with a path through each unit's windows. Only a few paths get bands and colours."""
     rename = renamer(labels)
     figure, panels = _panels(len(bands), 1 if len(bands) <= 4 else 2, (8.0, 2.3), title, ax)
     few = len(units) <= len(PALETTE)
+    width, alpha = (1.3, 1.0) if few else (0.7, 0.4)
     for axes, (term, band) in zip(panels, bands.items(), strict=True):
         for k, (name, rows) in enumerate(units.items()):
             color = PALETTE[k] if few else BLUE
             at, estimate = _thinned(along[rows], band.estimate[rows], np.fmin, np.fmax)
-            axes.plot(
-                at,
-                estimate,
-                color=color,
-                linewidth=1.3 if few else 0.7,
-                alpha=1 if few else 0.4,
-                label=label(rename(name)),
-            )
+            axes.plot(at, estimate, color=color, linewidth=width, alpha=alpha, label=label(rename(name)))
             if few:
                 at, low = _thinned(along[rows], band.low[rows], np.fmin)
                 high = _thinned(along[rows], band.high[rows], np.fmax)[1]
@@ -83,8 +77,8 @@ def plot_intervals(
     noun: str,
     title: str,
     *,
-    ax: Any = None,
-    labels: Mapping[str, str] | None = None,
+    ax: Any,
+    labels: Mapping[str, str] | None,
 ) -> Figure:
     """Draw a panel for each term, with an interval for each regression: by name, or if many in order of size."""
     count = len(next(iter(bands.values())).estimate)
@@ -129,9 +123,8 @@ def _thinned(at: Any, values: Vector, *extremes: Any) -> tuple[Any, Vector]:
     if len(at) <= 2 * _STEPS:
         return at, values
     firsts = np.arange(_STEPS) * len(at) // _STEPS
-    return np.repeat(at[firsts], len(extremes)), np.column_stack(
-        [each.reduceat(values, firsts) for each in extremes]
-    ).ravel()
+    kept = np.column_stack([each.reduceat(values, firsts) for each in extremes])
+    return np.repeat(at[firsts], len(extremes)), kept.ravel()
 
 
 def _frame(axes: Axes, band: Band, direction: str) -> None:

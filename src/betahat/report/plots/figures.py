@@ -6,6 +6,7 @@ import textwrap
 import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,6 +37,11 @@ _NO_GLYPHS = (
 _SPARSE = 2  # a cell with no more points than this shows them singly
 
 
+def mpl(module: str) -> ModuleType:
+    """Import one of matplotlib's modules, or say how to install it."""
+    return require(f"matplotlib.{module}", "plot", "Plotting")
+
+
 def new_figure(
     rows: int = 1,
     columns: int = 1,
@@ -57,17 +63,17 @@ def new_figure(
     size = size or ((6.4, 4.4) if rows == columns == 1 else (4.9 * columns, 3.7 * rows))
     figure: Figure
     if shown:
-        figure = require("matplotlib.pyplot", "plot", "Plotting").figure(figsize=size, layout="constrained")
+        figure = mpl("pyplot").figure(figsize=size, layout="constrained")
         vars(figure)["_repr_mimebundle_"] = partial(_withdraw, figure)
     else:
-        figure = require("matplotlib.figure", "plot", "Plotting").Figure(figsize=size, layout="constrained")
+        figure = mpl("figure").Figure(figsize=size, layout="constrained")
     return figure, [_styled(figure.add_subplot(rows, columns, slot + 1)) for slot in range(count)]
 
 
 def _given(ax: Any, rows: int, columns: int, count: int) -> list[Axes]:
     """Return the user's axes, in their own style. One subplot is divided if there are several panels."""
     panels = list(np.ravel(np.array(ax, dtype=object)))
-    if not all(isinstance(each, require("matplotlib.axes", "plot", "Plotting").Axes) for each in panels):
+    if not all(isinstance(each, mpl("axes").Axes) for each in panels):
         raise OptionError(f"ax must be matplotlib axes, as from plt.subplots(), not a {type(ax).__name__}.")
     if len(panels) == 1 < count and (slot := panels[0].get_subplotspec()):
         room = {} if panels[0].figure.figure.get_layout_engine() else {"wspace": 0.45, "hspace": 0.75}
@@ -81,7 +87,7 @@ def _given(ax: Any, rows: int, columns: int, count: int) -> list[Axes]:
 
 def _withdraw(figure: Figure, **_: object) -> None:
     """Stop a notebook that is displaying a cell's value from showing it again among the cell's open figures."""
-    pyplot = require("matplotlib.pyplot", "plot", "Plotting")
+    pyplot = mpl("pyplot")
     if "inline" in pyplot.get_backend():
         pyplot.close(figure)
 
@@ -96,7 +102,7 @@ def _styled(axes: Axes) -> Axes:
     return axes
 
 
-def caption(axes: Axes, title: str = "", x: str = "", y: str = "") -> None:
+def caption(axes: Axes, title: str, x: str = "", y: str = "") -> None:
     """Name a panel and its axes, on as many lines as its size calls for. The texts may hold users' words."""
     width, height = np.array(axes.bbox.size) / axes.figure.dpi
     axes.set_title(wrapped(title, 10.5 * width), loc="left", fontsize=11, fontweight="bold", wrap=True)
@@ -129,7 +135,7 @@ def equations(values: Mapping[str, str], rename: Callable[[str], str]) -> str:
 
 def date_axis(axes: Axes) -> None:
     """Mark the x axis with dates. Its numbers are days since 1970."""
-    dates = require("matplotlib.dates", "plot", "Plotting")
+    dates = mpl("dates")
     axes.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=8))
     axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
 
@@ -146,7 +152,7 @@ def label(text: object, width: int = 40) -> str:
 
 def _drawable(text: str) -> str:
     """Put boxes for the characters that no font in use has, and say so: matplotlib would warn of each."""
-    fonts = require("matplotlib.font_manager", "plot", "Plotting")
+    fonts = mpl("font_manager")
     families = fonts.FontProperties().get_family()
     faces = [fonts.get_font(fonts.findfont(fonts.FontProperties(family=[family]))) for family in families]
     drawn = "".join(each if any(face.get_char_index(ord(each)) for face in faces) else "□" for each in text)
@@ -169,7 +175,7 @@ def scatter(axes: Axes, x: ArrayLike, y: ArrayLike, color: str = BLUE) -> None:
     counts = np.bincount(cell, minlength=_CELLS[0] * _CELLS[1])
     alone = np.flatnonzero((counts <= _SPARSE)[cell])
     axes.scatter(across[alone], up[alone], s=5, alpha=0.4, color=color, linewidths=0, rasterized=True)
-    colors = require("matplotlib.colors", "plot", "Plotting")
+    colors = mpl("colors")
     shades = colors.LinearSegmentedColormap.from_list("crowd", [colors.to_rgba(color, 0.45), color, INK])
     crowds = np.ma.masked_less_equal(counts.reshape(_CELLS[::-1]), _SPARSE)
     scale = colors.LogNorm(_SPARSE, max(counts.max(), 50))

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from betahat.extras import require
 from betahat.linalg.arrays import Vector
-from betahat.report.plots.figures import MUTED, PALETTE, caption, date_axis, equations, label, new_figure, renamer
+from betahat.report.plots.figures import MUTED, PALETTE, caption, date_axis, equations, label, mpl, new_figure, renamer
 from betahat.report.plots.marks import NO_ERROR, footnote
 
 if TYPE_CHECKING:
@@ -48,22 +47,14 @@ class _Drawn:
 
 
 def event_plot(
-    series: Series,
-    x: str,
-    response: str,
-    level: float,
-    *,
-    ax: Any = None,
-    labels: Mapping[str, str] | None = None,
-    shown: bool = True,
+    series: Series, x: str, response: str, level: float, *, ax: Any, labels: Mapping[str, str] | None
 ) -> Figure:
     """Draw a path of effects along event time, named `x`. Paths drawn on one `ax` move aside for one another."""
     rename = renamer(labels)
-    figure, (axes,) = new_figure(ax=ax, shown=shown)
-    earlier = getattr(axes, "_betahat_drawn", None)
-    drawn = (
-        earlier if earlier and earlier.artists[0] in axes.lines else _Drawn([], set(), [])
-    )  # unless it was cleared since
+    figure, (axes,) = new_figure(ax=ax)
+    drawn = getattr(axes, "_betahat_drawn", None)
+    if drawn is None or drawn.artists[0] not in axes.lines:  # the panel is new, or was cleared
+        drawn = _Drawn([], set(), [])
     for artist in drawn.artists:
         artist.remove()
     name = rename(series.name)
@@ -115,7 +106,7 @@ def interaction_plot(
 def _draw(axes: Axes, everything: Sequence[Series], joined: bool, title: str, rename: Callable[[str], str]) -> None:
     positions, step = _axis(axes, [each for series in everything for each in series.levels], rename)
     width = step * min(0.15, 0.6 / len(everything)) * (0.5 if joined else 1)
-    lines = require("matplotlib.lines", "plot", "Plotting")
+    lines = mpl("lines")
     handles, any_unknown = [], False
     for k, (series, color, marker) in enumerate(zip(everything, cycle(PALETTE), cycle(_MARKERS))):
         shift = width * (k - (len(everything) - 1) / 2)
@@ -152,14 +143,14 @@ def _axis(axes: Axes, given: Sequence[Any], rename: Callable[[str], str]) -> tup
     """Mark the x axis, and return each level's place on it and the least distance between two."""
     levels = list(dict.fromkeys(given))
     if all(isinstance(each, date) for each in levels):
-        positions = require("matplotlib.dates", "plot", "Plotting").date2num(levels)
+        positions = mpl("dates").date2num(levels)
         date_axis(axes)
     elif all(isinstance(each, Number) and not isinstance(each, bool) for each in levels):
         positions = np.array(levels, dtype=np.float64)
         if len(levels) <= 12:
             axes.set_xticks(positions, [f"{each:.6g}" for each in positions])
         else:
-            ticker = require("matplotlib.ticker", "plot", "Plotting")
+            ticker = mpl("ticker")
             axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=not (positions % 1).any(), steps=[1, 2, 5, 10]))
             axes.xaxis.set_major_formatter(ticker.ScalarFormatter(useOffset=False))
     else:

@@ -46,12 +46,8 @@ class PlottedRows:
 
 def against_fitted(axes: Axes, rows: PlottedRows) -> None:
     """Draw residuals against fitted values."""
-    caption(
-        axes,
-        "Residuals against fitted",
-        f"Fitted {rows.response}",
-        "Weighted residual" if rows.weighted else "Residual",
-    )
+    name = "Weighted residual" if rows.weighted else "Residual"
+    caption(axes, "Residuals against fitted", f"Fitted {rows.response}", name)
     axes.axhline(0, color=MUTED, linewidth=0.8)
     _cloud(axes, rows, rows.residual)
 

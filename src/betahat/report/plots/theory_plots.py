@@ -23,9 +23,9 @@ def added_variable(
     slope: float,
     error: float,
     *,
-    binned: bool = False,
-    ax: Any = None,
-    labels: Mapping[str, str] | None = None,
+    binned: bool,
+    ax: Any,
+    labels: Mapping[str, str] | None,
 ) -> Figure:
     """Draw residuals and their slope. `binned` says that the points are their means by bin."""
     rename = renamer(labels)
@@ -66,8 +66,8 @@ def ridge_path(
     gcv: Vector,
     best: float,
     *,
-    ax: Any = None,
-    labels: Mapping[str, str] | None = None,
+    ax: Any,
+    labels: Mapping[str, str] | None,
 ) -> Figure:
     """`effects` are the coefficients times their columns' standard deviations, a row for each α."""
     names = list(map(renamer(labels), names))
@@ -89,8 +89,8 @@ def sampling(
     squared_bias: Vector,
     variance: Vector,
     *,
-    ax: Any = None,
-    labels: Mapping[str, str] | None = None,
+    ax: Any,
+    labels: Mapping[str, str] | None,
 ) -> Figure:
     """Draw one coefficient's distribution under each estimator, and each estimator's total error."""
     rename = renamer(labels)
@@ -114,12 +114,7 @@ def sampling(
 
 
 def climb(
-    names: Sequence[str],
-    distances: Matrix,
-    shortfalls: Vector,
-    *,
-    ax: Any = None,
-    labels: Mapping[str, str] | None = None,
+    names: Sequence[str], distances: Matrix, shortfalls: Vector, *, ax: Any, labels: Mapping[str, str] | None
 ) -> Figure:
     """Draw, by step, how far the log-likelihood is below its maximum and each coefficient from its estimate."""
     names = list(map(renamer(labels), names))
