@@ -119,11 +119,8 @@ def _number_slots(batch: Batch, time: str, panel: tuple[str, ...], margin: int, 
     distinct, indices = np.unique(periods, return_inverse=True)
     periods = np.cumsum(np.minimum(np.diff(distinct, prepend=0), margin + 1))[indices]  # no lag spans a longer gap
     slots = _Slots(time, panel, calendar, times.levels, periods, units.levels if units else None, margin)
-    return slots if slots.size <= _SLOTS_PER_ROW * batch.rows or not len(periods) else _sparse(slots, batch)
-
-
-def _sparse(slots: _Slots, batch: Batch) -> _Slots:
-    return replace(slots, occupied=np.unique(slots.of(batch)))
+    is_sparse = len(periods) and slots.size > _SLOTS_PER_ROW * batch.rows
+    return replace(slots, occupied=np.unique(slots.of(batch))) if is_sparse else slots
 
 
 class _LagView(SourceView):

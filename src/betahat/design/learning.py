@@ -81,11 +81,9 @@ class _Distribution:
 
 def learn(design: Design, reader: Reader) -> Design:
     """Return the design with every transform's state. Each level of nesting takes a pass, and poly one more."""
-    transforms = design.specification.transforms
-    if not transforms:
+    if not (waiting := list(design.specification.transforms)):
         return design
     states: dict[Call, State] = {}
-    waiting = list(transforms)
     while ready := [call for call in waiting if not set(stateful_calls(call.argument)) & set(waiting)]:
         sample, *seen = reader.reduce(partial(_observe, replace(design, states=dict(states)), ready))
         sample.require_rows(design.specification.weights)

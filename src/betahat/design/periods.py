@@ -76,7 +76,7 @@ def _empty_days(times: pl.Series, differences: Indices | Vector, step: int) -> I
     return np.where(days > 0, days * _DAY + (differences - np.diff(shown)) // step * step, 0)
 
 
-def times_of(name: str, time: Labels, units: Codes | None = None, coarsen: bool = True) -> Indices | Vector:
+def times_of(name: str, time: Labels, units: Codes | None, coarsen: bool) -> Indices | Vector:
     """Return a number that orders each of the time's levels, with dates coarsened as in `periods_of`."""
     values = _ordered(name, time.levels, spaced=False)
     is_dated = coarsen and values.dtype in (pl.Date, pl.Datetime)

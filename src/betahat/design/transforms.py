@@ -6,7 +6,7 @@ import numpy as np
 
 from betahat.design.splines import b_splines, natural_splines
 from betahat.formula import Call, Expression
-from betahat.formula.function_table import BASES
+from betahat.formula.function_table import BASES, fewest_columns
 from betahat.linalg.columns import Column
 from betahat.linalg.combine import combine
 from betahat.linalg.doubledouble import DoubleDouble, elementwise
@@ -27,20 +27,15 @@ def suffixes(expression: Expression) -> list[str]:
     options = options_of(expression)
     if expression.function == "poly":
         count, first = options.get("degree", 1), 0 if options.get("raw") else 1
-    elif expression.function == "ns":
-        count, first = options.get("df", 1 + len(options.get("knots", ()))), 1
     else:
-        whole = options.get("include_intercept", False)
-        count = options.get("df", options.get("degree", 3) + whole + len(options.get("knots", ())))
-        first = 1 - whole
+        count = options.get("df", fewest_columns(expression.function, options) + len(options.get("knots", ())))
+        first = 0 if options.get("include_intercept") else 1
     return [f"[{first + k}]" for k in range(count)]
 
 
 def inner_knots(call: Call) -> int:
     """Return how many knots a spline has between its bounds."""
-    options = options_of(call)
-    fewest = 1 if call.function == "ns" else options.get("degree", 3) + options.get("include_intercept", False)
-    return len(suffixes(call)) - int(fewest)
+    return len(suffixes(call)) - fewest_columns(call.function, options_of(call))
 
 
 def expand(call: Call, state: State | None, x: Column) -> list[Column]:

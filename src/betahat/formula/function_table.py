@@ -132,8 +132,13 @@ def _check_clip(options: Mapping[str, Any], position: int) -> None:
         raise Fault(position, "clip() needs a low bound, a high bound, or both in that order: clip(x, -5, 5).")
 
 
+def fewest_columns(spline: str, options: Mapping[str, Any]) -> int:
+    """Return how many columns a spline has without knots. Each knot adds one."""
+    return int(options.get("degree", 3) + options.get("include_intercept", False)) if spline == "bs" else 1
+
+
 def _check_spline(function: str, options: Mapping[str, Any], position: int) -> None:
-    fewest = options.get("degree", 3) + options.get("include_intercept", False) if function == "bs" else 1
+    fewest = fewest_columns(function, options)
     low, high = options.get("lower_bound", -math.inf), options.get("upper_bound", math.inf)
     if "df" in options and "knots" in options:
         raise Fault(position, f"Give {function}() either df or knots, not both.")

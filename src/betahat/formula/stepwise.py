@@ -67,10 +67,8 @@ def _summands(node: Node, text: str) -> list[_Summand]:
     """Pair the parts of a sum with their text."""
     texts = [each.strip() for each in separated(text, "+", "-")]
     if len(texts) == 1:
-        signs, nodes = ("+",), (node,)
-    else:
-        signs, nodes = ("+", *node.operators), node.children  # type: ignore[assignment]
-    return [_summand(*each) for each in zip(signs, nodes, texts, strict=True)]
+        return [_summand("+", node, texts[0])]
+    return [_summand(*each) for each in zip(("+", *node.operators), node.children, texts, strict=True)]
 
 
 def _summand(sign: str, node: Node, text: str) -> _Summand:

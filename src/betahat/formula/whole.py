@@ -111,10 +111,6 @@ def _stage(side: Node) -> tuple[Term, ...]:
     return terms
 
 
-def _factors(terms: Iterable[Term]) -> list[Factor]:
-    return [factor for term in terms for factor in term.factors]
-
-
 def _value(factor: Factor) -> Expression:
     """Return what a factor computes, so that `I(y)` is seen to be `y`."""
     expression = factor.expression
@@ -135,7 +131,7 @@ def _check_names(formula: Formula) -> None:
 
 
 def _check_responses(formula: Formula) -> None:
-    right = _factors(formula.terms + formula.endogenous + formula.instruments)
+    right = (factor for term in formula.terms + formula.endogenous + formula.instruments for factor in term.factors)
     values = {*map(_value, (*right, *formula.slopes)), *(part for effect in formula.effects for part in effect.parts)}
     for response in formula.responses:
         if _value(response) in values:

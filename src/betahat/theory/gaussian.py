@@ -94,11 +94,8 @@ class Gaussian:
         self._table.indices(given)
         if not (others := [name for name in self.names if name not in given]):
             raise DataError("Every variable is given, which leaves none to describe. Leave one out.")
-        known, joint, k = (
-            finite(by_name(values, given, "values"), "A given value"),
-            self.marginal(given + others),
-            len(given),
-        )
+        known = finite(by_name(values, given, "values"), "A given value")
+        joint, k = self.marginal(given + others), len(given)
         mean, factorised = np.asarray(joint.mean), joint._table.factorised(k)
         # Each combination is a variable less its regression on the given ones.
         weights = factorised.combinations[:, :k]
@@ -162,7 +159,7 @@ class Gaussian:
 
 
 def _gather(source: Source, columns: Sequence[str] | None) -> tuple[list[str], System]:
-    """Return the columns' names, and their cross-products with the constant."""
+    """Return the columns' names, and their cross-products with the constant. Nothing is fitted."""
     numeric = (name for name in source.names if source.kind(name) not in LABEL_KINDS)
     if not (names := _listed(list(numeric) if columns is None else columns)):
         raise DataError("A Gaussian needs at least one numeric column. Name some in columns=.")

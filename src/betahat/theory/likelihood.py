@@ -39,15 +39,11 @@ class Surface:
 
     def point(self, given: Any) -> DoubleDouble:
         """Return coefficients in the data's units as a point."""
-        solution, system = self.solution, self.solution.system
+        solution, scaling = self.solution, self.solution.system.scaling
         values = DoubleDouble.of(coefficients(given, solution.names))
         if solution.has_intercept:
-            values[0] = (
-                values[0]
-                + values @ system.scaling.origin(solution.kept)
-                - system.scaling.origin(solution.roles.response)
-            )
-        return values.scaled(system.scaling.exponent(solution.kept) - solution.response_exponent)
+            values[0] = values[0] + values @ scaling.origin(solution.kept) - scaling.origin(solution.roles.response)
+        return values.scaled(scaling.exponent(solution.kept) - solution.response_exponent)
 
     def coefficients(self, point: DoubleDouble) -> Vector:
         """Return a point in the data's units."""
@@ -68,10 +64,7 @@ class Surface:
         """Return the log-likelihood given RSS in working units; by default at the best variance, RSS / n."""
         n, exponent = self.solution.nobs, 2 * self.solution.response_exponent
         if variance is not None:
-            log_variance, misfit = (
-                math.log(variance),
-                math.ldexp(squares / variance, exponent),
-            )
+            log_variance, misfit = math.log(variance), math.ldexp(squares / variance, exponent)
         else:
             log_variance, misfit = math.log(squares / n) + exponent * math.log(2) if squares > 0 else math.nan, n
         return (self.solution.system.moments.log_weights - n * (math.log(2 * math.pi) + log_variance) - misfit) / 2

@@ -14,14 +14,7 @@ from betahat.design.units import with_zone, zone_offsets, zones
 from betahat.formula import Call, parse
 from betahat.formula.function_table import SPLINES
 from betahat.formula.syntax import names_in
-from betahat.models.saving.values import (
-    LevelReader,
-    LevelWriter,
-    check,
-    read_pair,
-    read_plain,
-    write_pair,
-)
+from betahat.models.saving.values import LevelReader, LevelWriter, check, read_pair, read_plain, write_pair
 from betahat.sources.numbers import Kind
 
 
@@ -107,22 +100,12 @@ def read_design(stored: Any, specification: Specification, levels: LevelReader) 
     transforms = zip(specification.transforms, stored["transforms"], strict=True)
     effects, singletons = ([levels.levels[k] for k in stored[name]] for name in ("effects", "singletons"))
     check(len(effects) == len(singletons) == len(specification.formula.effects), "fixed effects are missing")
-    design = Design(
-        specification,
-        {call: _read_state(call, state) for call, state in transforms},
-        effects or None,
-        singletons,
-        Scaling(
-            {int(product): float(origin) for product, origin in stored["origins"]},
-            {int(product): int(exponent) for product, exponent in stored["exponents"]},
-        ),
-    )
-    check(
-        {*design.scaling.origins, *design.scaling.exponents} <= {*range(1, len(specification.products))},
-        "an unknown column",
-    )
-    check(all(abs(exponent) < 1100 for exponent in design.scaling.exponents.values()), "a scale is out of range")
-    return design
+    states = {call: _read_state(call, state) for call, state in transforms}
+    origins = {int(product): float(origin) for product, origin in stored["origins"]}
+    exponents = {int(product): int(exponent) for product, exponent in stored["exponents"]}
+    check({*origins, *exponents} <= {*range(1, len(specification.products))}, "an unknown column")
+    check(all(abs(exponent) < 1100 for exponent in exponents.values()), "a scale is out of range")
+    return Design(specification, states, effects or None, singletons, Scaling(origins, exponents))
 
 
 def _read_state(call: Call, stored: Any) -> State:

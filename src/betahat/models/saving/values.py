@@ -48,9 +48,8 @@ def write_pair(values: DoubleDouble) -> dict[str, Any]:
     return {"high": write_array(values.high), "low": write_array(values.low)}
 
 
-def read_pair(stored: Any, shape: tuple[int, ...] | None = None) -> DoubleDouble:
-    high = read_array(stored["high"], shape)
-    return DoubleDouble(high, read_array(stored["low"], high.shape))
+def read_pair(stored: Any, shape: tuple[int, ...]) -> DoubleDouble:
+    return DoubleDouble(read_array(stored["high"], shape), read_array(stored["low"], shape))
 
 
 class LevelWriter:
