@@ -234,6 +234,6 @@ def test_refusals(change, options, message):
 @pytest.mark.parametrize("start", ["2025-02-24", "2025-10-20"])  # New York's clocks change two weekends later
 def test_days_without_rows_are_those_of_the_times_own_zone(zone, start):
     hours = pd.date_range(start, periods=24 * 21, freq="h")
-    data = pd.DataFrame({"t": hours[hours.dayofweek < 5].tz_localize(zone)})
+    data = pd.DataFrame({"t": hours[hours.day_of_week < 5].tz_localize(zone)})
     data["y"] = np.random.default_rng(0).normal(size=len(data))
     same(bh.ols("y ~ l(y, 2)", data, time="t"), bh.ols("y ~ before", data.assign(before=data.y.shift(2))))
