@@ -102,6 +102,6 @@ def test_nor_does_a_redirection(fit):
 
 def test_durations_are_written_to_csv_as_seconds(betahat, fit):
     waits = pl.Series([1500, None, 3_600_000]).cast(pl.Duration("ms"))
-    pl.read_csv("penguins.csv", n_rows=3).with_columns(wait=waits).write_parquet("new.parquet")
+    pl.DataFrame({"flipper_length_mm": 190, "species": "Adelie", "wait": waits}).write_parquet("new.parquet")
     done = betahat("predict", "model.json", "new.parquet", "--keep", "wait")
     assert pl.read_csv(io.StringIO(done.out))["wait"].to_list() == [1.5, None, 3600]

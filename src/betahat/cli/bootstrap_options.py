@@ -68,9 +68,8 @@ class Bootstrapping(Group):
         *results, notes = frame
         columns = {each.name: each.to_list() for each in results}
         columns |= {each.name: list(map(str, each)) for each in results[:keys] if each.dtype.is_float()}
-        return listing(
-            f"Wild bootstrap of {self.bootstrap}", columns, *notes.drop_nulls().unique(maintain_order=True)[:5]
-        )
+        different = notes.drop_nulls().unique(maintain_order=True)
+        return listing(f"Wild bootstrap of {self.bootstrap}", columns, *different[:5])
 
     def _resampling(self, level: float) -> "Resampling":
         from betahat.inference.bootstrap.draws import Resampling

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import betahat as bh
 from betahat.cli.bootstrap_options import Bootstrapping, described
-from betahat.cli.shared_options import Data, Estimation, FileOptions, Json, Level, argument, flag, output_flag
+from betahat.cli.shared_options import Data, Estimation, FileOptions, Json, Level, argument, flag
 from betahat.cli.stderr import say
 from betahat.errors import OptionError
 from betahat.extras import require
@@ -26,7 +26,9 @@ def event_study(
     level: Level = 0.95,
     json: Json = False,
     plot: Annotated[str | None, flag("Draw the effects in a .png, .pdf or .svg file.", value="FILE")] = None,
-    output: Annotated[str | None, output_flag("Write the effects to a .csv or .parquet file; - prints CSV.")] = None,
+    output: Annotated[
+        str | None, flag("Write the effects to a .csv or .parquet file; - prints CSV.", "-o", "--output", value="FILE")
+    ] = None,
     reading: FileOptions,
 ) -> None:
     """Estimate a staggered treatment's effects over time.

@@ -6,18 +6,7 @@ from typing import Annotated, Any
 import betahat as bh
 from betahat.cli.bootstrap_options import Bootstrapping
 from betahat.cli.many import Many
-from betahat.cli.shared_options import (
-    Data,
-    Estimation,
-    FileOptions,
-    Group,
-    Json,
-    Level,
-    Model,
-    argument,
-    flag,
-    output_flag,
-)
+from betahat.cli.shared_options import Data, Estimation, FileOptions, Group, Json, Level, Model, argument, flag
 from betahat.cli.stderr import say
 from betahat.errors import OptionError, suggest
 from betahat.extras import require
@@ -48,7 +37,9 @@ def fit(
     extras: Extras,
     resampled: Bootstrapping,
     many: Many,
-    output: Annotated[str | None, output_flag("Write results to a .csv or .parquet file.")] = None,
+    output: Annotated[
+        str | None, flag("Write results to a .csv or .parquet file.", "-o", "--output", value="FILE")
+    ] = None,
     results: Annotated[
         str | None,
         flag(

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 import betahat as bh
-from betahat.cli.shared_options import Data, FileOptions, Model, columns, flag, output_flag
+from betahat.cli.shared_options import Data, FileOptions, Model, columns, flag
 from betahat.cli.stderr import say
 from betahat.errors import OptionError
 
@@ -12,7 +12,9 @@ def predict(
     model: Model,
     data: Data,
     *,
-    output: Annotated[str | None, output_flag("A .csv or .parquet file; by default CSV is printed.")] = None,
+    output: Annotated[
+        str | None, flag("A .csv or .parquet file; by default CSV is printed.", "-o", "--output", value="FILE")
+    ] = None,
     interval: Annotated[
         str | None, flag("prediction (a new observation) or confidence (the mean).", value="KIND")
     ] = None,

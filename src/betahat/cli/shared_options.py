@@ -17,10 +17,6 @@ def flag(text: str, *names: str, value: str | None = None) -> Any:
     return typer.Option(*names, help=text, metavar=value, show_default=False)
 
 
-def output_flag(text: str) -> Any:
-    return flag(text, "-o", "--output", value="FILE")
-
-
 def argument(name: str, text: str) -> Any:
     return typer.Argument(metavar=name, help=text, show_default=False)
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import betahat as bh
-from betahat.cli.shared_options import Estimation, FileOptions, argument, output_flag
+from betahat.cli.shared_options import Estimation, FileOptions, argument, flag
 from betahat.cli.stderr import say
 from betahat.errors import OptionError
 from betahat.messages import keyword, topic_of
 
-Output = Annotated[str | None, output_flag("Write to a .csv or .parquet file; - prints CSV.")]
+Output = Annotated[str | None, flag("Write to a .csv or .parquet file; - prints CSV.", "-o", "--output", value="FILE")]
 
 
 @dataclass(frozen=True, kw_only=True)

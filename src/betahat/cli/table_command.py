@@ -9,17 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import betahat as bh
-from betahat.cli.shared_options import (
-    Estimation,
-    FileOptions,
-    Group,
-    Level,
-    argument,
-    columns,
-    comma_separated,
-    flag,
-    output_flag,
-)
+from betahat.cli.shared_options import Estimation, FileOptions, Group, Level, argument, columns, comma_separated, flag
 from betahat.cli.stderr import say
 from betahat.errors import OptionError
 
@@ -93,7 +83,9 @@ def _of_factor(entry: Any, factor: str) -> Any:
 def table(
     items: Annotated[list[str], argument("ITEM", "Formulas with the data to fit them on, and saved models (.json).")],
     *,
-    output: Annotated[str | None, output_flag("A .txt, .md, .tex, .html, .csv, .docx or .xlsx file.")] = None,
+    output: Annotated[
+        str | None, flag("A .txt, .md, .tex, .html, .csv, .docx or .xlsx file.", "-o", "--output", value="FILE")
+    ] = None,
     format: Annotated[
         str | None, flag("text, markdown, latex, html, csv, docx or xlsx.", "--format", value="NAME")
     ] = None,
