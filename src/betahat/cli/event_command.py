@@ -43,14 +43,13 @@ def event_study(
     if "~" not in formula:  # unquoted, its ~ becomes the home folder, which would be searched for data
         raise OptionError(f'{formula!r} is not a formula. Put it first, in quotes, as in "y ~ 1 | unit + year".')
     from betahat.cli.guard import check_outputs
-    from betahat.cli.writing import is_parquet, write_frames
+    from betahat.cli.writing import table_path, write_frames
     from betahat.files import replacing
     from betahat.inference.student import check_level
     from betahat.models.event_study.result import supposed_effect
 
-    path = None if output == "-" else output
+    path = table_path(output)
     check_level(level)
-    is_parquet(path)
     resampling.check(level, None, printed=False)
     supposed_effect(resampling.bootstrap or 0)
     if output == "-" and (json or resampling.given()):

@@ -1,7 +1,6 @@
 """`betahat fit` and `betahat show`."""
 
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Annotated, Any
 
 import betahat as bh
@@ -62,12 +61,11 @@ def fit(
     if "~" not in formula:  # unquoted, its ~ becomes the home folder, which would be searched for data
         raise OptionError(f'{formula!r} is not a formula. Put it first, in quotes: betahat fit "y ~ x" data.csv')
     from betahat.cli.guard import check_outputs
-    from betahat.cli.writing import is_parquet, write_frames
+    from betahat.cli.writing import table_path, write_frames
     from betahat.inference.student import check_level
 
-    output, results = None if output == "-" else output, results or (output and "tidy")
+    output, results = table_path(output), results or (output and "tidy")
     check_level(level)
-    is_parquet(output)
     printed = bool(results and not output)
     _check(extras, many, results, printed)
     resampled.check(level, results, printed)
@@ -78,7 +76,8 @@ def fit(
     fitted: Any = many.fit(formula, source, options) if many.given() else bh.ols(formula, source, **options)
     drawn = resampled.table(fitted, level) if resampled.given() and (many.given() or results == "bootstrap") else None
     if many.given():
-        text = fitted._as_text(for_shell) + ("" if drawn is None else f"\n\n{resampled.of_many(drawn)}")
+        text = fitted._as_text(for_shell)
+        text += "" if drawn is None else f"\n\n{resampled.of_many(drawn, len(fitted._tidy_keys))}"
     else:
         text = "" if printed else _described(fitted, level, extras, resampled)
     frames: list[Any] = (
@@ -108,7 +107,7 @@ def show(model: Model, json: Json = False, level: Level = 0.95) -> None:
 
 def _check(extras: Extras, many: Many, results: str | None, printed: bool) -> None:
     """Refuse before the fit, which may be long, whatever would fail after it."""
-    from betahat.sources.files.formats import format_named
+    from betahat.cli.guard import refuse_data_name
 
     if many.given() and (single := list(extras.given())):
         raise OptionError(
@@ -118,9 +117,8 @@ def _check(extras: Extras, many: Many, results: str | None, printed: bool) -> No
         raise OptionError("--results prints CSV in place of the summary. To have both, name a file with -o.")
     if results and results not in many.tables:
         raise OptionError(f"--results cannot be {results!r} here. {suggest(results, many.tables)}")
-    for name, path in {"--report": extras.report, "--save": extras.save}.items():
-        if path and format_named(Path(path)):  # as when the shell expands --save *.csv
-            raise OptionError(f"{name} {path!r} is named like a data file. Use a name that ends in .html or .json.")
+    refuse_data_name("--report", extras.report, ".html")
+    refuse_data_name("--save", extras.save, ".json")
     if extras.sums and not extras.save:
         raise OptionError("--sums needs --save.")
     if extras.report:

@@ -30,11 +30,10 @@ def predict(
     """
     from betahat.cli.guard import check_outputs
     from betahat.cli.predictions import Predictions
-    from betahat.cli.writing import is_parquet, write_frames
+    from betahat.cli.writing import table_path, write_frames
     from betahat.sources.base import retrying
 
-    output = None if output == "-" else output
-    is_parquet(output)
+    output = table_path(output)
     if interval not in (None, "prediction", "confidence") or (level is not None and not interval):
         raise OptionError("For intervals, give --interval prediction (a new observation) or confidence (the mean).")
     fit, source = bh.load(model), reading.source(data)
