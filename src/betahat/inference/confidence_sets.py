@@ -5,10 +5,28 @@ from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
-from betahat.linalg.arrays import Vector
+from betahat.linalg.arrays import Matrix, Vector
 
 Intervals = list[tuple[float, float]]
+
+_SHIFT = 0.3109  # a value of t that is special to no problem
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def singular_at(powers: Matrix) -> NDArray[np.complex128]:
+    """Return the t at which A + tB + t²C is singular, given A, B and C or stacks of them. Some may not be finite.
+
+    C may be singular itself, so the eigenvalues sought are 1 / (t - s), for an s at which the sum is not.
+    """
+    (constant, linear, square), s = powers, _SHIFT
+    size = constant.shape[-1]
+    companion = np.zeros((*constant.shape[:-2], 2 * size, 2 * size))
+    companion[..., :size, size:] = np.eye(size)
+    rates = np.concatenate([square, linear + 2 * s * square], axis=-1)
+    companion[..., size:, :] = -np.linalg.solve(constant + s * (linear + s * square), rates)
+    return np.asarray(s + 1 / np.linalg.eigvals(companion))
 
 
 def accepted(margin: Callable[[float], float], guesses: Vector) -> Intervals:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.inference.confidence_sets import Intervals
+from betahat.inference.confidence_sets import Intervals, singular_at
 from betahat.linalg.arrays import Indices, Mask, Matrix, Vector
 from betahat.linalg.jit import kernel, subroutine
 
@@ -71,7 +71,7 @@ class Crossings(NamedTuple):
             apart = ~(np.abs(drawn.wald(_ANYWHERE) / observed.wald(_ANYWHERE) - 1) < _TIED).all(axis=0)
         drawn = Statistics(*(each[..., apart] for each in drawn))
         roots = (_quartic_roots if drawn.means.shape[1] == 1 else _bordered_roots)(drawn, observed)
-        common = _singular_at(np.moveaxis(observed.terms, -1, 1))[0]
+        common = _real_roots(observed.terms)[0]
         common = [-_FAR, *common[common < _FAR], _FAR]
         marks = np.sort(np.hstack([roots, np.tile(common, (len(roots), 1))]), axis=1).T
         stretched = np.arcsinh(marks)
@@ -116,22 +116,12 @@ def _bordered_roots(drawn: Statistics, observed: Statistics) -> Matrix:
     bordered[:, :m, :m], bordered[:, m:-1, m:-1] = drawn.terms, -observed.terms
     bordered[:2, :m, -1] = bordered[:2, -1, :m] = drawn.means
     bordered[:2, m:-1, -1] = bordered[:2, -1, m:-1] = observed.means
-    return _singular_at(np.moveaxis(bordered, -1, 1))
+    return _real_roots(bordered)
 
 
-@np.errstate(divide="ignore", invalid="ignore")
-def _singular_at(powers: Matrix) -> Matrix:
-    """Return for each A + tB + t²C the real t at which it is singular, padded with `_FAR`.
-
-    C may be singular itself, so the eigenvalues sought are 1 / (t - s), for an s at which the sum is not.
-    """
-    (constant, linear, square), s = powers, _ANYWHERE[1, 0]
-    size = constant.shape[-1]
-    companion = np.zeros((len(constant), 2 * size, 2 * size))
-    companion[:, :size, size:] = np.eye(size)
-    rates = np.concatenate([square, linear + 2 * s * square], axis=2)
-    companion[:, size:] = -np.linalg.solve(constant + s * (linear + s * square), rates)
-    roots = s + 1 / np.linalg.eigvals(companion)
+def _real_roots(powers: Matrix) -> Matrix:
+    """Return for each draw's A + tB + t²C the real t at which it is singular, padded with `_FAR`."""
+    roots = singular_at(np.moveaxis(powers, -1, 1))
     return np.where((np.abs(roots) < _FAR) & (roots.imag == 0), roots.real, _FAR)
 
 

@@ -16,7 +16,7 @@ from scipy import special
 from betahat.errors import DataError
 from betahat.estimate.passes import Passes
 from betahat.estimate.solution import Solution
-from betahat.inference.confidence_sets import Intervals, accepted, describe_set
+from betahat.inference.confidence_sets import Intervals, accepted, describe_set, singular_at
 from betahat.inference.questions.reduced_form import ReducedForm
 from betahat.inference.questions.wald import WaldTest, wald
 from betahat.inference.sandwich.clustered import positive_root
@@ -87,13 +87,9 @@ class _Tests:
 
     def roots(self, critical: float) -> Vector:
         """Return the t at which the F statistic is about the critical value, were no eigenvalue removed."""
-        from scipy.linalg import eigvals
-
         (a, b), count = self.means @ self.tested.T, len(self.tested)
         squares = np.array([np.outer(a, a), np.outer(a, b) + np.outer(b, a), np.outer(b, b)])
-        constant, linear, square = critical * count * (self.tested @ self.terms @ self.tested.T) - squares
-        zero, one = np.zeros((count, count)), np.eye(count) * np.abs(constant).max()
-        found = eigvals(np.block([[zero, one], [-constant, -linear]]), np.block([[one, zero], [zero, square]]))
+        found = singular_at(critical * count * (self.tested @ self.terms @ self.tested.T) - squares)
         found = found[np.abs(found) < _FAR]
         return np.asarray(found.real[np.abs(found.imag) < 1e-4 * (1 + np.abs(found.real))])
 
