@@ -1,12 +1,14 @@
 """A model's absorbed effects, as all later stages see them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from betahat.absorb import Absorber, Coordinates, identification
 from betahat.absorb.basis import Variables, gram_of
 from betahat.absorb.dummies import CellBatch, Dummies, DummySums
+from betahat.absorb.graph import peel
 from betahat.caching import cached_property
 from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
@@ -203,3 +205,32 @@ class Absorbed:
             return self
         batches = [each._replace(weights=each.counts) for each in self._absorber.batches]
         return Absorbed(Absorber.of_grams(grams, self.variables, batches), self.levels)
+
+    def identifier(self) -> Callable[[Dummies], Mask]:
+        """Return `identified` as a function that a worker can be sent without the cells."""
+        return partial(identification.identified, self.null_vectors)
+
+    @staticmethod
+    def singletons(rows: Dummies, sizes: Sequence[int], counts: Vector | None) -> Codes:
+        """Return the rows that go as singletons under effects without slopes, given any frequency weights."""
+        return peel(rows.codes, sizes, None if counts is None else counts <= 1, [True] * len(sizes))[0]
+
+    @staticmethod
+    def of_intercepts(rows: Dummies, sizes: Sequence[int], weights: Vector | None) -> "Absorbed":
+        """Return effects without slopes, on rows that have all their levels."""
+        return Absorbed(Absorber.of(CellBatch(rows, weights), sizes, [Variables()] * len(sizes)))
+
+    def block_ranks(self, blocks: Sequence[Codes], count: int) -> Vector:
+        """Return the rank of each of `count` blocks of intercepts that share no row, or NaN if it is not known.
+
+        `blocks` says for each effect which block each level is in.
+        """
+        largest, *others = (blocks[f] for f in self._absorber.spanning)
+        redundancy = self._absorber.redundancy
+        independent = np.append(np.ones(len(largest)), ~redundancy.levels)
+        ranks = np.bincount(np.concatenate([largest, *others]), independent, count)
+        return np.where(redundancy.exact, ranks, np.nan)
+
+    def solve_blocks(self, sums: Sequence[DoubleDouble], count: int) -> list[DoubleDouble]:
+        """As `solve_exactly`, for `count` such blocks in each of which Z has length one, as closely as each alone."""
+        return self._absorber.solve(sums, np.full(sums[0].shape[1], np.sqrt(count)), count)

@@ -11,11 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from betahat.absorb import Absorber
-from betahat.absorb.basis import Variables
-from betahat.absorb.dummies import CellBatch, Dummies, DummySums
-from betahat.absorb.graph import peel
+from betahat.absorb.dummies import Dummies
 from betahat.caching import cached_property
+from betahat.estimate.absorbed import Absorbed
 from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.combine import Lookup, combine
@@ -76,28 +74,22 @@ class GroupEffects:
     def __init__(self, rows: Grouped, effects: Sequence[Codes], weights: Vector | None) -> None:
         crossed = list(map(rows.crossed, effects))
         self.rows, self.codes, self.levels = rows, [each for each, _ in crossed], [each for _, each in crossed]
-        self._sizes = [len(each.codes) for each in self.levels]
+        self._dummies, self._sizes = Dummies.plain(self.codes), [len(each.codes) for each in self.levels]
         self._weights = weights
         if weights is not None:
             self._weights = np.ldexp(weights, -rows.spread(np.frexp(rows.totals(weights, np.maximum))[1]))
 
     def singletons(self, counts: Vector | None) -> Codes:
         """Return the rows that go as singletons, given any frequency weights."""
-        return peel(self.codes, self._sizes, None if counts is None else counts <= 1, [True] * len(self.codes))[0]
+        return Absorbed.singletons(self._dummies, self._sizes, counts)
 
     @cached_property
-    def _absorber(self) -> Absorber:
-        cells = CellBatch(Dummies.plain(self.codes), self._weights)
-        return Absorber.of(cells, self._sizes, [Variables()] * len(self.codes))
+    def _absorbed(self) -> Absorbed:
+        return Absorbed.of_intercepts(self._dummies, self._sizes, self._weights)
 
     def ranks(self) -> Vector:
         """Return the rank of each group's dummies, or NaN if it is not known."""
-        largest, *others = (self.levels[f] for f in self._absorber.spanning)
-        if not others:
-            return largest.sizes.astype(float)
-        redundancy, groups = self._absorber.redundancy, np.concatenate([each.codes for each in others])
-        independent = np.bincount(groups, ~redundancy.levels, self.rows.count)
-        return np.asarray(largest.sizes + (independent if redundancy.exact else np.nan * independent))
+        return self._absorbed.block_ranks([each.codes for each in self.levels], self.rows.count)
 
     def within(self, columns: Sequence[Column]) -> list[DoubleDouble]:
         """Return the columns less their effects."""
@@ -111,12 +103,11 @@ class GroupEffects:
 
     def _less_effects(self, columns: Sequence[Column], lengths: Matrix) -> list[DoubleDouble]:
         exponents, in_range = np.frexp(lengths.T)[1], (lengths.T > 1 / _LONGEST) & (lengths.T < _LONGEST)
-        sums = DummySums(self._sizes, len(columns)).add(Dummies.plain(self.codes), columns, self._weights).total()
+        sums = self._absorbed.sums(len(columns)).add(self._dummies, columns, self._weights).total()
         for table, levels in zip(sums, self.levels, strict=True):
             table[~in_range[levels.codes]] = 0.0
         scaled = [table.scaled(-exponents[levels.codes]) for table, levels in zip(sums, self.levels, strict=True)]
-        blocks = self.rows.count
-        effects = self._absorber.solve(scaled, np.full(len(columns), np.sqrt(blocks)), blocks)
+        effects = self._absorbed.solve_blocks(scaled, self.rows.count)
         lookups = [
             Lookup(codes, -table.scaled(exponents[levels.codes]))
             for codes, table, levels in zip(self.codes, effects, self.levels, strict=True)

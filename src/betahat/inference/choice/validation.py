@@ -6,15 +6,15 @@ If r weighs the columns Z into that fit's residual, the fold's squared error is 
 are read a second time only where that will not do: some of them cannot be predicted, or have absorbed effects.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from itertools import pairwise
 from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
-from betahat.absorb import identification
 from betahat.absorb.dummies import Dummies
 from betahat.design.rows import Design
 from betahat.errors import DataError, LimitError
@@ -22,16 +22,16 @@ from betahat.estimate.absorption import rows_by_level, system_of
 from betahat.estimate.assembly import assemble
 from betahat.estimate.combination import Combination, Points
 from betahat.estimate.estimability import EstimableRows
+from betahat.estimate.many.partition import by_code
 from betahat.estimate.moments import Moments, moments_of
 from betahat.estimate.passes import Passes, changed
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Roles, Solution, least_squares
 from betahat.estimate.two_stage import solve_for
 from betahat.inference.choice.folds import Folds
-from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
+from betahat.linalg.arrays import Codes, Indices, Mask, Vector
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.gram import cross_products
-from betahat.linalg.numbering import counted
 from betahat.sources.base import Sums
 from betahat.sources.labels import Labels, Levels
 
@@ -61,10 +61,8 @@ def check_folds(count: int, most: int) -> None:
 
 def _members(codes: Codes, count: int) -> tuple[Indices, list[tuple[int, slice]]]:
     """Return the rows sorted by fold, and each fold that has any with its span among them."""
-    sizes = counted(codes, count)
-    spans = enumerate(zip(np.cumsum(sizes).tolist(), sizes.tolist(), strict=True))
-    order = np.argsort(codes.astype(np.int16), kind="stable")  # short integers are sorted in linear time
-    return order, [(k, slice(end - size, end)) for k, (end, size) in spans if size]
+    order, ends = by_code(codes, count)
+    return order, [(k, slice(start, end)) for k, (start, end) in enumerate(pairwise([0, *ends])) if start < end]
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,14 +182,14 @@ class _Scorer:
     estimable: EstimableRows | None
     levels: Sequence[Codes]
     """Each absorbed level's index in this fit, or -1."""
-    null_vectors: Sequence[Matrix]
+    identified: Callable[[Dummies], Mask]
 
     @staticmethod
     def of(whole: Solution, fit: Solution, sums: DoubleDouble, has_lost_columns: bool) -> "_Scorer":
         absorbed = fit.system.absorbed
         levels = [own.locate(every) for own, every in zip(absorbed.levels, whole.system.absorbed.levels, strict=True)]
         estimable = EstimableRows.of(fit) if has_lost_columns else None
-        return _Scorer(Combination.of(fit.system, sums), estimable, levels, absorbed.null_vectors)
+        return _Scorer(Combination.of(fit.system, sums), estimable, levels, absorbed.identifier())
 
     def __call__(self, points: Points, weights: Vector | None) -> tuple[int, DoubleDouble]:
         """Return how many rows can be predicted, and on those the cross-products of the constant and the sums."""
@@ -200,7 +198,7 @@ class _Scorer:
             codes = [own[each] for own, each in zip(self.levels, points.dummies.codes, strict=True)]
             points = replace(points, dummies=Dummies(codes, points.dummies.variables))
             rows = rows[np.min(codes, axis=0) >= 0]
-            rows = rows[identification.identified(self.null_vectors, points.dummies[rows])]
+            rows = rows[self.identified(points.dummies[rows])]
         if self.estimable:
             rows = rows[self.estimable(points[rows])]
         values = self.combination.exactly(points[rows])

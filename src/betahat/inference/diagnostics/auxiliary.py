@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from betahat.absorb.dummies import DummySums
 from betahat.estimate.absorbed import Absorbed
 from betahat.estimate.by_level import sparse_dummies
 from betahat.estimate.combination import Combination
@@ -34,9 +33,9 @@ MAX_LEVEL_SUMS = 20_000_000
 class AuxiliarySums:
     """One batch's cross-products of some columns, and their sums in each absorbed level."""
 
-    def __init__(self, size: int, levels: Sequence[int]) -> None:
+    def __init__(self, size: int, absorbed: Absorbed) -> None:
         self.products = DoubleDouble.zeros((size, size))
-        self.sums = DummySums(levels, size)
+        self.sums = absorbed.sums(size)
 
     def add(self, chunk: Chunk, columns: Sequence[Vector], weights: Vector | None) -> None:
         """Add rows, whose first column is a constant that is not given."""
@@ -47,9 +46,9 @@ class AuxiliarySums:
         return Sums((self.products, *self.sums.total()))
 
 
-def sparse_sums(chunk: Chunk, columns: Sparse, levels: Sequence[int], weights: Vector | None) -> Sums:
+def sparse_sums(chunk: Chunk, columns: Sparse, absorbed: Absorbed, weights: Vector | None) -> Sums:
     """Return the total of an `AuxiliarySums`, for columns whose dummies are not written out."""
-    effects = sparse_dummies(chunk.points.dummies, levels)
+    effects = sparse_dummies(chunk.points.dummies, absorbed.set_sizes)
     return Sums(each.cross(columns, weights) for each in (columns, *effects))
 
 

@@ -1,7 +1,6 @@
 """Six tests of a model's assumptions, from one pass over its rows."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -54,20 +53,20 @@ class _ResidualSums:
     """If given, its columns are summed as they stand, factors by level, and not recombined row by row."""
 
     def __call__(self, chunk: Chunk) -> Sums:
-        levels = self.absorbed.set_sizes
-        sums = self._as_they_stand(self.layout, chunk, levels) if self.layout else self._recombined(chunk, levels)
+        sums = self._as_they_stand(self.layout, chunk) if self.layout else self._recombined(chunk)
         grams = self.absorbed.grams(chunk.points.dummies) if self.residuals.precision else ()
         return Sums((*sums, Sums(grams), chunk.rows.sample.fingerprint))
 
-    def _as_they_stand(self, layout: Layout, chunk: Chunk, levels: Sequence[int]) -> Sums:
+    def _as_they_stand(self, layout: Layout, chunk: Chunk) -> Sums:
         columns, (sums, *targets) = Sparse.of(layout, chunk.points), self._of_residuals(chunk)
         widened = ((columns.beside(Sparse.dense(more, chunk.size)), weights) for more, weights in targets)
-        return Sums((*sums, *(auxiliary.sparse_sums(chunk, each, levels, weights) for each, weights in widened)))
+        return Sums((*sums, *(auxiliary.sparse_sums(chunk, each, self.absorbed, weights) for each, weights in widened)))
 
-    def _recombined(self, chunk: Chunk, levels: Sequence[int]) -> Sums:
+    def _recombined(self, chunk: Chunk) -> Sums:
         count = self.regressors.count
         width = count + 2 + self.white * count * (count + 1) // 2
-        variance, shape = AuxiliarySums(width, levels), AuxiliarySums(len(self.coordinates.dense) + 4, levels)
+        variance = AuxiliarySums(width, self.absorbed)
+        shape = AuxiliarySums(len(self.coordinates.dense) + 4, self.absorbed)
 
         def of(piece: Chunk) -> Sums:
             z, q = self.regressors(piece), self.coordinates(piece.points)
