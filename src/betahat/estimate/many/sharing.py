@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from itertools import chain
+from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -21,8 +21,7 @@ from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution, least_squares_each
 from betahat.estimate.system import System
 from betahat.estimate.two_stage import solve
-from betahat.formula import Term
-from betahat.linalg.arrays import Indices
+from betahat.formula import Factor
 from betahat.sources.base import Batch, Reader, Retyped, Sums
 
 TOGETHER = 32
@@ -39,70 +38,75 @@ class Bundle(NamedTuple):
     union: Specification
 
     @staticmethod
-    def of(model: Specification) -> "Bundle":
-        """Return a model on its own."""
-        return Bundle((model,), model)
+    def of(*models: Specification) -> "Bundle":
+        """Return one model on its own, or several that differ only in their responses."""
+        first = models[0]
+        if len(models) == 1:
+            return Bundle(models, first)
+        responses = tuple(dict.fromkeys(model.formula.responses[0] for model in models))
+        kinds = {name: kind for model in models for name, kind in model.kinds.items()}
+        return Bundle(models, replace(first, formula=replace(first.formula, responses=responses), kinds=kinds))
 
     def solve(self, system: System) -> list[Solution]:
         """Return each model's regression. Those with the same terms share a factorisation."""
         if len(self.models) == 1:
             return [solve(system)]
-        layout, responses = system.layout, [each.name for each in self.union.formula.responses]
-        indices = [responses.index(model.formula.responses[0].name) for model in self.models]
+        indices = {each.name: k for k, each in enumerate(self.union.formula.responses)}
         if self.union.formula.endogenous:
-            return [solve(system, index) for index in indices]
-        alike: dict[tuple[Term, ...], list[int]] = {}
-        for k, model in enumerate(self.models):
-            alike.setdefault(model.formula.terms, []).append(k)
-        found: dict[int, Solution] = {}
-        for terms, members in alike.items():
+            return [solve(system, indices[model.formula.responses[0].name]) for model in self.models]
+        layout, exogenous, found = system.layout, system.layout.roles["exogenous"], []
+        for terms, alike in groupby(self.models, lambda model: model.formula.terms):
             own = {None, *terms}
-            regressors: Indices = layout.roles["exogenous"][[layout.terms[j] in own for j in layout.roles["exogenous"]]]
-            solutions = least_squares_each(system, regressors, layout.roles["responses"][[indices[k] for k in members]])
-            found.update(zip(members, solutions, strict=True))
-        return [found[k] for k in range(len(indices))]
+            regressors = exogenous[[layout.terms[j] in own for j in exogenous]]
+            responses = layout.roles["responses"][[indices[model.formula.responses[0].name] for model in alike]]
+            found += least_squares_each(system, regressors, responses)
+        return found
 
 
 @lru_cache(maxsize=32)  # every group asks the same
 def bundles(models: tuple[Specification, ...]) -> list[Bundle]:
     """Gather the models that could share their sums, if they have one sample."""
-    alike: dict[object, list[Specification]] = {}
-    for model in dict.fromkeys(models):
-        alike.setdefault((model.formula.terms, model.formula.effects), []).append(model)
     found: list[Bundle] = []
-    for model in chain.from_iterable(alike.values()):
+    for more in _by_right_side(models):
         for k in range(len(found))[:-9:-1]:  # a model's kin are near it in the list
-            if (union := _joined(found[k], model)) is not None:
-                found[k] = Bundle((*found[k].models, model), union)
+            if (both := _joined(found[k], more)) is not None:
+                found[k] = both
                 break
         else:
-            found.append(Bundle.of(model))
+            found.append(more)
     return found
 
 
-def _joined(bundle: Bundle, model: Specification) -> Specification | None:
-    """Return the union with one more model, unless that would change the columns of any, or their order."""
-    mine, theirs = bundle.union.formula, model.formula
-    if beside_terms(mine) != beside_terms(theirs):
+def _by_right_side(models: Sequence[Specification]) -> Iterator[Bundle]:
+    alike: dict[object, list[Specification]] = {}
+    for model in dict.fromkeys(models):
+        alike.setdefault((model.formula.terms, beside_terms(model.formula)), []).append(model)
+    for same in alike.values():
+        step = max(TOGETHER, len(same[0].formula.terms))
+        yield from (Bundle.of(*same[start : start + step]) for start in range(0, len(same), step))
+
+
+def _joined(bundle: Bundle, more: Bundle) -> Bundle | None:
+    """Return two bundles as one, unless that would change the columns of any model, or their order."""
+    mine, theirs, models = bundle.union.formula, more.union.formula, bundle.models + more.models
+    if beside_terms(mine) != beside_terms(theirs) or mine.endogenous:
         return None
     terms, responses = list(mine.terms), {each.name: each for each in mine.responses + theirs.responses}
-    for k, term in enumerate(theirs.terms if theirs.terms != mine.terms else ()):
+    for k, term in enumerate(theirs.terms):
         if term not in terms:
             terms.insert(terms.index(theirs.terms[k - 1]) + 1 if k else 0, term)
-    longest = max(len(each.formula.terms) for each in (*bundle.models, model))
+    longest = max(len(each.formula.terms) for each in models)
     if len(terms) > longest + TOGETHER or len(responses) > max(TOGETHER, longest):
         return None
-    formula = replace(mine, terms=tuple(terms), responses=tuple(responses.values()))
     if any(factor.name in responses for term in terms for factor in term.factors):
         return None
-    union = replace(bundle.union, formula=formula, kinds={**bundle.union.kinds, **model.kinds})
-    if theirs.terms == mine.terms:
-        return union
-    for each in {each.formula.terms: each for each in (*bundle.models, model)}.values():
+    formula = replace(mine, terms=tuple(terms), responses=tuple(responses.values()))
+    union = replace(bundle.union, formula=formula, kinds={**bundle.union.kinds, **more.union.kinds})
+    for each in {each.formula.terms: each for each in models}.values():
         own = tuple(piece for piece in union.pieces["exogenous"] if piece.term in each.formula.terms)
-        if formula.endogenous or own != each.pieces["exogenous"]:
+        if own != each.pieces["exogenous"]:
             return None
-    return union
+    return Bundle(models, union)
 
 
 def on_one_sample(bundle: Bundle, reader: Reader) -> Iterator[Bundle]:
@@ -119,11 +123,15 @@ def on_one_sample(bundle: Bundle, reader: Reader) -> Iterator[Bundle]:
         return
     alike: dict[tuple[object, ...], list[Specification]] = {}
     for model, pattern in zip(bundle.models, patterns, strict=True):
-        # What is computed from a transform is missing in rows that are not known until it has learned.
-        learned = (each for each in model.derived if each.expression not in model.transforms)
-        alike.setdefault((*pattern, *(f for f in learned if any(stateful_calls(f.expression)))), []).append(model)
+        learned = _from_transforms(model) if bundle.union.transforms else ()
+        alike.setdefault((*pattern, *learned), []).append(model)
     for models in alike.values():
         yield from [bundle] if len(alike) == 1 else bundles(tuple(models))
+
+
+def _from_transforms(model: Specification) -> Iterator[Factor]:
+    """Yield what is computed from a transform: it is missing in rows that are not known until that has learned."""
+    return (f for f in model.derived if f.expression not in model.transforms and any(stateful_calls(f.expression)))
 
 
 def _patterns(bundle: Bundle, batch: Batch) -> list[bytes]:
