@@ -88,3 +88,12 @@ def test_a_step_may_have_no_coefficient(options):
     assert fits.tidy().height == 6 and "Rows" in str(fits)
     assert [len(fit.coef) for fit in fits] == [0, 1, 2, 0, 1, 2]
     assert bh.ols_by("y1 ~ 1 | f", outcomes(), "g").glance()["nobs"].sum() > 200
+
+
+@pytest.mark.parametrize("other", ["exp(y) ~ x", "exp(y) ~ x + z", "w ~ x + exp(y)"])
+def test_a_column_named_like_another_models_term_is_not_taken_for_it(other):
+    data, formulas = panel().with_columns(pl.col("n").alias("exp(y)")), ["`exp(y)` ~ x", other]
+    for row, formula in zip(rows_of(bh.ols_many(formulas, data)), formulas, strict=True):
+        assert_is_ols(row, formula, data)
+    with pytest.raises(bh.BetahatError, match="both a column and another term's name"):
+        bh.ols_many(formulas, data, common_sample=True)

@@ -1,5 +1,6 @@
 """The rows that every one of several models can use, as a column that their conditions can name."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,6 +10,7 @@ import numpy as np
 from betahat.design.learning import learn
 from betahat.design.rows import Design
 from betahat.design.specification import Specification
+from betahat.errors import FormulaError
 from betahat.estimate.gathering import gather
 from betahat.formula import Effect, Name, Term
 from betahat.sources.base import Batch, Reader, Request, Source
@@ -31,6 +33,8 @@ def on_common_sample(
         parts = tuple(dict.fromkeys((*effect.parts, *map(Name, by))))  # a singleton is alone within its group
         effects[effect.columns] = Effect(parts, slopes, known.intercept or effect.intercept)
     factors = dict.fromkeys(factor for model in models for factor in model.formula.factors)
+    if twice := [name for name, count in Counter(factor.name for factor in factors).items() if count > 1]:
+        raise FormulaError(f"{twice[0]!r} is both a column and another term's name. Rename the column.")
     terms = tuple(Term((factor,)) for factor in factors if factor not in first.formula.responses)
     formula = replace(
         first.formula, terms=terms, offsets=(), effects=(*effects.values(),), endogenous=(), instruments=()

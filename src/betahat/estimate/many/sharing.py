@@ -21,7 +21,7 @@ from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution, least_squares_each
 from betahat.estimate.system import System
 from betahat.estimate.two_stage import solve
-from betahat.formula import Factor
+from betahat.formula import Factor, Name
 from betahat.sources.base import Batch, Reader, Retyped, Sums
 
 TOGETHER = 32
@@ -80,7 +80,8 @@ def bundles(models: tuple[Specification, ...]) -> list[Bundle]:
 def _by_right_side(models: Sequence[Specification]) -> Iterator[Bundle]:
     alike: dict[object, list[Specification]] = {}
     for model in dict.fromkeys(models):
-        alike.setdefault((model.formula.terms, beside_terms(model.formula)), []).append(model)
+        is_column = isinstance(model.formula.responses[0].expression, Name)  # a column may be named `log(y)`
+        alike.setdefault((model.formula.terms, beside_terms(model.formula), is_column), []).append(model)
     for same in alike.values():
         step = max(TOGETHER, len(same[0].formula.terms))
         yield from (Bundle.of(*same[start : start + step]) for start in range(0, len(same), step))
@@ -91,16 +92,17 @@ def _joined(bundle: Bundle, more: Bundle) -> Bundle | None:
     mine, theirs, models = bundle.union.formula, more.union.formula, bundle.models + more.models
     if beside_terms(mine) != beside_terms(theirs) or mine.endogenous:
         return None
-    terms, responses = list(mine.terms), {each.name: each for each in mine.responses + theirs.responses}
+    terms, responses = list(mine.terms), tuple(dict.fromkeys(mine.responses + theirs.responses))
     for k, term in enumerate(theirs.terms):
         if term not in terms:
             terms.insert(terms.index(theirs.terms[k - 1]) + 1 if k else 0, term)
     longest = max(len(each.formula.terms) for each in models)
     if len(terms) > longest + TOGETHER or len(responses) > max(TOGETHER, longest):
         return None
-    if any(factor.name in responses for term in terms for factor in term.factors):
+    factors = [*responses, *{factor for term in terms for factor in term.factors}]
+    if len({each.name for each in factors}) < len(factors):
         return None
-    formula = replace(mine, terms=tuple(terms), responses=tuple(responses.values()))
+    formula = replace(mine, terms=tuple(terms), responses=responses)
     union = replace(bundle.union, formula=formula, kinds={**bundle.union.kinds, **more.union.kinds})
     for each in {each.formula.terms: each for each in models}.values():
         own = tuple(piece for piece in union.pieces["exogenous"] if piece.term in each.formula.terms)
