@@ -214,3 +214,19 @@ def test_a_pickle_holds_the_results_and_no_rows():
     stored = pickle.dumps(fits)
     assert_frame_equal(pickle.loads(stored).tidy(), fits.tidy())
     assert data["x"].to_numpy()[5].tobytes() not in stored
+
+
+@pytest.mark.parametrize("vcov", ["iid", "HC1"])
+def test_a_forecast_needs_only_its_own_models_terms(vcov):
+    data = panel()[:30].with_columns(z=pl.when(pl.int_range(30) != 20).then("z"))
+    found = bh.rolling("y ~ csw(x, z)", data, 10, vcov=vcov).forecast()["prediction"]
+    assert found[2 * 20] == pytest.approx(bh.ols("y ~ x", data[10:20]).predict(data[20:21])[0], rel=1e-12)
+    assert found[2 * 20 + 1] is None
+
+
+@pytest.mark.parametrize(
+    ("unit", "window"), [("ms", "4500us"), ("ms", timedelta(microseconds=4500)), ("us", pd.Timedelta(4001, "ns"))]
+)
+def test_a_duration_may_be_finer_than_the_times(unit, window):
+    data = panel()[:20].with_columns(t=pl.int_range(20).cast(pl.Datetime(unit, "Europe/Paris")))
+    assert bh.rolling("y ~ x", data, window, time="t").glance()["nobs"].to_list() == [0] * 5 + [5] * 15

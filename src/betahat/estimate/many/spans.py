@@ -33,7 +33,7 @@ class Window:
     def of(window: object, by: tuple[str, ...], time: str | None, min_rows: object) -> "Window":
         """Read the public options."""
         if isinstance(window, timedelta) and window > timedelta(0):
-            window = f"{window.days}d{window.seconds}s{window.microseconds}us"
+            window = f"{window.days}d{window.seconds}s{window.microseconds}us{getattr(window, 'nanoseconds', 0)}ns"
             window = re.sub(r"(?<!\d)0[a-z]+", "", window)
         if isinstance(window, str) and re.fullmatch(r"\d+[DW]", window):  # as pandas spells days and weeks
             window = window.lower()
@@ -152,7 +152,9 @@ def _earliest_periods(window: Window, times: Labels, kind: Kind, units: Indices,
             values = values.cast(pl.Int64)
             bounds = values - int(duration[:-1])
         else:
-            values = values.cast(pl.Datetime("us")) if values.dtype == pl.Date else values
+            # In units coarser than the duration's, the bounds would be rounded.
+            is_fine = "ns" in duration or getattr(values.dtype, "time_unit", None) == "ns"
+            values = values.cast(pl.Datetime("ns" if is_fine else "us", getattr(values.dtype, "time_zone", None)))
             bounds = values.dt.offset_by(f"-{duration}")
             if re.fullmatch(r"(\d+(mo|q|y))+", duration):
                 values, bounds = _by_months(values, bounds, units, periods)

@@ -19,6 +19,7 @@ from betahat.models.many.fits import Fits
 from betahat.models.many.splitting import window_systems
 from betahat.models.output import apart_from
 from betahat.models.regression import Regression
+from betahat.models.run import refit
 from betahat.report.plots import coefficient_paths
 
 
@@ -57,7 +58,9 @@ class WindowFits(Fits):
         for k in np.flatnonzero(np.isin(before, doubtful)).tolist():
             targets.setdefault(int(before[k]), []).append(spans.rows[k])
         for last, listed in targets.items():
-            rows, single = np.array(listed), self._results.singles.get(last * step + m)
+            rows, number = np.array(listed), last * step + m
+            # A model that shared its sums would ask a new row for the others' terms too.
+            single = refit(self._results, number) if number in self._results.singles else None
             new = Part(windows.source, lambda _, rows=rows: Picked(windows.batch, rows, rows))  # type: ignore[misc]
             found[rows] = single.predict(new) if isinstance(single, Regression) else np.nan
         response = model.formula.responses[0].expression
