@@ -202,6 +202,13 @@ def test_pandas_categories_come_back_as_they_were():
     assert fits[sizes["g"][3], sizes["z"][3]].nobs == sizes["nobs"][3]
 
 
+@pytest.mark.parametrize("labels", [pd.period_range("2020Q1", periods=2, freq="Q"), pd.to_timedelta([1, 2], "D")])
+def test_a_group_is_named_by_its_own_category(labels):
+    data = panel()[:30].to_pandas().assign(g=pd.Categorical.from_codes([0] * 10 + [1] * 20, labels))
+    fits = bh.ols_by("y ~ x", data, "g")
+    assert [fits[label].nobs for label in fits.coef["g"]] == [10, 20]
+
+
 def test_a_pickle_predicts_but_holds_no_rows():
     data = panel().with_columns(secret=pl.lit("not for sharing")).to_pandas()
     fits = bh.ols_by("y ~ scale(x) + f", data, "g")

@@ -54,6 +54,9 @@ class GroupFits(Fits):
             raise OptionError(f"A group is named by one label for each of {', '.join(by)}{then}, not by {key!r}.")
         matches = np.ones(len(self._groups), dtype=np.bool_)
         for column, label in zip(self._groups.levels.by_column(), labels, strict=True):
+            held = column.levels.columns()[0]
+            if held.dtype == pl.String and str(label) in held:  # as pandas' categories are, whatever their type
+                label = str(label)
             wanted = pl.Series(to_series("The group's label", [label])).drop_nulls()
             matches &= np.isin(column.codes, column.levels.locate(Values(wanted)))
         if not matches.any():
