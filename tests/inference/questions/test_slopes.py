@@ -100,3 +100,8 @@ def test_intervals_that_are_refused_or_missing(data):
     ]:
         with pytest.raises(bh.BetahatError, match=message):
             call()
+
+
+def test_an_array_without_axes_is_one_value(data):
+    fit = bh.ols("y ~ x * z", data)
+    assert fit.slopes("x", at={"z": np.array(2.0)}).estimate[0] == pytest.approx(fit.coef["x"] + 2 * fit.coef["x:z"])

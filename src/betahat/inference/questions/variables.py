@@ -110,6 +110,7 @@ def crossed(sizes: Sequence[int]) -> Codes:
 
 def given_levels(name: str, given: Any, known: Values | None) -> Values:
     """Return the value or values that `at` gives a variable. Those of a factor must be among its `known` levels."""
+    given = given[()] if isinstance(given, np.ndarray) else given  # an array without axes is one value
     listed = list(given) if hasattr(given, "__len__") and not isinstance(given, str | Mapping) else [given]
     try:
         values = pl.Series(
