@@ -91,3 +91,20 @@ def test_a_saved_model_has_the_classical_set(data, tmp_path):
 def test_refusals(data, formula, options, level, message):
     with pytest.raises(bh.BetahatError, match=message):
         bh.ols(formula, data, **options).anderson_rubin(level)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_fit_that_is_perfect_but_for_rounding_has_no_tests_of_its_errors(seed):
+    data = panel(seed)
+    fit = bh.ols("y ~ x | d1 ~ z1 + z2", data.assign(y=1.7 * data.d1 + data.x / 3))
+    with pytest.raises(bh.BetahatError, match="perfect"):
+        fit.anderson_rubin()
+    assert fit.instrument_tests().set_index("test").statistic[["wu_hausman", "sargan"]].isna().all()
+
+
+def test_the_bootstrap_refuses_a_fit_whose_endogenous_variable_was_dropped():
+    data = panel(0)
+    with pytest.warns(bh.BetahatWarning, match="d1"):
+        fit = bh.ols("y ~ x | d1 ~ z1", data.assign(d1=2 * data.x))
+    with pytest.raises(bh.BetahatError, match="no instruments"):
+        fit.bootstrap("x")

@@ -13,6 +13,7 @@ import numpy as np
 from betahat.errors import DataError, OptionError
 from betahat.estimate.solution import Solution, least_squares
 from betahat.estimate.two_stage import combined, first_stages
+from betahat.inference.questions.instrument_tests import require_instruments
 from betahat.inference.questions.reduced_form import ReducedForm
 from betahat.inference.questions.wald import orthonormal
 from betahat.inference.subspaces import instrument_directions
@@ -79,6 +80,7 @@ def _of_least_squares(solution: Solution, rows: DoubleDouble) -> Nulls:
 
 
 def _of_instruments(solution: Solution, rows: DoubleDouble) -> Nulls:
+    require_instruments(solution)
     stages = first_stages(solution)
     count = len(stages)
     if len(rows) != count or rows.high[:, : -count - 1].any():

@@ -97,7 +97,7 @@ def instrument_findings(
     assert solution.instruments is not None
     found = {f"first_stage[{name}]": _finding(test) for name, test in first_stage_tests(solution, fitted).items()}
     found |= _strength_findings(solution, fitted)
-    if not solution.residual_length:
+    if not solution.residual_length or solution.is_perfect:
         return found | dict.fromkeys(("wu_hausman", "sargan"), missing("The fit is perfect."))
     controlled, widest = _with_controls(solution, len(fitted.stages)), _on_instruments(solution, solution.instruments)
 

@@ -30,13 +30,13 @@ class ReducedForm:
                 f"The Anderson-Rubin set is for one endogenous variable, and this model has {1 + len(others)}. "
                 "To test values of them all, subtract their part from the response and test the instruments."
             )
-        if not solution.residual_length:
-            raise DataError("The fit is perfect, so there is no error to test against. Check the model and the data.")
         system, response = solution.system, solution.roles.response
         own = least_squares(system, stage.roles._replace(response=response))
         slope = _product(own, stage) / _product(stage, stage)
         rest = combined([own, stage], [1.0, -slope])
-        first, second = (math.sqrt(_product(each, each)) for each in (rest, stage))
+        first, second = (math.sqrt(max(0.0, _product(each, each))) for each in (rest, stage))
+        if not solution.residual_length or solution.is_perfect or not first:
+            raise DataError("The fit is perfect, so there is no error to test against. Check the model and the data.")
         exponent = solution.response_exponent - stage.response_exponent
         u, v = combined([rest], [1 / first]), combined([stage], [1 / second])
         return ReducedForm(u, v, math.ldexp(slope, exponent), math.ldexp(first / second, exponent))
