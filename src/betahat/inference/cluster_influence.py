@@ -6,6 +6,7 @@ Y'Y - Yᵍ'(I - UᵍUᵍ')⁺Yᵍ, from which the coefficients follow. Effects t
 cluster, and drop out of U.
 """
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -53,11 +54,9 @@ def cluster_influence(solution: Solution, passes: Passes, way: Way) -> ClusterIn
     weights, instruments, regressors = _columns(solution)
     whole = (weights @ system.within @ weights.T).high
     precise = cancels(system, weights, whole.diagonal())
-    specification = system.design.specification
-    reader = partial(
-        _of_chunk, CombinedColumns.of(system, weights, k, precise), len(whole), specification.frequency, way
-    )
-    nested, totals = passes.reduce(partial(reader, [each.columns for each in specification.formula.effects]))
+    combined, specification = CombinedColumns.of(system, weights, k, precise), system.design.specification
+    effects = [each.columns for each in specification.formula.effects]
+    nested, totals = passes.reduce(partial(_of_chunk, combined, len(whole), specification.frequency, way, effects))
     [clusters], sums = totals.total()
     levels, lost = levels_of(clusters), sums[:, 1:].reshape(len(sums), *whole.shape)
     leverage = np.einsum("gjj->g", lost[:, :k, :k])
@@ -83,7 +82,7 @@ def _columns(solution: Solution) -> tuple[DoubleDouble, slice, slice]:
 
 
 def _of_chunk(
-    columns: CombinedColumns, width: int, frequency: bool, way: Way, effects: list[Way], chunk: Chunk
+    columns: CombinedColumns, width: int, frequency: bool, way: Way, effects: Sequence[Way], chunk: Chunk
 ) -> Sums:
     """Return the nesting of the effects, and each cluster's rows and Yᵍ'Yᵍ."""
     clusters = cluster_labels(chunk, way)

@@ -133,7 +133,7 @@ def bootstrap(regression: Regression, hypothesis: str | Sequence[str], resamplin
     text = text if "=" in text else f"{text} = 0"
     if len(rows) == 1 and len(named := np.flatnonzero(rows.high[0, :-1])) == 1:
         rows = rows / rows[0, named[0]]  # so that the set is that of the coefficient itself
-    found, solution = bootstrap_restrictions(regression, rows, text, resampling), regression.solution
+    found, solution = _bootstrapped(regression, rows, text, resampling), regression.solution
     if where := where_tested(solution, solution.kept[rows.high[:, :-1].any(axis=0)]):
         return replace(found, _test=replace(found._test, notes=(*found._test.notes, Note(where, topic="interaction"))))
     return found
@@ -144,10 +144,10 @@ def bootstrap_combination(
 ) -> Bootstrap:
     """Bootstrap the test that a weighted sum of the coefficients, called `term`, has a value."""
     rows = DoubleDouble.of(np.append(weights, -float(value))[None])
-    return replace(bootstrap_restrictions(regression, rows, f"{term} = {value:g}", resampling), term=term)
+    return replace(_bootstrapped(regression, rows, f"{term} = {value:g}", resampling), term=term)
 
 
-def bootstrap_restrictions(regression: Regression, rows: DoubleDouble, text: str, resampling: Resampling) -> Bootstrap:
+def _bootstrapped(regression: Regression, rows: DoubleDouble, text: str, resampling: Resampling) -> Bootstrap:
     """Bootstrap the test of independent rows [R c] that say R b + c = 0."""
     from betahat.inference.bootstrap.wild import wild_test
 
@@ -155,10 +155,8 @@ def bootstrap_restrictions(regression: Regression, rows: DoubleDouble, text: str
     found = wild_test(solution, regression.covariance, regression.passes, rows, resampling)
     term, estimate = None, None
     if len(rows) == 1:
-        term, estimate = (
-            _sum_of(rows.high[0, :-1], solution.names),
-            float((rows[:, :-1] @ solution.coefficients).high[0]),
-        )
+        term = _sum_of(rows.high[0, :-1], solution.names)
+        estimate = float((rows[:, :-1] @ solution.coefficients).high[0])
     return Bootstrap(text, term, estimate, resampling.level, rows.high, found, replace(regression, source=None))
 
 

@@ -131,11 +131,7 @@ def profile(fit: Regression, x: str | None, by: Any, at: Mapping[str, Any], leve
     for rows in members:
         typical = _typical_row(sample, rows, own)
         values = {name: _value(sample, name, typical, kinds) for name in own}
-        named = {
-            name: key.levels.take(key.codes[[typical]].astype(np.int64))
-            for name, key in sample.steps.items()
-            if name in keys
-        }
+        named = {name: _label(key, typical) for name, key in sample.steps.items() if name in keys}
         drawing = _Drawing(fit, x, kinds, sample, rows, means[x], level)
         if (line := drawing.line(held | values, named | values)) is None and len(members) > 1:
             # The commonest levels of all rows may never occur with this line's, as when units are nested in groups.
@@ -218,9 +214,13 @@ def _typical_row(sample: _LineRows, rows: Indices, columns: Sequence[str]) -> in
 
 
 def _value(sample: _LineRows, name: str, row: int, kinds: Mapping[str, str]) -> Any:
-    if name not in sample.labels:
-        return _number(sample.numbers[name][row], kinds[name])
-    return sample.labels[name].levels.take(np.array([sample.labels[name].codes[row]], dtype=np.int64))
+    if name in sample.labels:
+        return _label(sample.labels[name], row)
+    return _number(sample.numbers[name][row], kinds[name])
+
+
+def _label(labels: Labels, row: int) -> Any:
+    return labels.levels.take(labels.codes[[row]].astype(np.int64))
 
 
 def _number(value: float, kind: str) -> Values:
@@ -233,7 +233,7 @@ def _commonest(sample: _LineRows, rows: Any) -> dict[str, Any]:
         return {}
     cells = _groups({name: each[rows] for name, each in sample.labels.items()}, len(sample.weights[rows]))
     row = np.arange(len(sample.weights))[rows][np.argmax(cells == np.bincount(cells, sample.weights[rows]).argmax())]
-    return {name: _value(sample, name, row, {}) for name in sample.labels}
+    return {name: _label(each, row) for name, each in sample.labels.items()}
 
 
 def _spelled(values: Mapping[str, Any]) -> dict[str, str]:
@@ -285,10 +285,7 @@ class _Drawing:
 
         if not fit.solution.system.absorbed or fit.covariance.kind == "iid":
             with suppress(LimitError):
-                return (
-                    band("confidence"),
-                    band("prediction") if _precision(fit) in (None, *rows.columns) else None,
-                    False,
-                )
+                has_weight = _precision(fit) in (None, *rows.columns)
+                return band("confidence"), band("prediction") if has_weight else None, False
         margins = margins_of_change(fit.solution, fit.covariance, source_of(rows), self.level)
         return np.array([heights - margins, heights + margins]), None, True

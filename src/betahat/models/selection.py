@@ -99,10 +99,8 @@ class Selection(Generic[Public]):
                 option("criterion", "aic", "bic"),
                 ", or judge this one on rows that you kept apart.",
             )
-        validation, (fixed, candidates) = (
-            validation_of(self._whole, folds, seed),
-            _split(self._whole.solution, self._kept),
-        )
+        validation = validation_of(self._whole, folds, seed)
+        fixed, candidates = _split(self._whole.solution, self._kept)
 
         def residual(fit: Solution) -> DoubleDouble:
             search = Search.by_penalty(fit, fixed, candidates, self._search.needs, _penalty(self.criterion, fit))
@@ -190,11 +188,7 @@ class Selection(Generic[Public]):
     def tidy(self) -> Any:
         """Return `size, terms, parameters, rss, r2, adj_r2, aic, bic`, any `cv` error, and which is `selected`."""
         names = [" + ".join(term.name for term in terms) or "1" for terms in self._models]
-        columns = {
-            "size": self._sizes,
-            "terms": names,
-            **{name: each.copy() for name, each in self._statistics.items()},
-        }
+        columns = {"size": self._sizes, "terms": names} | {name: each.copy() for name, each in self._statistics.items()}
         return whole(table(columns | {"selected": np.arange(len(names)) == self._best}, self._whole.pandas))
 
     @property

@@ -164,6 +164,5 @@ class GroupSystems:
         rows = dense.design.rows(batch)
         values = np.full(rows.size, np.nan)
         for chosen, codes in self.members(rows, np.flatnonzero(dense.with_known_levels(rows))):
-            found = dense.predict(self.eliminated, codes, rows, chosen, residuals)
-            values[chosen] = found.high
+            values[chosen] = dense.predict(self.eliminated, codes, rows, chosen, residuals).high
         return Sums((rows.sample.fingerprint, [rows.spread(values)]))

@@ -77,10 +77,8 @@ class Stack:
         found = np.empty((3, len(solutions), len(kept)))
         for k, solution in enumerate(solutions):
             found[0, k], found[1, k], found[2, k] = solution.coefficients.high, errors[k], df[k]
-        table, measures = (
-            np.full((3, len(columns), len(solutions)), np.nan),
-            np.transpose([*map(Measures.of, solutions)]),
-        )
+        table = np.full((3, len(columns), len(solutions)), np.nan)
+        measures = np.transpose([*map(Measures.of, solutions)])
         table[:, np.searchsorted(columns, kept)] = found.swapaxes(1, 2)
         return Stack(
             system.layout,
@@ -110,15 +108,13 @@ class Estimates:
         """
         self._levels = _all_levels(stack.layout for _, stack in stacks)
         self._widened: dict[object, Layout] = {}
-        self.terms = _in_order(self._terms_of(stack) for _, stack in stacks)
+        self.terms = list(dict.fromkeys(term for _, stack in stacks for term in self._terms_of(stack)))
         alone = stacks[0][1].terms == self.terms and stacks[0][1].table.shape[1] == count
         self._table = stacks[0][1].table if alone else blank(len(self.terms), count)
         self._log_weights, self._refused = np.zeros(count), np.zeros(count, dtype=np.bool_)
         self._df: list[tuple[Indices, slice, Matrix]] = []
-        self._in_model, self._seen = (
-            np.zeros((len(self.terms), models), dtype=np.bool_),
-            np.zeros(models, dtype=np.bool_),
-        )
+        self._in_model = np.zeros((len(self.terms), models), dtype=np.bool_)
+        self._seen = np.zeros(models, dtype=np.bool_)
         absorbs = any(stack.layout.specification.formula.effects for _, stack in stacks)
         self.within_r2 = np.full(count, np.nan) if absorbs else None
         self._indices = {term: k for k, term in enumerate(self.terms)}
@@ -164,9 +160,8 @@ class Estimates:
         self._log_weights[where] = stack.log_weights
         if table is not self._table:
             self._table[:ESTIMATES, where] = table[:ESTIMATES]
-            self.coefficients[rows, where], self.errors[rows, where] = table[ESTIMATES:].reshape(
-                2, size, table.shape[1]
-            )[:, mine]
+            both = table[ESTIMATES:].reshape(2, size, table.shape[1])
+            self.coefficients[rows, where], self.errors[rows, where] = both[:, mine]
         if stack.df is not None:
             self._df.append((rows, where, stack.df[mine]))
         if self.within_r2 is not None:
@@ -225,7 +220,3 @@ def _all_levels(layouts: Iterable[Layout]) -> dict[str, Values]:
 
 def _both(mine: Values, theirs: Values) -> Values:
     return mine if mine.locate(theirs).min(initial=0) >= 0 else cast(Values, mine.union(theirs)[0])
-
-
-def _in_order(lists: Iterable[list[str]]) -> list[str]:
-    return list(dict.fromkeys(name for names in lists for name in names))

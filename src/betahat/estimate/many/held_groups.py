@@ -46,10 +46,8 @@ class GroupSample:
     @staticmethod
     def of(dense: DenseDesign, batch: Batch, sizes: Indices) -> "GroupSample":
         """Take the sample of a batch that has groups of these sizes, one after another."""
-        rows, groups = (
-            dense.design.rows(batch),
-            Grouped(np.arange(len(sizes), dtype=np.int32).repeat(sizes), len(sizes)),
-        )
+        rows = dense.design.rows(batch)
+        groups = Grouped(np.arange(len(sizes), dtype=np.int32).repeat(sizes), len(sizes))
         groups = groups if rows.index is None else groups[rows.index]
         if not dense.with_known_levels(rows).all():
             raise changed()
@@ -91,10 +89,8 @@ class GroupSolutions:
         raw = dense.values(sample.rows, sample.chosen)
         columns = [*effects.within([each for each in raw if each is not None]), None] if effects else raw
         sums = group_products(groups.codes, groups.count, columns, weights)
-        systems, table = (
-            Systems(sums, DoubleDouble.zeros((0, len(raw))), groups.sizes.astype(float)),
-            blank(k, groups.count),
-        )
+        systems = Systems(sums, DoubleDouble.zeros((0, len(raw))), groups.sizes.astype(float))
+        table = blank(k, groups.count)
         cancelled = solve(dense.columns, systems, np.arange(groups.count), table)
         squares, within_r2 = eliminate(dense.columns, systems), table[R_SQUARED].copy()
         if effects:

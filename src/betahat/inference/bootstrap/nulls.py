@@ -13,6 +13,7 @@ import numpy as np
 from betahat.errors import DataError, OptionError
 from betahat.estimate.solution import Solution, least_squares
 from betahat.estimate.two_stage import combined, first_stages
+from betahat.inference.questions.hypotheses import departures
 from betahat.inference.questions.instrument_tests import require_instruments
 from betahat.inference.questions.reduced_form import ReducedForm
 from betahat.inference.questions.wald import orthonormal
@@ -45,10 +46,8 @@ class Nulls:
         """Take independent rows [R c] that say R b + c = 0."""
         if not solution.sigma > 0 or solution.is_perfect:
             raise DataError("The fit is perfect, so there are no residuals to draw from. Check the model and the data.")
-        departures = (rows[:, :-1] @ solution.coefficients + rows[:, -1]).high
-        if not (
-            np.abs(departures) / 1e100 < solution.sigma * unit_rows((rows[:, :-1] @ solution.directions).high)[1]
-        ).all():
+        directions, distances = departures(solution, rows)
+        if not (np.abs(distances.high) / 1e100 < solution.sigma * unit_rows(directions.high)[1]).all():
             raise DataError("The hypothesis is over 1e100 standard errors from the estimate. Check its numbers.")
         return (_of_least_squares if solution.instruments is None else _of_instruments)(solution, rows)
 
@@ -66,8 +65,8 @@ class Nulls:
 
 
 def _of_least_squares(solution: Solution, rows: DoubleDouble) -> Nulls:
-    directions, departures = rows[:, :-1] @ solution.directions, rows[:, :-1] @ solution.coefficients + rows[:, -1]
-    units, distances = orthonormal(directions, departures)
+    directions, values = departures(solution, rows)
+    units, distances = orthonormal(directions, values)
     written, lengths = unit_rows(directions.high)
     distances, line = distances / solution.sigma, None
     if len(units) == 1:

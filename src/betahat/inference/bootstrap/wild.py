@@ -59,7 +59,7 @@ def wild_test(
     resampling: Resampling,
 ) -> WildTest:
     """Test independent rows [R c] that say R b + c = 0, with the clusters of the fit's covariance."""
-    estimator = drawn_estimator(fitted.estimator, resampling.draw_by)
+    estimator = _drawn_estimator(fitted.estimator, resampling.draw_by)
     nulls, ways = Nulls.of(solution, rows), estimator.ways if isinstance(estimator, Clustered) else ()
     reading, tested, (columns, lengths) = passes("The bootstrap", estimator.labels), nulls.tested, nulls.columns()
     if not ways:
@@ -82,7 +82,7 @@ def wild_test(
     _check_work(nulls, draws.count, steps)
     scores = prepared()
 
-    observed, at = _observed(scores, nulls, solution.instruments is None), np.array([[nulls.at]])
+    observed, at = _observed(scores, solution.instruments is None), np.array([[nulls.at]])
     if np.isinf(observed.wald(at)).item():
         raise DataError(
             "There is no statistic to bootstrap: the variance of what is tested is not positive. Cluster by one column."
@@ -104,7 +104,7 @@ def wild_test(
     return WildTest(float(statistics[0]), p_value, statistics[1:], curve, len(tested), draws, name, notes)
 
 
-def drawn_estimator(fitted: Estimator, draw_by: str | None) -> Estimator:
+def _drawn_estimator(fitted: Estimator, draw_by: str | None) -> Estimator:
     """Return the covariance of the statistics that are drawn, refusing a fit whose errors the draws cannot mimic."""
     if not isinstance(fitted, Classical | Heteroskedastic | Clustered):
         raise OptionError(
@@ -138,7 +138,7 @@ def _check_work(nulls: Nulls, count: int, steps: float) -> None:
         )
 
 
-def _observed(scores: ScoreMap, nulls: Nulls, is_least_squares: bool) -> Statistics:
+def _observed(scores: ScoreMap, is_least_squares: bool) -> Statistics:
     """Return the sample's own statistic: that of a draw of ones."""
     found = scores(np.ones((scores.numerators.shape[1], 1)))
     if is_least_squares:  # then the hypothesis moves the estimate's distance and nothing else

@@ -123,10 +123,7 @@ def dfbetas(solution: Solution, passes: Passes) -> dict[str, Vector]:
             "DFBETAS are for least squares: with instruments, leaving out a row also changes the first stage. "
             "Compare the fit with one made without the rows in doubt."
         )
-    directions = solution.directions.high / np.hypot.reduce(solution.directions.high, axis=1, initial=0.0)[:, None]
-    values = passes.per_row(
-        partial(_dfbetas, Influence.of(solution), DoubleDouble.of(np.ascontiguousarray(directions)))
-    )
+    values = passes.per_row(partial(_dfbetas, Influence.of(solution), DoubleDouble.of(solution.unit_directions)))
     return dict(zip(solution.names, values, strict=True))
 
 

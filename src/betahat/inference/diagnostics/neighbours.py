@@ -47,9 +47,8 @@ class Neighbours:
         """Give the chunk's coordinates q if they are at hand."""
         if self.by_level:
             head, tail = (self._values(chunk, u, rows) for rows in (range(chunk.size)[:2], range(chunk.size)[-2:]))
-            ends = NeighbourSums(
-                np.zeros((len(head) + 1,) * 2), head, tail, self.edge
-            )  # they give the sums across chunks
+            # The ends give the sums across chunks.
+            ends = NeighbourSums(np.zeros((len(head) + 1,) * 2), head, tail, self.edge)
             return Sums((ends, *_sums(self.by_level(chunk), chunk.weights, u)))
         pieces = chunk.split(len(self.coordinates.dense)) if self.coordinates and q is None else [chunk]
         spans = (range(each.span.start - chunk.span.start, each.span.stop - chunk.span.start) for each in pieces)

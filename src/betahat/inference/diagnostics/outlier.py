@@ -50,20 +50,18 @@ class ShareLeft:
     def __call__(self, row: Points, weight: float) -> float:
         values, room = self.combination.exactly(row)[:, 0], 1 / DoubleDouble.of(weight)
         if self.absorbed:
-            values, room = self._absorbed(self.absorbed, row, values, room)
+            values, room = self._absorbed(row, values, room)
         q, e = values[1:-1], values[-1]
         share = float((1 - e * e / (room - q @ q) / self.squares).high)
         return share if share > self.resolution else math.nan
 
-    def _absorbed(
-        self, absorbed: Absorbed, row: Points, values: DoubleDouble, room: DoubleDouble
-    ) -> tuple[DoubleDouble, DoubleDouble]:
+    def _absorbed(self, row: Points, values: DoubleDouble, room: DoubleDouble) -> tuple[DoubleDouble, DoubleDouble]:
         """Absorb a dummy for the row beside q and e. In their cross-products the effects' errors are squared."""
         products = DoubleDouble.zeros((len(values) + 1, len(values) + 1))
         products[:-1, :-1] = self.weights @ self.raw @ self.weights.T
         products[:-1, -1] = products[-1, :-1] = values
         products[-1, -1] = room
-        own = absorbed.sums(1).add(row.dummies, [None]).total()
+        own = self.absorbed.sums(1).add(row.dummies, [None]).total()
         sums = [DoubleDouble.concatenate([a @ self.weights.T, b], axis=1) for a, b in zip(self.sums, own, strict=True)]
-        within = absorbed.project(products, sums)
+        within = self.absorbed.project(products, sums)
         return within[-1, :-1], within[-1, -1]

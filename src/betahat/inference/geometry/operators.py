@@ -250,7 +250,7 @@ class Hat(Operator):
     def trace(self) -> float:
         """Return the sum of the diagonal. That of P is the rank, which needs no pass if it is known exactly."""
         if not self._solution.system.absorbed.rank_is_exact:
-            return float(self.diagonal().sum())
+            return super().trace()
         return float(self._rows - self._solution.rank if self._complement else self._solution.rank)
 
 

@@ -40,10 +40,8 @@ def anova_columns(solution: Solution, covariance: Covariance, kind: int) -> dict
     else:
         subspaces = (_sequential(solution, terms[term]) if kind == 1 else _balanced(solution, term) for term in terms)
         rows = [anova_row(term.name, covariance, each) for term, each in zip(terms, subspaces, strict=True)]
-    rows.append(
-        ("Residuals", solution.df_resid, solution.residual_length * solution.residual_length, math.nan, math.nan)
-    )
-    return as_columns(rows)
+    length = solution.residual_length
+    return as_columns([*rows, ("Residuals", solution.df_resid, length * length, math.nan, math.nan)])
 
 
 def refuse_instruments(solution: Solution) -> None:

@@ -15,7 +15,7 @@ from betahat.design.transforms import suffixes
 from betahat.errors import DataError
 from betahat.estimate.scoring import Chunk
 from betahat.formula import Factor
-from betahat.inference.questions.derivatives import Derivative, Slope, plus
+from betahat.inference.questions.derivatives import Derivative, Slope, plus, product_rule
 from betahat.inference.questions.reference_grid import check_entries
 from betahat.inference.questions.variables import Setting, batch_of
 from betahat.linalg.arrays import Codes, Indices
@@ -60,18 +60,16 @@ class ChangesByGroup:
         found[:, :1] = group_sums(labels.codes, len(labels.levels), [None], weights)
         request, order = self.design.specification.request, present[np.argsort(labels.codes, kind="stable")]
         numbers = {name: chunk.rows.column(name) for name, _ in request.numbers}
-        others = {name: chunk.labels(name) for name in request.labels}
+        used = Batch(chunk.size, numbers, {name: chunk.labels(name) for name in request.labels})
         for k, rows in enumerate(np.split(order, np.cumsum(np.bincount(labels.codes)))[:-1]):
-            own = [{name: values[rows] for name, values in each.items()} for each in (numbers, others)]
-            found[k, 1:] = DoubleDouble.concatenate(
-                [self._at(own[0], own[1], len(rows), each) for each in self.codes.T]
-            )
+            batch = used[rows]
+            found[k, 1:] = DoubleDouble.concatenate([self._at(batch, each) for each in self.codes.T])
         return LevelSums(labels.levels, found)
 
-    def _at(self, numbers: Any, labels: Any, size: int, codes: Codes) -> DoubleDouble:
-        given = batch_of(self.settings, [np.full(size, each) for each in codes], size)
-        chunk = Chunk.of(self.design, self.layout, Batch(size, numbers | given.numbers, labels | given.labels))
-        if chunk.size < size:
+    def _at(self, own: Batch, codes: Codes) -> DoubleDouble:
+        given = batch_of(self.settings, [np.full(own.rows, each) for each in codes], own.rows)
+        batch = Batch(own.rows, own.numbers | given.numbers, own.labels | given.labels)
+        if (chunk := Chunk.of(self.design, self.layout, batch)).size < own.rows:
             raise DataError(f"The model is not defined at these values of {', '.join(self.settings)}. Give others.")
         return self.sums(chunk).reshape(-1)
 
@@ -133,13 +131,14 @@ def _is_evaluated(rows: Rows, product: Product) -> bool:
 
 def _product_rate(rows: Rows, product: Product, rates: dict[str, list[Slope]]) -> Slope:
     """Apply the product rule, on the used rows."""
-    total = None
-    for name, which in product if _is_evaluated(rows, product) else ():
-        if name in rates and (rate := rates[name][which]) is not None:
-            rate = rate[rows.index] if rows.index is not None and rate.shape == (rows.batch.rows,) else rate
-            others = (rows.numbers[other][k] for other, k in product if other != name)
-            total = plus(total, reduce(DoubleDouble.__mul__, others, rate))
-    return total
+    if not _is_evaluated(rows, product):
+        return None
+
+    def used(rate: Slope) -> Slope:
+        return rate if rate is None or rows.index is None or rate.shape != (rows.batch.rows,) else rate[rows.index]
+
+    own = [used(rates[name][k]) if name in rates else None for name, k in product]
+    return product_rule([rows.numbers[name][k] for name, k in product], own)
 
 
 def _cell_sums(cells: Codes, count: int, values: Column | None, rows: Rows) -> DoubleDouble:
@@ -162,12 +161,9 @@ def _contrast_sums(layout: Layout, chunk: Chunk, factor: Factor) -> DoubleDouble
             if not _is_evaluated(rows, products[product]):
                 continue
             columns = [DoubleDouble.of(rows.numbers[name][k]) for name, k in products[product]]
-            sums = _cell_sums(
-                others, len(grid) // count, reduce(DoubleDouble.__mul__, columns) if columns else None, rows
-            )
-            total[np.arange(count)[:, None], np.moveaxis(grid[:, slot].reshape(shape), axis, 0).reshape(count, -1)] = (
-                sums
-            )
+            values = reduce(DoubleDouble.__mul__, columns) if columns else None
+            by_level = np.moveaxis(grid[:, slot].reshape(shape), axis, 0).reshape(count, -1)
+            total[np.arange(count)[:, None], by_level] = _cell_sums(others, len(grid) // count, values, rows)
     levels, first = contrasted(layout, factor)
     return total[levels] - total[first]
 

@@ -1,8 +1,9 @@
 """Exact derivatives of expressions, by the chain rule. What changes only in steps has none: None."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import TypeAlias
 
 import numpy as np
@@ -42,6 +43,12 @@ def times(slope: Slope, by: Callable[[], Column]) -> Slope:
 def plus(first: Slope, second: Slope) -> Slope:
     """Add two slopes, either of which may be absent."""
     return second if first is None else first if second is None else first + second
+
+
+def product_rule(values: Sequence[Column], rates: Sequence[Slope]) -> Slope:
+    """Return the slope of a product, given its factors and their slopes."""
+    moving = ((k, rate) for k, rate in enumerate(rates) if rate is not None)
+    return reduce(plus, (reduce(DoubleDouble.__mul__, [*values[:k], *values[k + 1 :]], r) for k, r in moving), None)
 
 
 def is_smooth(expression: Expression, name: str) -> bool:

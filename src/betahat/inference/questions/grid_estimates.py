@@ -49,7 +49,7 @@ class GridEstimates:
         weights, group = _effect_weights(grid, own), grid.indices(own, targets, grid.codes(targets))
         within = found.within - _shares(solution, weights)[group]
         null = np.hstack(weights) @ np.vstack(solution.system.absorbed.null_vectors)
-        root = _effects_root(solution, weights, null) if covers_effects(solution, covariance) else np.eye(len(null))
+        root = _effects_root(solution, weights, null) if _covers_effects(solution, covariance) else np.eye(len(null))
         return GridEstimates(
             _values(solution, within, rows), within, _directions(solution, within), root[group], null[group]
         )
@@ -80,7 +80,7 @@ class GridEstimates:
         """Return the estimates, their standard errors and their degrees of freedom."""
         known, directions = self.estimable(solution), self.directions.high
         effects = np.linalg.norm(self.effects, axis=1)
-        effects = effects * covariance.scale if covers_effects(solution, covariance) else np.where(effects, np.nan, 0.0)
+        effects = effects * covariance.scale if _covers_effects(solution, covariance) else np.where(effects, np.nan, 0)
         errors = np.where(known, np.hypot(covariance.errors(directions), effects), np.nan)
         df = np.where(np.isnan(errors), np.nan, covariance.degrees_of_freedom(directions))
         return np.where(known, self.values.high, np.nan), errors, df
@@ -93,7 +93,7 @@ class GridEstimates:
         return np.asarray(variance / np.outer(deviations, deviations))
 
 
-def covers_effects(solution: Solution, covariance: Covariance) -> bool:
+def _covers_effects(solution: Solution, covariance: Covariance) -> bool:
     """Say whether the absorbed effects have a known variance."""
     return covariance.kind == "iid" and solution.system.absorbed.has_sums
 

@@ -30,10 +30,14 @@ _BLOCK = 256
 def linear_test(solution: Solution, covariance: Covariance, hypothesis: str | Sequence[str]) -> WaldTest:
     """Return the Wald test of some text, with a note on where it holds."""
     rows, written = restrictions(solution, hypothesis)
-    departures = rows[:, :-1] @ solution.coefficients + rows[:, -1]
-    test = wald(covariance, *orthonormal(rows[:, :-1] @ solution.directions, departures), written)
+    test = wald(covariance, *orthonormal(*departures(solution, rows)), written)
     where = where_tested(solution, solution.kept[rows.high[:, :-1].any(axis=0)])
     return replace(test, note=f"{test.note} {where}".strip())
+
+
+def departures(solution: Solution, rows: DoubleDouble) -> tuple[DoubleDouble, DoubleDouble]:
+    """Return for rows [R c] the directions of θ along which R b + c moves, and its values."""
+    return rows[:, :-1] @ solution.directions, rows[:, :-1] @ solution.coefficients + rows[:, -1]
 
 
 @np.errstate(all="ignore")

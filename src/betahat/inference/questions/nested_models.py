@@ -17,7 +17,7 @@ from betahat.inference.questions.anova import added, anova_row, refuse_instrumen
 from betahat.inference.questions.wald import f_tail
 from betahat.inference.sandwich.covariance import Covariance
 from betahat.inference.sandwich.scores import check_held
-from betahat.linalg.arrays import Matrix, Vector
+from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.doubledouble import rounded
 from betahat.linalg.lengths import unit_rows
 
@@ -34,7 +34,7 @@ class Model(NamedTuple):
 class _UsedRows(NamedTuple):
     """The used rows: their indices, and what a fit says of each."""
 
-    used: Vector
+    used: Indices
     weights: Vector
     response: Vector
     residuals: Vector
@@ -147,7 +147,7 @@ def _read(model: Model) -> _UsedRows:
     values = np.concatenate(batches, axis=1)
     used = np.flatnonzero(~np.isnan(values[0]))
     values = values if len(used) == values.shape[1] else values.take(used, axis=1)
-    return _UsedRows(used.astype(np.float64), values[0], values[1], values[2], Dummies.concatenate(dummies), values[3:])
+    return _UsedRows(used, values[0], values[1], values[2], Dummies.concatenate(dummies), values[3:])
 
 
 def _with_dummies(function: Callable[[Chunk], Matrix], width: int, chunk: Chunk) -> tuple[Matrix, Dummies]:

@@ -20,7 +20,7 @@ from betahat.estimate.prediction import for_prediction
 from betahat.estimate.scoring import Chunk, Fitted
 from betahat.estimate.solution import Solution
 from betahat.formula import Factor
-from betahat.inference.questions.derivatives import Derivative, plus
+from betahat.inference.questions.derivatives import Derivative, product_rule
 from betahat.inference.questions.variables import (
     BOOLEAN,
     Setting,
@@ -228,12 +228,7 @@ class ReferenceGrid:
         if rate:
             derivative = Derivative(evaluator, {rate: DoubleDouble.of(1.0)})
             rates = [None if name in self._steps else derivative.columns(expressions[name])[k] for name, k in product]
-            summands = (
-                reduce(DoubleDouble.__mul__, numbers[:k] + numbers[k + 1 :], one * each)
-                for k, each in enumerate(rates)
-                if each is not None
-            )
-            value = reduce(plus, summands, None) or one * 0.0
+            value = product_rule([one, *numbers], [None, *rates]) or one * 0.0
         if not np.isfinite(value.high).all() or any((each.codes < 0).any() for each in labels):
             raise DataError(
                 f"{':'.join([*factors, *dict(product)])} is not defined at these values of {', '.join(variables)}. "

@@ -46,10 +46,8 @@ def marginal_effects(
     solution, layout = grid.solution, grid.solution.system.layout
     terms = layout.by_term(solution.roles.regressors)
     factors = list(dict.fromkeys(factor for term in terms for factor in term.factors))
-    variables, groups = (
-        _chosen(layout, factors, wanted),
-        [name for name in listed_names("by", by) if name not in grid.at],
-    )
+    variables = _chosen(layout, factors, wanted)
+    groups = [name for name in listed_names("by", by) if name not in grid.at]
     names = [name for variable in variables for name in _row_names(layout, variable)]
     if steps := [name for name in grid.at if name not in layout.specification.kinds]:
         raise OptionError("Slopes are taken ", keyword("at"), f" values of columns, which {steps[0]} is not.")
@@ -65,9 +63,8 @@ def marginal_effects(
     keys = {name: values.gather(np.tile(np.arange(count), len(names))) for name, values in keys.items()}
     notes = []
     if lost := np.count_nonzero(np.isfinite(found.values.high) & ~found.estimable(solution)):
-        notes = [
-            Note(f"No estimate for {lost:,} of {len(means):,} slopes: {inestimable_cause(grid)}.", topic="inestimable")
-        ]
+        said = f"No estimate for {lost:,} of {len(means):,} slopes: {inestimable_cause(grid)}."
+        notes.append(Note(said, topic="inestimable"))
     return KeyedEstimates(keys, columns, notes)
 
 
@@ -144,10 +141,8 @@ def standardized_columns(solution: Solution, covariance: Covariance, level: floa
     spreads = np.sqrt(np.maximum((raw[columns, columns] - raw[0, columns] * (raw[0, columns] / raw[0, 0])).high, 0.0))
     response = spreads[-1] if spreads[-1] > 1e-15 * system.lengths[columns[-1]] else np.nan
     ratios = np.ldexp(spreads[:-1] / response, system.scaling.exponent(columns[:-1]) - solution.response_exponent)
-    estimates, directions = (
-        solution.coefficients.high[first:] * ratios,
-        solution.directions.high[first:] * ratios[:, None],
-    )
+    estimates = solution.coefficients.high[first:] * ratios
+    directions = solution.directions.high[first:] * ratios[:, None]
     return combination_columns(list(solution.names[first:]), estimates, directions, covariance, level)
 
 

@@ -45,12 +45,8 @@ class _Ranges:
         return found
 
     def __add__(self, later: "_Ranges") -> "_Ranges":
-        both = self._labels + later._labels
+        both = self.levels.as_labels() + later.levels.as_labels()
         return _Ranges.of(both, np.append(self.low, later.low), np.append(self.high, later.high))
-
-    @property
-    def _labels(self) -> Labels:
-        return self.levels.as_labels()
 
     @property
     def varies(self) -> Mask:

@@ -108,8 +108,8 @@ class Fits:
     def glance(self) -> Any:
         """Return each regression's statistics as a row."""
         measures, within = self._estimates.measures, self._estimates.within_r2
-        whole = np.int64 if measures.nobs.max(initial=0) < 2**63 else np.float64  # frequency weights have any sum
-        columns = {"nobs": measures.nobs.astype(whole), "df_resid": measures.df_resid.astype(whole)}
+        counts = np.int64 if measures.nobs.max(initial=0) < 2**63 else np.float64  # frequency weights have any sum
+        columns = {"nobs": measures.nobs.astype(counts), "df_resid": measures.df_resid.astype(counts)}
         columns |= measures.statistics()
         columns |= {} if within is None else {"within_r2": within}
         return self._table(self._keys, columns, self._index)
@@ -257,10 +257,8 @@ class Fits:
 
     def _name(self, number: int) -> str:
         """Name one regression by its keys. Its formula says its outcome too."""
-        keys = {
-            name: key for name, key in self._tidy_keys.items() if name != "outcome" or "formula" not in self._model_keys
-        }
-        return ", ".join(str(key[number]) for key in keys.values())
+        implied = "outcome" if "formula" in self._model_keys else None
+        return ", ".join(str(key[number]) for name, key in self._tidy_keys.items() if name != implied)
 
     def _names(self, most: int) -> list[str] | None:
         return list(map(self._name, range(len(self)))) if len(self) <= most else None
@@ -319,13 +317,8 @@ class Fits:
         source = self._results.problem.source
         frame = source.columns if isinstance(source, PandasFrame) else {}
         if name in frame and name in self._results.parts.keys and hasattr(dtype := frame[name].dtype, "categories"):
-            codes = (
-                key.cast(pl.String)
-                .cast(pl.Enum([str(label) for label in dtype.categories]))
-                .to_physical()
-                .cast(pl.Int64)
-            )
-            return dtype.construct_array_type().from_codes(codes.fill_null(-1).to_numpy(), dtype=dtype)
+            codes = key.cast(pl.String).cast(pl.Enum([str(label) for label in dtype.categories])).to_physical()
+            return dtype.construct_array_type().from_codes(codes.cast(pl.Int64).fill_null(-1).to_numpy(), dtype=dtype)
         return key
 
     def _without_rows(self, count: int) -> str:
@@ -351,7 +344,5 @@ def _stacks(results: Results) -> Iterator[tuple[slice, Stack]]:
 
     for _, run in groupby(enumerate(fitted), kinship):
         numbers, alike = zip(*(each for _, each in run), strict=True)
-        stack = Stack.of(
-            [each.solution for each in alike], [each.errors for each in alike], [each.df for each in alike]
-        )
-        yield slice(numbers[0], numbers[-1] + 1), stack
+        solutions, errors, df = zip(*((each.solution, each.errors, each.df) for each in alike), strict=True)
+        yield slice(numbers[0], numbers[-1] + 1), Stack.of(solutions, errors, df)
