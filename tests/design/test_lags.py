@@ -164,6 +164,12 @@ def test_an_index_of_times_orders_the_rows(index):
     same(fit, bh.ols("y ~ before", data.assign(before=data.y.shift())))
 
 
+@pytest.mark.parametrize(("spelling", "used"), [("{}w{}", 29), ("{}-W{:02}", 28)])
+def test_statas_years_have_52_weeks_where_isos_may_have_53(spelling, used):
+    weeks = [spelling.format(2020 + k // 52, k % 52 + 1) for k in range(40, 70)]
+    assert bh.ols("y ~ l(y)", {"y": np.random.default_rng(0).normal(size=30), "t": weeks}, time="t").nobs == used
+
+
 @pytest.mark.parametrize("start", [range(1), range(0, 1000, 40)])
 def test_one_changed_fiscal_year_does_not_make_a_lag_a_quarter(start):
     data = drawn(11).with_columns(

@@ -20,6 +20,7 @@ Unit: TypeAlias = Literal["year", "quarter", "month", "week", "day", "nanosecond
 _DATE_UNITS: tuple[Unit, ...] = ("year", "quarter", "month", "week", "day")
 _DAY = 86_400 * 10**9  # nanoseconds
 _LATEST = 2**63 // 1000  # microseconds
+_STATA_WEEK = r"^(\d{4})w([1-9]|[1-4]\d|5[0-2])$"  # its years all have 52, where ISO's may have 53
 _HELD = {False: "numbers", True: "durations"}
 _TOLERANCE = 0.02  # of a step, in fractional times such as 2001.083 for a month
 
@@ -100,6 +101,9 @@ def _ordered(name: str, levels: Levels, spaced: bool = True) -> pl.Series:
         return values
     if (numbers := all_numbers(values)) is not None:
         return numbers
+    if values.str.contains(_STATA_WEEK).all():
+        years, weeks = (values.str.extract(_STATA_WEEK, k).cast(pl.Int64) for k in (1, 2))
+        return 52 * (years - 1960) + weeks - 1
     if None not in (dates := [_first_day(text) for text in values.to_list()]):
         return pl.Series(dates, dtype=pl.Date)
     if values.str.contains(r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?$").all():

@@ -85,10 +85,14 @@ class Specification:
         only = frozenset(factors).union(slope.name for slope in self.formula.slopes)
         return replace(self, weights=None, keys=(), numbers=(), where=None, only=only)
 
-    def with_formula(self, formula: Formula) -> "Specification":
-        """Return the specification of a formula made from some of this one's parts, with the same options."""
-        draft = replace(self, formula=formula)
-        return replace(draft, kinds={name: self.kinds[name] for name in draft.columns})
+    def by_response(self) -> list["Specification"]:
+        """Return the specification of each of several responses, with the same options."""
+        others = replace(self, formula=replace(self.formula, responses=())).columns
+        found = []
+        for k, response in enumerate(self.formula.responses):
+            kinds = {name: self.kinds[name] for name in (*response.columns, *others)}
+            found.append(replace(self, formula=self.formula.for_response(k), kinds=kinds))
+        return found
 
     def with_short_floats_of(self, source: Source) -> "Specification":
         """Return the specification for further rows, whose short floats must meet literals as such."""

@@ -186,7 +186,7 @@ def separated(text: str, *operators: str) -> list[str]:
 @lru_cache(maxsize=16)
 def right_side(text: str) -> str:
     """Return all that follows the responses, from the ~ on."""
-    return text[len(separated(text, "~")[0]) :]
+    return text[text.index("~") if text.count("~") == 1 else len(separated(text, "~")[0]) :]
 
 
 def names_in(text: str) -> tuple[str, ...]:

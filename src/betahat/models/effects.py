@@ -41,6 +41,7 @@ class FixedEffects(Mapping[str, Any]):
         parts = zip(level_effects(solution), _by_size(solution.system.absorbed.components), strict=True)
         self._columns = {each.effect.grouping: _columns(each, components) for each, components in parts}
         self._pandas, self._groupings = pandas, {effect.name: effect.grouping for effect in effects}
+        self._keys = {effect.name: effect.columns for effect in effects}
         self.normalisation = _normalisation(effects, bool(solution.system.design.specification.weights))
         """How the effects were chosen among all those with the same sums."""
 
@@ -57,8 +58,8 @@ class FixedEffects(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         tables = (
-            listing(f"Fixed effect {name}: {len(next(iter(columns.values()))):,} levels", columns)
-            for name, columns in zip(self._groupings, self._columns.values(), strict=True)
+            listing(f"Fixed effect {name}: {len(next(iter(columns.values()))):,} levels", columns, keys=keys)
+            for (name, keys), columns in zip(self._keys.items(), self._columns.values(), strict=True)
         )
         return "\n\n".join([*tables, listing(self.normalisation, {})])
 

@@ -93,15 +93,19 @@ def means_to_plot(fit: Regression, x: str | None, by: Any, at: Mapping[str, Any]
 
 def means_plot(fit: Regression, grid: ReferenceGrid, found: KeyedEstimates, level: float) -> MeansPlot:
     """Return a table of means as a line along its first factor for each combination of the others."""
-    (x, *by), members = found.keys, dict[tuple[str, ...], list[int]]()
+    (x, *by), members = found.keys, dict[tuple[object, ...], list[int]]()
     for row in range(len(found.keys[x])):
-        members.setdefault(tuple(spelled(found.keys[name][row]) for name in by), []).append(row)
+        members.setdefault(tuple(found.keys[name][row] for name in by), []).append(row)
     if len(members) > MOST_SERIES:
         raise LimitError(
             f"A plot has at most {MOST_SERIES} lines, and by gives {len(members):,}. Choose levels with at=."
         )
     lines = [
-        Series(", ".join(key), found.keys[x].gather(rows).to_list(), *(found.numbers[name][rows] for name in DRAWN))
+        Series(
+            ", ".join(map(spelled, key)),
+            found.keys[x].gather(rows).to_list(),
+            *(found.numbers[name][rows] for name in DRAWN),
+        )
         for key, rows in members.items()
     ]
     return MeansPlot(lines, x, by, fit.response, level, *held_values(grid, list(found.keys)))

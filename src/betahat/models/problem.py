@@ -102,8 +102,7 @@ class Problem:
 
 @lru_cache(maxsize=32)  # like calls share the models, and all that they have worked out
 def _by_response(whole: Specification) -> list[Specification]:
-    count = len(whole.formula.responses)
-    return [whole] if count == 1 else [whole.with_formula(whole.formula.for_response(k)) for k in range(count)]
+    return [whole] if len(whole.formula.responses) == 1 else whole.by_response()
 
 
 def _is_frequency(weights: object, weight_kind: str) -> bool:

@@ -77,3 +77,8 @@ def test_refusals(data):
         bh.ols("y ~ x", data).fixed_effects()
     with pytest.raises(KeyError, match="Did you mean 'firm'"):
         bh.ols("y ~ x | firm", data).fixed_effects()["frim"]
+
+
+def test_a_fractional_level_is_printed_in_full():
+    fit = bh.ols("y ~ 1 | quarter", {"y": [1.0, 2.0, 4.0, 7.0], "quarter": [2001.25, 2001.25, 2001.75, 2001.75]})
+    assert "2001.25" in repr(fit.fixed_effects())
