@@ -1,5 +1,6 @@
 import itertools
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -147,7 +148,7 @@ def test_the_selected_fit_is_a_fit_on_the_same_sample(draw, tmp_path, effects, o
 def test_narrowed_sums_are_those_of_the_narrow_formula(draw, wide, narrow):
     data = draw(2)
     system = bh.ols_many(wide, data)._results.singles[0].solution.system
-    found = solve(narrowed(system, system.design.specification.with_formula(parse(narrow))))
+    found = solve(narrowed(system, replace(system.design.specification, formula=parse(narrow))))
     assert dict(zip(found.names, found.coefficients.high, strict=True)) == pytest.approx(bh.ols(narrow, data).coef)
 
 
