@@ -42,7 +42,7 @@ class Absorber:
     def of(cells: CellBatch, sizes: Sequence[int], variables: Sequence[Variables]) -> "Absorber":
         """Return the absorber of these cells alone."""
         effects = zip(cells.dummies.codes, sizes, cells.dummies.variables, strict=True)
-        return Absorber.of_grams([gram_of(*each, cells.weights) for each in effects], variables, [cells])
+        return Absorber.of_grams(together(lambda each: gram_of(*each, cells.weights), effects), variables, [cells])
 
     @staticmethod
     def of_grams(

@@ -12,6 +12,9 @@ from betahat.linalg.arrays import Codes, Indices, Mask, Vector
 from betahat.linalg.columns import Column, times
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.group_sums import GroupSums
+from betahat.linalg.threads import together
+
+_WORTH_A_THREAD = 1 << 17  # rows
 
 
 class DummySet(NamedTuple):
@@ -71,8 +74,9 @@ class DummySums:
 
     def add(self, rows: Dummies, columns: Sequence[Column | None], weights: Column | None = None) -> "DummySums":
         """Add some rows."""
-        for table, (codes, variable) in zip(self._tables, rows.sets, strict=True):
-            table.add(codes, columns, times(variable, weights))
+        tasks = zip(self._tables, rows.sets, strict=True)
+        run = together if rows.codes and len(rows.codes[0]) > _WORTH_A_THREAD else map
+        list(run(lambda task: task[0].add(task[1].codes, columns, times(task[1].variable, weights)), tasks))
         return self
 
     def total(self) -> list[DoubleDouble]:

@@ -182,7 +182,7 @@ class Absorbed:
         shares = [each[:, columns].each(np.ascontiguousarray) for each in self.shares]
         return Absorbed(self._given, self.levels, shares)
 
-    def on(self, rows: Dummies, weights: Vector) -> tuple["Absorbed", Dummies]:
+    def on(self, rows: Dummies, weights: Vector | None) -> tuple["Absorbed", Dummies]:
         """Return the effects of just these rows, whose weights are positive, and the rows among their levels."""
         if not self:
             return self, rows

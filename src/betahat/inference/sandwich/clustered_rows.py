@@ -17,6 +17,8 @@ from betahat.inference.sandwich.cluster_scores import Way
 from betahat.inference.sandwich.scores import cluster_labels
 from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
+from betahat.linalg.gram import cross_products
+from betahat.linalg.threads import together
 from betahat.sources.base import Sums
 from betahat.sources.labels import Levels
 
@@ -56,20 +58,21 @@ class ClusteredRows:
 
         They are those of the layout's columns, or else of each row of `values`.
         """
-        weights = self.weights * factors[self.clusters]
-        if not len(used := np.flatnonzero(weights)):
+        scaled = self.weights * factors.take(self.clusters)
+        if not len(used := np.flatnonzero(scaled > 0)):
             return DoubleDouble.zeros((len(self.system.raw if values is None else values),) * 2)
-        points, weights = self.points[used], weights[used]
-        absorbed, dummies = self.system.absorbed.on(points.dummies, weights)
-        if values is None:
-            columns = Sparse.of(self.system.layout, points)
-        else:
-            columns = Sparse.dense([None, *values.take(used, axis=1)], len(used))
+        weights = None if ((scaled := scaled.take(used)) == 1).all() else scaled
+        absorbed, dummies = self.system.absorbed.on(self.points.dummies[used], weights)
+        if values is not None:
+            dense = [None, *values.take(used, axis=1)]
+            sums = absorbed.sums(len(dense)).add(dummies, dense, weights).total()
+            return absorbed.project(cross_products(dense, len(used), weights), sums)[1:, 1:]
+        columns = Sparse.of(self.system.layout, self.points[used])
         sets = (
             Sparse.dummies(codes, size, x) for (codes, x), size in zip(dummies.sets, absorbed.set_sizes, strict=True)
         )
-        found = absorbed.project(columns.cross(columns, weights), [each.cross(columns, weights) for each in sets])
-        return found if values is None else found[1:, 1:]
+        *sums, products = together(lambda each: each.cross(columns, weights), [*sets, columns])
+        return absorbed.project(products, sums)
 
 
 def is_sparse(solution: Solution) -> bool:

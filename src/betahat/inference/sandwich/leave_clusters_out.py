@@ -39,7 +39,7 @@ def by_halving(solution: Solution, passes: Passes, groups: ClusterScores, suspec
 
     everything = np.eye(len(solution.kept))
     found = [(everything[:0], suspects[:0])]
-    waiting = [(each, everything) for each in parts_of(suspects, len(groups.levels)) if len(each)]
+    waiting = [(each, everything) for each in first_sets(groups, suspects)]
     while waiting:
         clusters, directions = waiting.pop()
         left, vectors = np.linalg.eigh(products(directions, clusters, 0.0))
@@ -66,6 +66,17 @@ def _whitening(products: Matrix) -> Matrix:
     return np.asarray((vectors / np.sqrt(np.maximum(lengths, 1.0))).T)  # no v is shorter than its part along q
 
 
-def parts_of(suspects: Indices, clusters: int) -> list[Indices]:
-    """Return sets of the suspects that each leave half of the clusters."""
-    return [suspects] if 2 * len(suspects) <= clusters else [suspects[::2], suspects[1::2]]
+def first_sets(groups: ClusterScores, suspects: Indices) -> list[Indices]:
+    """Return the sets of suspects to leave out first, such that each is likely to be cleared or else to be one cluster.
+
+    A cluster with most of some estimate is tried alone. The others are halved if together they have most of one, or
+    are most of the clusters.
+    """
+    shares = np.zeros((len(suspects), 1)) if groups.shares is None else groups.shares[suspects]
+    is_alone = shares.max(axis=1) > 0.5
+    is_alone &= np.count_nonzero(is_alone) < _MANY
+    rest = suspects[~is_alone]
+    is_most = 2 * len(rest) > len(groups.levels) or shares[~is_alone].sum(axis=0).max() > 0.5
+    return [
+        each for each in (*suspects[is_alone, None], *([rest[::2], rest[1::2]] if is_most else [rest])) if len(each)
+    ]

@@ -12,26 +12,26 @@ from betahat.estimate.solution import Solution
 from betahat.estimate.system import System
 from betahat.inference.sandwich.cluster_scores import ClusterScores
 from betahat.inference.sandwich.clustered_rows import ClusteredRows, is_sparse
-from betahat.inference.sandwich.leave_clusters_out import parts_of
+from betahat.inference.sandwich.leave_clusters_out import first_sets
 from betahat.linalg.arrays import Indices, Mask, Matrix, Vector
 from betahat.linalg.cholesky import cholesky
 from betahat.linalg.doubledouble import DoubleDouble, rounded
 from betahat.linalg.products import matmul
 
-_SPARE = 600  # rows of a sample, beyond fifty for each coefficient and four for each level
+_SPARE = 600  # rows of a sample, beyond fifty for each coefficient and ten for each level
 _HEAVIEST = 32  # levels of each effect to which a sample keeps, if it can
 _WRITTEN_OUT = 150  # dummies outside the largest effect, up to which that is quicker than iterating
 NOTHING_LEFT = 3e-5  # of the length of q, which over all rows is 1
 
 
 def is_cleared_by_sample(solution: Solution, passes: Passes, groups: ClusterScores, suspects: Indices) -> bool:
-    """Try the rows outside the suspects, or outside each half of them. False says nothing."""
+    """Try the rows outside each of the suspects' `first_sets`. False says nothing."""
     if is_sparse(solution) or not (sample := _Subsample.of(solution.system, len(solution.kept))):
         return False
     rows, clusters = ClusteredRows.of(passes, groups.way, groups.levels, sample), np.arange(len(groups.levels))
     q = rows.coordinates(solution)
     return all(
-        _identifies(rows, q, np.where(np.isin(clusters, each), 0.0, 1.0)) for each in parts_of(suspects, len(clusters))
+        _identifies(rows, q, np.where(np.isin(clusters, each), 0.0, 1.0)) for each in first_sets(groups, suspects)
     )
 
 
@@ -99,7 +99,7 @@ class _Subsample:
             levels, rows = _HEAVIEST * len(totals), float(left)
         else:
             within = []
-        step = max(1, int(rows) // (_SPARE + 50 * coefficients + 4 * levels))
+        step = max(1, int(rows) // (_SPARE + 50 * coefficients + 10 * levels))
         if totals:
             whole = absorbed.largest, np.arange(absorbed.sizes[absorbed.largest]) % step == step // 2
         return _Subsample(step, whole, within) if 8 * rows <= step * system.moments.sample.used else None
