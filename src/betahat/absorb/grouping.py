@@ -41,9 +41,15 @@ class Patterns:
         """Return for each pattern the average of its levels' rows."""
         if self.repeats is None:
             return means
-        total = DoubleDouble.zeros((len(self.repeats), means.shape[1]))
-        add_rows(total, self.codes, means)
-        return total / self.repeats[:, None].astype(np.float64)
+        shape, step = (len(self.repeats), means.shape[1]), max(LEVELS_A_THREAD // 2, 8 * len(self.repeats))
+
+        def total(start: int) -> DoubleDouble:
+            found = DoubleDouble.zeros(shape)
+            add_rows(found, self.codes[start : start + step], means[start : start + step])
+            return found
+
+        totals = together(total, range(0, len(self.codes), step))
+        return sum(totals[1:], totals[0]) / self.repeats[:, None].astype(np.float64)
 
     def add_to_levels(self, tables: Sequence[DoubleDouble], targets: Sequence[DoubleDouble]) -> None:
         """Add each pattern's row of some tables to its levels' rows of others."""

@@ -48,7 +48,7 @@ class _Graph:
         self.bounds, self.counters = np.zeros(size + 1, dtype=np.int64), np.array([0, 0, 0, budget])
         self.keys, self.weights = np.full(0, -1), np.zeros(0)
         self.neighbours, self.shares = np.zeros(0, dtype=np.int32), np.zeros(0)
-        self.rebuild(2 * size)
+        self.rebuild(max(2 * size, min(budget // 4, 1 << 15)) if size > 1000 else 2 * size)
 
     def rebuild(self, spare: int) -> None:
         """Move the edges that are left to a table with room for more."""

@@ -16,12 +16,12 @@ from betahat.caching import cached_property
 from betahat.linalg.arrays import Mask, Matrix, Vector
 from betahat.linalg.columns import aligned
 from betahat.linalg.jit import kernel
-from betahat.linalg.products import matmul
 from betahat.linalg.threads import together
 from betahat.linalg.vectors import fma, load_quad, store
 
 NARROW = 32
 """The levels of the smallest sets, in all, whose columns of S are written out and solved directly."""
+_STRETCH = 512  # levels that are summed apart, so that rounding does not grow with their number
 
 
 class Method(NamedTuple):
@@ -155,15 +155,16 @@ class Methods:
 
         def apply(x: Matrix) -> Matrix:
             out = aligned(*x.shape)
-            np.add(apply_wide(x[:wide]), matmul(coupling, x[wide:]), out=out[:wide])
-            out[wide:] = matmul(coupling.T, x[:wide]) + own @ x[wide:]
+            _add_product(apply_wide(x[:wide]), coupling, x[wide:], out[:wide])
+            out[wide:] = _inner(coupling, x[:wide]) + own @ x[wide:]
             return out
 
         def precondition(residual: Matrix) -> Matrix:
             """Solve for the narrow levels both before and after the wide ones, which keeps this symmetric."""
             out = aligned(*residual.shape)
-            out[:wide] = precondition_wide(residual[:wide] - matmul(coupling, inverse @ residual[wide:]))
-            out[wide:] = inverse @ (residual[wide:] - matmul(coupling.T, out[:wide]))
+            _add_product(residual[:wide], coupling, -inverse @ residual[wide:], out[:wide])
+            out[:wide] = precondition_wide(out[:wide])
+            out[wide:] = inverse @ (residual[wide:] - _inner(coupling, out[:wide]))
             return out
 
         return Method(apply, precondition)
@@ -185,6 +186,31 @@ class Methods:
         # A direction that may be null is left as it is: to drop it would hide it from the test of convergence.
         roots = vectors * scale[:, None] / np.sqrt(np.where(values > 1e-6, values, 1.0))
         return columns, roots @ roots.T
+
+
+@kernel(writes="out")
+def _add_product(panel: Matrix, columns: Matrix, factors: Matrix, out: Matrix) -> None:
+    """out = panel + columns @ factors, in a third of the time that BLAS takes over so few columns."""
+    for i in range(len(columns)):
+        total = load_quad(panel, 4 * i, 0)
+        for j in range(columns.shape[1]):
+            total = fma(load_quad(factors, 4 * j, 0), columns[i, j], total)
+        store(out, 4 * i, total)
+
+
+def _inner(columns: Matrix, panel: Matrix) -> Matrix:
+    """Return columns' @ panel."""
+    parts = np.zeros((len(columns) // _STRETCH + 1, columns.shape[1], PANEL))
+    _add_inner(columns, panel, parts)
+    return np.asarray(parts.sum(axis=0))
+
+
+@kernel(writes="parts")
+def _add_inner(columns: Matrix, panel: Matrix, parts: Matrix) -> None:
+    for i in range(len(columns)):
+        value, first = load_quad(panel, 4 * i, 0), i // _STRETCH * columns.shape[1]
+        for j in range(columns.shape[1]):
+            store(parts, 4 * (first + j), fma(value, columns[i, j], load_quad(parts, 4 * (first + j), 0)))
 
 
 @kernel(writes="out")

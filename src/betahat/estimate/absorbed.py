@@ -134,7 +134,8 @@ class Absorbed:
         """Return each set's effects in some sums of the layout's columns, given a row of weights for each sum."""
         if precise:
             return [each @ weights.T for each in self.shares]
-        return [DoubleDouble.of(matmul(each.high, weights.high.T)) for each in self.shares]
+        rough = (matmul(each.high, weights.high.T) for each in self.shares)
+        return [DoubleDouble(each, np.broadcast_to(0.0, each.shape)) for each in rough]
 
     def normalised(self, effects: Sequence[DoubleDouble]) -> list[DoubleDouble]:
         """Return the choice, among the effects of one sum that add up alike in every row, that users are shown."""

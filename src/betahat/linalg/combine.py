@@ -47,7 +47,8 @@ def _run(
     begun = len(weights) - max((table.shape[1] for _, table, _ in lookups), default=0)
     result[:, begun:] = 0.0
     for codes, table, multiplier in lookups:
-        _look_up(codes, addresses([multiplier], rows), table.high, table.low, result)
+        low = np.ascontiguousarray(table.low) if parts == 2 else table.high  # which is then not read
+        _look_up(codes, addresses([multiplier], rows), table.high, low, result)
     blocks = aligned(parts * len(columns), BLOCK)
     _combine(addresses(columns, rows), rows, weights.high, weights.low, begun, blocks, result)
     return result[:, :, :rows]
