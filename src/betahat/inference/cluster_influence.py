@@ -29,6 +29,7 @@ from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.threads import in_parallel
 from betahat.sources.base import Sums
 from betahat.sources.labels import Labels, Levels
+from betahat.sources.level_sums import Census
 
 MAX_WORK = 5 * 10**11
 """Steps for effects that are not nested: a few minutes' worth."""
@@ -56,7 +57,7 @@ def cluster_influence(solution: Solution, passes: Passes, way: Way) -> ClusterIn
     precise = cancels(system, weights, whole.diagonal())
     combined, specification = CombinedColumns.of(system, weights, k, precise), system.design.specification
     effects = [each.columns for each in specification.formula.effects]
-    nested, totals = passes.reduce(partial(_of_chunk, combined, len(whole), specification.frequency, way, effects))
+    _, nested, totals = passes.reduce(partial(_of_chunk, combined, len(whole), specification.frequency, way, effects))
     [clusters], sums = totals.total()
     levels, lost = levels_of(clusters), sums[:, 1:].reshape(len(sums), *whole.shape)
     leverage = np.einsum("gjj->g", lost[:, :k, :k])
@@ -81,22 +82,27 @@ def _columns(solution: Solution) -> tuple[DoubleDouble, slice, slice]:
     return DoubleDouble.concatenate([*parts, solution.residual[None]]), slice(k, -k - 1), slice(-k - 1, -1)
 
 
+def _check_held(width: int, clusters: int) -> None:
+    if clusters * width**2 > MAX_HELD:
+        raise LimitError(
+            f"cluster_influence holds {width**2:,} numbers for each of {clusters:,} clusters or more, which is "
+            f"past the limit of {MAX_HELD:,} in all. Use fewer regressors or coarser clusters."
+        )
+
+
 def _of_chunk(
     columns: CombinedColumns, width: int, frequency: bool, way: Way, effects: Sequence[Way], chunk: Chunk
 ) -> Sums:
-    """Return the nesting of the effects, and each cluster's rows and Yᵍ'Yᵍ."""
+    """Return the clusters, the nesting of the effects, and each cluster's rows and Yᵍ'Yᵍ."""
     clusters = cluster_labels(chunk, way)
-    if len(clusters.levels) * width**2 > MAX_HELD:
-        raise LimitError(
-            f"cluster_influence holds {width**2:,} numbers for each of {len(clusters.levels):,} clusters, which is "
-            f"past the limit of {MAX_HELD:,} in all. Use fewer regressors or coarser clusters."
-        )
+    _check_held(width, len(clusters.levels))
     total = GroupProducts(clusters.codes, len(clusters.levels), range(width), width)
     columns.add(chunk, [total])
     rows = np.bincount(clusters.codes, chunk.weights if frequency else None, len(clusters.levels))
     sums, present = np.column_stack([rows, total.products.reshape(-1, width**2)]), np.flatnonzero(rows)
     found = CellSums.of([Labels(present.astype(np.int32), clusters.levels)], sums[present])
-    return Sums((nestings(effects, chunk, way, clusters), found))
+    census = Census(clusters.used().levels, partial(_check_held, width))
+    return Sums((census, nestings(effects, chunk, way, clusters), found))
 
 
 def _with_effects(

@@ -1,5 +1,6 @@
 """Sums by level that merge across batches, whatever levels each batch happens to hold."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -22,6 +23,19 @@ class Summed(Protocol):
     @property
     def sums(self) -> DoubleDouble:
         """Their sums."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Census:
+    """The levels seen so far, whose number `check` may refuse. Batches that are each within a limit can sum past it."""
+
+    levels: Levels
+    check: Callable[[int], None]
+
+    def __add__(self, later: "Census") -> "Census":
+        levels = self.levels if later.levels is self.levels else self.levels.union(later.levels)[0]
+        self.check(len(levels))
+        return Census(levels, self.check)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -31,6 +31,7 @@ from betahat.linalg.group_sums import GroupSums
 from betahat.linalg.numbering import number_pairs
 from betahat.sources.base import Sums
 from betahat.sources.labels import Labels, Levels, Values, combine, encode
+from betahat.sources.level_sums import Census
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,7 @@ class CellProducts:
         reader = _Reader(
             ways, CombinedColumns.of(system, weights, len(weights), precise), first, crossed, specification.frequency
         )
-        own, by_level = passes.reduce(reader)
+        *_, own, by_level = passes.reduce(reader)
         [cells], sums = own.total()
         levels = cells.levels.take(cells.codes)
         columns, ranks = sums[:, 1:].reshape(len(sums), leading, -1), list(map(_ranks, levels.columns()))
@@ -84,9 +85,9 @@ def check_held(cells: int, numbers: int) -> None:
     """Refuse to hold so many numbers for each cell."""
     if cells * numbers > MAX_HELD:
         raise LimitError(
-            f"The bootstrap would hold {numbers:,} numbers for each of {cells:,} clusters or observations, which is "
-            f"past the limit of {MAX_HELD:,} in all. Absorb large factors after a | in the formula, or use coarser "
-            "clusters. With so many, the fit's own test may well do."
+            f"The bootstrap would hold {numbers:,} numbers for each of at least {cells:,} clusters or observations, "
+            f"which is past the limit of {MAX_HELD:,} in all. Absorb large factors after a | in the formula, or use "
+            "coarser clusters. With so many, the fit's own test may well do."
         )
 
 
@@ -117,7 +118,9 @@ class _Reader:
         )
         sums, present = np.column_stack([rows, total.products.reshape(count, left * right)]), np.flatnonzero(rows)
         own = CellSums.of([Labels(present.astype(np.int32), cells.levels)], sums[present])
-        return Sums((own, Sums(self._by_level(chunk, cells, f) for f in self.crossed)))
+        # Observations are counted before the pass.
+        census = [Census(cells.used().levels, partial(check_held, numbers=left * right))] if self.ways else []
+        return Sums((*census, own, Sums(self._by_level(chunk, cells, f) for f in self.crossed)))
 
     def _contents(self, chunk: Chunk) -> list[Labels]:
         """Return as labels all that the model knows of a row."""

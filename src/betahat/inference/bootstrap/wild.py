@@ -62,9 +62,8 @@ def wild_test(
     estimator = _drawn_estimator(fitted.estimator, resampling.draw_by)
     nulls, ways = Nulls.of(solution, rows), estimator.ways if isinstance(estimator, Clustered) else ()
     reading, tested, (columns, lengths) = passes("The bootstrap", estimator.labels), nulls.tested, nulls.columns()
-    if not ways:
-        check_held(solution.nobs, tested.stop * len(columns))
     fewest = solution.nobs if not ways else int(fitted.df) + 1 if fitted.kind == "CR1" else 2
+    check_held(fewest, tested.stop * len(columns))
     count = Draws.of(resampling, fewest).count
     _check_work(nulls, count, count * fewest * (2 * (1 + len(tested)) * len(solution.kept) + 24 * len(tested)))
 

@@ -22,9 +22,9 @@ from betahat.linalg.arrays import Codes, Indices
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.group_sums import group_sums
-from betahat.sources.base import Batch
+from betahat.sources.base import Batch, Sums
 from betahat.sources.labels import Labels, Values, combine
-from betahat.sources.level_sums import LevelSums
+from betahat.sources.level_sums import Census, LevelSums
 
 _ONE = DoubleDouble.of(1.0)
 
@@ -49,12 +49,12 @@ class ChangesByGroup:
     settings: Mapping[str, Setting]
     codes: Codes
 
-    def __call__(self, chunk: Chunk) -> LevelSums:
+    def __call__(self, chunk: Chunk) -> Sums:
         everyone = Labels(np.zeros(chunk.size, dtype=np.int32), Values(pl.Series([0])))
         parts = [chunk.labels(name) for name in self.groups] or [everyone]
         present = np.flatnonzero(np.all([each.codes >= 0 for each in parts], axis=0))
         labels = combine([each[present] for each in parts]).used()
-        check_entries(len(labels.levels) * self.codes.shape[1], self.width)
+        self._check(len(labels.levels))
         found = DoubleDouble.zeros((len(labels.levels), 1 + self.codes.shape[1] * self.width))
         weights = None if chunk.weights is None else chunk.weights[present]
         found[:, :1] = group_sums(labels.codes, len(labels.levels), [None], weights)
@@ -64,7 +64,10 @@ class ChangesByGroup:
         for k, rows in enumerate(np.split(order, np.cumsum(np.bincount(labels.codes)))[:-1]):
             batch = used[rows]
             found[k, 1:] = DoubleDouble.concatenate([self._at(batch, each) for each in self.codes.T])
-        return LevelSums(labels.levels, found)
+        return Sums((Census(labels.levels, self._check), LevelSums(labels.levels, found)))
+
+    def _check(self, groups: int) -> None:
+        check_entries(groups * self.codes.shape[1], self.width)
 
     def _at(self, own: Batch, codes: Codes) -> DoubleDouble:
         given = batch_of(self.settings, [np.full(own.rows, each) for each in codes], own.rows)

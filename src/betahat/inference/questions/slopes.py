@@ -124,7 +124,7 @@ def _from_rows(
         system.design, specification=replace(for_prediction(solution), weights=layout.specification.weights)
     )
     settings = {name: grid.setting(name) for name in grid.at}
-    found = passes.reduce(ChangesByGroup(design, layout, sums, count * width, groups, settings, codes))
+    _, found = passes.reduce(ChangesByGroup(design, layout, sums, count * width, groups, settings, codes))
     order = found.levels.order()
     keys = {
         name: values.gather(np.repeat(order, codes.shape[1]))
