@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 from itertools import pairwise
+from multiprocessing.pool import ThreadPool
 
 import dask
 import dask.dataframe as dd
@@ -14,6 +15,7 @@ import polars as pl
 import pytest
 from dask import delayed
 from distributed import Client, LocalCluster
+from polars.testing import assert_frame_equal
 from sources.passes import labels, levels, numbers
 
 import betahat as bh
@@ -139,6 +141,59 @@ def test_a_scheduler_reads_the_files(cluster, tmp_path):
         files = bh.File(as_files(cut(frame, 0), tmp_path, suffix), scheduler=cluster.scheduler_address)
         assert_same(bh.ols(formula, files, **options), bh.ols(formula, frame, **options))
     assert os.getpid() not in source_of(files).open(Request()).map(lambda batch: os.getpid())
+
+
+def staggered_panel():
+    rng = np.random.default_rng(0)
+    unit, year = np.indices((24, 6)).reshape(2, -1)
+    z, e, u = rng.normal(size=(3, len(unit)))
+    columns = {"unit": unit, "year": year + 2000, "cohort": np.array([0, 2002, 2004])[unit % 3], "z": z, "x": z + e}
+    columns |= {"y": z + e + u, "g": rng.choice(["a", "b", "c"], len(unit)), "lat": unit / 2, "lon": unit % 5}
+    return pl.DataFrame(columns)[rng.permutation(len(unit))]
+
+
+def results_of_every_feature(data):
+    plain = bh.ols("y ~ x * g + z", data, where="year > 2000 & unit != 3")
+    trends = bh.ols("y ~ i(g, x) | unit[year] + year", data, cluster="unit")
+    instrumented = bh.ols("y ~ 1 | x ~ z", data, vcov=bh.Conley("lat", "lon", cutoff_km=120, kernel="bartlett"))
+    drawn = trends.bootstrap("g[a]:x = 1", 99)
+    tidied = [
+        trends,
+        instrumented,
+        bh.ols("d(y) ~ l(x, 0:1) + f(z)", data, time="year", panel="unit"),
+        bh.ols_by("y ~ x | year", data, by="g", cluster="unit"),
+        bh.ols_many("y ~ x + sw0(z) | sw0(unit)", data),
+        bh.event_study("y ~ x | unit + year", data, cohort="cohort", time="year"),
+        plain.cross_validate(4),
+        plain.select(criterion="cv", folds=4),
+    ]
+    tables = [
+        *(each.tidy() for each in tidied),
+        trends.cluster_influence(),
+        plain.means("g"),
+        plain.compare("g"),
+        plain.slopes("x", by="year"),
+        plain.design_matrix(),
+        pl.DataFrame({"bootstrap": [drawn.p_value, *np.ravel(drawn.intervals)]}),
+        pl.DataFrame({"anderson_rubin": np.ravel(instrumented.anderson_rubin().intervals)}),
+        pl.DataFrame({"table": [bh.table([plain, trends], statistics=["mean_y", "clusters"]).render()]}),
+    ]
+    return [each if isinstance(each, pl.DataFrame) else pl.from_pandas(each) for each in tables]
+
+
+@pytest.mark.parametrize("door", ["frame", "files"])
+def test_every_feature_gives_the_frames_result_on_a_cluster(cluster, tmp_path, door):
+    frame = staggered_panel()
+    if door == "frame":
+        data = dd.from_pandas(frame.to_pandas(), npartitions=2)
+    else:
+        data = bh.File(as_files([frame[:50], frame[50:]], tmp_path, "parquet"), scheduler=cluster.scheduler_address)
+    expected = results_of_every_feature(frame)
+    # Dask waits without limit for a result. The pool's thread is a daemon, so it can be left behind.
+    with Client(cluster, timeout=60, set_as_default=door == "frame"), ThreadPool(1) as pool:
+        found = pool.apply_async(results_of_every_feature, [data]).get(timeout=300)
+    for table, same in zip(found, expected, strict=True):
+        assert_frame_equal(table, same, check_dtypes=False, rel_tol=1e-10, abs_tol=1e-12)
 
 
 def test_workers_send_back_their_notes_and_refusals(cluster, write):
