@@ -101,6 +101,13 @@ def test_every_door_gives_the_frames_fit(tmp_path, small_blocks, monkeypatch, do
     assert_same(bh.ols(formula, data, **options), bh.ols(formula, frame, **options))
 
 
+def test_effects_from_a_csv_file_are_labelled_as_the_frames_are(write):
+    frame, formula = panel(0).with_columns(half=pl.col("n") / 2), "y ~ x | firm[z] + half^g"
+    found, expected = (bh.ols(formula, data).fixed_effects() for data in (write(frame.write_csv()), frame))
+    for name in expected:
+        assert_frame_equal(found[name], expected[name], rel_tol=1e-10, abs_tol=1e-12)
+
+
 def test_a_fit_starts_again_when_late_rows_make_a_column_text(write, small_blocks):
     frame = pl.DataFrame({"g": ["true", "false"] * 20 + ["maybe"] * 5, "y": np.arange(45.0) % 7})
     assert_same(bh.ols("y ~ g", write(frame.write_csv())), bh.ols("y ~ g", frame))

@@ -13,6 +13,7 @@ from betahat.linalg.arrays import Codes, Indices, Mask, Vector
 from betahat.models.output import apart_from, table
 from betahat.report.listing import listing
 from betahat.sources.labels import Levels
+from betahat.sources.numbers import Kind, as_shown
 
 
 class LevelEffects(NamedTuple):
@@ -39,7 +40,8 @@ class FixedEffects(Mapping[str, Any]):
         if not effects:
             raise OptionError("The model has no fixed effects. Name them after a | in the formula, as in y ~ x | g.")
         parts = zip(level_effects(solution), _by_size(solution.system.absorbed.components), strict=True)
-        self._columns = {each.effect.grouping: _columns(each, components) for each, components in parts}
+        kinds = solution.system.layout.specification.kinds
+        self._columns = {each.effect.grouping: _columns(each, components, kinds) for each, components in parts}
         self._pandas, self._groupings = pandas, {effect.name: effect.grouping for effect in effects}
         self._keys = {effect.name: effect.columns for effect in effects}
         self.normalisation = _normalisation(effects, bool(solution.system.design.specification.weights))
@@ -93,9 +95,10 @@ def _by_size(components: Sequence[Codes]) -> list[Indices]:
     return [ranks[each] for each in components]
 
 
-def _columns(found: LevelEffects, components: Indices) -> dict[str, Any]:
+def _columns(found: LevelEffects, components: Indices, kinds: Mapping[str, Kind]) -> dict[str, Any]:
     order, slopes = found.levels.order(), zip(found.slopes.items(), found.estimated, strict=True)
-    columns: dict[str, Any] = dict(zip(found.effect.columns, found.levels.take(order).shown(), strict=True))
+    labels = zip(found.effect.columns, found.levels.take(order).shown(), strict=True)
+    columns: dict[str, Any] = {name: as_shown(each, kinds.get(name)) for name, each in labels}
     own = {f"slope_{name}": np.where(estimated, values, np.nan) for (name, values), estimated in slopes}
     values: dict[str, Any] = (
         own if found.intercepts is None else {"effect": found.intercepts, **own, "component": components}
