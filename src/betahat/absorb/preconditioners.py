@@ -111,6 +111,8 @@ class Methods:
         totals = self._cells.totals[span]
         inverses = np.divide(1.0, totals, out=np.zeros(len(totals)), where=totals > 0)
         centring = -1 / totals.sum() if k in self._cells.centred and not self._held[span].any() else 0.0
+        if k in self._cells.centred and (ground := totals[self._held[span]].sum()):
+            centring = 1 / ground  # all the others can move together, and only the held levels' weight resists that
 
         def divide(residual: Matrix) -> Matrix:
             out = aligned(*residual.shape)
