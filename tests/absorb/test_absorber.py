@@ -190,11 +190,12 @@ def tangle(rng):
 
 
 SHAPES = [chain, grid, string_of_tangles, ring, sticky, nearly_nested, gravity, age_period_cohort, tangle]
+TOO_HARD = [(nearly_nested, 9), (nearly_nested, 12), (gravity, 12)]
 
 
 @pytest.mark.parametrize(
     ("shape", "orders"),
-    [(s, o) for s in SHAPES for o in (None, 1, 5, 12) if o != 12 or s not in (nearly_nested, gravity)],
+    [(s, o) for s in SHAPES for o in (None, 1, 5, 9, 12) if (s, o) not in TOO_HARD],
 )
 def test_hard_panels_give_residuals_that_are_known_exactly(shape, orders):
     """Every cell comes twice, with residuals e and -e, which are thus orthogonal to every dummy."""
@@ -318,7 +319,7 @@ def test_no_convergence_is_an_error(monkeypatch):
 
 def test_weights_beyond_the_range_of_rounding_are_answered_rightly_or_refused():
     refused = 0
-    for seed in [seed for seed in range(100) if seed % 5]:
+    for seed in [*(seed for seed in range(100) if seed % 5), 114, 302, 373]:  # in those three, a solution runs away
         codes, sizes, _, rng = panel(seed)
         weights = np.tile(10 ** rng.uniform(0, 20, len(codes[0])), 2)
         e = np.kron([1, -1], rng.integers(1, 99, len(codes[0]))) / 64

@@ -78,7 +78,7 @@ def test_the_steps_are_limited_in_all_and_the_error_names_a_remedy(monkeypatch):
 
 
 def test_well_connected_levels_need_no_factorisation_when_some_are_held(monkeypatch):
-    monkeypatch.setattr("betahat.absorb.preconditioners.eliminate", None)
+    monkeypatch.setattr("betahat.absorb.aggregation.eliminate", None)
     rng, (worker, t) = np.random.default_rng(0), np.indices((8000, 10)).reshape(2, -1)
     x, y, z = rng.normal(size=(3, len(t)))
     data = {"y": y, "x": x, "z": z, "t": t, "worker": worker, "firm": rng.integers(400, size=len(t))}

@@ -75,10 +75,8 @@ def reduced_system(
     """Eliminate the first of these effects from the others."""
     largest, *others = effects
     size, spread = bases[largest].size, _spread(batches)
-    if spread > UNEVEN or len(batches) * size > sum(each.size for each in batches):
+    if len(batches) * size > sum(each.size for each in batches):
         batches = [CellBatch.concatenate(batches)]
-    if spread > UNEVEN and batches[0].weights is not None:
-        batches = [batches[0].take(np.argsort(-rounded(batches[0].weights), kind="stable"))]
     sets = [(f, j) for f in others for j in range(bases[f].variables.width)]
     columns = [_Columns.of(each, effects, [f for f, _ in sets]) for each in batches]
     surveys = np.zeros((len(batches), size, 2), dtype=np.uint64)
@@ -92,6 +90,8 @@ def reduced_system(
     levels, rows = np.empty((len(sets), starts[-1]), dtype=np.int32), np.cumsum(present).reshape(-1, 2) - 1
     numbers, rows = np.empty((int(present.sum()), starts[-1])), np.where(present, rows, -1)
     together(lambda k: columns[k].place(free[k], offsets, levels, rows, numbers), range(len(columns)))
+    if spread > UNEVEN:
+        _heaviest_first(starts, levels, numbers)
 
     weights = numbers[: int(present[0].sum())]
     inverses = bases[largest].inverses
@@ -114,6 +114,19 @@ def reduced_system(
     totals = np.concatenate([bases[f].totals.high[j] for f, j in sets])
     inverses = inverses.each(np.ascontiguousarray)
     return ReducedSystem(starts, levels, offsets.tolist(), weights, spread, inverses, totals, slopes), patterns
+
+
+@kernel(writes="levels numbers")
+def _heaviest_first(starts: Indices, levels: Codes, numbers: Matrix) -> None:
+    """Swap each group's first cell with its heaviest. The weights are the first row of `numbers`."""
+    for g in range(len(starts) - 1):
+        first = heaviest = starts[g]
+        for i in range(first, starts[g + 1]):
+            heaviest = i if numbers[0, i] > numbers[0, heaviest] else heaviest
+        for k in range(len(levels)):
+            levels[k, first], levels[k, heaviest] = levels[k, heaviest], levels[k, first]
+        for k in range(len(numbers)):
+            numbers[k, first], numbers[k, heaviest] = numbers[k, heaviest], numbers[k, first]
 
 
 def _spread(batches: Sequence[CellBatch]) -> float:

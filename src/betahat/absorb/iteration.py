@@ -51,7 +51,7 @@ def conjugate_gradients(
         history.append(dots(residual, corrected))
         enough = np.maximum(goal / amplification, gain**2 * history[0])
         active &= history[-1] > enough
-        if len(history) > max(3, patience // 40) and active.any():
+        if len(history) > max(3, min(15, patience // 12), patience // 40) and active.any():
             span = max(2, len(history) // 3)
             rate = np.log(history[-1 - span][active] / history[-1][active]) / span
             if len(history) > patience or (np.log(history[-1][active] / enough[active]) > patience * rate).any():

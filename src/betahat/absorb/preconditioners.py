@@ -1,6 +1,7 @@
 """Ways to apply the reduced matrix and an approximate inverse of it, from the cheapest to the strongest."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 from operator import call
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat.absorb.aggregation import approximate_inverse, eliminated, is_sparse
 from betahat.absorb.iteration import Operator
 from betahat.absorb.laplacian import eliminate
 from betahat.absorb.reduced_system import PANEL, ReducedSystem
@@ -35,25 +37,31 @@ class Methods:
     """The methods for one system, some of whose levels may be `held` at zero.
 
     The last sets are *narrow* if they have few levels, such as years. Their columns of S are found once, so that
-    each step reads only the *wide* sets from the cells, and their own block is inverted exactly.
+    each step reads only the *wide* sets from the cells, and their own block is inverted exactly. `careful` methods
+    do without such short cuts, whose rounding would swamp very light cells.
     """
 
-    def __init__(self, cells: ReducedSystem, held: Mask) -> None:
-        self._cells, self._held = cells, held
-        few = 0 if cells.is_uneven else NARROW
+    def __init__(self, cells: ReducedSystem, held: Mask, careful: bool = False) -> None:
+        self._cells, self._held, self._careful = cells, held, careful
+        self._eliminated: dict[int, Operator] = {}
+        few = 0 if careful else NARROW
         self.wide = sum(cells.size - start > few for start in cells.offsets)
         """The number of wide sets."""
+
+    def carefully(self) -> "Methods":
+        """Return the careful methods for the same system."""
+        return Methods(self._cells, self._held, careful=True)
 
     def diagonal(self) -> Method:
         """Divide by the levels' weights, which serves where all are well connected."""
         inverses = [self._divide(k) for k in range(self.wide)]
         return self._with_narrow(partial(self._cells.first(self.wide).apply, careful=False), inverses)
 
-    def laplacians(self) -> Method:
-        """Invert each wide set's own block."""
+    def laplacians(self, roughly: bool = False) -> Method:
+        """Invert each wide set's own block: by elimination, or `roughly`, through aggregates where that is costly."""
         cells = self._cells
         wide = cells.first(self.wide or len(cells.levels))
-        tasks: list[Callable[[], Any]] = [partial(self._block, wide, k) for k in range(len(wide.levels))]
+        tasks: list[Callable[[], Any]] = [partial(self._block, wide, k, roughly) for k in range(len(wide.levels))]
         if wide.size < cells.size:
             tasks.append(lambda: self._narrow)
         systems, inverses = zip(*together(call, tasks)[: len(wide.levels)], strict=True)
@@ -65,21 +73,24 @@ class Methods:
         met, cells = _levels_met(self._cells, 0)
         return self.wide == 1 and 0 in self._cells.centred and met < min(3, cells / 3)
 
-    def _block(self, wide: ReducedSystem, k: int) -> tuple[ReducedSystem, Operator]:
+    def _block(self, wide: ReducedSystem, k: int, roughly: bool) -> tuple[ReducedSystem, Operator]:
         """Return the quickest system for set k, were it alone, and an approximate inverse of its block."""
         cells = self._cells
         # Where groups meet many of the levels, those can fall into only a few clusters. Each adds about one step, and
         # a few steps cost less than factorising. The last method for a lone set must be the strongest, though.
         if k not in cells.centred or (
             len(cells.levels) > 1
-            and not cells.is_uneven
+            and not self._careful
             and len(cells.totals[cells.spans[k]]) <= 24 + 8 * _levels_met(cells, k)[0]
         ):
             return wide, self._divide(k)
         if cells.slopes is not None and len(wide.levels) == 1:
             wide = wide.of_movers()
         condensed = wide.condensed(k)
-        return condensed if cells.slopes is None and not cells.is_uneven else wide, self._laplacian(k, condensed)
+        system = condensed if cells.slopes is None and not self._careful else wide
+        if roughly and not is_sparse(condensed):
+            return system, self._grounded(k, condensed, approximate_inverse)
+        return system, self._laplacian(k, condensed)
 
     def by_level(self) -> Method:
         """With slopes, invert each level's own block, which serves where the levels are fairly well connected."""
@@ -122,17 +133,23 @@ class Methods:
         return divide
 
     def _laplacian(self, k: int, condensed: ReducedSystem) -> Operator:
-        """Without slopes a set's block is a Laplacian, and with them it is near one. Held levels are one vertex."""
-        held, members = self._held[self._cells.spans[k]], condensed.levels[0]
+        """Without slopes a set's block is a Laplacian, and with them it is near one."""
+        if k not in self._eliminated:
+            self._eliminated[k] = self._grounded(k, condensed, eliminated)
+        return self._eliminated[k]
+
+    def _grounded(self, k: int, condensed: ReducedSystem, inverse_of: Callable[[ReducedSystem], Operator]) -> Operator:
+        """Invert a Laplacian in which the held levels are one vertex."""
+        held, members = self._held[self._cells.spans[k]], condensed.levels
         if not held.any():
-            return eliminate(condensed.starts, members, condensed.weights[0], condensed.size).solve
+            return inverse_of(condensed)
         ground = np.int32(held.argmax())
-        factor = eliminate(condensed.starts, np.where(held[members], ground, members), condensed.weights[0], len(held))
+        inverse = inverse_of(replace(condensed, levels=np.where(held[members], ground, members)).condensed(0))
 
         def solve(residual: Matrix) -> Matrix:
             balanced = residual.copy()
             balanced[ground] = -residual.sum(axis=0)
-            found = factor.solve(balanced)
+            found = inverse(balanced)
             return found - found[ground]  # type: ignore[no-any-return]
 
         return solve

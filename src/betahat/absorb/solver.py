@@ -3,6 +3,7 @@
 import threading
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from betahat.absorb.reduced_system import PANEL, ReducedSystem, Redundancy
 from betahat.errors import ConvergenceError
 from betahat.linalg.arrays import Mask, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
+from betahat.linalg.products import matmul
 
 OF_LENGTH, OF_WITHIN = 1e-13, 1e-11
 """The error allowed in a column's fitted values, as shares of its length before and after absorbing.
@@ -26,6 +28,11 @@ MOST_STEPS, MOST_WITH_SLOPES = 20_000, 5_000
 """The steps that one panel may take in all. Those with slopes cost several times as much."""
 _ROUNDS = 12
 _NEAR_ROUNDING = 1e-14  # past its rounding a singular system diverges, so only a run that is soon given up goes near
+_TOO_UNEVEN = 1e10  # the ratio of weights from which only careful methods are tried
+_UNEVEN_GAIN = 1e-10  # what the quick methods' rounding allows with uneven weights
+# Rounding can drive a solution along a null direction, where no residual shows it, until the effects that cancel in a
+# row have no digits left. One whose squares are this many times the column's is thrown away.
+_RUNAWAY = 1e18
 _NOISE = 1e-29  # the rounding of the sums, as a share of a column's length
 _FAILURE = (
     "The fixed effects did not converge: their levels are too weakly connected, or the weights too unequal. "
@@ -67,15 +74,19 @@ class Solver:
     ) -> None:
         self._cells, self._redundancy, self._lock = cells, redundancy, threading.RLock()
         self._free = None if held is None else np.where(held, 0.0, 1.0)[:, None]
-        methods = Methods(cells, np.zeros(cells.size, dtype=np.bool_) if held is None else held)
+        quick = Methods(cells, np.zeros(cells.size, dtype=np.bool_) if held is None else held)
+        methods = quick.carefully() if cells.is_uneven else quick
         self._root: Root | None = None
         self._built: dict[int, Method] = {}
         # An error across a very light link leaves a residual smaller by as much, so aim lower if the sums allow.
         self._range = cells.spread if cells.is_uneven else 1.0
         self._noise = _NOISE * max(1.0, magnification / 10)
         self._ladder: list[_Rung] = []
-        if not cells.is_uneven and not methods.is_sticky:
-            self._ladder.append(_Rung(methods.diagonal, 40, _NEAR_ROUNDING))
+        if cells.spread < _TOO_UNEVEN:
+            # Factorising a dense graph takes as long as some hundreds of steps.
+            gain = _UNEVEN_GAIN if cells.is_uneven else _NEAR_ROUNDING
+            self._ladder += [] if quick.is_sticky else [_Rung(quick.diagonal, 150, gain)]
+            self._ladder.append(_Rung(partial(quick.laplacians, roughly=True), 250, gain))
         self._ladder.append(_Rung(methods.laplacians, 300 if methods.wide == 1 else 100, _NEAR_ROUNDING))
         if cells.slopes is not None and cells.size > LEVERAGE_LIMIT:
             self._ladder += [_Rung(methods.by_level, 200), _Rung(methods.sparse, 2_000)]
@@ -91,7 +102,7 @@ class Solver:
     @property
     def root(self) -> Root:
         """A dense factor of the inverse of S."""
-        with self._lock:  # `cached_property` has one lock for all solvers, and finding the rank may need another's root
+        with self._lock:
             self._root = self._root or Root.of(self._cells, self._redundancy())
             return self._root
 
@@ -123,7 +134,9 @@ class Solver:
             goal[left <= ABSORBED**2 * squares] = np.inf
             if (amplification * dots(residual.high, self.method(rung).precondition(residual.high)) <= goal).all():
                 return Solved(x, both, steps)
-            step, rung, amplification, allowed = self._improve(residual.high, goal / 4, rung, amplification, allowed)
+            step, rung, amplification, allowed = self._improve(
+                residual.high, goal / 4, squares, rung, amplification, allowed
+            )
             step, image, effects = self._cells.apply_exactly(step)
             x, residual, steps = (
                 x + step if steps else DoubleDouble.of(step),
@@ -138,7 +151,7 @@ class Solver:
         return right if self._free is None else right * self._free
 
     def _improve(
-        self, right: Matrix, goal: Vector, rung: int, amplification: Vector, allowed: int
+        self, right: Matrix, goal: Vector, squares: Vector, rung: int, amplification: Vector, allowed: int
     ) -> tuple[Matrix, int, Vector, int]:
         """Return a correction, the rung that finished it, that rung's amplification, and the steps still allowed."""
         x = np.zeros(right.shape)
@@ -146,18 +159,17 @@ class Solver:
             last, (apply, precondition) = rung == len(self._ladder) - 1, self.method(rung)
             _, patience, gain = self._ladder[rung]
             attempt = conjugate_gradients(apply, precondition, right, goal / amplification, gain, patience, allowed)
-            x += attempt.solution
             allowed -= attempt.steps
-            if attempt.converged or _has_gained(
-                precondition, right, attempt.residual, 1e-20 if gain == _NEAR_ROUNDING else 1e-8, goal
-            ):
-                return x, rung, np.maximum(amplification, attempt.amplification), allowed
+            if (matmul(self._cells.totals, np.square(attempt.solution)) <= _RUNAWAY * squares).all():
+                x += attempt.solution
+                enough = 1e-20 if gain == _NEAR_ROUNDING else 1e-8
+                if attempt.converged or _has_gained(precondition, right, attempt.residual, enough, goal):
+                    return x, rung, np.maximum(amplification, attempt.amplification), allowed
+                right = attempt.residual
             if last or not allowed:
                 raise ConvergenceError(_FAILURE)
-            right, rung, amplification = attempt.residual, rung + 1, np.ones(PANEL)
-            if (
-                self._ladder[rung].gain != _NEAR_ROUNDING
-            ):  # it would magnify the rounding that this residual has gathered
+            rung, amplification = rung + 1, np.ones(PANEL)
+            if self._ladder[rung].gain != _NEAR_ROUNDING:  # it would magnify the rounding that `right` has gathered
                 return x, rung, amplification, allowed
 
 
