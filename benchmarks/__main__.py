@@ -13,7 +13,7 @@ from benchmarks import commands, diagnostics, footprint, inference, interfaces, 
 from benchmarks.table import show
 from benchmarks.timing import Settings, cores
 from benchmarks.tools import PEERS
-from benchmarks.workloads import EFFECTS, MAIN, SHUFFLED, TEXT, VARIANTS, WORKLOADS
+from benchmarks.workloads import EFFECTS, MAIN, SHUFFLED, TEXT, UNEVEN, VARIANTS, WORKLOADS
 from betahat.errors import suggest
 
 SETS = {
@@ -21,6 +21,7 @@ SETS = {
     "effects": [*EFFECTS],
     "effects-shuffled": [*SHUFFLED],
     "effects-text": [*TEXT],
+    "effects-uneven": [*UNEVEN],
     "tasks": [*tasks.TASKS],
     "variants": [*VARIANTS],
     "interfaces": [f"inputs-{name}" for name in interfaces.MODELS],

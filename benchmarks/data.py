@@ -69,6 +69,13 @@ def ring_firms(rows: int) -> np.ndarray:
     return np.arange(rows) % max(2, round(rows / 230))
 
 
+def regional_firms(rows: int) -> np.ndarray:
+    """Workers move freely among the firms of one of 20 regions, and 1% of their years are spent in any."""
+    rng, firms = np.random.default_rng(2), max(2, rows // 4_000)
+    region = np.where(rng.random(rows) < 0.01, rng.integers(20, size=rows), np.arange(rows) // YEARS % 20)
+    return region * firms + rng.integers(firms, size=rows)
+
+
 def sticky_firms(rows: int) -> np.ndarray:
     """Firms of log-normal size in markets of 50. Each year 4% of workers move, 99% of them in the market."""
     rng = np.random.default_rng(2)
@@ -112,6 +119,19 @@ def policy(rows: int, width: int) -> pl.DataFrame:
         z=z,
         w=rng.uniform(0.5, 2, len(unit)),
     )
+
+
+def survey(rows: int, width: int) -> pl.DataFrame:
+    """An unbalanced panel: units in 50 states have about 12 rows, in any of 30 years. A few are singletons."""
+    rng = np.random.default_rng(2)
+    unit = np.sort(rng.integers(rows // 12, size=rows))
+    ids = {"unit": unit, "year": rng.integers(30, size=rows), "state": rng.integers(50, size=rows // 12)[unit]}
+    return with_effects(numeric(rows, width), **ids)
+
+
+def with_populations(frame: pl.DataFrame) -> pl.DataFrame:
+    """Give each worker a log-normal weight. They span about seven orders."""
+    return frame.with_columns(w=np.random.default_rng(3).lognormal(0, 2, frame.height)[frame["worker"]])
 
 
 def outcomes(rows: int, width: int) -> pl.DataFrame:

@@ -110,6 +110,19 @@ EFFECTS = {
 SHUFFLED = {f"{name}-shuffled": replace(work, target=1.5, change=data.shuffled) for name, work in EFFECTS.items()}
 TEXT = {f"{name}-text": replace(work, target=1.5, change=data.text_ids) for name, work in EFFECTS.items()}
 
+_SURVEY = replace(_TWFE, target=None, make=data.survey)
+_REGIONS = replace(_panel(M, 2, data.regional_firms), target=None, cluster=("worker",))
+
+UNEVEN = {
+    "unbalanced": _SURVEY,
+    "unbalanced-wide": replace(_SURVEY, width=30),
+    "state-year": replace(_SURVEY, absorbed=("state", "year")),
+    "state-trends": replace(_SURVEY, absorbed=("unit", "state[year]", "year")),
+    "regions": _REGIONS,
+    "populations": replace(_REGIONS, change=data.with_populations, weights="w"),
+    "firm-year": replace(EFFECTS["sticky-cluster"], target=None, absorbed=("worker", "firm^year")),
+}
+
 VARIANTS = {
     "row-major": _vary("tall", given_as="arrays"),
     "float32": _vary("tall", change=data.as_float32),
@@ -129,4 +142,4 @@ VARIANTS = {
     "rolling-20-regressors": _vary("rolling", rows=200_000, width=20),
 }
 
-WORKLOADS = MAIN | EFFECTS | SHUFFLED | TEXT | VARIANTS
+WORKLOADS = MAIN | EFFECTS | SHUFFLED | TEXT | UNEVEN | VARIANTS

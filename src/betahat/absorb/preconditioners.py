@@ -16,8 +16,12 @@ from betahat.absorb.reduced_system import PANEL, ReducedSystem
 from betahat.absorb.sparse_factor import SparseInverses
 from betahat.caching import cached_property
 from betahat.linalg.arrays import Mask, Matrix, Vector
+from betahat.linalg.cholesky import cholesky
 from betahat.linalg.columns import aligned
+from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.jit import kernel
+from betahat.linalg.lengths import unit_rows
+from betahat.linalg.products import matmul
 from betahat.linalg.threads import together
 from betahat.linalg.vectors import fma, load_quad, store
 
@@ -201,10 +205,12 @@ class Methods:
         columns = np.hstack(together(panel, range(wide, cells.size, PANEL)))[:, : cells.size - wide].copy()
         totals = np.where(self._held[wide:], 0.0, cells.totals[wide:])
         scale = np.divide(1.0, np.sqrt(totals), out=np.zeros(len(totals)), where=totals > 0)
-        values, vectors = np.linalg.eigh(columns[wide:] * scale * scale[:, None])
+        # LAPACK would wake BLAS's threads from 26 levels on, and they would spin through the rest of the fit.
+        found = cholesky(DoubleDouble.of(columns[wide:] * scale * scale[:, None]), np.full(len(scale), 1e-3))
         # A direction that may be null is left as it is: to drop it would hide it from the test of convergence.
-        roots = vectors * scale[:, None] / np.sqrt(np.where(values > 1e-6, values, 1.0))
-        return columns, roots @ roots.T
+        rows = found.combinations.high
+        roots = np.where(found.kept[:, None], rows, unit_rows(rows)[0]) * scale
+        return columns, matmul(roots.T.copy(), roots)
 
 
 @kernel(writes="out")

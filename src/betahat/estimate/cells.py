@@ -1,5 +1,6 @@
 """The combinations of fixed-effect levels that occur, with their weights and slopes: all that D'WD is made of."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -68,7 +69,7 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Cells:
-    """Runs of cells. Merging repeats costs more than it saves until memory is at stake."""
+    """Runs of cells. Merging repeats pays only where they are sure to be many, or memory is at stake."""
 
     runs: tuple[Run, ...]
     coding: Levels | None = None
@@ -84,6 +85,8 @@ class Cells:
             return Cells((Run(effects, weights, weights if frequency else None).merged(),))
         weights, *slopes = map(detached, [weights, *(products[k] for k in slopes_of(specification))])
         run = Run(effects, weights, weights if frequency else None, tuple(slopes))
+        if not slopes and 16 * math.prod(len(each.levels) for each in effects) < rows.size:  # as with states and years
+            run = run.merged()
         return Cells((run,), rows.batch.labels[specification.formula.effects[0].columns[0]].levels)
 
     def __add__(self, later: "Cells") -> "Cells":
