@@ -104,7 +104,17 @@ def test_a_short_float_meets_a_literal_as_it_was_written(seed, stored):
         wanted = bh.ols(f"y ~ {terms}", long).fitted
         for old, new in ((short, short), (short, long), (long, short)):
             assert bh.ols(f"y ~ {terms}", old).predict(new) == approx(wanted)
-        assert bh.ols(f"y ~ {terms}", long).update(short).predict(long) == approx(wanted)
+        first = long if stored is np.float32 else short
+        assert bh.ols(f"y ~ {terms}", first).update(short).predict(long) == approx(wanted)
+
+
+def test_longer_numbers_are_never_rounded_to_half_floats():
+    half = {"x": np.float16([0, 1, 2, 3]), "y": [1.0, 1.0, 5.0, 5.0]}
+    long = {"x": [0, 1.0004, 2, 1], "y": [1.0, 5.0, 5.0, 1.0]}
+    assert bh.ols("y ~ I(x > 1)", half).predict(long) == approx(long["y"])
+    for old, new in ((half, long), (long, half)):
+        with pytest.raises(bh.BetahatError, match="same type"):
+            bh.ols("y ~ I(x > 1)", old).update(new)
 
 
 def test_half_floats_are_known_in_tables_and_files(tmp_path):

@@ -58,6 +58,13 @@ def test_ids_mean_the_same_whether_or_not_the_batches_are_joined(frame, tmp_path
     assert dict(fit.se) == pytest.approx(dict(expected.se), rel=1e-12)
 
 
+def test_labels_of_two_types_do_not_look_like_changed_data(frame, tmp_path):
+    frame[:4000].write_csv(first := tmp_path / "a.csv")
+    frame[4000:].write_parquet(second := tmp_path / "b.parquet")
+
+    assert bh.ols("y ~ x | g", [first, second]).residuals == pytest.approx(bh.ols("y ~ x | g", frame).residuals)
+
+
 def test_batches_read_before_a_column_changed_its_type_are_not_kept(frame, tmp_path, monkeypatch, rows_read):
     monkeypatch.setattr("betahat.sources.files.delimited.HEAD_BYTES", 5_000)
     frame = frame.with_columns(z=pl.Series([*range(8999), 0.5], dtype=pl.Float64))

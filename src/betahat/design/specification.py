@@ -96,9 +96,12 @@ class Specification:
 
     def with_short_floats_of(self, source: Source) -> "Specification":
         """Return the specification for further rows, whose short floats must meet literals as such."""
-        found = source.kinds(name for name, kind in self.request.numbers if kind == "float" and name in self.kinds)
-        short = {name: kind for name, kind in found.items() if kind in SHORT_FLOATS}
-        return replace(self, kinds={**self.kinds, **short}) if short else self
+        floats = (name for name, _ in self.request.numbers if self.kinds.get(name) in ("float", *SHORT_FLOATS))
+        kinds = dict(self.kinds)
+        for name, kind in source.kinds(floats).items():
+            # Longer numbers may be compared as float32, but would lose too much as float16.
+            kinds[name] = kind if kind in SHORT_FLOATS else "float" if kinds[name] == "float16" else kinds[name]
+        return self if kinds == self.kinds else replace(self, kinds=kinds)
 
     @cached_property
     def has_lags(self) -> bool:

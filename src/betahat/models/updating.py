@@ -22,6 +22,7 @@ from betahat.sources.base import Source
 from betahat.sources.concatenated import Stacked
 from betahat.sources.dispatch import source_of
 from betahat.sources.labels import Levels
+from betahat.sources.numbers import common_kind
 from betahat.sources.views import Absent
 
 
@@ -60,6 +61,9 @@ def update(fit: Regression, data: Any) -> Regression:
 
 def _system(fit: Regression, more: Source, both: Source | None) -> System:
     old = fit.solution.system
+    for name, kind in old.design.specification.request.numbers:
+        if name in more.names and "float16" in (kind, more.kind(name)):
+            common_kind(name, {kind: "the old rows", more.kind(name): "the new ones"})
     specification = old.design.specification.with_short_floats_of(more)
     try:
         return grow(

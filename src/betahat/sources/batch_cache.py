@@ -7,6 +7,7 @@ from functools import partial
 from betahat.linalg.threads import spans
 from betahat.sources.base import Batch
 from betahat.sources.held import joined_batches
+from betahat.sources.labels import are_alike
 
 KEPT_VALUES = 1 << 24
 """The size up to which the batches of a first pass serve the later ones: 128 MB."""
@@ -54,7 +55,7 @@ class Keeper:
         held: deque[Batch] = deque()
         while self._kept is not None and (batch := next(first_pass, None)):
             held.append(batch)
-        if self._kept is not None:
+        if self._kept is not None and all(are_alike([each.labels[name] for each in held]) for name in held[0].labels):
             whole = joined_batches(held)
             levels = max(len(each.levels) for each in whole.labels.values())
             held = deque(whole[span] for span in spans(whole.rows, max(_WORTH_A_THREAD, 4 * levels)))

@@ -293,14 +293,20 @@ def combine_incomplete(parts: Sequence[Labels]) -> Labels:
     return Labels(codes, found.levels)
 
 
+def are_alike(parts: Sequence[Labels]) -> bool:
+    """Tell plain labels of one type, which are joined without respelling any, and so keep their hashes."""
+    plain = [part.levels for part in parts if isinstance(part.levels, Values) and part.levels.is_plain]
+    return len(plain) == len(parts) and len({each.values.dtype for each in plain}) == 1
+
+
 def stacked(parts: Sequence[Labels]) -> Labels:
     """Return columns one after another."""
     if all(part.levels is parts[0].levels for part in parts):
         return Labels(np.concatenate([part.codes for part in parts]), parts[0].levels)
-    plain = [part.levels for part in parts if isinstance(part.levels, Values) and part.levels.is_plain]
-    if len(plain) < len(parts) or len({each.values.dtype for each in plain}) > 1:
+    if not are_alike(parts):
         return stacked(parts[: len(parts) // 2]) + stacked(parts[len(parts) // 2 :])
-    every = encode(pl.concat([each.values for each in plain], rechunk=True))  # each label is matched only once
+    plain = [part.levels.columns()[0] for part in parts]
+    every = encode(pl.concat(plain, rechunk=True))  # each label is matched only once
     indices = np.split(every.codes, np.cumsum([len(each) for each in plain[:-1]]))
     return Labels(
         np.concatenate([_recoded(part.codes, own) for part, own in zip(parts, indices, strict=True)]), every.levels

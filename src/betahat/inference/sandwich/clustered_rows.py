@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from betahat.absorb.dummies import Dummies, end_to_end
+from betahat.estimate.by_level import sparse_dummies
 from betahat.estimate.combination import Combination, Points
 from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import ROUGH_ENOUGH, Chunk
@@ -68,9 +69,7 @@ class ClusteredRows:
             sums = absorbed.sums(len(dense)).add(dummies, dense, weights).total()
             return absorbed.project(cross_products(dense, len(used), weights), sums)[1:, 1:]
         columns = Sparse.of(self.system.layout, self.points[used])
-        sets = (
-            Sparse.dummies(codes, size, x) for (codes, x), size in zip(dummies.sets, absorbed.set_sizes, strict=True)
-        )
+        sets = sparse_dummies(dummies, absorbed.set_sizes)
         *sums, products = together(lambda each: each.cross(columns, weights), [*sets, columns])
         return absorbed.project(products, sums)
 
