@@ -118,10 +118,11 @@ def test_longer_numbers_are_never_rounded_to_half_floats():
 
 
 def test_half_floats_are_known_in_tables_and_files(tmp_path):
-    frame = pd.DataFrame({"x": np.float16([0.1, 0.3, 0.7] * 4), "y": np.arange(12.0) % 5})
+    frame = pd.DataFrame({"x": np.float16([0.1, 0.3, np.nan] * 4), "y": np.arange(12.0) % 5})
     frame.to_feather(half := tmp_path / "half.feather")
     for data in (frame, pa.table(frame), half):
         assert bh.ols("y ~ 1", data, where="x == 0.1").nobs == 4
+        assert dict(bh.ols("y ~ x", data).coef) == approx(dict(bh.ols("y ~ x", frame.astype(float)).coef))
     frame.astype(float).to_feather(long := tmp_path / "long.feather")
     with pytest.raises(bh.BetahatError, match="same type"):
         bh.ols("y ~ 1", [half, long], where="x == 0.1")

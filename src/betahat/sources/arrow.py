@@ -50,7 +50,7 @@ def dtype_of(schema: Any, index: int) -> pl.DataType:
 
 
 def kind_in(field: Any, dtype: pl.DataType) -> Kind:
-    """Return the kind of a column that has become `dtype`, which an older polars widens if it was half floats."""
+    """Return the kind of a column that has become `dtype`, which is wider for half floats if polars lacks them."""
     return "float16" if str(field.type) == "halffloat" else kind_of(field.name, dtype)
 
 

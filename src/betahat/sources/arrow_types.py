@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -52,6 +53,8 @@ def _converter(field: Any, as_categories: bool = False) -> Converter | None:
         return lambda values: values.cast(pa.bool_())
     if dtype == pa.binary(16):
         return partial(_huge, field) if extension and "hugeint" in str(field.metadata) else _uuids
+    if types.is_float16(dtype) and not hasattr(pl, "Float16"):  # such a polars reads their bytes as other numbers
+        return _widened
     if types.is_date64(dtype):
         return lambda values: values.cast(pa.timestamp("ms")).cast(pa.date32(), safe=False)
     if types.is_timestamp(dtype) and (dtype.unit == "s" or (dtype.tz or "").startswith(("+", "-"))):
@@ -85,6 +88,11 @@ def _from_pandas(details: dict[str, str], as_categories: bool, values: Any) -> A
     else:
         found = pandas.IntervalIndex.from_arrays(*(end.to_pandas() for end in values.flatten()), details["closed"])
     return pa.array(list(map(str, found)), pa.string(), mask=found.isna())
+
+
+def _widened(values: Any) -> Any:
+    halves = values.view(pa.uint16()).fill_null(0).to_numpy().view(np.float16)
+    return pa.array(halves.astype(np.float32), mask=values.is_null().to_numpy(zero_copy_only=False))
 
 
 def _uuids(values: Any) -> Any:
