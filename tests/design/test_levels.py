@@ -10,8 +10,8 @@ from pytest import approx
 
 import betahat as bh
 from betahat.design.specification import specify
-from betahat.estimate.gathering import gather
-from betahat.estimate.two_stage import solve
+from betahat.models.problem import Problem
+from betahat.models.run import run_one
 from betahat.models.saving.designs import read_specification, write_specification
 from betahat.sources.dispatch import source_of
 
@@ -122,7 +122,7 @@ def test_a_model_of_format_1_loses_the_level_that_it_did():
     specification = specify("y ~ C(year, ref=2001):treat | id + year", source := source_of(study(0)[0]))
     stored = {name: value for name, value in write_specification(specification).items() if name != "format_1"}
     for each, year in ((specification, 2001), (read_specification(stored), 2005)):
-        solution = solve(gather(each, source.open(each.request)))
+        solution = run_one(Problem((each,), source)).solution
         assert [solution.system.layout.names[j] for j in solution.dropped] == [f"C(year, ref=2001)[{year}]:treat"]
 
 

@@ -125,8 +125,8 @@ def test_steps_are_their_own_regressions(options):
 
 
 def test_models_on_one_sample_share_their_passes(monkeypatch):
-    calls, take = [], gathering._take
-    monkeypatch.setattr(gathering, "_take", lambda *arguments: calls.append(1) or take(*arguments))
+    calls, take = [], gathering.moments_of
+    monkeypatch.setattr(gathering, "moments_of", lambda *arguments: calls.append(1) or take(*arguments))
     fits = bh.ols_many("v + weak + strong ~ x + csw0(z, f, w) | week", shops(2), cluster="store")
     assert (len(fits), len(calls)) == (12, 1)
 
@@ -314,7 +314,7 @@ def test_a_model_that_shared_its_sums_is_a_fit_of_its_own_formula(seed, tmp_path
     data = shops(seed).with_columns(pl.when(pl.col("y").is_not_null()).then(name) for name in ("v", "z"))
     fits = bh.ols_many(f"y + v ~ x + csw0(z, f, scale(k)){effects}", data, **options)
     with monkeypatch.context() as patch:
-        patch.setattr(gathering, "_take", None)
+        patch.setattr(gathering, "moments_of", None)
         each = list(fits)
     for fit in each[5], each[3]:
         expected = bh.ols(fit.formula, data, **options)

@@ -1,9 +1,4 @@
-"""The passes that lead from a reader to the normal equations.
-
-One pass nearly always does. It is taken again only if it shows that the design must change: an absorbed slope's
-variable is far from zero, there are singletons to drop, a column's squares leave float64's range, or its offset hides
-its variation.
-"""
+"""The pass that leads from a reader to the normal equations, or else shows that the design must change."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +11,6 @@ from betahat.design.layout import Layout, lay_out
 from betahat.design.learning import learn
 from betahat.design.rows import Design
 from betahat.design.sample import infinite
-from betahat.design.specification import Specification
 from betahat.errors import DataError
 from betahat.estimate.absorption import LARGEST, SMALLEST, system_of, with_slopes_centred, without_singletons
 from betahat.estimate.assembly import assemble
@@ -29,23 +23,30 @@ from betahat.sources.base import Batch, Reader
 from betahat.sources.labels import Values
 
 
-def gather(specification: Specification, reader: Reader) -> System:
-    design = learn(Design(specification), reader)
-    moments = _take(design, reader)
-    if specification.formula.effects:
-        if centred := with_slopes_centred(design, moments):
-            design, moments = centred, _take(centred, reader)
+def gather(design: Design, reader: Reader) -> System | Design:
+    """Return the normal equations. Rarely, return an amended design in their place, to be gathered in its turn.
+
+    The amendments are tried in this order, and a design's own fields show which are behind it: centring absorbed
+    slopes, dropping singletons, scaling, and moving origins.
+    """
+    specification = design.specification
+    if specification.transforms and not design.states:
+        design = learn(design, reader)
+    moments = reader.reduce(partial(moments_of, design))
+    moments.sample.require_rows(specification.weights)
+    if specification.formula.effects and design.effects is None:
+        if not design.scaling.origins and (centred := with_slopes_centred(design, moments)):
+            return centred
         design, singletons = without_singletons(design, moments)
         if singletons:
-            design = learn(design, reader)
-            moments = _take(design, reader)
+            return replace(design, states={})  # transforms learn from the rows that are left
     layout = layout_of(moments)
     products = assemble(layout, moments)
-    for amend in (rescaled, _shifted):
-        if amended := amend(design, layout, products, reader):
-            design = amended
-            moments = _take(design, reader)
-            products = assemble(layout, moments)
+    if not set(design.scaling.origins).difference(*specification.slopes):
+        if not design.scaling.exponents and (scaled := rescaled(design, layout, products, reader)):
+            return scaled
+        if shifted := _shifted(design, layout, products):
+            return shifted
     return system_of(design, layout, moments, products)
 
 
@@ -56,12 +57,6 @@ def layout_of(moments: Moments) -> Layout:
     check_text(specification, moments.counts)
     levels = cast(Sequence[Values], [each.levels for each in moments.counts])
     return lay_out(specification, dict(zip(specification.categorical, levels, strict=True)))
-
-
-def _take(design: Design, reader: Reader) -> Moments:
-    moments = reader.reduce(partial(moments_of, design))
-    moments.sample.require_rows(design.specification.weights)
-    return moments
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -101,7 +96,7 @@ def rescaled(design: Design, layout: Layout, products: DoubleDouble, reader: Rea
     )
 
 
-def _shifted(design: Design, layout: Layout, products: DoubleDouble, reader: Reader) -> Design | None:
+def _shifted(design: Design, layout: Layout, products: DoubleDouble) -> Design | None:
     """Move to its mean the origin of each column that varies by less than about 1e-7 of its size."""
     specification, sums, squares = design.specification, products.high[0].tolist(), products.high.diagonal().tolist()
     offset_dominated = [j for j, total in enumerate(sums) if total * total > squares[j] * sums[0] * (1 - 1e-14)]
@@ -113,10 +108,11 @@ def _shifted(design: Design, layout: Layout, products: DoubleDouble, reader: Rea
         if (product := int(layout.products[j])) and product not in in_blocks:
             mean = products[0, j] / products[0, 0]
             spread = (products[j, j] - mean * products[0, j]).high
-            exact = layout.precision[j] in EXACT_KINDS and abs(mean.high) > 2**20
+            origin = float(np.ldexp(mean.high, design.scaling.exponent(product)))
+            exact = layout.precision[j] in EXACT_KINDS and abs(origin) > 2**20
             # A regressor that varies by less than its rounding is dropped wherever its origin is.
             if exact or j in layout.roles["responses"] or spread > ROUNDING**2 * squares[j]:
-                origins[product] = float(np.ldexp(mean.high, design.scaling.exponent(product)))
+                origins[product] = origin
     return (
         replace(design, scaling=replace(design.scaling, origins={**design.scaling.origins, **origins}))
         if origins

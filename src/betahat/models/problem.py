@@ -6,6 +6,7 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Any, TypedDict, Unpack, cast
 
+from betahat.design.rows import Design
 from betahat.design.specification import Specification, specify
 from betahat.errors import FormulaError, OptionError
 from betahat.estimate.many.spans import Window
@@ -51,8 +52,12 @@ class Problem:
     common_sample: bool = False
     by: tuple[str, ...] = ()
     window: Window | None = None
-    sums: Callable[[], System] | None = None
-    """Gives the normal equations of the one model, if they are not to be gathered from the source."""
+    sums: Callable[[], System | Design] | None = None
+    """Stands in for the first `gather` of the one model, whose sums may be known without the source's rows."""
+    prepare: Callable[["Problem"], "Problem"] | None = None
+    """Completes a problem whose formula depends on the data. It is called anew if a column's kind proves wrong."""
+    is_inner: bool = False
+    """Whether it is a piece of another problem, whose run has read the models and added the lags."""
 
     @staticmethod
     def of(formula: Any, data: Any, **options: Unpack[Options]) -> "Problem":

@@ -1,31 +1,32 @@
 """The stages from a problem to its results, in order. Every kind of fit comes through here."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import or_
+from typing import NamedTuple
 
 from betahat.design.lags import with_lags
+from betahat.design.learning import learn
+from betahat.design.rows import Design
 from betahat.design.sample import NoRowsLeft, SampleCounts
 from betahat.design.specification import Specification
 from betahat.errors import BetahatError, ConvergenceError, DataError
 from betahat.estimate.gathering import gather
-from betahat.estimate.many.common_sample import on_common_sample
+from betahat.estimate.many.common_sample import common_model, on_rows_of
 from betahat.estimate.many.parts import Parts
 from betahat.estimate.many.sharing import TOGETHER, Bundle, bundles, on_its_own, on_one_sample, own_samples
 from betahat.estimate.passes import Passes, refine
 from betahat.estimate.system import System
 from betahat.inference.sandwich.covariance import covariances
 from betahat.models.many.lanes import Lanes
-from betahat.models.many.splitting import split
+from betahat.models.many.splitting import Split, split
 from betahat.models.problem import Problem
 from betahat.models.regression import Regression
-from betahat.sources.base import Reader, Request, Retyped, Source, retrying
+from betahat.sources.base import Reader, Request, Retyped, Source
 from betahat.sources.held import Held
 from betahat.sources.memory import InMemory
 from betahat.sources.views import Absent
-
-Fitted = dict[Specification, Regression | BetahatError]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +46,34 @@ class Results:
     """Those of the regressions that shared their sums, as `refit` comes to need them."""
 
 
+class _Task(NamedTuple):
+    """Some models to be fitted on one part, from one set of sums."""
+
+    part: int
+    bundle: Bundle
+    source: Source
+    reader: Reader | None
+    amended: Design | None = None
+    """The design that an earlier attempt showed to be needed."""
+
+
 def run(problem: Problem) -> Results:
-    """Fit a problem. It starts again if a column proves, far into a file, to be of another kind than it seemed."""
-    return retrying(lambda: _stages(problem))
+    """Fit a problem, one task at a time.
+
+    This is the only loop that starts again. A task may leave others to be done in its place, and all is begun anew if
+    a column proves, far into a file, to be of another kind than it seemed. That happens at most once for each column.
+    """
+    work: _Work | None = None
+    while True:
+        try:
+            work = work or _Work(problem)
+            if (task := work.again.pop() if work.again else next(work.tasks, None)) is None:
+                return work.results()
+            work.again += reversed(work.attempt(task))
+        except Retyped:
+            if problem.is_inner:  # the outer run must read the models again
+                raise
+            work = None
 
 
 def run_one(problem: Problem) -> Regression:
@@ -66,7 +92,10 @@ def refit(results: Results, number: int) -> Regression | BetahatError:
     if (part := results.parts.part(k)) is None:
         return DataError("This window gives no result: it is not yet full, or has too few rows.")
     if found is None or found.solution.refinement is not None:
-        return _fit(results.problem, (model,), part)[model]
+        try:
+            return run_one(Problem((model,), part, results.problem.estimator, is_inner=True))
+        except (DataError, ConvergenceError) as cause:
+            return cause
     system = found.solution.system
     if number not in results.samples:  # one pass serves all the models that shared these sums
         kin = {j: each for j, each in enumerate(results.models, number - m) if _has(results.singles.get(j), system)}
@@ -79,21 +108,83 @@ def _has(found: Regression | BetahatError | None, system: System) -> bool:
     return isinstance(found, Regression) and found.solution.system is system
 
 
-def _stages(problem: Problem) -> Results:
-    source, models = with_lags(problem.source, problem.models())
-    if problem.common_sample:
-        models, source = on_common_sample(models, source, problem.by)
-    parts, lanes, left, notes = split(problem, models, source)
-    singles: dict[int, Regression | BetahatError] = {}
-    for k, chosen in left.items():
-        if (part := parts.part(k)) is not None:
-            found = _fit(problem, tuple(models[m] for m in chosen), part)
-            singles |= {k * len(models) + m: found[models[m]] for m in chosen if _counts(problem, found[models[m]])}
-    parts.release()
-    failures = [each for each in singles.values() if isinstance(each, BetahatError)]
-    if failures and len(failures) == len(singles) and not any(each.has_results for each in lanes.values()):
-        raise failures[0]
-    return Results(problem, models, parts, lanes, singles, notes)
+class _Work:
+    """One start on a problem: its models and parts, the tasks that are left, and what the others have found."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem = problem.prepare(problem) if problem.prepare else problem
+        source, models = problem.source, problem.models()
+        if not problem.is_inner:
+            source, models = with_lags(source, models)
+        if problem.common_sample:
+            source, models = on_rows_of(_sample_of(common_model(models, source, problem.by), source), source, models)
+        self.models, self.split = models, split(problem, models, source)
+        self.tasks = _tasks(problem, models, self.split)
+        self.again: list[_Task] = []
+        self.found: dict[tuple[int, Specification], Regression | BetahatError] = {}
+
+    def attempt(self, task: _Task) -> list[_Task]:
+        """Sum, solve, refine, and find the covariance. Return any tasks that must be done in this one's place."""
+        problem, (part, bundle, source, reader, amended) = self.problem, task
+        try:
+            if problem.sums and not amended:
+                summed = problem.sums()
+            else:
+                assert reader
+                summed = gather(amended or Design(bundle.union), reader)
+            if isinstance(summed, Design):
+                return [task._replace(amended=summed)]
+            passes = Passes(summed, reader) if reader else None
+            solutions = [refine(each, passes) if passes else each for each in bundle.solve(summed)]
+            errors = covariances(problem.estimator, solutions, passes)
+        except Retyped:
+            raise
+        except (DataError, ConvergenceError) as cause:
+            if len(bundle.models) > 1:  # each alone, so that one's failure spoils no other
+                return [_Task(part, Bundle.of(model), source, reader) for model in bundle.models]
+            self.found[part, bundle.models[0]] = cause
+            return []
+        about = source if reader else None, source.is_pandas, source.notes, source.variable_labels
+        for model, solution, covariance in zip(bundle.models, solutions, errors, strict=True):
+            self.found[part, model] = Regression(solution, covariance, *about)
+        return []
+
+    def results(self) -> Results:
+        """Number what was found. If every regression failed, raise the first cause."""
+        models, (parts, lanes, left, notes) = self.models, self.split
+        singles = {
+            k * len(models) + m: found
+            for k, chosen in left.items()
+            for m in chosen
+            if (found := self.found.get((k, models[m]))) and _counts(self.problem, found)
+        }
+        parts.release()
+        failures = [each for each in singles.values() if isinstance(each, BetahatError)]
+        if failures and len(failures) == len(singles) and not any(each.has_results for each in lanes.values()):
+            raise failures[0]
+        return Results(self.problem, models, parts, lanes, singles, notes)
+
+
+def _sample_of(model: Specification, source: Source) -> Design:
+    """Return a design that takes the model's sample. Only singletons call for a fit."""
+    if not model.formula.effects:
+        return learn(Design(model), source.open(model.request))
+    return run_one(Problem((model,), source, is_inner=True)).solution.system.design
+
+
+def _tasks(problem: Problem, models: Sequence[Specification], split: Split) -> Iterator[_Task]:
+    """Yield what the lanes have left, part by part, with models together where they can share their sums."""
+    labels = Request(labels=problem.estimator.labels)
+    for k, chosen in split.left.items():
+        own, source = tuple(map(models.__getitem__, chosen)), split.parts.part(k)
+        if problem.sums and isinstance(source, Absent):
+            yield _Task(k, Bundle.of(*own), source, None)
+        elif source is not None:
+            read = source.open if len(own) == 1 or isinstance(source, InMemory) else _one_reader(own, source)
+            for bundle in bundles(own):
+                reader = read(bundle.union.request | labels)
+                for each in on_one_sample(bundle, reader):
+                    yield _Task(k, each, source, reader)
 
 
 def _counts(problem: Problem, found: Regression | BetahatError) -> bool:
@@ -105,47 +196,8 @@ def _counts(problem: Problem, found: Regression | BetahatError) -> bool:
     return found.solution.system.moments.sample.used >= (problem.window.min_rows or 1)
 
 
-def _fit(problem: Problem, models: tuple[Specification, ...], source: Source) -> Fitted:
-    """Fit models on one part, together where they can share their sums."""
-    if problem.sums and isinstance(source, Absent):
-        return _fit_bundle(problem, bundles(models)[0], source, None)
-    read = source.open if len(models) == 1 or isinstance(source, InMemory) else _one_reader(models, source)
-    found: Fitted = {}
-    for bundle in bundles(models):
-        reader = read(bundle.union.request | Request(labels=problem.estimator.labels))
-        for each in on_one_sample(bundle, reader):
-            found |= _fit_bundle(problem, each, source, reader)
-    return found
-
-
 def _one_reader(models: Sequence[Specification], source: Source) -> Callable[[Request], Reader]:
     """Keep a file or a query from being read again for each of many bundles."""
     request, remedy = reduce(or_, (model.request for model in models)), f"Fit up to {TOGETHER} models at a time."
     reader = Held.read(source, request, remedy) if len(models) > TOGETHER else source.open(request)
     return lambda _: reader
-
-
-def _fit_bundle(problem: Problem, bundle: Bundle, source: Source, reader: Reader | None) -> Fitted:
-    """If models fail together, fit each alone, so that one's failure spoils no other."""
-    try:
-        return dict(zip(bundle.models, _regressions(problem, bundle, source, reader), strict=True))
-    except Retyped:
-        raise
-    except (DataError, ConvergenceError) as cause:
-        if len(bundle.models) == 1:
-            return {bundle.models[0]: cause}
-    return {model: _fit_bundle(problem, Bundle.of(model), source, reader)[model] for model in bundle.models}
-
-
-def _regressions(problem: Problem, bundle: Bundle, source: Source, reader: Reader | None) -> list[Regression]:
-    """Sum, solve, refine, and find the covariance."""
-    if problem.sums:
-        system = problem.sums()
-    else:
-        assert reader
-        system = gather(bundle.union, reader)
-    passes = Passes(system, reader) if reader else None
-    solutions = [refine(each, passes) if passes else each for each in bundle.solve(system)]
-    found = zip(solutions, covariances(problem.estimator, solutions, passes), strict=True)
-    rows, notes, labels = source if reader else None, source.notes, source.variable_labels
-    return [Regression(own, covariance, rows, source.is_pandas, notes, labels) for own, covariance in found]

@@ -8,8 +8,8 @@ from typing import Any
 import polars as pl
 
 from betahat.design.lags import without_lags
+from betahat.design.rows import Design
 from betahat.errors import DataError
-from betahat.estimate.gathering import gather
 from betahat.estimate.growth import NeedsOldRows, grow
 from betahat.estimate.many.common_sample import COMMON
 from betahat.estimate.outline import SUMS
@@ -59,7 +59,7 @@ def update(fit: Regression, data: Any) -> Regression:
     return updated
 
 
-def _system(fit: Regression, more: Source, both: Source | None) -> System:
+def _system(fit: Regression, more: Source, both: Source | None) -> System | Design:
     old = fit.solution.system
     for name, kind in old.design.specification.request.numbers:
         if name in more.names and "float16" in (kind, more.kind(name)):
@@ -75,7 +75,7 @@ def _system(fit: Regression, more: Source, both: Source | None) -> System:
                 reason.args[0], "use a model without that" if old.absorbed.has_sums else "save it with " + SUMS
             ) from None
     fit.passes("update").reduce(lambda chunk: 0)  # refuses if the old rows have changed
-    return gather(specification, both.open(specification.request))
+    return Design(specification)
 
 
 def _refuse_respelled(old: Regression, new: Regression) -> None:

@@ -167,7 +167,7 @@ class Misfit(Exception):
 
 
 def retrying(job: Callable[[], Result]) -> Result:
-    """Run a job, and again whenever it finds a column's true kind. That happens at most once for each."""
+    """Read new rows, and again whenever that finds a column's true kind. That happens at most once for each."""
     while True:
         try:
             return job()

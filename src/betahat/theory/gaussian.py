@@ -1,14 +1,14 @@
 """Jointly normal variables, for which the best predictor of one from others is linear."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from betahat.design.specification import specify
 from betahat.errors import DataError
-from betahat.estimate.gathering import gather
-from betahat.estimate.system import System
 from betahat.formula import Name, spell
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
@@ -17,8 +17,9 @@ from betahat.models.covariance_table import CovarianceTable, by_name, is_labelle
 from betahat.models.fit import Fit
 from betahat.models.from_covariance import fit_table
 from betahat.models.output import ByTerm
+from betahat.models.problem import Problem
+from betahat.models.run import run_one
 from betahat.report.listing import listing
-from betahat.sources.base import Source, retrying
 from betahat.sources.dispatch import source_of
 from betahat.sources.floats import floats
 from betahat.sources.numbers import LABEL_KINDS
@@ -52,8 +53,8 @@ class Gaussian:
 
         `data` is anything that `ols` reads. The default `columns` are all the numeric ones.
         """
-        source = source_of(data)
-        names, system = retrying(lambda: _gather(source, columns))
+        system = run_one(Problem((), source_of(data), prepare=partial(_on_constant, columns))).solution.system
+        names = list(system.design.specification.columns)
         if system.nobs < 2:
             raise DataError("Covariances need at least two complete rows, and there is one.")
         raw, variables = system.raw, range(1, len(system.raw))
@@ -158,13 +159,13 @@ class Gaussian:
         return listing(f"Gaussian of {counted(len(cov), 'variable')}", columns, "Its covariances are in .cov.")
 
 
-def _gather(source: Source, columns: Sequence[str] | None) -> tuple[list[str], System]:
-    """Return the columns' names, and their cross-products with the constant. Nothing is fitted."""
+def _on_constant(columns: Sequence[str] | None, problem: Problem) -> Problem:
+    """Make the columns the responses of one model, whose sums then hold all their cross-products."""
+    source = problem.source
     numeric = (name for name in source.names if source.kind(name) not in LABEL_KINDS)
     if not (names := _listed(list(numeric) if columns is None else columns)):
         raise DataError("A Gaussian needs at least one numeric column. Name some in columns=.")
-    specification = specify(f"{_sum(names)} ~ 1", source)
-    return names, gather(specification, source.open(specification.request))
+    return replace(problem, formulas=(specify(f"{_sum(names)} ~ 1", source),))
 
 
 def _listed(names: Names) -> list[str]:

@@ -7,11 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from betahat.design.learning import learn
 from betahat.design.rows import Design
 from betahat.design.specification import Specification
 from betahat.errors import FormulaError
-from betahat.estimate.gathering import gather
 from betahat.formula import Effect, Name, Term
 from betahat.sources.base import Batch, Reader, Request, Source
 from betahat.sources.numbers import Kind
@@ -22,10 +20,8 @@ COMMON = f"`{_COLUMN}` == 1"
 """The condition of a model that is held to a common sample."""
 
 
-def on_common_sample(
-    models: Sequence[Specification], source: Source, by: tuple[str, ...]
-) -> tuple[list[Specification], Source]:
-    """Hold the models to the rows that have every model's values, and are singletons under none of their effects."""
+def common_model(models: Sequence[Specification], source: Source, by: tuple[str, ...]) -> Specification:
+    """Return a model whose rows have every model's values, and are singletons under none of their effects."""
     first, effects = models[0], dict[tuple[str, ...], Effect]()
     for effect in (effect for model in models for effect in model.formula.effects):
         known = effects.get(effect.columns, effect)
@@ -40,11 +36,13 @@ def on_common_sample(
         first.formula, terms=terms, offsets=(), effects=(*effects.values(),), endogenous=(), instruments=()
     )
     kinds = {name: kind for each in models for name, kind in each.kinds.items()} | dict(source.kinds(by))
-    union = replace(first, formula=formula, kinds=kinds)
-    reader = source.open(union.request)
-    design = gather(union, reader).design if effects else learn(Design(union), reader)
+    return replace(first, formula=replace(formula, terms=()), wider=formula, kinds=kinds)
+
+
+def on_rows_of(design: Design, source: Source, models: Sequence[Specification]) -> tuple[Source, list[Specification]]:
+    """Return the source with the design's rows marked, and the models held to those."""
     held = [replace(model, where=COMMON, kinds={**model.kinds, _COLUMN: "float"}) for model in models]
-    return held, _Marked(source, design)
+    return _Marked(source, design), held
 
 
 class _Marked(SourceView):

@@ -1,7 +1,7 @@
 """From the arguments of `event_study` to the one regression that it runs."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Unpack
 
@@ -23,7 +23,7 @@ from betahat.models.event_study.result import EventStudy, StudyDesign
 from betahat.models.event_study.timing import read_timing
 from betahat.models.problem import Options, Problem
 from betahat.models.run import run_one
-from betahat.sources.base import Request, retrying
+from betahat.sources.base import Request
 
 
 def event_study(
@@ -49,7 +49,23 @@ def event_study(
     if cohort == problem.time:
         raise OptionError(keyword("cohort"), " and ", keyword("time"), f" both name {cohort!r}. They are two columns.")
     apart = tuple(name for name in (cohort, problem.time, problem.panel) if name)
-    return retrying(lambda: _study(replace(problem, apart=apart), formula, cohort, references))
+    survey = _Survey(formula, cohort, references)
+    try:
+        regression = run_one(replace(problem, apart=apart, prepare=survey.with_cells))
+    except NoRowsLeft:
+        if survey.found is None:
+            raise
+        raise DataError(
+            "Every row that could be compared is a singleton, alone in a level of a fixed effect, so there is nothing "
+            "to compare. If the units are seen once each, absorb the groups that are treated in their place."
+        ) from None
+    assert survey.found
+    cells, about = survey.found
+    averages = Averages.of(regression.solution, cells)
+    warn_of_dropped(regression.solution)
+    if lost := [note for note in (*about.notes, *averages.notes) if note.topic in ("no_reference", "unidentified")]:
+        warn(joined(lost))
+    return EventStudy(CellFit(regression, cells), averages, about)
 
 
 def _references(ref: Any) -> tuple[int, ...]:
@@ -61,41 +77,40 @@ def _references(ref: Any) -> tuple[int, ...]:
     return tuple(sorted(set(map(int, given))))
 
 
-def _study(problem: Problem, formula: str, cohort: str, references: tuple[int, ...]) -> EventStudy:
-    """Survey the sample, label its cells, fit those with the rest of the formula, and average them."""
-    assert problem.time is not None
-    source, (model,) = with_lags(problem.source, [_without_cells(problem, formula, problem.time)])
-    reader = source.open(model.request | Request(labels=tuple(source.kinds(problem.apart))))
-    design = learn(Design(model), reader)
-    timing, seen, sample = read_timing(design, reader, cohort, problem.time)
-    check_variation(seen, timing)
-    units = find_units(design, reader, timing, problem.panel)
-    chosen = choose_comparisons(seen, timing, units, references)
-    del source, reader  # they may hold lags and batches
+@dataclass(eq=False)
+class _Survey:
+    """The light passes that come before the fit, and what they found."""
 
-    column = "cell"
-    while column in (*problem.source.names, *model.columns, *problem.apart):
-        column += "_"
-    cells = EventCells.of(column, timing, seen, chosen)
-    unlabelled = Note(f"{column} is missing in the rows that the event study dropped.", topic="cells")
-    view = CellView(problem.source, cells, [unlabelled] * (not (chosen.is_cell | chosen.is_baseline).all()))
-    right = right_side(formula)
-    terms = f"{formula.removesuffix(right)}~ {cells.term} + {right[1:].lstrip()}"
-    problem = replace(problem, formulas=(terms,), source=view)
-    try:
-        regression = run_one(problem if model.has_lags else replace(problem, time=None, panel=None))
-    except NoRowsLeft:
-        raise DataError(
-            "Every row that could be compared is a singleton, alone in a level of a fixed effect, so there is nothing "
-            "to compare. If the units are seen once each, absorb the groups that are treated in their place."
-        ) from None
+    formula: str
+    cohort: str
+    references: tuple[int, ...]
+    found: tuple[EventCells, StudyDesign] | None = None
 
-    averages = Averages.of(regression.solution, cells)
-    warn_of_dropped(regression.solution)
-    if lost := [note for note in (*chosen.notes, *averages.notes) if note.topic in ("no_reference", "unidentified")]:
-        warn(joined(lost))
-    about = StudyDesign(formula, references, units.name, chosen.controls, sample, chosen.notes)
-    return EventStudy(CellFit(regression, cells), averages, about)
+    def with_cells(self, problem: Problem) -> Problem:
+        """Return the problem with each row's cell as a column, and as the formula's first term."""
+        assert problem.time is not None
+        source, (model,) = with_lags(problem.source, [_without_cells(problem, self.formula, problem.time)])
+        reader = source.open(model.request | Request(labels=tuple(source.kinds(problem.apart))))
+        design = learn(Design(model), reader)
+        timing, seen, sample = read_timing(design, reader, self.cohort, problem.time)
+        check_variation(seen, timing)
+        units = find_units(design, reader, timing, problem.panel)
+        chosen = choose_comparisons(seen, timing, units, self.references)
+
+        column = "cell"
+        while column in (*problem.source.names, *model.columns, *problem.apart):
+            column += "_"
+        cells = EventCells.of(column, timing, seen, chosen)
+        self.found = (
+            cells,
+            StudyDesign(self.formula, self.references, units.name, chosen.controls, sample, chosen.notes),
+        )
+        unlabelled = Note(f"{column} is missing in the rows that the event study dropped.", topic="cells")
+        view = CellView(problem.source, cells, [unlabelled] * (not (chosen.is_cell | chosen.is_baseline).all()))
+        right = right_side(self.formula)
+        terms = f"{self.formula.removesuffix(right)}~ {cells.term} + {right[1:].lstrip()}"
+        problem = replace(problem, formulas=(terms,), source=view)
+        return problem if model.has_lags else replace(problem, time=None, panel=None)
 
 
 def _without_cells(problem: Problem, formula: str, time: str) -> Specification:
