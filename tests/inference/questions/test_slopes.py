@@ -35,6 +35,25 @@ def test_slopes_are_mean_differences_of_predictions(data, terms):
     assert got["g[T.c]"] == pytest.approx(mean(g="c") - mean(g="a"), rel=1e-11)
 
 
+@pytest.mark.parametrize("terms", ["x * g * z + offset(x**2)", "poly(x, 2) * z + g * I(x**3) | year"])
+@pytest.mark.parametrize("at", [{}, {"z": [0.5, 2.0]}])
+def test_each_group_has_its_own_mean_differences(data, terms, at):
+    rng = np.random.default_rng(len(terms))
+    data["k"] = np.where(rng.random(len(data)) < 0.1, np.nan, rng.integers(len(data) // 4, size=len(data)))
+    fit = bh.ols(f"y ~ {terms}", dd.from_pandas(data, 3), weights="w")
+    got = fit.slopes(["x", "g"], by="k", at=at)
+
+    def means(**changes):
+        predictions = (fit.predict(data.assign(**changes, z=z)) for z in at.get("z", [data.z]))
+        return np.transpose(
+            [(each * data.w).groupby(data.k).sum() / data.w.groupby(data.k).sum() for each in predictions]
+        )
+
+    slopes = (means(x=data.x + 1e-6) - means(x=data.x - 1e-6)) / 2e-6
+    expected = [slopes, means(g="b") - means(g="a"), means(g="c") - means(g="a")]
+    assert_allclose(got["estimate"], np.ravel(expected), rtol=1e-6, atol=1e-7)
+
+
 def test_a_slope_has_the_error_of_its_combination(data):
     fit = bh.ols("y ~ x * h + I(x ** 2)", dd.from_pandas(data, npartitions=3), vcov="CR2", cluster="firm")
     mean, share = data.x.mean(), (data.h == "v").mean()

@@ -43,38 +43,38 @@ class ChangesByGroup:
 
     design: Design
     layout: Layout
-    sums: Callable[[Chunk], DoubleDouble]
+    sums: Callable[[Chunk, Labels], DoubleDouble]
     width: int
     groups: Sequence[str]
     settings: Mapping[str, Setting]
     codes: Codes
 
     def __call__(self, chunk: Chunk) -> Sums:
-        everyone = Labels(np.zeros(chunk.size, dtype=np.int32), Values(pl.Series([0])))
-        parts = [chunk.labels(name) for name in self.groups] or [everyone]
+        parts = [chunk.labels(name) for name in self.groups] or [_one_group(chunk)]
         present = np.flatnonzero(np.all([each.codes >= 0 for each in parts], axis=0))
         labels = combine([each[present] for each in parts]).used()
         self._check(len(labels.levels))
-        found = DoubleDouble.zeros((len(labels.levels), 1 + self.codes.shape[1] * self.width))
-        weights = None if chunk.weights is None else chunk.weights[present]
-        found[:, :1] = group_sums(labels.codes, len(labels.levels), [None], weights)
-        request, order = self.design.specification.request, present[np.argsort(labels.codes, kind="stable")]
+        request = self.design.specification.request
         numbers = {name: chunk.rows.column(name) for name, _ in request.numbers}
         used = Batch(chunk.size, numbers, {name: chunk.labels(name) for name in request.labels})
-        for k, rows in enumerate(np.split(order, np.cumsum(np.bincount(labels.codes)))[:-1]):
-            batch = used[rows]
-            found[k, 1:] = DoubleDouble.concatenate([self._at(batch, each) for each in self.codes.T])
+        used, weights = used[present], None if chunk.weights is None else chunk.weights[present]
+        totals = group_sums(labels.codes, len(labels.levels), [None], weights)
+        found = DoubleDouble.concatenate([totals, *(self._at(used, labels, each) for each in self.codes.T)], axis=1)
         return Sums((Census(labels.levels, self._check), LevelSums(labels.levels, found)))
 
     def _check(self, groups: int) -> None:
         check_entries(groups * self.codes.shape[1], self.width)
 
-    def _at(self, own: Batch, codes: Codes) -> DoubleDouble:
+    def _at(self, own: Batch, groups: Labels, codes: Codes) -> DoubleDouble:
         given = batch_of(self.settings, [np.full(own.rows, each) for each in codes], own.rows)
         batch = Batch(own.rows, own.numbers | given.numbers, own.labels | given.labels)
         if (chunk := Chunk.of(self.design, self.layout, batch)).size < own.rows:
             raise DataError(f"The model is not defined at these values of {', '.join(self.settings)}. Give others.")
-        return self.sums(chunk).reshape(-1)
+        return self.sums(chunk, groups).reshape(len(groups.levels), self.width)
+
+
+def _one_group(chunk: Chunk) -> Labels:
+    return Labels(np.zeros(chunk.size, dtype=np.int32), Values(pl.Series([0])))
 
 
 def change_sums(
@@ -84,10 +84,12 @@ def change_sums(
     offsets: Sequence[Factor],
     variables: Sequence[Variable],
     chunk: Chunk,
+    groups: Labels | None = None,
 ) -> DoubleDouble:
-    """Return for each variable the weighted sums of the changes in the design's row."""
+    """Return for each group of rows and each variable the weighted sums of the changes in the design's row."""
+    groups = groups or _one_group(chunk)
     evaluator = design.specification.evaluator(chunk.rows.batch, design.states)
-    found = [DoubleDouble.zeros((0, len(layout.names) + 2))]
+    found = [DoubleDouble.zeros((len(groups.levels), 0, len(layout.names) + 2))]
     with np.errstate(all="ignore"):
         for variable in variables:
             if variable.factor is None:
@@ -98,14 +100,14 @@ def change_sums(
                     if variable.name in each.columns and each.name not in layout.levels
                 )
                 rates = {each.name: derivative.columns(each.expression) for each in moving}
-                found.append(_rate_sums(layout, chunk, rates, offsets))
+                found.append(_rate_sums(layout, chunk, groups, rates, offsets))
             elif variable.name in layout.levels:
-                found.append(_contrast_sums(layout, chunk, variable.factor))
+                found.append(_contrast_sums(layout, chunk, groups, variable.factor))
             else:
                 count = len(suffixes(variable.factor.expression))
                 steps = ({variable.name: [_ONE if j == k else None for j in range(count)]} for k in range(count))
-                found.append(DoubleDouble.concatenate([_rate_sums(layout, chunk, each, ()) for each in steps]))
-    return DoubleDouble.concatenate(found)
+                found += [_rate_sums(layout, chunk, groups, each, ()) for each in steps]
+    return DoubleDouble.concatenate(found, axis=1)
 
 
 def _blocks(layout: Layout, chunk: Chunk) -> Iterator[tuple[Block, Any, Codes]]:
@@ -114,17 +116,19 @@ def _blocks(layout: Layout, chunk: Chunk) -> Iterator[tuple[Block, Any, Codes]]:
     return ((*block, own) for block, own in zip(layout.blocks(), cells, strict=True) if own is not None)
 
 
-def _rate_sums(layout: Layout, chunk: Chunk, rates: dict[str, list[Slope]], offsets: Sequence[Factor]) -> DoubleDouble:
+def _rate_sums(
+    layout: Layout, chunk: Chunk, groups: Labels, rates: dict[str, list[Slope]], offsets: Sequence[Factor]
+) -> DoubleDouble:
     rows, products = chunk.rows, list(layout.specification.products)
-    total = DoubleDouble.zeros((1, len(layout.names) + 2))
+    total = DoubleDouble.zeros((len(groups.levels), len(layout.names) + 2))
     for block, grid, cells in _blocks(layout, chunk):
         for slot, product in enumerate(block.products):
             if (rate := _product_rate(rows, products[product], rates)) is not None:
-                total[0, grid[:, slot]] = _cell_sums(cells, len(grid), rate, rows)
+                total[:, grid[:, slot]] = _cell_sums(groups, cells, len(grid), rate, rows)
     shifts = (_product_rate(rows, ((each.name, 0),), rates) for each in offsets)
     if (shift := reduce(plus, shifts, None)) is not None:
-        total[0, -2] = _cell_sums(np.zeros(rows.size, dtype=np.int32), 1, shift, rows)[0]
-    return total
+        total[:, -2:-1] = _cell_sums(groups, np.zeros(rows.size, dtype=np.int32), 1, shift, rows)
+    return total[:, None]
 
 
 def _is_evaluated(rows: Rows, product: Product) -> bool:
@@ -144,16 +148,18 @@ def _product_rate(rows: Rows, product: Product, rates: dict[str, list[Slope]]) -
     return product_rule([rows.numbers[name][k] for name, k in product], own)
 
 
-def _cell_sums(cells: Codes, count: int, values: Column | None, rows: Rows) -> DoubleDouble:
+def _cell_sums(groups: Labels, cells: Codes, count: int, values: Column | None, rows: Rows) -> DoubleDouble:
+    """Return a row for each group, and a column for each of `count` cells."""
     if values is not None and values.shape != (rows.size,):  # a constant
-        return _cell_sums(cells, count, None, rows) * values
-    return group_sums(cells, count, [values], rows.weights)[:, 0]
+        return _cell_sums(groups, cells, count, None, rows) * values
+    size = len(groups.levels)
+    return group_sums(groups.codes * count + cells, size * count, [values], rows.weights).reshape(size, count)
 
 
-def _contrast_sums(layout: Layout, chunk: Chunk, factor: Factor) -> DoubleDouble:
+def _contrast_sums(layout: Layout, chunk: Chunk, groups: Labels, factor: Factor) -> DoubleDouble:
     """Return the sums of the design's row with every row put in a level, less those in the reference level."""
     rows, products, count = chunk.rows, list(layout.specification.products), len(layout.levels[factor.name])
-    total = DoubleDouble.zeros((count, len(layout.names) + 2))
+    total = DoubleDouble.zeros((len(groups.levels), count, len(layout.names) + 2))
     for block, grid, cells in _blocks(layout, chunk):
         if factor.name not in block.factors:
             continue
@@ -166,9 +172,10 @@ def _contrast_sums(layout: Layout, chunk: Chunk, factor: Factor) -> DoubleDouble
             columns = [DoubleDouble.of(rows.numbers[name][k]) for name, k in products[product]]
             values = reduce(DoubleDouble.__mul__, columns) if columns else None
             by_level = np.moveaxis(grid[:, slot].reshape(shape), axis, 0).reshape(count, -1)
-            total[np.arange(count)[:, None], by_level] = _cell_sums(others, len(grid) // count, values, rows)
+            sums = _cell_sums(groups, others, len(grid) // count, values, rows)
+            total[:, np.arange(count)[:, None], by_level] = sums[:, None]
     levels, first = contrasted(layout, factor)
-    return total[levels] - total[first]
+    return total[:, levels] - total[:, [first]]
 
 
 def contrasted(layout: Layout, factor: Factor) -> tuple[Indices, int]:

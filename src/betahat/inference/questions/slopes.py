@@ -119,7 +119,7 @@ def _from_rows(
     sums = partial(change_sums, system.design, layout, factors, offsets, variables)
     width = len(layout.names) + 2  # the layout's columns, the offsets, and what belongs to no column
     if not groups and not grid.at:
-        return {}, passes.reduce(sums)[:, :-1] / system.raw[0, 0]
+        return {}, passes.reduce(sums)[0, :, :-1] / system.raw[0, 0]
     design = replace(
         system.design, specification=replace(for_prediction(solution), weights=layout.specification.weights)
     )
