@@ -60,26 +60,19 @@ def confined_directions(solution: Solution, passes: Passes, groups: ClusterScore
         groups.levels,
         numbers,
     )
-    upper, by_level = passes.reduce(reader)
-    lengths, rank = np.sqrt(2 * upper[:, :, 0].diagonal()[width:-1]), 0
-    if projected is not None:
-        own = by_level[:, :, len(upper) : -2]
-        whitening = np.ascontiguousarray(_whitening(own, np.sqrt(np.einsum("lss->ls", own))))
-        parts = together(lambda span: _explained(by_level[span], whitening[span], len(upper)), spans(levels, 2_000))
-        upper, rank = upper - sum(parts), int(whitening.any(axis=2).sum())
-    moments = np.ascontiguousarray(np.moveaxis(upper + upper.swapaxes(0, 1), 2, 0)[:3, :-1, :-1])
+    moments, squares, rank = _projected(*passes.reduce(reader))  # each is let go once it has been used
 
-    q = np.hstack([solution.basis.high, *(-solution.basis.high @ each.T for each in shares)])
-    dummies = _whitening(moments[0, width:, width:], lengths)
-    dummies = dummies[dummies.any(axis=1)]
-    if rank + len(dummies) != absorbed.rank or np.abs(q @ moments[0] @ q.T - np.eye(k)).max() > _TOLERANCE / 100:
+    dummies = _whitening(moments[0][width:, width:], np.sqrt(squares[width:]))
+    dummies = np.pad(dummies[dummies.any(axis=1)], [(0, 0), (width, 0)])
+    basis = np.block([[solution.basis.high, *(-solution.basis.high @ each.T for each in shares)], [dummies]])
+    error = np.abs(basis[:k] @ moments.pop(0) @ basis[:k].T - np.eye(k)).max()
+    if rank + len(dummies) != absorbed.rank or error > _TOLERANCE / 100:
         return None
-    basis = np.vstack([q, np.pad(dummies, [(0, 0), (width, 0)])])
-    means, vectors = np.linalg.eigh(basis @ moments[1] @ basis.T)
-    owners = ranked[np.abs(means[:, None] - numbers[ranked]).argmin(axis=1)]
+    means, vectors = np.linalg.eigh(basis @ moments.pop(0) @ basis.T)
+    owners = ranked[[np.abs(mean - numbers[ranked]).argmin() for mean in means]]
     matched = np.flatnonzero(np.abs(means - numbers[owners]) < _TOLERANCE)
     columns = vectors[:, matched].T @ basis
-    found = matched[((columns @ moments[2]) * columns).sum(axis=1) - means[matched] ** 2 < _TOLERANCE]
+    found = matched[((columns @ moments.pop()) * columns).sum(axis=1) - means[matched] ** 2 < _TOLERANCE]
     return vectors[:k, found].T, owners[found]
 
 
@@ -90,11 +83,22 @@ def _whitening(products: Matrix, lengths: Vector) -> Matrix:
     return np.asarray(vectors.swapaxes(-1, -2) * scales / np.sqrt(np.where(values > _SOUND, values, np.inf))[..., None])
 
 
-def _explained(by_level: Matrix, whitening: Matrix, width: int) -> Matrix:
-    """Return half of what some levels of the projected effect explain of the moments."""
-    upper = np.zeros((width, width, 4))
-    _add_levels(by_level, whitening, np.empty(width, dtype=np.int64), np.zeros(width + 4), upper)
-    return upper
+def _projected(upper: Matrix, by_level: Matrix) -> tuple[list[Matrix], Vector, int]:
+    """Return the three moments less the projected effect, the columns' squares before that, and the effect's rank."""
+    width, squares, rank = len(upper), 2 * upper[:, :, 0].diagonal()[:-1], 0
+    if len(by_level):
+        own = by_level[:, :, width:-2]
+        whitening = np.ascontiguousarray(_whitening(own, np.sqrt(np.einsum("lss->ls", own))))
+
+        def subtracted(span: slice) -> Matrix:
+            into = np.zeros(upper.shape) if span.start else upper
+            _subtract_levels(by_level[span], whitening[span], np.empty(width, np.int64), np.zeros(width + 4), into)
+            return into
+
+        for part in together(subtracted, spans(len(by_level), max(2_000, 4 * width)))[1:]:
+            upper += part
+        rank = int(whitening.any(axis=2).sum())
+    return [upper[:-1, :-1, p] + upper[:-1, :-1, p].T for p in range(3)], squares, rank
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,7 +180,7 @@ def _add_moments(
 
 
 @kernel(writes="columns values upper")
-def _add_levels(by_level: Matrix, whitening: Matrix, columns: Indices, values: Vector, upper: Matrix) -> None:
+def _subtract_levels(by_level: Matrix, whitening: Matrix, columns: Indices, values: Vector, upper: Matrix) -> None:
     """A level's sums are as sparse as its rows."""
     for level in range(len(by_level)):
         for s in range(by_level.shape[1]):
@@ -186,7 +190,7 @@ def _add_levels(by_level: Matrix, whitening: Matrix, columns: Indices, values: V
                 for t in range(by_level.shape[1]):
                     values[entries] += whitening[level, s, t] * by_level[level, t, column]
                 entries += values[entries] != 0.0
-            _add_products(columns, values, entries, 1.0, by_level[level, 0, -1] / by_level[level, 0, -2], upper)
+            _add_products(columns, values, entries, -1.0, by_level[level, 0, -1] / by_level[level, 0, -2], upper)
 
 
 @subroutine
