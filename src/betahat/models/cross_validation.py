@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
+from betahat.errors import DataError
 from betahat.estimate.many.partition import key_column
 from betahat.estimate.two_stage import formula_of
 from betahat.inference.choice.folds import AtRandom, ByColumn, Folds
@@ -62,6 +63,20 @@ def validation_notes(fit: Regression, validation: Validation, held_out: HeldOut)
         )
 
 
+@np.errstate(over="ignore")
+def _mean_squares(fit: Regression, working: Matrix) -> Matrix:
+    """Return errors in the response's units, in which a square can leave the floats where a residual does not."""
+    exponent = fit.solution.response_exponent
+    errors, largest = np.ldexp(working, 2 * exponent), np.nanmax(working)
+    if largest and not np.finfo(float).tiny <= np.nanmax(errors) < np.inf:
+        power = round(np.log10(largest) / 2 + exponent * np.log10(2))
+        raise DataError(
+            f"The held-out errors are of the size of 1e{power}, so their squares are outside float64's range. "
+            f"Give the response in other units: I({fit.response} / 1e{power})."
+        )
+    return errors
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class _Errors:
     """What is found for one fit, or for several on the same folds and rows."""
@@ -77,11 +92,11 @@ class _Errors:
     _pandas: bool
 
     @staticmethod
-    @np.errstate(invalid="ignore", over="ignore")
+    @np.errstate(invalid="ignore")
     def _fields(fit: Regression, validation: Validation, held_out: HeldOut) -> tuple[Any, ...]:
         assert fit.source
         folds, squares = validation.folds, np.array([each.high.diagonal() for each in held_out.products]).T
-        errors = np.ldexp(squares / held_out.weights, 2 * fit.solution.response_exponent)
+        errors = _mean_squares(fit, squares / held_out.weights)
         kind = fit.source.kind(folds.name) if isinstance(folds, ByColumn) else "integer"
         labels = key_column(validation.levels.by_column()[0], kind)
         title = f"{formula_of(fit.solution)}: {len(labels):,} folds {folds}"

@@ -95,7 +95,8 @@ class RidgePath:
 
     def cross_validate(self, folds: int | str = 10, seed: int = 0) -> RidgeCrossValidation:
         """As `fit.cross_validate`, for every penalty on the same folds."""
-        training = self.rss / self._ridge.solution.system.total_weight
+        with np.errstate(over="ignore"):
+            training = np.square(self._lengths / np.sqrt(self._ridge.solution.system.total_weight))
         return RidgeCrossValidation.along(self._fit, self._ridge.standardize, self.alphas, training, folds, seed)
 
     def tidy(self) -> Any:

@@ -189,3 +189,19 @@ def test_refusals(draw, options, cause):
 def test_too_many_folds_are_refused(draw, folds):
     with pytest.raises(LimitError, match="at most 10,000 folds"):
         bh.ols("y ~ x0", draw(0, 10_001)).cross_validate(folds)
+
+
+@pytest.mark.parametrize("power", [-290, -200, -150, 150, 153, 200, 290])
+def test_an_error_is_right_in_any_units_or_refused_with_a_remedy(draw, power):
+    data = draw(abs(power), 5_000)
+    plain = bh.ols("y ~ x0 + g", data)
+    data = data.with_columns(pl.col("y") * 10.0**power)
+    for ask in (lambda fit: fit.cross_validate(), lambda fit: fit.ridge([0.1, 30, 1e4]).cross_validate()):
+        if abs(power) < 154:
+            found, unit = ask(bh.ols("y ~ x0 + g", data)), 10.0 ** (2 * power)
+        else:
+            with pytest.raises(bh.BetahatError, match="outside float64's range") as refusal:
+                ask(bh.ols("y ~ x0 + g", data))
+            found, unit = ask(bh.ols(f"{str(refusal.value).split(': ')[-1][:-1]} ~ x0 + g", data)), 1.0
+        assert found.mse / unit == pytest.approx(ask(plain).mse) and found.se / unit == pytest.approx(ask(plain).se)
+        assert "inf" not in str(found)
