@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 
 import betahat as bh
+from betahat.design.layout import check_width
+from betahat.design.specification import specify
 from betahat.errors import LimitError
 from betahat.inference.diagnostics import auxiliary
 from betahat.sources import held
+from betahat.sources.dispatch import source_of
 
 ROWS = 400_000
 
@@ -145,6 +148,13 @@ def test_a_dense_operator_and_too_many_numbers_are_refused_by_name():
         np.asarray(bh.ols("y ~ x0", columns(7_072, 1)).hat)
     with pytest.raises(LimitError, match="With 'x5000'"):
         bh.ols("y ~ .", columns(9, 5_001))
+
+
+def test_the_limit_on_columns_counts_all_but_the_intercept():
+    model = specify("y ~ i(g)", source_of(columns(9, 0, g=np.arange(9))))
+    check_width(model, {"i(g)": 5_001})  # one of them is the reference
+    with pytest.raises(LimitError, match="5,000 columns"):
+        check_width(model, {"i(g)": 5_002})
 
 
 def test_whites_test_is_missing_past_its_limit_on_absorbed_levels(monkeypatch):
