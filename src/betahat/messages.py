@@ -78,4 +78,10 @@ def abridged(items: Sequence[str], most: int, separator: str = ", ") -> str:
     return separator.join([*items[:most], "..."] if len(items) > most else items)
 
 
+def p_equals(value: float) -> str:
+    """Return `p = 0.01234`, or a bound where a distribution's tail has underflowed."""
+    return f"p < {LEAST_P}" if value < LEAST_P else f"p = {value:.4g}"
+
+
+LEAST_P = 1e-300
 TEXTBOOK = Message("textbook=True", shell="--textbook")

@@ -248,3 +248,15 @@ def test_a_label_carries_into_differences(data):
     formulas = "y ~ d(a) + I(d(a) ** 2)", "y ~ d(I(a ** 2))"
     got = records(bh.table([bh.ols(each, data, time="t", panel="id") for each in formulas], labels={"a": "Age"}))
     assert [label for label, kind in got if kind == "estimate"] == ["Δ Age", "(Δ Age)²", "Δ Age²", "Intercept"]
+
+
+def test_a_p_value_that_underflows_is_not_shown_as_zero():
+    x, z, e = np.random.default_rng(5).normal(size=(3, 2_000))
+    data = {"x": x, "z": x + z / 100, "y": x + e / 100}
+    fit = bh.ols("y ~ 0 + x", data)
+    assert fit.p["x"] == 0
+    shown = bh.table([fit], below="p_value")
+    assert "(<1e-300)" in str(shown) and r"$(<1{\times}10^{-300})$" in shown.render("latex")
+    assert "p < 1e-300" in str(fit.test("x")) and "p < 1e-300" in str(bh.ols("y ~ 1 | x ~ z", data).anderson_rubin())
+    drawn = " ".join(str(bh.table([fit.bootstrap("x", 99)])).split())
+    assert "Bootstrap p-value 0 " in drawn

@@ -104,7 +104,7 @@ class Bootstrap:
             *(note.split(". ")[0].rstrip(".") + "." for note in self.notes),
         ]
         if self.term is None:
-            notes.insert(0, f"The bootstrap p-value of {self.hypothesis} is {self.p_value:.3f}.")
+            notes.insert(0, f"The bootstrap p-value of {self.hypothesis} is {self.p_value:.3g}.")
             return replace(column, notes=[*column.notes, *notes])
         if self.term not in fit.solution.names:
             directions = self._rows[:, :-1] @ fit.solution.directions.high

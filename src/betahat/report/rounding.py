@@ -4,6 +4,8 @@ import math
 import re
 from collections.abc import Sequence
 
+from betahat.messages import LEAST_P
+
 MISSING = "NA"
 _MOST_DIGITS = 12
 
@@ -41,9 +43,15 @@ def statistic(value: float) -> str:
 
 
 def p_value(value: float) -> str:
-    if value < 1e-300:
-        return "<1e-300"
+    """Spell a p-value from a distribution, which is never 0 but by underflow."""
+    if value < LEAST_P:
+        return f"<{LEAST_P}"
     return f"{value:.1e}" if value < 1e-3 else decimals(value, 4)
+
+
+def share_of_draws(value: float) -> str:
+    """Spell a p-value that counts draws, and so can be exactly 0."""
+    return p_value(value) if value else "0"
 
 
 def count(value: float) -> str:

@@ -96,15 +96,15 @@ def _cells(entry: TableEntry, places: int | None, choices: Choices) -> dict[str,
         "estimate": Number((_nonzero if is_clear else _rounded)(entry.estimate, places), stars, entry.estimate),
         "std_error": Number(error, value=entry.std_error),
         "statistic": Number(rounding.statistic(entry.statistic), value=entry.statistic),
-        "p_value": _further(entry.p_value, places),
+        "p_value": Number(rounding.p_value(entry.p_value), value=entry.p_value),
         "interval": _further([(entry.conf_low, entry.conf_high)], places),
     }
 
 
 def _further(value: float | Sequence[tuple[float, float]], places: int | None) -> Number:
-    """Spell a p-value, which as a share of some draws can be exactly 0, or a set."""
+    """Spell a bootstrap's p-value, or a set."""
     if not isinstance(value, Sequence):
-        return Number(rounding.p_value(value) if value else "0", value=value)
+        return Number(rounding.share_of_draws(value), value=value)
     return Number(" ∪ ".join(f"[{_nonzero(low, places)}, {_nonzero(high, places)}]" for low, high in value) or "∅")
 
 

@@ -213,7 +213,7 @@ def test_a_table_shows_it_under_the_estimate():
     text = " ".join(str(bh.table([one, difference, both])).split())
 
     assert "Bootstrap p-value of 0.1" in text and "Bootstrap 95% set" in text and "x - z" in text
-    assert f"p-value of x, z = 0 is {both.p_value:.3f}" in text and "299 Rademacher draws by state" in text
+    assert f"p-value of x, z = 0 is {both.p_value:.3g}" in text and "299 Rademacher draws by state" in text
     assert "p-value of 100 0 Bootstrap" in " ".join(str(bh.table([fit.bootstrap("x = 100", 299)])).split())
 
 

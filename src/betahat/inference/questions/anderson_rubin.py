@@ -25,6 +25,7 @@ from betahat.inference.sandwich.estimators import Classical
 from betahat.inference.student import check_level
 from betahat.inference.subspaces import instrument_directions
 from betahat.linalg.arrays import Matrix, Vector
+from betahat.messages import p_equals
 
 _GRID = np.tan(np.linspace(-math.pi / 2, math.pi / 2, 1003)[1:-1])
 _FAR = 1e13  # a root that only rounding keeps from infinity
@@ -49,7 +50,7 @@ class AndersonRubin:
     def __repr__(self) -> str:
         return (
             f"Anderson-Rubin test of {self.term} = 0: F({self.df}, {round(self.df_denominator, 1):.15g}) = "
-            f"{self.statistic:.6g}, p = {self.p_value:.4g}\n"
+            f"{self.statistic:.6g}, {p_equals(self.p_value)}\n"
             f"{100 * self.level:.10g}% confidence set: {describe_set(self.intervals)}\n{self.note}"
         ).strip()
 

@@ -12,6 +12,7 @@ from betahat.inference.subspaces import hides_constant, slope_directions
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.cholesky import cholesky
 from betahat.linalg.doubledouble import DoubleDouble
+from betahat.messages import p_equals
 
 _SINGULAR = 1e-9  # a standard deviation, as a share of the covariance's largest
 
@@ -28,8 +29,8 @@ class WaldTest:
     note: str = ""
 
     def __repr__(self) -> str:
-        result = f"F({self.df}, {round(self.df_denominator, 1):.15g}) = {self.statistic:.6g}, p = {self.p_value:.4g}"
-        return f"Wald test of {self.hypothesis}: {result}" + (f"\n{self.note}" if self.note else "")
+        result = f"F({self.df}, {round(self.df_denominator, 1):.15g}) = {self.statistic:.6g}"
+        return f"Wald test of {self.hypothesis}: {result}, {p_equals(self.p_value)}\n{self.note}".strip()
 
 
 def wald(covariance: Covariance, units: Matrix, distances: Vector, hypothesis: str = "") -> WaldTest:
