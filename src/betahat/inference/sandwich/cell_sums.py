@@ -9,12 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat.errors import LimitError
 from betahat.linalg.arrays import Codes, Mask, Matrix
 from betahat.linalg.jit import kernel
 from betahat.linalg.numbering import examples, number
 from betahat.linalg.threads import in_parallel
 from betahat.linalg.vectors import fma, load_quad, pointer_to, store
 from betahat.sources.labels import Labels, Levels, stacked
+
+NARROW = 12
+"""The coordinates up to which a cluster's cross-products cost no more than its shares of the coefficients alone."""
+MAX_SCORES = 250_000_000
+"""Cells times coefficients."""
 
 _LOOSE = 1 << 23  # sums that may pile up before those of the same cell are merged
 
@@ -29,16 +35,19 @@ class CellSums:
     """Runs of cells, among which one may repeat. Columns of sums that a run lacks at its end are lost to all."""
 
     runs: tuple[_Cells, ...]
+    coefficients: int
+    """Those whose scores these are, if the cells are limited by that."""
 
     @staticmethod
-    def of(labels: Sequence[Labels], sums: Matrix) -> "CellSums":
+    def of(labels: Sequence[Labels], sums: Matrix, coefficients: int = 0) -> "CellSums":
         """Both have a row for each cell."""
-        return CellSums((_Cells(labels, np.ascontiguousarray(sums)),))
+        return CellSums((_Cells(labels, np.ascontiguousarray(sums)),), coefficients)
 
     def __add__(self, later: "CellSums") -> "CellSums":
-        both = CellSums(self.runs + later.runs)
-        sizes = [run.sums.size for run in both.runs]
-        return CellSums.of(*both.total()) if sum(sizes) > max(_LOOSE, 3 * max(sizes)) else both
+        both = CellSums(self.runs + later.runs, self.coefficients)
+        sizes, cells = [run.sums.size for run in both.runs], sum(len(run.sums) for run in both.runs)
+        is_large = sum(sizes) > max(_LOOSE, 3 * max(sizes)) or _too_many(cells, self.coefficients)
+        return CellSums.of(*both.total(), self.coefficients) if is_large else both
 
     def total(self) -> tuple[Sequence[Labels], Matrix]:
         """Return each cell once, if no single run repeats one."""
@@ -46,6 +55,7 @@ class CellSums:
             return self.runs[0]
         labels = self._labels()
         codes, distinct = number(_keys(labels)[0].astype(np.int64))
+        check_cells(len(distinct), self.coefficients)
         rows = examples(codes, len(distinct))
         return [each[rows] for each in labels], self._summed(codes, len(distinct))
 
@@ -80,6 +90,20 @@ class CellSums:
             _add_rows(codes[done : done + len(run.sums)], run.sums, table)
             done += len(run.sums)
         return table
+
+
+def _too_many(cells: int, coefficients: int) -> bool:
+    return coefficients > NARROW and cells * coefficients > MAX_SCORES
+
+
+def check_cells(cells: int, coefficients: int) -> None:
+    """Refuse a wide model's scores in too many cells. Those of a narrow one are never much larger than its data."""
+    if _too_many(cells, coefficients):
+        raise LimitError(
+            f"These errors hold the scores of {coefficients:,} coefficients in each of {cells:,} clusters, periods, "
+            f"places or their combinations, which is past the limit of {MAX_SCORES:,} in all. "
+            "Absorb the factors by moving them after the |, or use fewer terms."
+        )
 
 
 def levels_of(cells: Labels) -> Levels:

@@ -6,7 +6,6 @@ Several families share the work. If U is an orthonormal basis of all their regre
 each response, then every model's q and e are combinations of [U E]. So each cluster's U'[U E] is all they need.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,17 +14,16 @@ import numpy as np
 
 from betahat.estimate.scoring import ROUGH_ENOUGH, Chunk
 from betahat.estimate.solution import Solution, factorise, widened
-from betahat.inference.sandwich.cell_sums import CellSums, grid_codes
+from betahat.inference.sandwich.cell_sums import NARROW, CellSums, check_cells, grid_codes
 from betahat.inference.sandwich.group_products import CombinedColumns, GroupProducts, cancels, padded
 from betahat.inference.sandwich.scores import standardised
-from betahat.linalg.arrays import Matrix, Vector
+from betahat.linalg.arrays import Codes, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.jit import kernel
 from betahat.linalg.products import matmul
 from betahat.sources.base import Sums
-from betahat.sources.labels import Labels
+from betahat.sources.labels import Labels, combine
 
-_NARROW = 12  # coordinates up to which Aᵍ costs no more than the coefficients' shares alone
 _DISTINCT = 0.1  # the least eigenvalue of the coefficients' correlations from which they serve as coordinates
 _MANY = 200  # clusters for each coordinate, from which it is unlikely that one is prominent
 
@@ -52,9 +50,9 @@ class Family:
         rows = [first.basis, *map(standardised, solutions)]
         precise = [ill_conditioned] * k
         precise += (each.cancellation**2 > ROUGH_ENOUGH**2 * each.residual_squares for each in solutions)
-        if k > _NARROW and (value := np.linalg.eigvalsh(matmul(directions, directions.T))[0]) > _DISTINCT:
+        if k > NARROW and (value := np.linalg.eigvalsh(matmul(directions, directions.T))[0]) > _DISTINCT:
             rows[0], least = directions @ first.basis, float(value)
-        elif k > _NARROW:
+        elif k > NARROW:
             spare = -len(precise) % 4
             rows += DoubleDouble.zeros((spare, first.basis.shape[1])), directions @ first.basis
             precise += [False] * spare + [ill_conditioned] * k
@@ -66,24 +64,20 @@ class Family:
         k = len(self.directions)
         residuals, z, totals = range(k, k + self.responses), 0 if self.least else padded(k + self.responses), []
         for each in clusters:
+            check_cells(len(each.levels), k)
             by_cluster = partial(GroupProducts, each.codes, len(each.levels))
             if not with_shares and len(each.levels) > _MANY * k and _is_even(each):
                 totals.append(by_cluster(residuals, k))
-            elif k > _NARROW:
+            elif k > NARROW:
                 totals.append(by_cluster(residuals, k, range(z, z + k)))
             else:
                 totals.append(by_cluster(range(k), residuals.stop))
         if len(clusters) == 1:
             self.columns.add(chunk, totals)
             return [Sums([self._packed(clusters[0], totals[0])])]
-        sizes, grid = [len(each.levels) for each in clusters], grid_codes(clusters)
-        codes, count = (np.arange(chunk.size, dtype=np.int32), chunk.size) if grid is None else (grid, math.prod(sizes))
-        self.columns.add(chunk, [*totals, cells := GroupProducts(codes, count, residuals, k)])
-        scores, labels = cells.table, clusters
-        if grid is not None:
-            parts = np.indices(sizes, dtype=np.int32).reshape(len(sizes), -1)
-            labels = [Labels(part, each.levels) for part, each in zip(parts, clusters, strict=True)]
-        return [Sums([*map(self._packed, clusters, totals), CellSums.of(labels, scores)])]
+        codes, labels = _cells(clusters, k)
+        self.columns.add(chunk, [*totals, cells := GroupProducts(codes, len(labels[0].codes), residuals, k)])
+        return [Sums([*map(self._packed, clusters, totals), CellSums.of(labels, cells.table, k)])]
 
     def into_coordinates(self) -> Matrix | None:
         """Return the matrix that turns the scores summed into those of q, if they are not."""
@@ -95,7 +89,7 @@ class Family:
             return _pack(clusters, total.leverage, total.products, self.directions)
         shares = total.table[:, self.responses * padded(k) :][:, : len(total.squared)]
         scores = total.products.reshape(len(shares), self.responses * k)
-        return _present(clusters, np.hstack([total.leverage[:, None] / (self.least or 1.0), scores, shares]))
+        return _present(clusters, np.hstack([total.leverage[:, None] / (self.least or 1.0), scores, shares]), k)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +109,7 @@ class SharedBasis:
         regressors, used = np.unique(np.concatenate(spanning)), np.nonzero(np.vstack([each.high for each in rows]))[1]
         columns = np.append(regressors, np.setdiff1d(used, regressors))
         size = len(regressors)
-        if size * len(columns) > _NARROW * sum(map(len, rows)):
+        if size * len(columns) > NARROW * sum(map(len, rows)):
             return None
         found = factorise(system, columns, size)
         if not found.kept[:size].all():
@@ -140,6 +134,18 @@ class SharedBasis:
         return [Sums([each]) for each in map(partial(_pack, labels, total.leverage), products, directions)]
 
 
+def _cells(clusters: Sequence[Labels], coefficients: int) -> tuple[Codes, Sequence[Labels]]:
+    """Return each row's cell, and each cell's cluster in every way. Few scores are sooner kept by row than merged."""
+    if coefficients > NARROW:
+        cells = combine(clusters)
+        check_cells(len(cells.levels), coefficients)
+        return cells.codes, cells.levels.by_column()
+    if (grid := grid_codes(clusters)) is None:
+        return np.arange(len(clusters[0].codes), dtype=np.int32), clusters
+    parts = np.indices([len(each.levels) for each in clusters], dtype=np.int32).reshape(len(clusters), -1)
+    return grid, [Labels(part, each.levels) for part, each in zip(parts, clusters, strict=True)]
+
+
 def _is_even(clusters: Labels) -> bool:
     """Guess from a few rows that no cluster is large."""
     some = np.sort(clusters.codes[:: 1 + len(clusters.codes) // 500])
@@ -151,12 +157,13 @@ def _pack(clusters: Labels, leverage: Vector, products: Matrix, directions: Matr
     k = len(directions)
     sums = np.empty((len(products), 1 + k * (products.shape[2] - k + 1)))
     _fill_sums(leverage, np.ascontiguousarray(products), directions, sums)
-    return _present(clusters, sums)
+    return _present(clusters, sums, k)
 
 
-def _present(clusters: Labels, sums: Matrix) -> CellSums:
+def _present(clusters: Labels, sums: Matrix, coefficients: int) -> CellSums:
     present = np.flatnonzero(sums[:, 0]).astype(np.int32)
-    return CellSums.of([Labels(present, clusters.levels)], sums if len(present) == len(sums) else sums.take(present, 0))
+    sums = sums if len(present) == len(sums) else sums.take(present, 0)
+    return CellSums.of([Labels(present, clusters.levels)], sums, coefficients)
 
 
 @kernel(writes="sums")
