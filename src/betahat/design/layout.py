@@ -14,8 +14,10 @@ from betahat.design.specification import MAX_COLUMNS, Block, Specification, too_
 from betahat.design.transforms import options_of
 from betahat.errors import DataError, suggest
 from betahat.formula import Call, Factor, Name, Piece, Term, spell
-from betahat.linalg.arrays import Codes, Indices
+from betahat.linalg.arrays import Codes, Indices, Vector
+from betahat.linalg.cholesky import ROUNDING
 from betahat.sources.labels import Labels, Values
+from betahat.sources.numbers import SHORT_FLOATS
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +61,11 @@ class Layout:
         kinds = [self.specification.kind_of(product) for product in self.specification.products]
         return tuple(kinds[product] for product in self.products)
 
+    @cached_property
+    def rounding(self) -> Vector:
+        """The share of each column's size below which what is left of it counts as rounding."""
+        return np.array([rounding_of(kind) for kind in self.precision])
+
     def yielding(self, columns: Indices) -> Indices:
         """Order columns so that a collinearity takes the last: in each role, chosen reference levels go to the end."""
         return columns[np.lexsort((self.references[columns], ~np.isin(columns, self.roles["exogenous"])))]
@@ -84,6 +91,11 @@ class Layout:
         """Return the data's columns that enter a column as numbers."""
         factors = term.factors if (term := self.terms[column]) else ()
         return {name for each in factors if each.name not in self.specification.categorical for name in each.columns}
+
+
+def rounding_of(kind: str | None) -> float:
+    """Return the relative rounding error of a column of this kind, or of a derived one, with a margin."""
+    return 2e-7 if kind in SHORT_FLOATS else ROUNDING
 
 
 def lay_out(specification: Specification, levels: Mapping[str, Values]) -> Layout:

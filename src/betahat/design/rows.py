@@ -1,20 +1,20 @@
 """From a batch to the used rows' numeric products and labels."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 
 from betahat.caching import cached_property
 from betahat.design.evaluation import stateful_calls
 from betahat.design.sample import Named, SampleCounts, blame, check_weights, refuse_infinities
-from betahat.design.scaling import Scaling
+from betahat.design.scaling import UNSCALED, Scaling
 from betahat.design.specification import Specification
 from betahat.design.transforms import State, expand
 from betahat.formula import Call, spell
-from betahat.linalg.arrays import Flags, Indices, Mask, Vector
+from betahat.frozen import frozen
+from betahat.linalg.arrays import Indices, Mask, Vector
 from betahat.linalg.columns import Column, times
 from betahat.linalg.doubledouble import DoubleDouble, rounded
 from betahat.linalg.scan import INFINITE, MISSING, Scan, scan
@@ -22,7 +22,7 @@ from betahat.sources.base import Batch
 from betahat.sources.labels import Labels, Levels
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Rows:
     """The used rows of one batch. `index` gives their positions in it, and is None if all are used."""
 
@@ -30,8 +30,10 @@ class Rows:
     sample: SampleCounts
     index: Indices | None
     size: int
-    evaluated: Mapping[str, Sequence[Column]]
-    """Each numeric factor's columns, in all rows of the batch."""
+    plain: Mapping[str, str]
+    """The batch's column for each numeric factor that is one."""
+    derived: Mapping[str, Sequence[Column]]
+    """The other numeric factors' columns, in all rows of the batch."""
     factors: Mapping[str, Labels]
     effects: Sequence[Labels]
     weights: Vector | None
@@ -41,13 +43,18 @@ class Rows:
         """Each numeric factor's columns. The first pass of a plain model never asks, and is spared the copy."""
         return self.evaluated if self.index is None else _compacted(self.evaluated, self.index)
 
+    @property
+    def evaluated(self) -> Mapping[str, Sequence[Column]]:
+        """The same, in all rows of the batch."""
+        return {**{name: (self.batch.numbers[column],) for name, column in self.plain.items()}, **self.derived}
+
     def labels(self, name: str, span: slice = slice(None)) -> Labels:
         """Return any requested column of labels."""
         return self.batch.labels[name][span if self.index is None else self.index[span]]
 
     def column(self, name: str) -> Column:
         """Return any requested column of numbers."""
-        return _take(self.batch.numbers[name], self.index)  # type: ignore[no-any-return]
+        return self.batch.numbers[name] if self.index is None else self.batch.numbers[name][self.index]
 
     def spread(self, values: Vector) -> Vector:
         """Place values of the used rows, along the last axis, among all rows of the batch; the rest are NaN."""
@@ -58,16 +65,10 @@ class Rows:
         return placed
 
 
-def _take(values: Any, index: Indices | None) -> Any:
-    return values if index is None else values[index]
-
-
-def _flags_of(terms: Named, rows: int) -> Flags | None:
-    if not terms:
-        return None
-    computed = [values for _, values in terms if not isinstance(values, Labels)]
-    coded = [(values.codes, values.levels.hashes) for _, values in terms if isinstance(values, Labels)]
-    return scan(rows, computed, coded).flags
+def _scan_of(named: Named, rows: int) -> Scan:
+    numbers = [values for _, values in named if not isinstance(values, Labels)]
+    coded = [(values.codes, values.levels.hashes) for _, values in named if isinstance(values, Labels)]
+    return scan(rows, numbers, coded)
 
 
 def _compacted(numbers: Mapping[str, Sequence[Column]], index: Indices) -> dict[str, Sequence[Column]]:
@@ -78,7 +79,7 @@ def _compacted(numbers: Mapping[str, Sequence[Column]], index: Indices) -> dict[
     }
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Design:
     """A specification with what has been learned of the data."""
 
@@ -88,7 +89,7 @@ class Design:
     """Each fixed effect's levels, less the singletons. Rows in other levels are not used."""
     singletons: Sequence[Levels] = ()
     """The levels that singletons took with them."""
-    scaling: Scaling = field(default_factory=Scaling)
+    scaling: Scaling = UNSCALED
     """Of the specification's products."""
 
     def rows(self, batch: Batch, learning: Sequence[Call] = (), known: Scan | None = None) -> Rows:
@@ -97,34 +98,34 @@ class Design:
         While transforms are `learning`, their arguments stand in for the factors that wait for them.
         The requested numbers are not scanned if a kernel has made them `known`.
         """
-        specification = self.specification
-        request = specification.required
-        numbers: dict[str, Sequence[Column]] = {
-            name: (batch.numbers[column],) for name, column in specification.plain.items()
-        }
-        columns = [batch.numbers[name] for name, _ in request.numbers]
-        labels = [batch.labels[name] for name in request.labels]
-        coded = [(each.codes, each.levels.hashes) for each in labels]
-        chosen = self.selected(batch)
-
-        def scanned() -> Scan:
-            # As one more column, missing where it fails, the condition drops its rows and enters the fingerprint.
-            return scan(batch.rows, columns if chosen is None else [*columns, np.where(chosen, 1.0, np.nan)], coded)
-
-        seen = batch.remembered("scan", (request, specification.where), lambda: known or scanned())
-
+        specification, chosen = self.specification, self.selected(batch)
+        key = specification.required, specification.where
+        seen = batch.remembered("scan", key, lambda: known or self._scan(batch, chosen))
+        numbers: dict[str, Sequence[Column]] = {}
         factors: dict[str, Labels] = {}
         terms = self._derive(batch, learning, numbers, factors) if specification.derived else []
         weights = rounded(batch.numbers[specification.weights]) if specification.weights else None
-        named: Named = [*zip([*dict(request.numbers), *request.labels], [*columns, *labels], strict=True)]
-        index, sample = self._sample(batch, seen, chosen, weights, named, terms)
-        index, effects, singletons = batch.remembered(
-            "effects", (self, *learning), partial(self._absorbed, batch, index)
-        )
-        sample = replace(sample, singletons=singletons) if singletons else sample
-        factors = {name: _take(values, index) for name, values in factors.items()}
-        weights = None if weights is None else _take(weights, index)
-        return Rows(batch, sample, index, sample.used, numbers, factors, effects, weights)
+        index, sample = self._sample(batch, seen, chosen, weights, terms)
+        effects: list[Labels] = []
+        if specification.formula.effects:
+            find = partial(self._absorbed, batch, index)
+            index, effects, singletons = batch.remembered("effects", (self, *learning), find)
+            sample = replace(sample, singletons=singletons) if singletons else sample
+        if index is not None:
+            factors = {name: values[index] for name, values in factors.items()}
+            weights = None if weights is None else weights[index]
+        size = batch.rows if index is None else len(index)
+        return Rows(batch, sample, index, size, specification.plain, numbers, factors, effects, weights)
+
+    def _required(self, batch: Batch) -> Named:
+        """Return the columns in which a used row has no missing value."""
+        numbers, labels = self.specification.required
+        return [*((name, batch.numbers[name]) for name, _ in numbers), *((name, batch.labels[name]) for name in labels)]
+
+    def _scan(self, batch: Batch, chosen: Mask | None) -> Scan:
+        # As one more column, missing where it fails, the condition drops its rows and enters the fingerprint.
+        condition: Named = [] if chosen is None else [("", np.where(chosen, 1.0, np.nan))]
+        return _scan_of(self._required(batch) + condition, batch.rows)
 
     def selected(self, batch: Batch) -> Mask | None:
         """Return the rows that meet the specification's condition, if it has one."""
@@ -132,11 +133,6 @@ class Design:
             return None
         with np.errstate(all="ignore"):
             return self.specification.evaluator(batch, {}).holds(condition)
-
-    def reached(self, batch: Batch) -> Mask | None:
-        """Return the rows whose unit has every period that their lags need, if there are lags."""
-        present = [rounded(batch.numbers[name]) != 0 for name in self.specification.reach]
-        return reduce(np.logical_and, present) if present else None
 
     def _derive(
         self, batch: Batch, learning: Sequence[Call], numbers: dict[str, Sequence[Column]], factors: dict[str, Labels]
@@ -162,7 +158,7 @@ class Design:
         return terms
 
     def _sample(
-        self, batch: Batch, seen: Scan, chosen: Mask | None, weights: Vector | None, columns: Named, terms: Named
+        self, batch: Batch, seen: Scan, chosen: Mask | None, weights: Vector | None, terms: Named
     ) -> tuple[Indices | None, SampleCounts]:
         """Drop rows not chosen, then those without their lags, with missing values, and of zero weight.
 
@@ -170,14 +166,18 @@ class Design:
         """
         flags, used, missing, zero_weight, lagged = seen.flags, None, 0, 0, 0
         excluded = 0 if chosen is None else batch.rows - int(np.count_nonzero(chosen))
-        if (reached := self.reached(batch)) is not None:
+        if reach := self.specification.reach:
+            reached = reduce(np.logical_and, (rounded(batch.numbers[name]) != 0 for name in reach))
             chosen = reached if chosen is None else chosen & reached
             lagged = batch.rows - excluded - int(np.count_nonzero(chosen))
-        if chosen is None:
+        columns = [] if flags is None else self._required(batch)
+        if flags is None:
+            missing_in = {}
+        elif chosen is None:
             missing_in = {name: count for (name, _), count in zip(columns, seen.missing.tolist(), strict=True) if count}
         else:
-            missing_in = {} if flags is None else blame(chosen & (flags & MISSING != 0), columns)
-        if (undefined := _flags_of(terms, batch.rows)) is not None:
+            missing_in = blame(chosen & (flags & MISSING != 0), columns)
+        if terms and (undefined := _scan_of(terms, batch.rows).flags) is not None:
             # A term is blamed only where its columns are whole.
             missing_in |= blame((undefined if flags is None else undefined & ~flags) & MISSING != 0, terms)
             flags = undefined if flags is None else flags | undefined

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
 from betahat.errors import DataError
 from betahat.formula.hints import INSTRUMENTS
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Mask, Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import rounded
@@ -20,7 +21,7 @@ class NoRowsLeft(DataError):
     """There are rows, but every one was dropped."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SampleCounts:
     """Rows read and rows dropped. A row counts once in `missing`, and in `missing_in` for each value it lacks."""
 

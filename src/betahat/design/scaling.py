@@ -11,7 +11,7 @@ from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble, elementwise
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Scaling:
     """The kernels work on column j as (x - origin) · 2^-exponent. Nearly always both are zero, and this is false.
 
@@ -71,6 +71,9 @@ class Scaling:
         if len(columns) and columns[0] == 0:
             found[0] = found[0] - self.origin(columns) @ found
         return found
+
+
+UNSCALED = Scaling()
 
 
 def _looked_up(known: Mapping[int, Any], columns: Any, default: Any) -> Any:

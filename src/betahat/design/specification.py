@@ -135,6 +135,11 @@ class Specification:
         return {leaf.name: origin(leaf) for leaf in found} | {name: name for name in others}
 
     @cached_property
+    def origins(self) -> tuple[str, ...]:
+        """The columns of the data that it reads, each once."""
+        return tuple(dict.fromkeys(self.columns.values()))
+
+    @cached_property
     def intercept(self) -> bool:
         """Whether the constant has a coefficient."""
         return self.formula.intercept and not self.formula.absorbs_constant and not self.means_unknown
@@ -325,34 +330,30 @@ def specify(
     weights: str | None = None,
     frequency: bool = False,
     keys: tuple[str, ...] = (),
-    *,
     where: str | None = None,
     time: str | None = None,
     panel: str | tuple[str, ...] | None = None,
-    numbers: tuple[str, ...] = (),
     apart: tuple[str, ...] = (),
 ) -> Specification:
     """Read a formula against a source's columns. A `.` leaves out the weights, and the columns set `apart`."""
     if not isinstance(text, str):
         raise FormulaError(f"The first argument is a formula, such as 'y ~ x', not a {type(text).__name__}.")
-    if not isinstance(where, str | None):
+    if where is not None and not isinstance(where, str):
         raise OptionError(keyword("where"), f" is a condition in text, such as 'x > 0', not a {type(where).__name__}.")
     apart += (weights,) if weights else ()
     dot = tuple(name for name in source.names if name not in apart) if "." in text else ()
     panel = (panel,) if isinstance(panel, str) else panel or ()
     try:
-        draft = _draft(text, dot, apart, weights, frequency, keys, where, time, panel, numbers)
-        kinds = source.kinds(dict.fromkeys(draft.columns.values()))
+        draft = _draft(text, dot, apart, weights, frequency, keys, where, time, panel)
+        kinds = source.kinds(draft.origins)
     except (FormulaError, DataError) as error:
         if hint := respelling(text, source.names) or (where and respelling(where, source.names)):
             raise type(error)(hint) from None
         raise
     if draft.has_lags:
         draft = replace(draft, time=_time_of(draft, source))
-    typed = (
-        (kinds[name], source.time_zone(name) if kinds[name] == "datetime" else None) for name in draft.columns.values()
-    )
-    return _with_kinds(draft, tuple(typed))
+    zones = [(name, source.time_zone(name)) for name, kind in kinds.items() if kind == "datetime"]
+    return _with_kinds(draft, tuple(kinds.values()), *zones)
 
 
 def _time_of(draft: Specification, source: Source) -> str:
@@ -379,17 +380,14 @@ def _draft(
     where: str | None,
     time: str | None,
     panel: tuple[str, ...],
-    numbers: tuple[str, ...],
 ) -> Specification:
     """Return the specification without its kinds. Like calls share one, and all that it has worked out."""
     formula = parse(text, dot, apart)
-    return Specification(
-        formula, {}, weights, frequency, keys, dot, where=where, time=time, panel=panel, numbers=numbers
-    )
+    return Specification(formula, {}, weights, frequency, keys, dot, where=where, time=time, panel=panel)
 
 
 @lru_cache(maxsize=128)
-def _with_kinds(draft: Specification, kinds: tuple[tuple[Kind, str | None], ...]) -> Specification:
-    named = {name: with_zone(*kind) for name, kind in zip(draft.columns, kinds, strict=True)}
+def _with_kinds(draft: Specification, kinds: tuple[Kind, ...], *zones: tuple[str, str | None]) -> Specification:
     check_instruments(draft.formula)
-    return replace(draft, kinds=named)
+    known, zone = dict(zip(draft.origins, kinds, strict=True)), dict(zones).get
+    return replace(draft, kinds={name: with_zone(known[own], zone(own)) for name, own in draft.columns.items()})

@@ -8,21 +8,19 @@ import numpy as np
 from betahat.absorb import Absorber
 from betahat.absorb.basis import LevelBasis, Precision, Variables
 from betahat.absorb.singletons import kept_levels
-from betahat.design.layout import Layout
+from betahat.design.layout import Layout, rounding_of
 from betahat.design.rows import Design
 from betahat.errors import DataError
 from betahat.estimate.absorbed import Absorbed
 from betahat.estimate.assembly import effect_grams, effect_sums
 from betahat.estimate.cells import sums_count_rows, variables_of
 from betahat.estimate.moments import Moments
-from betahat.estimate.system import EXACT_KINDS, ROUNDING_FLOAT32, System
+from betahat.estimate.system import EXACT_KINDS, System
 from betahat.linalg.arrays import Mask, Vector
-from betahat.linalg.cholesky import ROUNDING
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.numbering import counted
 from betahat.linalg.threads import together
 from betahat.sources.labels import Levels
-from betahat.sources.numbers import SHORT_FLOATS
 
 _FAR = 1e5  # a mean over a standard deviation from which it pays to move a slope's origin
 SMALLEST, LARGEST = 2.0**-500, 2.0**500  # sums of squares whose low parts and products are in range
@@ -122,7 +120,7 @@ def variables_in(design: Design) -> list[Variables]:
     def precision(product: int) -> Precision:
         kind = specification.kind_of(products[product])
         origin = 0.0 if kind in EXACT_KINDS else float(design.scaling.offset(product))
-        return Precision(ROUNDING_FLOAT32 if kind in SHORT_FLOATS else ROUNDING, origin)
+        return Precision(rounding_of(kind), origin)
 
     effects = zip(specification.formula.effects, specification.slopes, strict=True)
     return [Variables(effect.intercept, tuple(map(precision, slopes))) for effect, slopes in effects]

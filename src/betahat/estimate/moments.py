@@ -5,7 +5,6 @@ the level, and its product with another factor's dummy is a cell of their cross-
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from betahat.design.text import bare_text, refuse_numbers_as_text
 from betahat.errors import LimitError
 from betahat.estimate.cells import Cells, variables_of
 from betahat.estimate.crossed import Table, UnmergedSums
+from betahat.frozen import frozen
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.gram import cross_products
@@ -54,7 +54,7 @@ def crossings(specification: Specification) -> Iterator[Crossing]:
             yield Crossing((k, other), products[k], products[other])
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen
 class Moments:
     """All that least squares needs from the rows seen. Those of two sets of rows add."""
 

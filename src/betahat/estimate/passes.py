@@ -1,7 +1,6 @@
 """Reading the fitted rows again, and refusing if they are no longer the same."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
 from typing import Any, TypeVar
@@ -15,6 +14,7 @@ from betahat.estimate.combination import Combination
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
 from betahat.estimate.system import System
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Matrix
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.gram import cross_products
@@ -26,7 +26,7 @@ Result = TypeVar("Result")
 _TRUSTED = 2e7  # the amplification up to which the sums leave about fifteen digits
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Passes:
     """Passes over a system's rows. The functions given run on threads or workers, so they must pickle."""
 

@@ -6,13 +6,14 @@ R⁻¹ Var(θ) R⁻ᵀ. Inference works on θ, where nothing is ill-conditioned.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from betahat.caching import cached_property
 from betahat.estimate.system import System
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.cholesky import Cholesky, cholesky
 from betahat.linalg.doubledouble import DoubleDouble
@@ -28,7 +29,7 @@ class Roles(NamedTuple):
     response: int
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Solution:
     """The fields are in working units, with a column for each of the layout's; the properties in the data's."""
 

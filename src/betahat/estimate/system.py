@@ -1,7 +1,6 @@
 """The normal equations: cross-products of the layout's columns, with any fixed effects projected out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,18 +10,17 @@ from betahat.design.rows import Design
 from betahat.design.scaling import Scaling
 from betahat.estimate.absorbed import Absorbed
 from betahat.estimate.moments import Moments
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Indices, Vector
-from betahat.linalg.cholesky import ROUNDING
 from betahat.linalg.doubledouble import DoubleDouble
-from betahat.sources.numbers import SHORT_FLOATS, WHOLE_KINDS
+from betahat.sources.numbers import WHOLE_KINDS
 
 EXACT_KINDS = (*WHOLE_KINDS, "duration", "date", "datetime")
 _ROUNDING_ABSORBED = 1e-12
-ROUNDING_FLOAT32 = 2e-7
 _NO_EFFECTS = Absorbed()
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class System:
     """Everything here is in the design's working units; `scaling` leads back."""
 
@@ -64,6 +62,6 @@ class System:
             # A float was rounded at its full size, and taking an origin away does not undo that.
             removed = np.where([kind in EXACT_KINDS for kind in kinds], 0.0, self.scaling.offset(range(len(kinds))))
             sizes = np.hypot(sizes, removed * np.sqrt(self.total_weight))
-        share = _ROUNDING_ABSORBED if self.absorbed else ROUNDING
-        own = sizes * np.array([ROUNDING_FLOAT32 if kind in SHORT_FLOATS else share for kind in kinds])
-        return np.asarray(np.hypot(own, self.absorbed.noise)) if self.absorbed else own
+        if not self.absorbed:
+            return sizes * self.layout.rounding
+        return np.asarray(np.hypot(sizes * np.maximum(self.layout.rounding, _ROUNDING_ABSORBED), self.absorbed.noise))

@@ -44,9 +44,9 @@ def ols(
         panel: The column that names the units of a panel, for lags and "NW".
         textbook: Whether to give a robust error even where the residuals cannot show much of its variance.
     """
-    sample: Any = {"where": where, "weights": weights, "weight_kind": weight_kind, "time": time, "panel": panel}
-    errors: Any = {"vcov": vcov, "cluster": cluster, "lags": lags, "textbook": textbook}
-    return fit_one(Problem.of(formula, data, **sample, **errors, **unknown))
+    return fit_one(
+        Problem.of(formula, data, where, weights, weight_kind, vcov, cluster, lags, time, panel, textbook, **unknown)
+    )
 
 
 def fit_one(problem: Problem) -> Fit:

@@ -1,10 +1,9 @@
 """All that was asked, as one value. Entry points and the command line only build it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
-from typing import Any, TypedDict, Unpack, cast
+from typing import Any, TypedDict
 
 from betahat.design.rows import Design
 from betahat.design.specification import Specification, specify
@@ -12,6 +11,7 @@ from betahat.errors import FormulaError, OptionError
 from betahat.estimate.many.spans import Window
 from betahat.estimate.system import System
 from betahat.formula import expand
+from betahat.frozen import frozen
 from betahat.habits import unknown_option
 from betahat.inference.sandwich.estimators import CLASSICAL, Estimator, estimator_of, no_use
 from betahat.messages import Message, keyword, option
@@ -33,7 +33,7 @@ class Options(TypedDict, total=False):
     textbook: bool
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Problem:
     """Some models, the sample and the parts of it that they are fitted on, and their covariance."""
 
@@ -60,22 +60,35 @@ class Problem:
     """Whether it is a piece of another problem, whose run has read the models and added the lags."""
 
     @staticmethod
-    def of(formula: Any, data: Any, **options: Unpack[Options]) -> "Problem":
-        """Read the public arguments, refusing those that do not go together."""
+    def of(
+        formula: Any,
+        data: Any,
+        where: str | None = None,
+        weights: str | None = None,
+        weight_kind: str = "precision",
+        vcov: str | Estimator | None = None,
+        cluster: str | Sequence[str] | None = None,
+        lags: int | None = None,
+        time: str | None = None,
+        panel: str | None = None,
+        textbook: bool = False,
+        **unknown: object,
+    ) -> "Problem":
+        """Read the `Options`, refusing those that do not go together."""
         if not isinstance(formula, str) and isinstance(data, str) and "~" in data:
             raise OptionError("The formula comes first, and then the data: ols('y ~ x', data).")
-        if unknown := options.keys() - Options.__annotations__.keys():
+        if unknown:
             raise unknown_option(min(unknown), Options.__annotations__)
-        source, get = source_of(data), cast("dict[str, Any]", options).get
-        time, panel, weights = get("time"), get("panel"), get("weights")
-        frequency = _is_frequency(weights, get("weight_kind", "precision"))
-        estimator = estimator_of(get("vcov"), get("cluster"), get("lags"), time, panel, source, get("textbook", False))
-        formulas = tuple(formula) if isinstance(formula, list | tuple) and formula else (formula,)
-        return Problem(formulas, source, estimator, get("where"), weights, frequency, time, panel)
+        source, frequency = source_of(data), _is_frequency(weights, weight_kind)
+        estimator = estimator_of(vcov, cluster, lags, time, panel, source, textbook)
+        formulas = tuple(formula) if isinstance(formula, (list, tuple)) and formula else (formula,)
+        return Problem(formulas, source, estimator, where, weights, frequency, time, panel)
 
     def models(self) -> list[Specification]:
         """Return each model, with one response, as read against the source's columns."""
-        found = [each for formula in self.formulas for each in self._models(formula)]
+        found: list[Specification] = []
+        for formula in self.formulas:
+            found += [formula] if isinstance(formula, Specification) else self._models(formula)
         if len(found) > 1 and not self.several:
             total = " + ".join(each.formula.responses[0].name for each in found[:2])
             raise FormulaError(
@@ -84,25 +97,29 @@ class Problem:
                 f"; to fit their sum, write I({total}).",
             )
         self.estimator.check_model(found[0].frequency)
-        used = (*self.estimator.labels, *(self.window.keys if self.window else ()))
         for name, column in (("time", self.time), ("panel", self.panel)):
-            if column is not None and column not in used and not any(each.has_lags for each in found):
+            if column is not None and column not in self._keys and not any(each.has_lags for each in found):
                 raise no_use(name, self.estimator.kind)
         return found
 
-    def _models(self, formula: str | Specification) -> list[Specification]:
-        if isinstance(formula, Specification):
-            return [formula]
-        sample = self.source, self.weights, self.frequency, self.estimator.labels
-        panel = self.panel or (self.window.by if self.window else self.by) or None
-        apart = (*self.apart, *self.by, *(self.window.keys if self.window else ()))
+    @property
+    def _keys(self) -> tuple[str, ...]:
+        return (*self.estimator.labels, *(self.window.keys if self.window else ()))
+
+    def _models(self, formula: str) -> list[Specification]:
         texts = expand(formula) if self.several and isinstance(formula, str) else [formula]
-        whole = [specify(t, *sample, where=self.where, time=self.time, panel=panel, apart=apart) for t in texts]
-        if len(whole) == 1:
-            return _by_response(whole[0])
+        if len(texts) == 1:
+            return _by_response(self._specified(texts[0]))
         # As in fixest, the terms vary fastest, then the responses, and then the effects.
-        alike = (map(_by_response, steps) for _, steps in groupby(whole, lambda each: each.formula.effects))
+        by_effects = groupby(map(self._specified, texts), lambda each: each.formula.effects)
+        alike = (map(_by_response, steps) for _, steps in by_effects)
         return [model for steps in alike for response in zip(*steps, strict=True) for model in response]
+
+    def _specified(self, text: str) -> Specification:
+        panel = self.panel or (self.window.by if self.window else self.by) or None
+        apart = self.apart + self.by + (self.window.keys if self.window else ())
+        keys = self.estimator.labels
+        return specify(text, self.source, self.weights, self.frequency, keys, self.where, self.time, panel, apart)
 
 
 @lru_cache(maxsize=32)  # like calls share the models, and all that they have worked out

@@ -1,7 +1,7 @@
 """All that was estimated for one model. `Fit` is the public view of it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from betahat.estimate.scoring import Fitted
 from betahat.estimate.solution import Solution
 from betahat.estimate.statistics import Measures, within_r_squared
 from betahat.estimate.two_stage import first_stages
+from betahat.frozen import frozen
 from betahat.inference import intervals
 from betahat.inference.cautions import inference_notes
 from betahat.inference.questions.instrument_tests import first_stage_tests
@@ -27,7 +28,7 @@ from betahat.models.output import ByTerm
 from betahat.sources.base import Source
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Regression:
     """A solution, its covariance, and where its rows are, if they are still at hand."""
 

@@ -1,7 +1,7 @@
 """The stages from a problem to its results, in order. Every kind of fit comes through here."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import reduce
 from operator import or_
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from betahat.estimate.many.parts import Parts
 from betahat.estimate.many.sharing import TOGETHER, Bundle, bundles, on_its_own, on_one_sample, own_samples
 from betahat.estimate.passes import Passes, refine
 from betahat.estimate.system import System
+from betahat.frozen import frozen
 from betahat.inference.sandwich.covariance import covariances
 from betahat.models.many.lanes import Lanes
 from betahat.models.many.splitting import Split, split
@@ -29,7 +30,7 @@ from betahat.sources.memory import InMemory
 from betahat.sources.views import Absent
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Results:
     """A regression for each part and model. That of part k and model m is number k · len(models) + m."""
 

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from itertools import filterfalse
 from typing import Any, NamedTuple, TypeVar
 
 import polars as pl
 
 from betahat.errors import DataError, suggest
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Indices
 from betahat.linalg.columns import Column
 from betahat.linalg.threads import in_parallel
@@ -37,7 +38,7 @@ class Request(NamedTuple):
         return Request(tuple(numbers.items()), tuple(dict.fromkeys(self.labels + other.labels)))
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen
 class Batch:
     """Consecutive rows of the requested columns, with their missing values."""
 
@@ -149,7 +150,7 @@ class Source(ABC):
     def kinds(self, names: Iterable[str]) -> Mapping[str, Kind]:
         """Return the kind of each of some columns."""
         kinds = {name: self.kind(name) for name in names}
-        for name in kinds:
+        for name in filterfalse(str.isascii, kinds):
             if name.encode(errors="replace").decode() != name:  # a table of results could not hold it
                 raise DataError(
                     f"The column name {name!r} has a byte that was not decoded. "

@@ -3,7 +3,6 @@
 import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 from itertools import count
 from typing import Any, Self
@@ -12,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from betahat.caching import cached_property
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Codes, Indices, Vector
 from betahat.linalg.numbering import examples, number, number_codes, number_pairs, translated
 from betahat.linalg.threads import together
@@ -121,7 +121,7 @@ class Levels(ABC):
         return {name: value for name, value in vars(self).items() if name not in derived}
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen
 class Labels:
     """A column of labels: row i has `levels[codes[i]]`, or none if its code is -1."""
 

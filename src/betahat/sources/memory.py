@@ -168,13 +168,10 @@ def _grid(parts: Sequence[Labels]) -> Labels:
 class Slice(Batch):
     """A batch whose table stays as it is through a call, so that later passes need not find again what one has."""
 
-    _reader: _Slices
-    _span: slice
-
     def __init__(self, reader: _Slices, span: slice) -> None:
         labels = {name: labels[span] for name, labels in reader.labels.items()}
         super().__init__(span.stop - span.start, reader.numbers(span), labels)
-        vars(self).update(_reader=reader, _span=span)  # a batch is frozen
+        self._reader, self._span = reader, span
 
     def remembered(self, topic: str, key: object, find: Callable[[], Result]) -> Result:
         memories, name = self._reader._memories, (self._span.start, self._span.stop, topic)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from betahat.errors import DataError
+from betahat.frozen import frozen
 from betahat.sources.base import Batch, Reader, Request, Result, Source
 from betahat.sources.numbers import Kind
 
@@ -96,7 +97,7 @@ def _on_changed(change: Callable[[Batch], Batch], function: Callable[[Batch], Re
     return function(change(batch))
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen
 class Extended(Batch):
     """A batch with more columns than the `original`, which remembers for it."""
 

@@ -17,19 +17,17 @@ from betahat.design.transforms import options_of
 from betahat.estimate.estimability import keeps_identities
 from betahat.estimate.many.estimates import reference_levels
 from betahat.estimate.moments import check_text
-from betahat.estimate.system import EXACT_KINDS, ROUNDING_FLOAT32
+from betahat.estimate.system import EXACT_KINDS
 from betahat.formula.function_table import SPLINES
 from betahat.lanes.elimination import Columns
 from betahat.lanes.residuals import residualise
 from betahat.lanes.sums import row_starts
 from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
-from betahat.linalg.cholesky import ROUNDING
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.base import Batch, Reader, Sums
 from betahat.sources.labels import Values
 from betahat.sources.level_sums import LevelSums
-from betahat.sources.numbers import SHORT_FLOATS
 
 MAX_TERMS = 200
 """Coefficients up to which the lanes pay: their work on a row grows with the square."""
@@ -94,9 +92,8 @@ class DenseDesign:
 
     @cached_property
     def columns(self) -> Columns:
-        kinds = [self.layout.precision[column] for column in self.order]
-        rounding = np.array([ROUNDING_FLOAT32 if kind in SHORT_FLOATS else ROUNDING for kind in kinds])
-        exact = np.array([kind in EXACT_KINDS for kind in kinds])
+        rounding = self.layout.rounding[list(self.order)]
+        exact = np.array([self.layout.precision[column] in EXACT_KINDS for column in self.order])
         return Columns(len(self.regressors), rounding, exact, self.layout.specification.frequency)
 
     @cached_property

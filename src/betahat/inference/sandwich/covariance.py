@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 
@@ -11,6 +11,7 @@ import numpy as np
 from betahat.estimate.passes import Passes
 from betahat.estimate.solution import Solution
 from betahat.estimate.two_stage import first_stages, weakest_stage
+from betahat.frozen import frozen
 from betahat.inference.sandwich.clustered import cr1
 from betahat.inference.sandwich.conley import conley
 from betahat.inference.sandwich.cr2_cr3 import adjusted
@@ -33,7 +34,7 @@ from betahat.linalg.arrays import Mask, Matrix, Vector
 from betahat.linalg.lengths import unit_rows
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Covariance:
     """Var(θ) = scale² · root' root. Only CR2 with many coefficients holds anything by cluster."""
 
