@@ -11,7 +11,7 @@ from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble, elementwise
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Scaling:
     """The kernels work on column j as (x - origin) · 2^-exponent. Nearly always both are zero, and this is false.
 
