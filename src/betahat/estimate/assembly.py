@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice
+from operator import methodcaller
 
 import numpy as np
 
@@ -66,11 +66,9 @@ def effect_sums(layout: Layout, moments: Moments, effects: Sequence[Levels]) -> 
 
 def effect_grams(moments: Moments, effects: Sequence[Levels]) -> list[DoubleDouble]:
     """Return for each effect Σ w v v' in each of its levels, where v are the variables that its dummies multiply."""
-    own = islice(crossings(moments.specification), len(moments.specification.blocks), None)
+    own = crossings(moments.specification)[len(moments.specification.blocks) :]
     tables = zip(_effect_tables(moments, effects), own, strict=False)
-    return [
-        table.each(partial(np.take, indices=list(map(right.index, left)), axis=2)) for table, (_, left, right) in tables
-    ]
+    return [table.each(methodcaller("take", list(map(right.index, left)), 2)) for table, (_, left, right) in tables]
 
 
 def _effect_tables(moments: Moments, effects: Sequence[Levels]) -> Iterator[DoubleDouble]:

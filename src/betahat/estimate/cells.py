@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from betahat.absorb.dummies import CellBatch, Dummies, end_to_end
 from betahat.design.rows import Rows
 from betahat.design.specification import Specification
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
@@ -21,7 +22,8 @@ from betahat.sources.labels import Labels, Levels, stacked
 _LOOSE = 1 << 22  # cells that may pile up before repeats are merged
 
 
-def variables_of(specification: Specification) -> list[tuple[int, ...]]:
+@lru_cache(maxsize=128)
+def variables_of(specification: Specification) -> Sequence[tuple[int, ...]]:
     """Return for each effect the products that its dummies are multiplied by: 0 for its intercepts, then its slopes."""
     effects = zip(specification.formula.effects, specification.slopes, strict=True)
     return [(0,) * effect.intercept + slopes for effect, slopes in effects]
@@ -67,7 +69,7 @@ class Run(NamedTuple):
         )
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen
 class Cells:
     """Runs of cells. Merging repeats pays only where they are sure to be many, or memory is at stake."""
 

@@ -1,7 +1,7 @@
 """Linear combinations of a system's columns, evaluated on rows without expanding factors or effects."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,14 @@ from betahat.design.layout import Layout
 from betahat.design.rows import Design, Rows
 from betahat.estimate.cells import dummies_of
 from betahat.estimate.system import System
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Codes, Indices, Matrix
 from betahat.linalg.columns import Column
 from betahat.linalg.combine import Lookup, combine, combine_roughly
 from betahat.linalg.doubledouble import DoubleDouble
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen
 class Points:
     """Rows as points in a layout: their numeric products, their cell in each block, their absorbed levels."""
 
@@ -45,7 +46,7 @@ class Points:
         return Points(size, cut(self.products), cut(self.cells), self.dummies[rows])
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Combination:
     """Several weighted sums of the columns, split by where the columns come from."""
 
@@ -66,18 +67,13 @@ class Combination:
         `within` has fewer rows, it serves the last sums.
         """
         layout, specification = system.layout, system.design.specification
-        padded = DoubleDouble.concatenate([weights.T, DoubleDouble.zeros((1, len(weights)))])  # for column -1
-        tables = [
-            (k, product, padded[grid[:, slot]].each(np.ascontiguousarray))
-            for k, (block, grid) in enumerate(zip(specification.blocks, layout.grids, strict=True))
-            for slot, product in enumerate(block.products)
-        ]
+        tables = list(_tables(layout, weights)) if layout.grids else []
         precise = precise or system.absorbed.cancels
         effects = system.absorbed.effects_of(-(weights if within is None else within), precise)
-        used = np.flatnonzero(weights.high[:, layout.dense].any(axis=0)).tolist() or [0]
+        used = weights.high.any(axis=0)[layout.dense].nonzero()[0].tolist() or [0]
         products = [specification.dense.products[k] for k in used]
         return Combination(
-            products, weights[:, layout.dense[used]].each(np.ascontiguousarray), tables, effects, precise
+            products, weights.each(methodcaller("take", layout.dense[used], 1)), tables, effects, precise
         )
 
     def __call__(self, points: Points) -> Matrix:
@@ -97,3 +93,10 @@ class Combination:
                 yield Lookup(cells, table, points.products[product])
         for (codes, variable), table in zip(points.dummies.sets, self.effects, strict=False):
             yield Lookup(codes, table, variable)
+
+
+def _tables(layout: Layout, weights: DoubleDouble) -> Iterator[tuple[int, int, DoubleDouble]]:
+    padded = DoubleDouble.concatenate([weights.T, DoubleDouble.zeros((1, len(weights)))])  # for column -1
+    for k, (block, grid) in enumerate(layout.blocks()[1:]):
+        for slot, product in enumerate(block.products):
+            yield k, product, padded[grid[:, slot]].each(np.ascontiguousarray)

@@ -4,7 +4,8 @@ Factors are never expanded into dummies. A dummy's product with a column is that
 the level, and its product with another factor's dummy is a cell of their cross-tabulation.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -44,14 +45,15 @@ class Crossing(NamedTuple):
     right: tuple[int, ...]
 
 
-def crossings(specification: Specification) -> Iterator[Crossing]:
-    """Yield each grouping with the dense columns and itself, then each block with every later grouping."""
-    products = [block.products for block in specification.blocks] + variables_of(specification)
-    for k, own in enumerate(products):
-        yield Crossing((k,), own, tuple(dict.fromkeys(specification.dense.products + own)))
-    for k in range(len(specification.blocks)):
-        for other in range(k + 1, len(products)):
-            yield Crossing((k, other), products[k], products[other])
+@lru_cache(maxsize=128)
+def crossings(specification: Specification) -> Sequence[Crossing]:
+    """Return each grouping with the dense columns and itself, then each block with every later grouping."""
+    products = [*(block.products for block in specification.blocks), *variables_of(specification)]
+    dense, blocks = specification.dense.products, range(len(specification.blocks))
+    return [
+        *(Crossing((k,), own, tuple(dict.fromkeys(dense + own))) for k, own in enumerate(products)),
+        *(Crossing((k, j), products[k], products[j]) for k in blocks for j in range(k + 1, len(products))),
+    ]
 
 
 @frozen

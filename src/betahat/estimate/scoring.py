@@ -10,6 +10,7 @@ from betahat.design.layout import Layout
 from betahat.design.rows import Design, Rows
 from betahat.estimate.combination import Combination, Points
 from betahat.estimate.solution import Solution
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble, rounded
 from betahat.sources.base import Batch
@@ -41,7 +42,7 @@ def predictions(solution: Solution) -> Combination:
     return Combination.of(system, weights, within=within)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Chunk:
     """Consecutive used rows, on which a `Combination` can be called through `points`."""
 
@@ -56,7 +57,7 @@ class Chunk:
 
     @cached_property
     def points(self) -> Points:
-        return self.everything[self.span]
+        return self.everything if self.span == slice(0, self.everything.size) else self.everything[self.span]
 
     @property
     def size(self) -> int:

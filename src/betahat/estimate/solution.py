@@ -248,7 +248,7 @@ def least_squares_each(system: System, regressors: Indices, responses: Indices) 
 
 def factorise(system: System, columns: Indices, candidates: int) -> Cholesky:
     """Factorise some of the system's columns, of which the first `candidates` may be kept."""
-    return cholesky(system.within[np.ix_(columns, columns)], system.noise[columns], candidates)
+    return cholesky(system.within[columns[:, None], columns], system.noise[columns], candidates)
 
 
 def widened(rows: DoubleDouble, columns: Indices, size: int) -> DoubleDouble:

@@ -2,10 +2,10 @@
 
 import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import count
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -20,6 +20,7 @@ from betahat.sources.spelling import all_numbers, as_text, comparable, infinite_
 from betahat.sources.value_labels import ValueLabels, decoded, displayed, merged_labels
 
 _MIXER = np.int64(0x2545F4914F6CDD1D)  # odd, so that (1, 2) and (2, 1) hash apart
+_Series: TypeAlias = tuple[pl.Series, pl.Series | None]
 
 
 class Levels(ABC):
@@ -163,8 +164,15 @@ class Values(Levels):
     def __init__(
         self, values: pl.Series, declared: pl.Series | None = None, value_labels: ValueLabels | None = None
     ) -> None:
-        self._series: tuple[pl.Series, pl.Series | None] | bytes = values, declared
+        self._series: _Series | Callable[[], _Series] | bytes = values, declared
         self._count, self.value_labels = len(values), value_labels or {}
+
+    @classmethod
+    def deferred(cls, count: int, find: Callable[[], _Series], value_labels: ValueLabels | None = None) -> Self:
+        """Return levels whose `values` and `declared` are found at first use. A fit seldom reads an effect's."""
+        levels = cls.__new__(cls)
+        levels._series, levels._count, levels.value_labels = find, count, value_labels or {}
+        return levels
 
     @property
     def values(self) -> pl.Series:
@@ -181,23 +189,23 @@ class Values(Levels):
         """Whether the labels have neither a declared order nor value labels."""
         return self.declared is None and not self.value_labels
 
-    def _loaded(self) -> tuple[pl.Series, pl.Series | None]:
+    def _loaded(self) -> _Series:
         """All work on labels starts here, so here a forked process is refused rather than left to hang."""
         require_polars()
-        if isinstance(series := self._series, bytes):
-            series = self._series = pickle.loads(series)
+        if not isinstance(series := self._series, tuple):
+            series = self._series = pickle.loads(series) if isinstance(series, bytes) else series()
         return series
 
     def __getstate__(self) -> dict[str, Any]:
         # Unpickled at first use: a hang or an error while a pool's worker takes its task would hang the parent.
-        series = self._series
+        series = self._loaded() if callable(self._series) else self._series
         return super().__getstate__() | {"_series": series if isinstance(series, bytes) else pickle.dumps(series)}
 
     def __len__(self) -> int:
         return self._count
 
     def _at(self, indices: Indices) -> Self:
-        return type(self)(gathered(self.values, indices), self.declared, self.value_labels)
+        return self.deferred(len(indices), lambda: (gathered(self.values, indices), self.declared), self.value_labels)
 
     def columns(self) -> list[pl.Series]:
         return [self.values]
@@ -343,11 +351,14 @@ def encode(series: pl.Series, value_labels: ValueLabels | None = None) -> Labels
         codes = np.full(len(series), -1, dtype=np.int32)
         codes[series.is_not_null().to_numpy()] = present.codes
         return Labels(codes, present.levels)
+    if dtype.is_signed_integer() and dtype != pl.Int128:  # each is its own key
+        codes, integers = number(series.to_numpy().astype(np.int64, copy=False))
+        levels = Values.deferred(len(integers), lambda: (pl.Series(integers), None))
+        levels.hashes = integers
+        return Labels(codes, levels)
     for seed in count():
         keys, exact = _keys(series, seed)
         codes, distinct = number(keys)
-        if dtype.is_signed_integer() and exact:
-            return Labels(codes, Values(pl.Series(distinct)))
         values = gathered(series, examples(codes, len(distinct))).rechunk()
         if exact or (gathered(values, codes) == series).all():  # or two labels share a hash
             break

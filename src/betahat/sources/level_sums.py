@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Vector
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.group_sums import add_rows
@@ -38,7 +39,7 @@ class Census:
         return Census(levels, self.check)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen
 class LevelSums:
     """A row of sums for each level."""
 

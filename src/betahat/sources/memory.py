@@ -74,9 +74,13 @@ class _Views(dict[str, Any]):
         return {name: column[rows] for name, column in self.items()}
 
 
+def _series(column: Stored) -> pl.Series:
+    return pl.Series(column) if isinstance(column, np.ndarray) else column
+
+
 def _view(column: Stored, kind: Kind) -> Stored:
     if kind in ("date", "datetime"):
-        return pl.Series(column)
+        return _series(column)
     if isinstance(column, np.ndarray):
         return column
     if type(column.dtype) in _TOO_LONG:
@@ -109,7 +113,7 @@ class _Slices(Reader):
             _keep_freed_memory()
             run = together if self.rows > 64 * BLOCK else map
             coder = partial(encode_in_parts, parts=min(4, thread_count()) if len(request.labels) == 1 else 1)
-            coded = run(coder, [pl.Series(source.column(name)) for name in request.labels])
+            coded = run(coder, [_series(source.column(name)) for name in request.labels])
             self.labels = dict(zip(request.labels, coded, strict=True))
         self.count = self._batches(len(request.numbers) + len(request.labels) + 1) if self.rows > 8 * BLOCK else 1
 
