@@ -10,22 +10,25 @@ from typing import Any, TypeVar
 import numpy as np
 
 from betahat.absorb.basis import LevelBasis, Variables, gram_of
-from betahat.absorb.dense_factor import Coordinates, Located
-from betahat.absorb.dummies import CellBatch, Dummies
+from betahat.absorb.dense_factor import TOO_UNEQUAL, Coordinates, Located
+from betahat.absorb.dummies import CellBatch, Dummies, DummySums
 from betahat.absorb.graph import determines
 from betahat.absorb.grouping import Patterns, reduced_system
 from betahat.absorb.intercept_kernels import add_effects
 from betahat.absorb.rank import redundancy_of
 from betahat.absorb.reduced_system import LEVELS_A_THREAD, PANEL, ReducedSystem, Redundancy
+from betahat.absorb.sampling import RowChoice
 from betahat.absorb.solver import Solver
 from betahat.caching import cached_property
+from betahat.errors import ConvergenceError
 from betahat.linalg.arrays import Matrix, Vector
-from betahat.linalg.doubledouble import DoubleDouble
+from betahat.linalg.doubledouble import DoubleDouble, rounded
 from betahat.linalg.threads import spans, together
 
 Item = TypeVar("Item")
 
-_LIGHT = 1e3  # a ratio of weights
+_LIGHT, _SAFE = 1e3, 1e12  # ratios of weights
+_LINKED = 1e-7  # the error allowed in a row whose effects are about 1
 
 
 class Absorber:
@@ -138,6 +141,25 @@ class Absorber:
         )[0]
         return [each.scaled(exponents) for each in effects]
 
+    def check_links(self) -> None:
+        """Refuse weights so unequal that some row's sum of effects cannot be found.
+
+        Where only a very light row links two parts, the rounding of their sums moves one against the other, and no
+        weighted residual shows it. So past a safe range, effects that are known are solved for, and every row compared.
+        """
+        if len(self.spanning) == 1 or self._reduced[0].spread < _SAFE:
+            return
+        cells, rng = CellBatch.concatenate(self.batches), np.random.default_rng(0)
+        sizes = [basis.size for basis in self.bases for _ in range(basis.variables.width)]
+        units = (1.0 if x is None else np.abs(rounded(x)).max() or 1.0 for _, x in cells.dummies.sets)
+        known = [DoubleDouble.of(rng.normal(size=(size, 1)) / unit) for size, unit in zip(sizes, units, strict=True)]
+        z = cells.dummies.dot(known)[:, 0]
+        weights = 1.0 if cells.weights is None else rounded(cells.weights)
+        sums = DummySums(sizes, 1).add(cells.dummies, [z.each(np.ascontiguousarray)], cells.weights).total()
+        found = cells.dummies.dot(self.solve(sums, np.sqrt([(weights * z.high**2).sum()])))
+        if not np.abs(found.high[:, 0] - z.high).max() < _LINKED:
+            raise ConvergenceError(TOO_UNEQUAL)
+
     def factorise(self) -> None:
         """Prepare for `leverage` and `coordinates`. Past their limit, refuse."""
         if len(self.spanning) > 1:
@@ -160,6 +182,11 @@ class Absorber:
         columns = codes[:, None] + np.arange(0, inverses.size, self.sizes[f])
         return Coordinates(columns, (values * np.sqrt(inverses[:, codes])).T, dense, inverses.size)
 
+    def choose_rows(self, rows: int, comparisons: int, scale: int) -> RowChoice:
+        """Return a way to sample the rows. See `RowChoice.of`."""
+        cells = self._reduced[0] if len(self.spanning) > 1 else None
+        return RowChoice.of(self.bases, self.spanning, cells, rows, comparisons, scale)
+
     def _prepare(self) -> None:
         if len(self.spanning) > 1:
             self._solver.method(0)
@@ -175,9 +202,9 @@ class Absorber:
     @cached_property
     def _solver(self) -> Solver:
         cells, owner = self._reduced[0], weakref.proxy(self)  # a cycle would keep the cells in memory
-        rounded = cells.slopes is not None and not cells.slopes.are_whole and self.redundancy.rounded
+        holds = cells.slopes is not None and not cells.slopes.are_whole and self.redundancy.rounded
         magnification = max(self.bases[f].magnification for f in self.spanning)
-        return Solver(cells, lambda: owner.redundancy, self.redundancy.levels if rounded else None, magnification)
+        return Solver(cells, lambda: owner.redundancy, self.redundancy.levels if holds else None, magnification)
 
     def _orthogonal(self, sums: Sequence[DoubleDouble]) -> list[list[DoubleDouble]]:
         """Return the spanning effects' sums in their bases."""

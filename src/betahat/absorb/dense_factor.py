@@ -25,7 +25,7 @@ LEVERAGE_LIMIT = 6_000
 """The most levels outside the largest factor for which leverage is computed."""
 
 _DELICATE = 1e4  # the factor by which inverting may magnify rounding before that is put right
-_TOO_UNEQUAL = (
+TOO_UNEQUAL = (
     "The weights are too unequal for the fixed effects to be told apart: some levels are linked only by rows that "
     "weigh less than the rounding of others. Leave out the rows whose weights are negligible."
 )
@@ -103,7 +103,7 @@ class Root:
         kept = np.flatnonzero(~redundant & (diagonal > 0))
         factor, magnification = _inverse_root(reduced, kept, diagonal[kept], rank, 1e-15 if exact else 1e-10)
         if exact and factor.shape[1] < rank:
-            raise ConvergenceError(_TOO_UNEQUAL)
+            raise ConvergenceError(TOO_UNEQUAL)
         delicate = magnification > _DELICATE
         return Root(_polished(factor, cells) if delicate else factor, means, delicate or cells.is_uneven)
 
@@ -167,7 +167,7 @@ def _polished(factor: Matrix, cells: ReducedSystem) -> Matrix:
     image = np.hstack(together(cells.apply, map(np.ascontiguousarray, panels)))[:, :rank]
     upper, failed = lapack.dpotrf(factor.T @ image, overwrite_a=True)
     if failed:
-        raise ConvergenceError(_TOO_UNEQUAL)
+        raise ConvergenceError(TOO_UNEQUAL)
     return np.ascontiguousarray(solve_triangular(upper, factor.T, trans="T").T)
 
 

@@ -9,11 +9,13 @@ from betahat.absorb import Absorber, Coordinates, identification
 from betahat.absorb.basis import Variables, gram_of
 from betahat.absorb.dummies import CellBatch, Dummies, DummySums
 from betahat.absorb.graph import peel
+from betahat.absorb.sampling import RowChoice, SampleDummies
 from betahat.caching import cached_property
 from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.numbering import number_codes
 from betahat.linalg.products import matmul
+from betahat.linalg.threads import together
 from betahat.sources.labels import Levels
 
 _ROUGH_ENOUGH = 1e3  # the cancellation up to which float64 keeps thirteen digits
@@ -187,14 +189,25 @@ class Absorbed:
         """Return the effects of just these rows, whose weights are positive, and the rows among their levels."""
         if not self:
             return self, rows
-        codes, present = zip(*map(number_codes, rows.codes, self.sizes), strict=True)
+        codes, present = zip(
+            *together(lambda each: number_codes(*each), zip(rows.codes, self.sizes, strict=True)), strict=True
+        )
         cells = CellBatch(Dummies(codes, rows.variables), weights)
         return Absorbed(Absorber.of(cells, list(map(len, present)), self.variables)), cells.dummies
 
-    @property
-    def level_weights(self) -> list[Vector]:
-        """The weight of each effect's levels. Where it has only slopes, rows count by the first variable's square."""
-        return [each.totals.high[0] for each in self._absorber.bases] if self else []
+    def choose_rows(self, rows: int, comparisons: int, scale: int) -> RowChoice:
+        """Return a way to sample the fitted rows that leaves about `scale` times so many beyond the effects' rank."""
+        if self:
+            return self._absorber.choose_rows(rows, comparisons, scale)
+        return RowChoice((), min(rows, comparisons * scale), max(1, rows // (comparisons * scale)))
+
+    def in_sample(self, rows: Dummies, size: int) -> tuple[Indices, SampleDummies]:
+        """Return those of `size` rows that are not alone in a level, and their dummies."""
+        if not self:
+            return np.arange(size), SampleDummies.of((), (), rows, size)
+        codes, present = zip(*map(number_codes, rows.codes, self.sizes), strict=True)
+        kept = np.delete(np.arange(size), peel(codes, list(map(len, present)), None, self.intercepts)[0])
+        return kept, SampleDummies.of(self._bases, self._absorber.spanning, rows[kept], len(kept))
 
     def grams(self, rows: Dummies) -> list[DoubleDouble]:
         """Return what `unweighted` needs from some rows. Those of several batches add."""

@@ -103,6 +103,7 @@ def system_of(design: Design, layout: Layout, moments: Moments, products: Double
         return System(design, layout, moments, products, products)
     sums, absorber = effect_sums(layout, moments, design.effects), absorber_of(design, moments)
     within, effects = absorber.project(products, sums, with_rank=True)
+    absorber.check_links()
     return System(design, layout, moments, products, within, Absorbed(absorber, design.effects, effects))
 
 

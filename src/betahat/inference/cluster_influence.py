@@ -18,12 +18,11 @@ from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Roles, Solution, least_squares, widened
 from betahat.inference.sandwich.cell_sums import CellSums, levels_of
-from betahat.inference.sandwich.cluster_scores import Way
 from betahat.inference.sandwich.clustered_rows import ClusteredRows
 from betahat.inference.sandwich.cr2_cr3 import MAX_WIDTH, blocks_of_clusters
 from betahat.inference.sandwich.group_products import CombinedColumns, GroupProducts, cancels
 from betahat.inference.sandwich.nesting import nestings
-from betahat.inference.sandwich.scores import MAX_HELD, cluster_labels
+from betahat.inference.sandwich.scores import MAX_HELD, Way, cluster_labels
 from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.threads import in_parallel

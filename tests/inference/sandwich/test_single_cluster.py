@@ -45,6 +45,14 @@ def search(request, monkeypatch):
 
 
 @pytest.fixture
+def searches(monkeypatch):
+    """A record of each time that no sample cleared all the clusters."""
+    calls, search = [], single_cluster.confined_directions
+    monkeypatch.setattr(single_cluster, "confined_directions", lambda *args: calls.append(1) or search(*args))
+    return calls
+
+
+@pytest.fixture
 def refits(monkeypatch):
     """A record of each time that the search absorbs the effects afresh."""
     calls, products = [], ClusteredRows.products
@@ -164,23 +172,63 @@ def test_an_ordinary_fit_needs_no_search_or_only_a_sample(daily, refits, monkeyp
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_a_sample_clears_only_those_that_hide_nothing(seed, monkeypatch):
-    monkeypatch.setattr(screening, "_WRITTEN_OUT", [0, 150][seed % 2])
+def test_a_sample_clears_only_those_that_hide_nothing(seed, searches):
     rng, (unit, t) = np.random.default_rng(seed), np.indices((3000, 8)).reshape(2, -1)
     data = {"unit": unit, "t": t, "g": rng.integers(5, size=3000)[unit], "w": rng.lognormal(size=len(t))}
     u, x, data["y"] = rng.normal(size=(3, len(t)))
-    effects, absorbed = [("", 0), ("| unit + t", np.sin(t) + unit), ("| unit[u] + t[u]", (unit % 7 + t**2) * u)][
-        seed % 3
-    ]
-    verdicts, screen = [], single_cluster.is_cleared_by_sample
-    monkeypatch.setattr(
-        single_cluster, "is_cleared_by_sample", lambda *args: verdicts.append(screen(*args)) or verdicts[-1]
-    )
+    u += 1e9 * (seed > 2)
+    effects, absorbed = [
+        ("", 0),
+        ("| unit + t", np.sin(t) + unit),
+        ("| unit[u] + t[u]", (unit % 7 + t**2) * (u - u[0])),
+    ][seed % 3]
     for carriers in 1, 4:
         columns = {"u": u, "x": x * (data["g"] < carriers) + absorbed, "h": rng.normal(size=len(t))}
         fit = bh.ols(f"y ~ h + x {effects}", data | columns, cluster="g", weights="w")
-        assert missing(fit) == ["x"] * (carriers == 1)
-    assert verdicts == ([False, True] if effects else [False])
+        assert missing(fit) == ["x"] * (carriers == 1) and len(searches) == 1
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_ring_is_found_in_many_rows_beside_a_prominent_cluster_and_ordinary_ones(seed, search):
+    """The ring hides a part of what identifies a + b, so the scores are not faint."""
+    rng = np.random.default_rng(seed)
+    members, repeats = rng.integers(15, 40), rng.integers(40, 60)
+    g, side, _ = np.indices((members, 2, repeats)).reshape(3, -1)
+    ring = pd.DataFrame({"g": g, "level": (g + side) % members, "a": side * (g == 0) * float(members), "b": 0.0})
+    g, level = members + np.minimum(rng.integers(60, size=1500), 45), members + rng.integers(8, size=1500)
+    rest = pd.DataFrame({"g": g, "level": level, "a": 0.0, "b": rng.normal(size=1500) * rng.uniform(0.25, 0.4)})
+    data = pd.concat([ring, rest], ignore_index=True).sample(frac=1, random_state=seed)
+    data["y"] = rng.normal(size=len(data)) * np.where(data.a > 0, 3, 1)
+
+    fit = bh.ols("y ~ I(a + b) + a | g + level", data, cluster="g")
+
+    expected = hidden_shares(data.assign(c=data.a + data.b), ["c", "a"], ["C(g)", "C(level)"], "g")
+    assert 0.1 < expected[1] < 0.9 and found_shares(fit) == pytest.approx(expected, abs=5e-3)
+    assert missing(fit) == ["a"]
+    groups = bh.ols_by("y ~ I(a + b) + a | g + level", data.assign(one=1), by="one", cluster="g")
+    assert groups.tidy()["std_error"].isna().tolist() == [False, True]
+
+
+@pytest.mark.parametrize("treated", [1, 2, 3, 6])
+@pytest.mark.parametrize("moving", [1.0, 0.1])
+def test_a_few_treated_states_beside_workers_and_firms_take_few_refits(treated, moving, refits, monkeypatch):
+    rng, (worker, year) = np.random.default_rng(treated), np.indices((5000, 8)).reshape(2, -1)
+    firm = np.where(rng.random(len(year)) < moving, rng.integers(600, size=len(year)), worker % 600)
+    data = {"worker": worker, "year": year, "firm": firm, "state": firm % 30, "y": rng.normal(size=len(year))}
+    data |= {f"d{s}": (firm % 30 == s) * (year > s) * 1.0 for s in range(treated)} | {"x": rng.normal(size=len(year))}
+    formula = f"y ~ x + {' + '.join(f'd{s}' for s in range(treated))} | worker + firm + year"
+    fit = bh.ols(formula, data, cluster="state")
+    assert missing(fit) == list(fit.coef)[1:] and len(refits) <= (2 if moving == 1 else 2 + treated)
+    monkeypatch.setattr(screening, "_MOST_COEFFICIENTS", 0)
+    assert found_shares(fit) == pytest.approx(found_shares(bh.ols(formula, data, cluster="state")), abs=2e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_three_wide_effects_and_three_ways_need_only_the_sample(seed, searches):
+    rng = np.random.default_rng(seed)
+    a, b, t = np.indices((50, 50, 20)).reshape(3, -1)[:, rng.permutation(50_000)[:35_000]]
+    data = dict(zip(["x", "z", "y"], rng.normal(size=(3, len(a))), strict=True), a=a, b=b, t=t)
+    assert not missing(bh.ols("y ~ x + z | a^t + b^t + a^b", data, cluster=["a", "b", "t"])) and not searches
 
 
 def test_one_small_lone_cluster_leaves_an_average_its_textbook_error():

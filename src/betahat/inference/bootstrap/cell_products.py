@@ -21,9 +21,8 @@ from betahat.estimate.combination import Combination
 from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk
 from betahat.inference.sandwich.cell_sums import CellSums
-from betahat.inference.sandwich.cluster_scores import Way
 from betahat.inference.sandwich.group_products import CombinedColumns, GroupProducts, cancels
-from betahat.inference.sandwich.scores import MAX_HELD, cluster_labels
+from betahat.inference.sandwich.scores import MAX_HELD, Way, cluster_labels
 from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.columns import times
 from betahat.linalg.doubledouble import DoubleDouble, rounded

@@ -17,7 +17,8 @@ from betahat.inference.sandwich.cell_sums import CellSums, levels_of
 from betahat.inference.sandwich.families import Family, SharedBasis
 from betahat.inference.sandwich.group_products import padded
 from betahat.inference.sandwich.nesting import nestings
-from betahat.inference.sandwich.scores import MAX_HELD, cluster_labels
+from betahat.inference.sandwich.scores import MAX_HELD, Way, cluster_labels
+from betahat.inference.sandwich.screening import Sample, Sampler
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.products import matmul
 from betahat.sources.base import Sums
@@ -25,10 +26,6 @@ from betahat.sources.labels import Levels
 
 FEW_EFFECTIVE = 20
 """The effective number of clusters under which CR1 is not to be trusted."""
-
-
-Way = Sequence[str]
-"""The columns whose combination makes a cluster."""
 
 
 class ClusterScores(NamedTuple):
@@ -44,6 +41,8 @@ class ClusterScores(NamedTuple):
     """Each cluster's share of each coefficient. None only if every bound is under 1 / `FEW_EFFECTIVE`."""
     nested: Sequence[bool]
     """Whether each fixed effect is nested in the clusters."""
+    sample: tuple[Sample, int] | None
+    """A few of the rows, if an effect may cross the clusters, and which of their ways of clustering this is."""
 
 
 class Clusterings(NamedTuple):
@@ -78,17 +77,21 @@ def _read(solutions: Sequence[Solution], passes: Passes, ways: Sequence[Way], wi
     shared = SharedBasis.of(families) if len(families) > 1 and len(ways) == 1 else None
     own_readers = [] if shared else list(map(Family.of, families))
     effects = [each.columns for each in passes.system.layout.specification.formula.effects]
-    nested, sums = passes.reduce(partial(_of_chunk, [shared] if shared else own_readers, effects, ways, with_shares))
+    may_cross = any(not set(way) <= set(names) for way in ways for names in effects)
+    sampler = Sampler.of(passes.system, max(len(each.kept) for each in solutions)) if may_cross else None
+    readers = [shared] if shared else own_readers
+    nested, sums, *rows = passes.reduce(partial(_of_chunk, readers, sampler, effects, ways, with_shares))
     holds = [[each.holds for each in way] for way in nested]
     found: dict[int, Clusterings] = {}
     turns = [None] * len(families) if shared else [each.into_coordinates() for each in own_readers]
     for own, family, tables, turn in zip(indices.values(), families, sums, turns, strict=True):
-        found.update(zip(own, _unpacked(family, ways, holds, tables, turn), strict=True))
+        found.update(zip(own, _unpacked(family, ways, holds, tables, turn, *rows), strict=True))
     return [found[index] for index in range(len(solutions))]
 
 
 def _of_chunk(
     readers: Sequence[Family | SharedBasis],
+    sampler: Sampler | None,
     effects: Sequence[Way],
     ways: Sequence[Way],
     with_shares: bool,
@@ -96,7 +99,8 @@ def _of_chunk(
 ) -> Sums:
     clusters = [cluster_labels(chunk, way) for way in ways]
     nested = Sums(map(partial(nestings, effects, chunk), ways, clusters))
-    return Sums((nested, Sums(each for reader in readers for each in reader(chunk, clusters, with_shares))))
+    sums = Sums(each for reader in readers for each in reader(chunk, clusters, with_shares))
+    return Sums((nested, sums, sampler(chunk, clusters)) if sampler else (nested, sums))
 
 
 def _unpacked(
@@ -105,19 +109,22 @@ def _unpacked(
     nested: Sequence[Sequence[bool]],
     tables: Sequence[CellSums],
     turn: Matrix | None,
+    rows: Sums | None = None,
 ) -> Iterator[Clusterings]:
     """Yield each solution's part of its family's tables. `turn` takes their scores to those of q."""
     k, totals = len(family[0].kept), [each.total() for each in tables[: len(ways)]]
     levels, end = [levels_of(labels[0]) for labels, _ in totals], 1 + len(family) * k
+    sample = Sample(family[0].system, rows, levels) if rows else None
     overlaps = [np.zeros((k, k))] * len(family)
     if len(ways) > 1 and k:
         overlaps = [each[:k, :k] for each in tables[-1].overlaps(padded(k))]
     for index, overlap in enumerate(overlaps):
-        found = []
+        found: list[ClusterScores] = []
         for way, own, (_, sums), holds in zip(ways, levels, totals, nested, strict=True):
             scores = np.ascontiguousarray(sums[:, 1 + index * k :][:, :k].T)
             shares = sums[:, end:] if sums.shape[1] == end + k else None
+            scores = scores if turn is None else matmul(turn, scores)
             found.append(
-                ClusterScores(way, own, scores if turn is None else matmul(turn, scores), sums[:, 0], shares, holds)
+                ClusterScores(way, own, scores, sums[:, 0], shares, holds, (sample, len(found)) if sample else None)
             )
         yield Clusterings(found, overlap if turn is None else turn @ overlap @ turn.T)

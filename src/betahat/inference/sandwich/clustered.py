@@ -9,10 +9,10 @@ from betahat.design.text import lookalikes
 from betahat.errors import DataError
 from betahat.estimate.passes import Passes
 from betahat.estimate.solution import Solution
-from betahat.inference.sandwich.cluster_scores import FEW_EFFECTIVE, ClusterScores, Way, cluster_scores
+from betahat.inference.sandwich.cluster_scores import FEW_EFFECTIVE, ClusterScores, cluster_scores
 from betahat.inference.sandwich.estimators import Clustered
 from betahat.inference.sandwich.hidden import is_hidden, shares
-from betahat.inference.sandwich.scores import Meat, gram, square_root
+from betahat.inference.sandwich.scores import Meat, Way, gram, square_root
 from betahat.inference.sandwich.single_cluster import Lone, lone_clusters
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.messages import Message, Note, counted, listed, option

@@ -1,6 +1,6 @@
 """The fitted rows or a sample of them, held with their clusters, so that the effects can be absorbed afresh."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,20 +14,16 @@ from betahat.estimate.scoring import ROUGH_ENOUGH, Chunk
 from betahat.estimate.solution import Solution
 from betahat.estimate.sparse import Sparse
 from betahat.estimate.system import System
-from betahat.inference.sandwich.cluster_scores import Way
-from betahat.inference.sandwich.scores import cluster_labels
+from betahat.inference.sandwich.scores import Way, cluster_labels
 from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.gram import cross_products
 from betahat.linalg.threads import together
 from betahat.sources.base import Sums
-from betahat.sources.labels import Levels
+from betahat.sources.labels import Labels, Levels
 
 _WIDE = 32  # dummies
 _SPARSE_ENOUGH = 1e6  # the amplification up to which sums of the layout's columns leave those of q twenty digits
-
-Choice = Callable[[Points], Indices]
-"""Gives the rows of a sample."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,14 +36,20 @@ class ClusteredRows:
     clusters: Codes
 
     @staticmethod
-    def of(passes: Passes, way: Way, clusters: Levels, sample: Choice | None = None) -> "ClusteredRows":
-        """Read all the rows, or a sample."""
-        parts, weights, codes = passes.reduce(partial(_rows, way, clusters, sample))
+    def of(passes: Passes, way: Way, clusters: Levels) -> "ClusteredRows":
+        """Read all the rows."""
+        return ClusteredRows.joined(passes.system, passes.reduce(partial(_all_rows, way)), [clusters])[0]
+
+    @staticmethod
+    def joined(system: System, found: Sums, ways: Sequence[Levels]) -> list["ClusteredRows"]:
+        """Return the rows that a pass has `held`, once for each way of clustering."""
+        parts, weights, *labels = found
         sizes = [part.size for part in parts]
         products = [end_to_end(each, sizes) for each in zip(*(part.products for part in parts), strict=True)]
         cells = [end_to_end(each, sizes) for each in zip(*(part.cells for part in parts), strict=True)]
         points = Points(sum(sizes), products, cells, Dummies.concatenate([part.dummies for part in parts]))
-        return ClusteredRows(passes.system, points, np.concatenate(weights), np.concatenate(codes))
+        codes = ([each.among(levels) for each in own] for own, levels in zip(labels, ways, strict=True))
+        return [ClusteredRows(system, points, np.concatenate(weights), np.concatenate(each)) for each in codes]
 
     def coordinates(self, solution: Solution) -> Matrix:
         """Return q, which unless much cancels keeps its effects: they are absorbed again anyway."""
@@ -62,13 +64,14 @@ class ClusteredRows:
         scaled = self.weights * factors.take(self.clusters)
         if not len(used := np.flatnonzero(scaled > 0)):
             return DoubleDouble.zeros((len(self.system.raw if values is None else values),) * 2)
-        weights = None if ((scaled := scaled.take(used)) == 1).all() else scaled
-        absorbed, dummies = self.system.absorbed.on(self.points.dummies[used], weights)
+        rows = slice(None) if len(used) == len(scaled) else used
+        weights = None if ((scaled := scaled[rows]) == 1).all() else scaled
+        absorbed, dummies = self.system.absorbed.on(self.points.dummies[rows], weights)
         if values is not None:
-            dense = [None, *values.take(used, axis=1)]
+            dense = [None, *(each[rows] for each in values)]
             sums = absorbed.sums(len(dense)).add(dummies, dense, weights).total()
             return absorbed.project(cross_products(dense, len(used), weights), sums)[1:, 1:]
-        columns = Sparse.of(self.system.layout, self.points[used])
+        columns = Sparse.of(self.system.layout, self.points[rows])
         sets = sparse_dummies(dummies, absorbed.set_sizes)
         *sums, products = together(lambda each: each.cross(columns, weights), [*sets, columns])
         return absorbed.project(products, sums)
@@ -80,8 +83,12 @@ def is_sparse(solution: Solution) -> bool:
     return dummies > _WIDE and solution.amplification < _SPARSE_ENOUGH
 
 
-def _rows(way: Way, clusters: Levels, sample: Choice | None, chunk: Chunk) -> Sums:
-    rows = slice(None) if sample is None else sample(chunk.points)
+def held(chunk: Chunk, clusters: Sequence[Labels], rows: Indices | slice) -> Sums:
+    """Return some of a chunk's rows with their weights and clusters, as lists that a pass adds up."""
     points = chunk.points[rows]
     weights = np.ones(points.size) if chunk.weights is None else chunk.weights[rows]
-    return Sums(([points], [weights], [cluster_labels(chunk, way)[rows].among(clusters)]))
+    return Sums(([points], [weights], *([each[rows]] for each in clusters)))
+
+
+def _all_rows(way: Way, chunk: Chunk) -> Sums:
+    return held(chunk, [cluster_labels(chunk, way)], slice(None))

@@ -20,8 +20,8 @@ from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
 from betahat.estimate.sparse import Sparse
-from betahat.inference.sandwich.cluster_scores import ClusterScores, Way
-from betahat.inference.sandwich.scores import cluster_labels
+from betahat.inference.sandwich.cluster_scores import ClusterScores
+from betahat.inference.sandwich.scores import Way, cluster_labels
 from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.columns import address, addresses
 from betahat.linalg.jit import kernel, subroutine

@@ -8,7 +8,7 @@ from betahat.estimate.many.held_groups import GroupSample, GroupSolutions
 from betahat.estimate.many.within import Grouped, GroupEffects
 from betahat.inference.sandwich.clustered import cr1_factor, cr1_parameters
 from betahat.inference.sandwich.estimators import Classical, Clustered, Estimator, Heteroskedastic
-from betahat.inference.sandwich.single_cluster import least_suspect
+from betahat.inference.sandwich.single_cluster import is_suspect
 from betahat.lanes.elimination import NOBS, RANK
 from betahat.linalg.arrays import Codes, Mask, Matrix, Vector
 from betahat.linalg.group_sums import group_sums
@@ -18,6 +18,8 @@ from betahat.linalg.numbering import translated
 _SOME_RESIDUAL = 1e-14  # w e² / σ², below which a row may have leverage one
 _REGULAR = 1e-8  # a meat's least eigenvalue, as a share of its greatest
 _IDENTIFIED = 1e-4  # the least eigenvalue of q'q on half of the clusters; on all it is 1
+
+_SAMPLED = 200  # rows of a group that are tried first
 
 
 class GroupErrors(NamedTuple):
@@ -70,10 +72,13 @@ def _clustered(fits: GroupSolutions, labels: Codes) -> GroupErrors:
     meats = clusters.grams(scores)
     values = np.linalg.eigvalsh(meats)
     doubtful = fits.doubtful | (clusters.sizes <= k) | (values[:, 0] <= _REGULAR * np.maximum(values[:, -1], 1))
-    least = least_suspect(~np.any(crossing, axis=0), sample.groups.sizes, meats, clusters.sizes)
-    suspect = clusters.any(leverage > clusters.spread(least)) & ~doubtful
-    for half in range(2) if suspect.any() else ():
-        doubtful |= suspect & ~_identifies(sample, q, sample.groups.spread(suspect) & (codes % 2 == half))
+    nested = ~np.any([np.zeros_like(doubtful), *crossing], axis=0)
+    suspect = clusters.any(is_suspect(leverage, clusters.spread(nested))) & ~doubtful
+    for rows in _few_rows(sample, k), True:
+        if suspect.any():
+            halves = (sample.groups.spread(suspect) & rows & (codes % 2 == half) for half in range(2))
+            suspect &= ~np.all([_identifies(sample, q, each) for each in halves], axis=0)
+    doubtful |= suspect
     return GroupErrors(ratios, clusters.sizes.astype(float) - 1, doubtful, 1 / clusters.totals(shares * shares))
 
 
@@ -87,6 +92,17 @@ def _strays(levels: Codes, count: int, clusters: Codes) -> Mask:
     owners = np.empty(count, dtype=np.int32)
     owners[levels] = clusters
     return np.asarray(translated(levels, owners) != clusters)
+
+
+def _few_rows(sample: GroupSample, terms: int) -> Mask:
+    """Keep to each effect's first levels in a group, so that the few rows left still have much to compare."""
+    rows = np.ones(len(sample.groups.codes), dtype=np.bool_)
+    if effects := sample.effects:
+        share = np.minimum(1, (_SAMPLED + 20 * terms) / np.maximum(sample.groups.sizes, 1)) ** (1 / len(effects.codes))
+        for codes, levels in zip(effects.codes, effects.levels, strict=True):
+            ends = np.cumsum(levels.sizes) - np.floor((1 - share) * levels.sizes)
+            rows &= (np.arange(len(levels.codes)) < levels.spread(ends)).take(codes)
+    return rows
 
 
 def _identifies(sample: GroupSample, q: Matrix, rows: Mask) -> Mask:

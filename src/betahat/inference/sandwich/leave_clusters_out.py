@@ -15,16 +15,20 @@ from betahat.estimate.passes import Passes
 from betahat.estimate.solution import Solution
 from betahat.inference.sandwich.cluster_scores import ClusterScores
 from betahat.inference.sandwich.clustered_rows import ClusteredRows, is_sparse
-from betahat.linalg.arrays import Indices, Matrix, Vector
+from betahat.inference.sandwich.screening import Screen
+from betahat.linalg.arrays import Indices, Mask, Matrix, Vector
+from betahat.linalg.gram import cross_products
 from betahat.linalg.products import matmul
 
 _NOTHING_LEFT = 1e-10  # of a sum of squares
 _SMALL = 2.0**-14  # leaves a share of a tenth right to three digits, and the effects as easy to absorb
 _TINY = 2.0**-30  # tells clusters apart by their r, but can slow absorbing twentyfold
-_MANY = 8  # directions, from which that is worth it
+_MANY = 8  # clusters and directions, from which that is worth it
 
 
-def by_halving(solution: Solution, passes: Passes, groups: ClusterScores, suspects: Indices) -> tuple[Matrix, Indices]:
+def by_halving(
+    solution: Solution, passes: Passes, groups: ClusterScores, suspects: Indices, screen: Screen | None
+) -> tuple[Matrix, Indices]:
     """Return the directions that single suspects identify, as rows, and the cluster of each."""
     rows, rng = ClusteredRows.of(passes, groups.way, groups.levels), np.random.default_rng(0)
     q = None if is_sparse(solution) else rows.coordinates(solution)
@@ -37,28 +41,58 @@ def by_halving(solution: Solution, passes: Passes, groups: ClusterScores, suspec
         combinations = directions @ solution.basis
         return (combinations @ (combinations @ rows.products(factors)).T).high
 
+    def settled(lost: Matrix, clusters: Indices) -> tuple[Matrix, Indices] | None:
+        """Return the d and their clusters, unless several clusters identify some of the lost directions jointly."""
+        weight, tolerance = (_SMALL, 16 * _SMALL) if len(clusters) < _MANY else (_TINY, 1000 * _TINY)
+        whitening = _whitening(products(lost, clusters, weight) / weight)
+        if len(clusters) == 1:
+            return whitening @ lost, clusters.repeat(len(lost))
+        r = 1 + (rng.permutation(len(clusters)) + rng.uniform(0, 0.5, len(clusters))) / len(clusters)
+        ratios, turn = np.linalg.eigh(whitening @ products(lost, clusters, weight * r) @ whitening.T / weight)
+        distances = np.abs(ratios[:, None] - r)
+        is_clear = distances.min(axis=1).max() < tolerance
+        return (turn.T @ whitening @ lost, clusters[distances.argmin(axis=1)]) if is_clear else None
+
     everything = np.eye(len(solution.kept))
     found = [(everything[:0], suspects[:0])]
-    waiting = [(each, everything) for each in first_sets(groups, suspects)]
+    plain = _plainly_lost(rows, q, suspects[is_alone(groups, suspects)], screen) if screen and q is not None else {}
+    if len(plain) > 2 and (together := settled(np.vstack(list(plain.values())), np.array(list(plain)))):
+        found.append(together)
+    else:
+        found += filter(None, (settled(lost, np.array([g])) for g, lost in plain.items()))
+    waiting = [
+        (each, everything) for each in first_sets(groups, np.setdiff1d(suspects, list(plain)), len(groups.levels))
+    ]
     while waiting:
         clusters, directions = waiting.pop()
-        left, vectors = np.linalg.eigh(products(directions, clusters, 0.0))
-        if not len(lost := vectors[:, left < _NOTHING_LEFT].T @ directions):
+        if not len(lost := _null_space(products(directions, clusters, 0.0))[0] @ directions):
             continue
-        if len(clusters) == 1:
-            whitening = _whitening(products(lost, clusters, _SMALL) / _SMALL)
-            found.append((whitening @ lost, clusters.repeat(len(lost))))
-            continue
-        if len(lost) >= _MANY:
-            whitening, r = _whitening(products(lost, clusters, _TINY) / _TINY), rng.uniform(1, 2, len(clusters))
-            ratios, turn = np.linalg.eigh(whitening @ products(lost, clusters, _TINY * r) @ whitening.T / _TINY)
-            distances = np.abs(ratios[:, None] - r)
-            if distances.min(axis=1).max() < 1000 * _TINY:
-                found.append((turn.T @ whitening @ lost, clusters[distances.argmin(axis=1)]))
-                continue
-        waiting += (clusters[::2], lost), (clusters[1::2], lost)
+        if (len(clusters) == 1 or min(len(lost), len(clusters)) >= _MANY) and (own := settled(lost, clusters)):
+            found.append(own)
+        else:
+            waiting += (clusters[::2], lost), (clusters[1::2], lost)
     parts, owners = zip(*found, strict=True)
     return np.concatenate(parts), np.concatenate(owners)
+
+
+def _plainly_lost(rows: ClusteredRows, q: Matrix, clusters: Indices, screen: Screen) -> dict[int, Matrix]:
+    """Return C for those clusters of which it needs no absorbing.
+
+    As with one treated state, some regressors are zero outside the cluster, and the sample there identifies the rest.
+    """
+    total, found = cross_products(list(q), q.shape[1], rows.weights), {}
+    for g in clusters.tolist():
+        own = np.flatnonzero(rows.clusters == g)
+        lost, rest = _null_space((total - cross_products(list(q.take(own, axis=1)), len(own), rows.weights[own])).high)
+        if len(lost) and screen.identifies(np.array([g]), rest):
+            found[g] = lost
+    return found
+
+
+def _null_space(products: Matrix) -> tuple[Matrix, Matrix]:
+    """Return as rows an orthonormal basis of it, and one of the rest."""
+    left, vectors = np.linalg.eigh(products)
+    return vectors[:, left < _NOTHING_LEFT].T, vectors[:, left >= _NOTHING_LEFT].T
 
 
 def _whitening(products: Matrix) -> Matrix:
@@ -66,17 +100,24 @@ def _whitening(products: Matrix) -> Matrix:
     return np.asarray((vectors / np.sqrt(np.maximum(lengths, 1.0))).T)  # no v is shorter than its part along q
 
 
-def first_sets(groups: ClusterScores, suspects: Indices) -> list[Indices]:
+def is_alone(groups: ClusterScores, clusters: Indices) -> Mask:
+    """Say which of some clusters have most of some estimate, unless many do."""
+    most = (
+        np.zeros(len(clusters), dtype=np.bool_) if groups.shares is None else groups.shares[clusters].max(axis=1) > 0.5
+    )
+    return np.asarray(most & (np.count_nonzero(most) < _MANY))
+
+
+def first_sets(groups: ClusterScores, suspects: Indices, count: int) -> list[Indices]:
     """Return the sets of suspects to leave out first, such that each is likely to be cleared or else to be one cluster.
 
     A cluster with most of some estimate is tried alone. The others are halved if together they have most of one, or
-    are most of the clusters.
+    are most of the `count` clusters. Those that carry one coefficient lie side by side, so halving sets them apart.
     """
     shares = np.zeros((len(suspects), 1)) if groups.shares is None else groups.shares[suspects]
-    is_alone = shares.max(axis=1) > 0.5
-    is_alone &= np.count_nonzero(is_alone) < _MANY
-    rest = suspects[~is_alone]
-    is_most = 2 * len(rest) > len(groups.levels) or shares[~is_alone].sum(axis=0).max() > 0.5
-    return [
-        each for each in (*suspects[is_alone, None], *([rest[::2], rest[1::2]] if is_most else [rest])) if len(each)
-    ]
+    order = np.lexsort([-groups.bounds[suspects], shares.argmax(axis=1)])
+    suspects, shares = suspects[order], shares[order]
+    alone = is_alone(groups, suspects)
+    rest = suspects[~alone]
+    is_most = 2 * len(rest) > count or shares[~alone].sum(axis=0).max() > 0.5
+    return [each for each in (*suspects[alone, None], *([rest[::2], rest[1::2]] if is_most else [rest])) if len(each)]

@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 MAX_HELD = 250_000_000
 """Rows times columns, for the covariances that hold every row's scores. They take 8 bytes each, twice over."""
 
+Way = Sequence[str]
+"""The columns whose combination makes a cluster."""
+
 _RIDGE = 1e-27  # above the rounding of the sums, so that a singular meat has a Cholesky factor
 
 
@@ -96,7 +99,7 @@ def complete_labels(chunk: Chunk, name: str) -> Labels:
     return labels
 
 
-def cluster_labels(chunk: Chunk, way: Sequence[str]) -> Labels:
+def cluster_labels(chunk: Chunk, way: Way) -> Labels:
     """Return each row's cluster: its combination of the labels in these columns."""
     parts = [complete_labels(chunk, name) for name in way]
     return parts[0] if len(parts) == 1 else chunk.rows.batch.combined(way, chunk.rows.index)[chunk.span]

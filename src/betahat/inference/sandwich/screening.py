@@ -1,116 +1,91 @@
-"""Clearing suspects cheaply: if a few rows outside some clusters identify every direction, none of them is lone."""
+"""Clearing clusters cheaply: if a few rows outside some of them identify every direction, none of them is lone."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from betahat.absorb.dummies import Dummies
-from betahat.estimate.combination import Points
-from betahat.estimate.passes import Passes
+from betahat.absorb.sampling import RowChoice, SampleDummies, drawn
+from betahat.caching import cached_property
+from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
 from betahat.estimate.system import System
-from betahat.inference.sandwich.cluster_scores import ClusterScores
-from betahat.inference.sandwich.clustered_rows import ClusteredRows, is_sparse
-from betahat.inference.sandwich.leave_clusters_out import first_sets
-from betahat.linalg.arrays import Indices, Mask, Matrix, Vector
-from betahat.linalg.cholesky import cholesky
-from betahat.linalg.doubledouble import DoubleDouble, rounded
+from betahat.inference.sandwich.clustered_rows import ClusteredRows, held
+from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.products import matmul
+from betahat.sources.base import Sums
+from betahat.sources.labels import Labels, Levels
 
-_SPARE = 600  # rows of a sample, beyond fifty for each coefficient and ten for each level
-_HEAVIEST = 32  # levels of each effect to which a sample keeps, if it can
-_WRITTEN_OUT = 150  # dummies outside the largest effect, up to which that is quicker than iterating
-NOTHING_LEFT = 3e-5  # of the length of q, which over all rows is 1
-
-
-def is_cleared_by_sample(solution: Solution, passes: Passes, groups: ClusterScores, suspects: Indices) -> bool:
-    """Try the rows outside each of the suspects' `first_sets`. False says nothing."""
-    if is_sparse(solution) or not (sample := _Subsample.of(solution.system, len(solution.kept))):
-        return False
-    rows, clusters = ClusteredRows.of(passes, groups.way, groups.levels, sample), np.arange(len(groups.levels))
-    q = rows.coordinates(solution)
-    return all(
-        _identifies(rows, q, np.where(np.isin(clusters, each), 0.0, 1.0)) for each in first_sets(groups, suspects)
-    )
+_COMPARISONS, _PER_COEFFICIENT = 400, 50
+_MOST_COEFFICIENTS = 200  # past which the sample's cross-products cost as much as a fit's
+_LARGEST = 5_000  # rows that a sample may have, even if they are over an eighth of all
+_NOTHING_LEFT = 1e-9  # of the squares of q, which over all rows are 1
+_TOLERANCE = 1e-10  # of its length, which leaves a residual's error under the above in any sample
 
 
-def _identifies(rows: ClusteredRows, q: Matrix, factors: Vector) -> bool:
-    """Say whether q has full rank beside the effects, on the clusters whose factor is 1."""
-    used, absorbed = np.flatnonzero(factors[rows.clusters]), rows.system.absorbed
-    if not len(used):
-        return False
-    found = (
-        _written_out(rows.points.dummies[used], absorbed.largest, q[:, used], rows.weights[used])
-        if absorbed.sizes
-        else None
-    )
-    products, noise = found or (rows.products(factors, q), np.zeros(len(q)))
-    noise[-len(q) :] += NOTHING_LEFT
-    return bool(cholesky(products, noise).kept[-len(q) :].all())
+@dataclass(frozen=True, eq=False)
+class Sampler:
+    """Takes from each batch the rows of a sample, and all those of some clusters."""
 
-
-def _written_out(dummies: Dummies, largest: int, q: Matrix, weights: Vector) -> tuple[DoubleDouble, Vector] | None:
-    """Return the cross-products of the other dummies and q less the largest effect, and each one's rounding."""
-    order = np.argsort(dummies.codes[largest], kind="stable")
-    dummies, own = dummies[order], len(dummies.variables[largest])
-    _, starts, counts = np.unique(dummies.codes[largest], return_index=True, return_counts=True)
-    sets = [(np.ones((len(order), 1)), x) for x in dummies.variables[largest]]
-    for f, codes in enumerate(dummies.codes):
-        if f != largest:
-            if sum(each.shape[1] for each, _ in sets) + len(present := np.unique(codes)) > _WRITTEN_OUT:
-                return None
-            sets += [(codes[:, None] == present, x) for x in dummies.variables[f]]
-    columns = [each if x is None else each * rounded(x)[:, None] for each, x in sets]
-    z = np.hstack([*columns, q.T[order]]) * np.sqrt(weights[order, None])
-    lengths = np.linalg.norm(z, axis=0)
-    for j in range(own):  # Gram-Schmidt within each level
-        sums = np.add.reduceat(z * z[:, j, None], starts)
-        slopes = sums / np.where(sums[:, j, None] > 0, sums[:, j, None], np.inf)
-        z = z - z[:, j, None] * np.repeat(slopes, counts, axis=0)
-    return DoubleDouble.of(matmul(z[:, own:].T, z[:, own:])), 1e-6 * lengths[own:]
-
-
-@dataclass(frozen=True)
-class _Subsample:
-    """A choice of few rows, among which the effects still leave much to compare."""
-
-    step: int
-    """Every such row is taken, which serves where a few levels of the largest effect have most of the rows."""
-    whole: tuple[int, Mask] | None
-    """So are all the rows of some levels of that effect, which serves where each has few."""
-    within: Sequence[tuple[int, Mask]]
-    """Effects, and the levels to which all this is confined: the fewer they are, the sooner they are absorbed."""
+    choice: RowChoice
+    whole: tuple[Levels, Mask] | None = None
 
     @staticmethod
-    def of(system: System, coefficients: int) -> "_Subsample | None":
-        """Return None if it would be over an eighth of the rows."""
-        absorbed, rows, whole = system.absorbed, float(system.moments.sample.used), None
-        totals, levels = [each / each.sum() for each in absorbed.level_weights], absorbed.dense_width
-        others = [f for f, each in enumerate(totals) if f != absorbed.largest and len(each) > _HEAVIEST]
-        within = [
-            (f, np.isin(np.arange(len(totals[f])), np.argpartition(-totals[f], _HEAVIEST)[:_HEAVIEST])) for f in others
-        ]
-        left = rows * np.prod([totals[f][mask].sum() for f, mask in within])
-        if (
-            within and left > 8 * _HEAVIEST * len(within) and left * np.square(totals[absorbed.largest]).sum() > 8
-        ):  # rows to a level
-            within.sort(key=lambda each: totals[each[0]][each[1]].sum())
-            levels, rows = _HEAVIEST * len(totals), float(left)
-        else:
-            within = []
-        step = max(1, int(rows) // (_SPARE + 50 * coefficients + 10 * levels))
-        if totals:
-            whole = absorbed.largest, np.arange(absorbed.sizes[absorbed.largest]) % step == step // 2
-        return _Subsample(step, whole, within) if 8 * rows <= step * system.moments.sample.used else None
+    def of(
+        system: System, coefficients: int, scale: int = 1, whole: tuple[Levels, Mask] | None = None
+    ) -> "Sampler | None":
+        """Return None if a sample would save nothing."""
+        rows = system.moments.sample.used
+        if not 0 < coefficients <= _MOST_COEFFICIENTS:
+            return None
+        choice = system.absorbed.choose_rows(rows, _COMPARISONS + _PER_COEFFICIENT * coefficients, scale)
+        return Sampler(choice, whole) if choice.size <= max(_LARGEST, rows / 8) else None
 
-    def __call__(self, points: Points) -> Indices:
-        """Return the rows chosen."""
-        codes, rows = points.dummies.codes, np.arange(points.size)
-        for f, levels in self.within:
-            rows = rows[levels.take(codes[f] if len(rows) == points.size else codes[f][rows])]
-        taken = np.zeros(len(rows), dtype=np.bool_)
-        if self.whole:
-            taken = self.whole[1].take(codes[self.whole[0]][rows] if self.within else codes[self.whole[0]])
-        taken[:: self.step] = True
-        return rows[taken]
+    def __call__(self, chunk: Chunk, clusters: Sequence[Labels]) -> Sums:
+        """Return a batch's part of a `Sample`."""
+        rows = self.choice(chunk.points.dummies, chunk.size)
+        if self.whole and self.whole[1].any():
+            levels, wanted = self.whole
+            rows = np.union1d(rows, drawn(clusters[0].among(levels), wanted.astype(np.float64)))
+        return held(chunk, clusters, rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """What a `Sampler` took, for some ways of clustering. Nothing is done with it until it is asked."""
+
+    system: System
+    found: Sums
+    ways: Sequence[Levels]
+
+    @cached_property
+    def _rows(self) -> tuple[list[ClusteredRows], SampleDummies]:
+        ways = ClusteredRows.joined(self.system, self.found, self.ways)
+        kept, dummies = self.system.absorbed.in_sample(ways[0].points.dummies, ways[0].points.size)
+        points, weights = ways[0].points[kept], ways[0].weights[kept]
+        return [ClusteredRows(self.system, points, weights, each.clusters[kept]) for each in ways], dummies
+
+    def screen(self, solution: Solution, way: int) -> "Screen":
+        """Return the rows that are not alone in a level, for one solution and one of the ways."""
+        ways, dummies = self._rows
+        return Screen(ways[way].coordinates(solution).T, dummies, ways[way].weights, ways[way].clusters)
+
+
+class Screen(NamedTuple):
+    """A sample's rows."""
+
+    q: Matrix
+    dummies: SampleDummies
+    weights: Vector
+    clusters: Codes
+
+    def identifies(self, without: Indices, directions: Matrix | None = None) -> bool:
+        """Say whether the rows outside some clusters surely identify every direction, or some orthonormal ones."""
+        rows = np.flatnonzero(~np.isin(self.clusters, without, kind="table"))
+        q = self.q if directions is None else matmul(self.q, directions.T)
+        if not q.shape[1] or len(rows) < q.shape[1]:
+            return not q.shape[1]
+        root = np.sqrt(self.weights.take(rows).min())  # any weights leave at least as much as their least
+        left = self.dummies.residuals(rows, root * q, _TOLERANCE)
+        return left is not None and bool(np.linalg.eigvalsh(matmul(left.T, left))[0] > _NOTHING_LEFT)

@@ -5,31 +5,31 @@ Such a direction d belongs to a combination v of the regressors and fixed effect
 its v. That is no longer than the cluster's own rows of z: a cluster hides at most its share u'Aᵍu.
 
 - If every effect is nested, v is a combination of q alone, so Aᵍd = d: the cluster has all of some estimate.
-- Otherwise z is v less its effects, which spread it over other clusters. Any cluster with over a tenth of some
-  estimate is a suspect.
-- Smaller shares can add up, and over more than k clusters. Let m clusters form a ring, in which each shares one
-  level with the next. One regressor is then identified by the whole ring and lost with any member: each has a
-  share of 1 / m, and all is hidden. So all clusters are suspects where none is prominent and yet the scores vary
-  too little along some direction, and where the rows are so few that the search costs nothing.
+- Otherwise z is v less its effects, which spread it over other clusters, and no share is too small to matter. Let m
+  clusters form a ring, in which each shares one level with the next. One regressor is then identified by the whole
+  ring and lost with any member: each has a share of 1 / m, and all is hidden. So every cluster is a suspect.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from betahat.estimate.passes import Passes
+from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
 from betahat.inference.sandwich.cluster_scores import ClusterScores
 from betahat.inference.sandwich.confinement import confined_directions
-from betahat.inference.sandwich.hidden import MOST_HIDDEN, hidden_in_clusters
-from betahat.inference.sandwich.leave_clusters_out import by_halving
-from betahat.inference.sandwich.screening import is_cleared_by_sample
-from betahat.linalg.arrays import Indices, Matrix
-from betahat.linalg.products import matmul
+from betahat.inference.sandwich.hidden import hidden_in_clusters
+from betahat.inference.sandwich.leave_clusters_out import by_halving, first_sets, is_alone
+from betahat.inference.sandwich.scores import Way, cluster_labels
+from betahat.inference.sandwich.screening import Sample, Sampler, Screen
+from betahat.linalg.arrays import Indices, Mask, Matrix, Vector
 from betahat.messages import Note
+from betahat.sources.base import Sums
 from betahat.sources.labels import Labels
 
-_FEW_ROWS = 2_000
+_LARGER = 12  # times the first sample
 _NEGLIGIBLE = 1e-12
 
 
@@ -52,10 +52,20 @@ class Lone(NamedTuple):
 
 def lone_clusters(solution: Solution, passes: Passes, groups: ClusterScores) -> Lone | None:
     """Return what single clusters hide, which depends on the regressors alone, or None if it is nothing."""
-    suspects = _suspects(solution, groups)
-    if not len(suspects) or is_cleared_by_sample(solution, passes, groups, suspects):
+    if not len(solution.kept):
         return None
-    directions, owners = confined_directions(solution, passes, groups) or by_halving(solution, passes, groups, suspects)
+    suspects = np.flatnonzero(is_suspect(groups.bounds, all(groups.nested)))
+    screen = None
+    if len(suspects) and groups.sample:
+        sample, way = groups.sample
+        suspects = _not_cleared(screen := sample.screen(solution, way), groups, suspects)
+    if not (screen and is_alone(groups, suspects).all()) and len(suspects):
+        screen = _larger_screen(solution, passes, groups) or screen
+        suspects = _not_cleared(screen, groups, suspects) if screen else suspects
+    if not len(suspects):
+        return None
+    found = confined_directions(solution, passes, groups)
+    directions, owners = found or by_halving(solution, passes, groups, suspects, screen)
     real = np.square(directions).sum(axis=1) > _NEGLIGIBLE
     return (
         Lone(directions[real], Labels(owners[real].astype(np.int32), groups.levels), "^".join(groups.way))
@@ -64,27 +74,29 @@ def lone_clusters(solution: Solution, passes: Passes, groups: ClusterScores) -> 
     )
 
 
-def _suspects(solution: Solution, groups: ClusterScores) -> Indices:
-    """Return those that carry one coefficient side by side, so that taking every other one sets them apart."""
-    if not len(solution.kept):
-        return np.arange(0)
-    rows, meat = solution.system.moments.sample.used, matmul(groups.scores, groups.scores.T)
-    least = least_suspect(all(groups.nested), rows, meat, len(groups.levels))
-    if rows > _FEW_ROWS and groups.bounds.max() > MOST_HIDDEN:  # a prominent cluster makes scores faint too
-        least = max(least, MOST_HIDDEN)
-    suspects = np.flatnonzero(groups.bounds > least)
-    if groups.shares is None or not len(suspects):
-        return suspects
-    return suspects[np.lexsort([-groups.bounds[suspects], groups.shares[suspects].argmax(axis=1)])]
+def is_suspect(bounds: Vector, nested: Any) -> Mask:
+    """Say which clusters may be lone, given bounds on their shares and whether all effects are nested in them."""
+    return np.asarray((bounds > 0.999) | np.logical_not(nested))
 
 
-def least_suspect(nested: Any, rows: Any, meat: Matrix, clusters: Any) -> Any:
-    """Return the bound above which a cluster is a suspect, for one fit or a stack of them. `nested`: all effects are.
+def _not_cleared(screen: Screen, groups: ClusterScores, suspects: Indices) -> Indices:
+    """Leave out each of the `first_sets` of a sample's suspects. If any is cleared, so are those not in the sample."""
+    present = np.unique(screen.clusters).astype(np.int64)
+    sets = first_sets(groups, present[np.isin(present, suspects, kind="table")], len(present)) or [suspects[:0]]
+    doubted = [each for each in sets if not screen.identifies(each)]
+    return suspects if len(doubted) == len(sets) else np.concatenate([suspects[:0], *doubted])
 
-    Scores are faint if some direction shows under half of the least variance that chance gives any, (1 - √(k / G))².
-    """
-    k = meat.shape[-1]
-    faint = (clusters > 2 * k) & np.logical_not(nested)
-    if np.any(faint):
-        faint = faint & (np.linalg.eigvalsh(meat)[..., 0] < (1 - np.sqrt(k / clusters)) ** 2 / 2)
-    return np.where(nested, 0.999, np.where((rows <= _FEW_ROWS) | faint, 0.0, MOST_HIDDEN))
+
+def _larger_screen(solution: Solution, passes: Passes, groups: ClusterScores) -> Screen | None:
+    """It has all of any cluster with most of an estimate, which the first sample may have had no row to identify."""
+    whole = groups.levels, is_alone(groups, np.arange(len(groups.levels)))
+    scales = [_LARGER, 1] if groups.sample else [1]
+    samplers = (Sampler.of(solution.system, len(solution.kept), each, whole) for each in scales)
+    if not (sampler := next(filter(None, samplers), None)):
+        return None
+    found = passes.reduce(partial(_sampled, sampler, groups.way))
+    return Sample(solution.system, found, [groups.levels]).screen(solution, 0)
+
+
+def _sampled(sampler: Sampler, way: Way, chunk: Chunk) -> Sums:
+    return sampler(chunk, [cluster_labels(chunk, way)])
