@@ -77,6 +77,6 @@ UNSCALED = Scaling()
 
 
 def _looked_up(known: Mapping[int, Any], columns: Any, default: Any) -> Any:
-    if isinstance(columns, int | np.integer):
+    if isinstance(columns, (int, np.integer)):
         return known.get(int(columns), default)
     return np.array([known.get(j, default) for j in columns], dtype=type(default))

@@ -56,8 +56,7 @@ class Solution:
     @cached_property
     def names(self) -> tuple[str, ...]:
         """The names of the kept regressors."""
-        names = self.system.layout.names
-        return tuple([names[column] for column in self.kept.tolist()])
+        return tuple(map(self.system.layout.names.__getitem__, self.kept.tolist()))
 
     @cached_property
     def dropped(self) -> Indices:
@@ -88,8 +87,8 @@ class Solution:
     def coefficients(self) -> DoubleDouble:
         """The coefficients of the kept regressors."""
         scaling, response = self.system.scaling, self.roles.response
-        own = self.residual[self.kept]
-        working = DoubleDouble(0.0 - own.high, 0.0 - own.low)  # negation would give -0.0
+        high, low = self.residual.high[self.kept], self.residual.low[self.kept]
+        working = DoubleDouble(0.0 - high, 0.0 - low)  # negation would give -0.0
         if len(noise := self._rounding_only()):
             working[noise] = 0.0
         if not scaling:

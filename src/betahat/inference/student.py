@@ -17,7 +17,7 @@ DRAWN = ("estimate", "conf_low", "conf_high")
 
 def check_level(level: float) -> None:
     """Refuse a confidence level outside (0, 1)."""
-    if not isinstance(level, float | np.floating) or not 0 < level < 1:
+    if not isinstance(level, (float, np.floating)) or not 0 < level < 1:
         raise OptionError(keyword("level"), f" must lie between 0 and 1, such as 0.95, and is {level!r}.")
 
 
@@ -32,8 +32,8 @@ def tidy_numbers(estimates: Vector, errors: Vector, df: Vector | float, level: f
     table = np.empty((len(TIDY), len(estimates)))
     table[0], table[1], table[3], table[5] = estimates, errors, df, critical_value(df, level)
     _fill(table)
-    tails = special.stdtr(table[3], table[4])
-    np.add(tails, tails, table[4])
+    tails = table[4]
+    np.add(special.stdtr(table[3], tails, tails), tails, tails)
     return table
 
 

@@ -26,6 +26,8 @@ class _Frame(InMemory):
 class PolarsFrame(_Frame):
     def __init__(self, frame: pl.DataFrame) -> None:
         self.frame = frame
+        self._asked: dict[str, pl.Series] = {}
+        """The columns whose kinds were asked for. Each is kept only until it is read: the data may change."""
 
     @property
     def names(self) -> Sequence[str]:
@@ -35,9 +37,14 @@ class PolarsFrame(_Frame):
         return self.frame.height
 
     def kind(self, name: str) -> Kind:
-        return kind_of(name, self.column(name).dtype)
+        column = self._asked[name] = self._fetch(name)
+        return kind_of(name, column.dtype)
 
     def column(self, name: str) -> pl.Series:
+        column = self._asked.pop(name, None)
+        return self._fetch(name) if column is None else column
+
+    def _fetch(self, name: str) -> pl.Series:
         try:
             return self.frame.get_column(name)
         except pl.exceptions.ColumnNotFoundError:

@@ -81,9 +81,7 @@ def _series(column: Stored) -> pl.Series:
 def _view(column: Stored, kind: Kind) -> Stored:
     if kind in ("date", "datetime"):
         return _series(column)
-    if isinstance(column, np.ndarray):
-        return column
-    if type(column.dtype) in _TOO_LONG:
+    if isinstance(column, np.ndarray) or type(column.dtype) in _TOO_LONG:
         return column
     try:
         view = column.to_numpy(allow_copy=False)

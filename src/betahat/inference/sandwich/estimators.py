@@ -191,12 +191,12 @@ def estimator_of(
     textbook: bool = False,
 ) -> Estimator:
     """Read the public options. `time` and `panel` may serve the formula instead, so they alone can go unused."""
-    ways = _ways(cluster, source.names if source else ())
+    ways = () if cluster is None else _ways(cluster, () if source is None else source.names)
     kind = vcov.kind if isinstance(vcov, Estimator) else ("CR1" if ways else "iid") if vcov is None else _kind(vcov)
-    for name, value in {"cluster": ways or None, "lags": lags}.items():
+    for name, value in (("cluster", cluster), ("lags", lags)):
         if value is not None and (kind not in _TAKEN_BY[name] or isinstance(vcov, Estimator)):
             raise no_use(name, vcov if isinstance(vcov, str) else kind, _TAKEN_BY[name])
-    for name, column in {"time": time, "panel": panel}.items():
+    for name, column in (("time", time), ("panel", panel)):
         if column is not None and not isinstance(column, str):
             raise OptionError(keyword(name), " must be the name of a column. Add its values to the data.")
     if not isinstance(textbook, bool):
@@ -233,8 +233,6 @@ def _kind(vcov: object) -> str:
 
 def _ways(cluster: object, known: Sequence[str]) -> tuple[tuple[str, ...], ...]:
     """A column whose own name has a ^ in it wins over the combination."""
-    if cluster is None:
-        return ()
     names = tuple(cluster) if isinstance(cluster, list | tuple) else (cluster,)
     if not names or not all(isinstance(name, str) for name in names):
         raise OptionError(
