@@ -17,9 +17,11 @@ from betahat.frozen import frozen
 from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.cholesky import Cholesky, cholesky
 from betahat.linalg.doubledouble import DoubleDouble
+from betahat.linalg.jit import kernel
 from betahat.linalg.lengths import unit_rows
 
 _UNRESOLVED = 1e-28  # a residual below this share of what cancelled to leave it is zero
+_TINY = 1e-24  # a term below this share of that may be rounding
 
 
 class Roles(NamedTuple):
@@ -89,8 +91,8 @@ class Solution:
         scaling, response = self.system.scaling, self.roles.response
         high, low = self.residual.high[self.kept], self.residual.low[self.kept]
         working = DoubleDouble(0.0 - high, 0.0 - low)  # negation would give -0.0
-        if len(noise := self._rounding_only()):
-            working[noise] = 0.0
+        if self._sizes[2] < _TINY * self.cancellation:
+            working[self._rounding_only()] = 0.0
         if not scaling:
             return working
         coefficients = scaling.coefficients(working[:, None], self.kept, self.response_exponent)[:, 0]
@@ -103,9 +105,7 @@ class Solution:
     def _rounding_only(self) -> Indices:
         """Return the coefficients that are within what the rounding of the sums, through (X'X)⁻¹, could make of 0."""
         sizes = np.abs(self.residual.high)
-        (tiny,) = ((sizes * self.system.lengths)[self.kept] < 1e-24 * self.cancellation).nonzero()
-        if not len(tiny):
-            return tiny
+        (tiny,) = ((sizes * self.system.lengths)[self.kept] < _TINY * self.cancellation).nonzero()
         inverse = np.abs(self.inverse.high)
         reach = inverse[:, tiny].T @ (inverse @ (np.abs(self.system.raw.high[self.kept]) @ sizes))
         return np.asarray(tiny[sizes[self.kept[tiny]] < 1e-30 * reach])
@@ -134,14 +134,19 @@ class Solution:
         return len(self.kept) > 0 and self.kept[0] == 0
 
     @cached_property
+    def _sizes(self) -> tuple[float, float, float]:
+        basis, residual = np.ascontiguousarray(self.basis.high), np.ascontiguousarray(self.residual.high)
+        return _sizes(basis, residual, self.kept, self.system.lengths)
+
+    @property
     def cancellation(self) -> float:
         """The summed lengths of the columns that make up e, in working units."""
-        return float(np.abs(self.residual.high).dot(self.system.lengths))
+        return self._sizes[1]
 
-    @cached_property
+    @property
     def amplification(self) -> float:
         """How much larger than q the terms are that sum to it: the factor by which rounding grows."""
-        return float(max([1.0, *np.abs(self.basis.high).dot(self.system.lengths).tolist()]))
+        return self._sizes[0]
 
     @property
     def is_perfect(self) -> bool:
@@ -177,6 +182,22 @@ class Solution:
             residual_squares=float(again.factor.high[k, k]),
             refinement=products,
         )
+
+
+@kernel(instant=True)
+def _sizes(basis: Matrix, residual: Vector, kept: Indices, lengths: Vector) -> tuple[float, float, float]:
+    """Return Σ |weight| · length for the q that has most and for e, and the least term of e among the kept columns."""
+    most, cancelled, least = 1.0, 0.0, np.inf
+    for i in range(len(basis)):
+        total = 0.0
+        for j in range(len(lengths)):
+            total += abs(basis[i, j]) * lengths[j]
+        most = max(most, total)
+    for j in range(len(lengths)):
+        cancelled += abs(residual[j]) * lengths[j]
+    for j in kept:
+        least = min(least, abs(residual[j]) * lengths[j])
+    return most, cancelled, least
 
 
 def least_squares(system: System, roles: Roles) -> Solution:

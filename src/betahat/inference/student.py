@@ -1,5 +1,6 @@
 """t statistics, their tail probabilities and intervals."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,14 @@ def check_level(level: float) -> None:
 def critical_value(df: Vector | float, level: float) -> Vector:
     """Return the t of a two-sided interval."""
     check_level(level)
+    return (_known_quantile if isinstance(df, (int, float)) else _quantile)(df, level)
+
+
+def _quantile(df: Vector | float, level: float) -> Vector:
     return -special.stdtrit(df * 1.0, (1 - level) / 2)  # type: ignore[return-value]
+
+
+_known_quantile = lru_cache(_quantile)  # it is found by iteration, and a loop of fits asks for the same
 
 
 def tidy_numbers(estimates: Vector, errors: Vector, df: Vector | float, level: float = 0.95) -> Matrix:

@@ -111,24 +111,21 @@ def _joined(bundle: Bundle, more: Bundle) -> Bundle | None:
     return Bundle(models, union)
 
 
-def on_one_sample(bundle: Bundle, reader: Reader) -> Iterator[Bundle]:
+def on_one_sample(bundle: Bundle, reader: Reader) -> list[Bundle]:
     """Split a bundle by the rows that its models lack."""
     if len(bundle.models) == 1:
-        yield bundle
-        return
+        return [bundle]
     try:
         patterns = list(zip(*reader.map(partial(_patterns, bundle)), strict=True))
     except Retyped:
         raise
     except DataError:  # fitting each will tell which are at fault
-        yield from map(Bundle.of, bundle.models)
-        return
+        return list(map(Bundle.of, bundle.models))
     alike: dict[tuple[object, ...], list[Specification]] = {}
     for model, pattern in zip(bundle.models, patterns, strict=True):
         learned = _from_transforms(model) if bundle.union.transforms else ()
         alike.setdefault((*pattern, *learned), []).append(model)
-    for models in alike.values():
-        yield from [bundle] if len(alike) == 1 else bundles(tuple(models))
+    return [bundle] if len(alike) == 1 else [each for models in alike.values() for each in bundles(tuple(models))]
 
 
 def _from_transforms(model: Specification) -> Iterator[Factor]:
