@@ -11,6 +11,7 @@ from betahat.design.layout import check_width
 from betahat.design.specification import specify
 from betahat.errors import LimitError
 from betahat.inference.diagnostics import auxiliary
+from betahat.models.many import budget
 from betahat.sources import held
 from betahat.sources.dispatch import source_of
 
@@ -162,3 +163,18 @@ def test_whites_test_is_missing_past_its_limit_on_absorbed_levels(monkeypatch):
     tests = bh.ols("y ~ x0 + x1 | g", columns(300, 2, g=np.arange(300) % 12)).diagnose(explain=True)
     assert tests.filter(test="white")["statistic"].fill_nan(None).is_null().all()
     assert tests.filter(test="reset")["statistic"].is_finite().all()
+
+
+@pytest.mark.parametrize("job", ["groups", "windows", "steps"])
+def test_regressions_fitted_one_at_a_time_are_refused_after_a_few(monkeypatch, job):
+    data = columns(3_000, 150, g=np.arange(3_000) % 150, t=np.arange(3_000) // 150 % 2)
+    call = {
+        "groups": lambda: bh.ols_by("y ~ C(t) | x0 ~ x1", data, by="g"),
+        "windows": lambda: bh.rolling("y ~ x0 + C(t)", data, 2_851, vcov="HC1"),
+        "steps": lambda: bh.ols_many(f"y ~ t + sw({joined(150, ', ')})", data),
+    }[job]
+    monkeypatch.setattr(budget, "MAX_KEPT", 150 * (100 + 3**2))
+    assert call() is not None
+    monkeypatch.setattr(budget, "MAX_KEPT", 150 * (100 + 3**2) - 1)
+    with pytest.raises(LimitError, match="150 regressions are fitted one at a time"):
+        call()

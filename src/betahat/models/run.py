@@ -20,6 +20,7 @@ from betahat.estimate.passes import Passes, refine
 from betahat.estimate.system import System
 from betahat.frozen import frozen
 from betahat.inference.sandwich.covariance import covariances
+from betahat.models.many.budget import Budget
 from betahat.models.many.lanes import Lanes
 from betahat.models.many.splitting import Split, split
 from betahat.models.problem import Problem
@@ -121,6 +122,7 @@ class _Work:
             source, models = on_rows_of(_sample_of(common_model(models, source, problem.by), source), source, models)
         self.models, self.split = models, split(problem, models, source)
         self.tasks = _tasks(problem, models, self.split)
+        self.budget = Budget(sum(map(len, self.split.left.values())))
         self.again: list[_Task] = []
         self.found: dict[tuple[int, Specification], Regression | BetahatError] = {}
 
@@ -143,10 +145,12 @@ class _Work:
         except (DataError, ConvergenceError) as cause:
             if len(bundle.models) > 1:  # each alone, so that one's failure spoils no other
                 return [_Task(part, Bundle.of(model), source, reader) for model in bundle.models]
+            self.budget.add(None)
             self.found[part, bundle.models[0]] = cause
             return []
         about = source if reader else None, source.is_pandas, source.notes, source.variable_labels
         for model, solution, covariance in zip(bundle.models, solutions, errors, strict=True):
+            self.budget.add(solution)
             self.found[part, model] = Regression(solution, covariance, *about)
         return []
 
