@@ -107,6 +107,27 @@ def test_a_lazy_frame_streams_in_order_and_is_not_run_to_the_end_after_a_failure
     assert len(made) < 1000
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # how older polars tells of it
+@pytest.mark.parametrize("seed", range(12))
+def test_a_lazy_frame_that_fails_anywhere_is_never_taken_for_whole(seed, tmp_path):
+    rng, rows = np.random.default_rng(seed), 1000
+    sizes = rng.integers(1, 4, 4) * rows + rng.integers(2, size=4) * rng.integers(rows, size=4) * (seed % 3 > 0)
+    files = [tmp_path / f"{k}.parquet" for k in range(len(sizes))]
+    for file, size in zip(files, sizes, strict=True):
+        pl.DataFrame({"x": ["1"] * size}).write_parquet(file, row_group_size=300)
+
+    def count():
+        scans = pl.scan_parquet(files) if seed % 2 else pl.concat(map(pl.scan_parquet, files))
+        with source_of(scans.cast(pl.Float64)).frames(["x"], rows) as frames:
+            return sum(frame.height for frame in frames)
+
+    assert count() == sizes.sum()
+    spoiled = files[rng.integers(len(files))]
+    pl.read_parquet(spoiled).vstack(pl.DataFrame({"x": ["no"]})).write_parquet(spoiled, row_group_size=300)
+    with pytest.raises(pl.exceptions.PolarsError):
+        count()
+
+
 @pytest.mark.parametrize(
     ("value", "number"),
     [

@@ -106,7 +106,7 @@ class Specification:
     @cached_property
     def has_lags(self) -> bool:
         """Whether the formula or the condition has a lag, lead or difference."""
-        return bool(self.lags)
+        return self.time is not None and bool(self.lags)  # `specify` refuses lags without a time
 
     @cached_property
     def lags(self) -> tuple[Lagged, ...]:
@@ -350,7 +350,7 @@ def specify(
         if hint := respelling(text, source.names) or (where and respelling(where, source.names)):
             raise type(error)(hint) from None
         raise
-    if draft.has_lags:
+    if draft.lags:
         draft = replace(draft, time=_time_of(draft, source))
     zones = [(name, source.time_zone(name)) for name, kind in kinds.items() if kind == "datetime"]
     return _with_kinds(draft, tuple(kinds.values()), *zones)

@@ -97,9 +97,11 @@ def columns_of(expression: Expression) -> tuple[str, ...]:
     return tuple(dict.fromkeys(leaf.name for leaf in leaves(expression)))
 
 
-def leaves(expression: Expression) -> Iterator[Name]:
-    """Yield the columns, lagged or not, that an expression reads."""
-    return (node for node, _ in walk(expression) if isinstance(node, Name))
+def leaves(expression: Expression) -> list[Name]:
+    """Return the columns, lagged or not, that an expression reads."""
+    if isinstance(expression, Name):
+        return [expression]
+    return [node for node, _ in walk(expression) if isinstance(node, Name)]
 
 
 def origin(leaf: Name) -> str:

@@ -93,22 +93,21 @@ class LazyFrame(Query):
     @contextmanager
     def frames(self, names: Sequence[str], rows: int) -> Iterator[Iterator[pl.DataFrame]]:
         chosen = self.frame.select(pl.nth([self.names.index(name) for name in names]))  # "^x$" would be a pattern
-        # Some releases of polars end the stream of a failed query as if it were whole. A last row tells them apart.
-        end = "_" * (1 + max(map(len, names)))
-        last = pl.LazyFrame(schema={name: self.schema[name] for name in names}).clear(1)
-        marked = pl.concat([part.with_columns(pl.lit(part is last).alias(end)) for part in (chosen, last)])
         # Dropping the stream waits for the query to stop, which must not be left to the garbage collector.
-        with closing(_until_marked(marked.collect_batches(chunk_size=rows, maintain_order=True), end)) as frames:
+        with closing(_to_the_end(chosen, rows)) as frames:
             yield frames
 
 
-def _until_marked(frames: Iterator[pl.DataFrame], end: str) -> Generator[pl.DataFrame]:
-    is_whole = False
-    for frame in frames:
-        is_whole = is_whole or (frame.height > 0 and frame[-1, end])
-        if frame.height > is_whole:
-            yield frame[: frame.height - is_whole]
-    if not is_whole:
+def _to_the_end(query: pl.LazyFrame, rows: int) -> Generator[pl.DataFrame]:
+    """Yield a query's rows. Some releases of polars end the stream of a failed one as if it were whole.
+
+    Only the true end gives a short batch. After a full one, the query is asked for what follows.
+    """
+    seen, last = 0, 0
+    for frame in query.collect_batches(chunk_size=rows, maintain_order=True):
+        seen, last = seen + frame.height, frame.height
+        yield frame
+    if not 0 < last < rows and query.slice(seen, rows).collect(engine="streaming").height:
         raise pl.exceptions.ComputeError("it stopped early, and its collect() will say why.")
 
 
