@@ -71,7 +71,7 @@ def run(problem: Problem) -> Results:
             work = work or _Work(problem)
             if (task := work.again.pop() if work.again else next(work.tasks, None)) is None:
                 return work.results()
-            work.again += reversed(work.attempt(task))
+            work.again += work.attempt(task)
         except Retyped:
             if problem.is_inner:  # the outer run must read the models again
                 raise
@@ -127,7 +127,7 @@ class _Work:
         self.found: dict[tuple[int, Specification], Regression | BetahatError] = {}
 
     def attempt(self, task: _Task) -> list[_Task]:
-        """Sum, solve, refine, and find the covariance. Return any tasks that must be done in this one's place."""
+        """Sum, solve, refine, and find the covariance. Return any tasks to be done in this one's place, last first."""
         problem, (part, bundle, source, reader, amended) = self.problem, task
         try:
             if problem.sums and not amended:
@@ -144,7 +144,7 @@ class _Work:
             raise
         except (DataError, ConvergenceError) as cause:
             if len(bundle.models) > 1:  # each alone, so that one's failure spoils no other
-                return [_Task(part, Bundle.of(model), source, reader) for model in bundle.models]
+                return [_Task(part, Bundle.of(model), source, reader) for model in reversed(bundle.models)]
             self.budget.add(None)
             self.found[part, bundle.models[0]] = cause
             return []
@@ -157,16 +157,15 @@ class _Work:
     def results(self) -> Results:
         """Number what was found. If every regression failed, raise the first cause."""
         models, (parts, lanes, left, notes) = self.models, self.split
-        singles = {
-            k * len(models) + m: found
-            for k, chosen in left.items()
-            for m in chosen
-            if (found := self.found.get((k, models[m]))) and _counts(self.problem, found)
-        }
+        singles, any_fitted = {}, False
+        for k, chosen in left.items():
+            for m in chosen:
+                if (found := self.found.get((k, models[m]))) and _counts(self.problem, found):
+                    singles[k * len(models) + m] = found
+                    any_fitted |= isinstance(found, Regression)
         parts.release()
-        failures = [each for each in singles.values() if isinstance(each, BetahatError)]
-        if failures and len(failures) == len(singles) and not any(each.has_results for each in lanes.values()):
-            raise failures[0]
+        if singles and not any_fitted and not any(each.has_results for each in lanes.values()):
+            raise next(each for each in singles.values() if isinstance(each, BetahatError))
         return Results(self.problem, models, parts, lanes, singles, notes)
 
 
@@ -179,7 +178,7 @@ def _sample_of(model: Specification, source: Source) -> Design:
 
 def _tasks(problem: Problem, models: Sequence[Specification], split: Split) -> Iterator[_Task]:
     """Yield what the lanes have left, part by part, with models together where they can share their sums."""
-    labels = Request(labels=problem.estimator.labels)
+    labels = Request((), problem.estimator.labels)
     for k, chosen in split.left.items():
         own, source = tuple(map(models.__getitem__, chosen)), split.parts.part(k)
         if problem.sums and isinstance(source, Absent):
