@@ -59,6 +59,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def warn(message: str) -> None:
+    """Give a `BetahatWarning` that points at the caller's own line."""
     warnings.warn(BetahatWarning(message), stacklevel=_caller_level())
 
 

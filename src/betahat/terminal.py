@@ -12,4 +12,5 @@ def visible(text: str) -> str:
 
 
 def visible_lines(text: str) -> str:
+    """As `visible`, keeping the breaks between lines."""
     return "\n".join(map(visible, text.split("\n")))

@@ -11,6 +11,8 @@ from betahat.errors import OptionError
 
 @dataclass(frozen=True)
 class Many(Group):
+    """The options that ask for several regressions."""
+
     by: Annotated[list[str] | None, flag("Fit each group separately; repeatable.", value="COLUMN")] = None
     window: Annotated[
         str | None, flag("Fit in rolling windows: rows (250), time (90d) or expanding.", value="SIZE")
@@ -25,11 +27,13 @@ class Many(Group):
 
     @property
     def tables(self) -> tuple[str, ...]:
+        """Return the tables of results that can be asked for."""
         if not self.given():
             return "tidy", "glance", "bootstrap", "augment"
         return ("tidy", "glance", "bootstrap", "coef", "se", "t", "p") + ("forecast",) * (self.window is not None)
 
     def fit(self, formula: str, source: Any, options: Mapping[str, Any]) -> Any:
+        """Fit by the entry point that these options call for."""
         by = columns(self.by, source) or None
         formulas: Any = [formula, *self.also] if self.also else formula
         if self.window is not None:

@@ -43,6 +43,7 @@ class Predictions:
 
     @property
     def notes(self) -> list[str]:
+        """How many of the rows so far have no prediction, if any."""
         causes = "a missing value, an unseen fixed-effect level, or a combination that the fit cannot identify"
         return (
             [f"No prediction for {self.missing:,} of {self.rows:,} rows, which have {causes}."] if self.missing else []

@@ -16,6 +16,7 @@ from betahat.errors import BetahatError, BetahatWarning
 
 
 def main() -> NoReturn:
+    """Run the command, and end the process with its status."""
     for number in (signal.SIGINT, signal.SIGTERM):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _stop)

@@ -14,10 +14,12 @@ if TYPE_CHECKING:
 
 
 def flag(text: str, *names: str, value: str | None = None) -> Any:
+    """Declare an option with its help, and the word that stands for its `value`."""
     return typer.Option(*names, help=text, metavar=value, show_default=False)
 
 
 def argument(name: str, text: str) -> Any:
+    """Declare a positional argument with its help."""
     return typer.Argument(metavar=name, help=text, show_default=False)
 
 
@@ -39,6 +41,8 @@ Level = Annotated[float, flag("The confidence level; 0.95 by default.", value="S
 
 @dataclass(frozen=True)
 class Group:
+    """Options that several commands share, one to a field."""
+
     def given(self) -> dict[str, Any]:
         """Return the options that were given, as the keywords of the same names."""
         return {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
@@ -46,6 +50,8 @@ class Group:
 
 @dataclass(frozen=True)
 class Estimation(Group):
+    """The options for the sample, the weights and the covariance."""
+
     where: Annotated[str | None, flag("A condition that rows must meet, such as 'year > 2003'.", value="TEXT")] = None
     weights: Annotated[str | None, flag("The column of weights.", value="COLUMN")] = None
     weight_kind: Annotated[str | None, flag("precision (the default) or frequency.", value="KIND")] = None
@@ -64,6 +70,7 @@ class Estimation(Group):
     )
 
     def keywords(self, source: "Files") -> dict[str, Any]:
+        """Return them as `ols` takes them."""
         given: dict[str, Any] = self.given() | ({"cluster": columns(self.cluster, source)} if self.cluster else {})
         if spatial := {name: given.pop(name) for name in ("conley", "cutoff_km", "kernel") if name in given}:
             from betahat.inference.sandwich.estimators import Conley
@@ -77,6 +84,8 @@ class Estimation(Group):
 
 @dataclass(frozen=True)
 class FileOptions(Group):
+    """The options for reading files."""
+
     sheet: Annotated[str | None, flag("A workbook's sheet; the first by default.", value="NAME")] = None
     separator: Annotated[str | None, flag("Between a CSV file's fields, such as ';' or tab.", value="CHAR")] = None
     decimal: Annotated[str | None, flag("The decimal mark: '.' or ','.", value="CHAR")] = None
@@ -92,6 +101,7 @@ class FileOptions(Group):
     scheduler: Annotated[str | None, flag("A Dask scheduler, whose workers read the files.", value="ADDRESS")] = None
 
     def source(self, paths: Sequence[str]) -> "Files":
+        """Open files with them."""
         from betahat.sources.files.options import File
         from betahat.sources.files.source import Files
 

@@ -29,6 +29,7 @@ class Points:
 
     @staticmethod
     def of(design: Design, layout: Layout, rows: Rows) -> "Points":
+        """Place a batch's used rows. A block whose factors were not read has no cells."""
         cells = [
             layout.cells(block.factors, [rows.factors[name] for name in block.factors])
             if all(name in rows.factors for name in block.factors)
@@ -81,6 +82,7 @@ class Combination:
         return self.exactly(points).high if self.precise else combine_roughly(*self._arguments(points))
 
     def exactly(self, points: Points) -> DoubleDouble:
+        """Return the values in double-double."""
         return combine(*self._arguments(points))
 
     def _arguments(self, points: Points) -> tuple[list[Column | None], int, DoubleDouble, list[Lookup]]:

@@ -34,6 +34,7 @@ class EstimableRows:
 
     @staticmethod
     def of(solution: Solution) -> "EstimableRows":
+        """Prepare the test from a solution's identities."""
         system = solution.system
         identities = Combination.of(system, solution.identities) if len(solution.identities) else None
         return EstimableRows(identities, _noise(solution), system.total_weight / system.moments.sample.used)

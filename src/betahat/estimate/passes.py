@@ -72,6 +72,7 @@ class Passes:
 
 
 def check_unchanged(fitted: Fingerprint, fingerprint: Fingerprint, ordered: bool) -> None:
+    """Refuse rows that are not those fitted, or if `ordered`, are in another order."""
     if (fingerprint.rows, fingerprint.content) != (fitted.rows, fitted.content):
         raise changed()
     if ordered and fingerprint.order != fitted.order:
@@ -82,11 +83,13 @@ def check_unchanged(fitted: Fingerprint, fingerprint: Fingerprint, ordered: bool
 
 
 def by_row(function: Callable[[Chunk], Matrix], width: int, used_only: bool, chunk: Chunk) -> Matrix:
+    """Return a function's values on a chunk, a piece at a time, for its used rows or for all its batch's."""
     values = np.concatenate([function(piece) for piece in chunk.split(width)], axis=1)
     return values if used_only else chunk.rows.spread(values)
 
 
 def changed() -> DataError:
+    """Return the error for data that are no longer those fitted."""
     return DataError(
         "The data have changed since the model was fitted. Fit it again, or restore the data. "
         "If they are a lazy query or a Dask frame, whose values may differ from run to run, collect them first."

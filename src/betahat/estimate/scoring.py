@@ -52,19 +52,23 @@ class Chunk:
 
     @staticmethod
     def of(design: Design, layout: Layout, batch: Batch) -> "Chunk":
+        """Return all of a batch's used rows."""
         rows = design.rows(batch)
         return Chunk(rows, Points.of(design, layout, rows), slice(0, rows.size))
 
     @cached_property
     def points(self) -> Points:
+        """Its own span of the batch's points."""
         return self.everything if self.span == slice(0, self.everything.size) else self.everything[self.span]
 
     @property
     def size(self) -> int:
+        """The number of rows."""
         return self.points.size
 
     @property
     def weights(self) -> Vector | None:
+        """The rows' weights, if the model has any."""
         return None if self.rows.weights is None else self.rows.weights[self.span]
 
     @property
@@ -96,6 +100,7 @@ class Fitted:
 
     @staticmethod
     def of(solution: Solution) -> "Fitted":
+        """Prepare a solution's fitted values."""
         return Fitted(predictions(solution), Fitted.offsets_of(solution))
 
     @staticmethod

@@ -45,13 +45,16 @@ class Sparse:
 
     @staticmethod
     def dense(columns: Sequence[Column | None], rows: int) -> "Sparse":
+        """Return columns that are written out."""
         return Sparse(rows, len(columns), [Slab(columns, np.arange(len(columns))[None])])
 
     @staticmethod
     def dummies(codes: Codes, levels: int, variable: Column | None = None) -> "Sparse":
+        """Return a column for each level, which in its rows is 1 or else the `variable`."""
         return Sparse(len(codes), levels, [Slab([variable], np.arange(levels)[:, None], codes)])
 
     def beside(self, other: "Sparse") -> "Sparse":
+        """Return these columns and then the other's."""
         moved = [part._replace(grid=np.where(part.grid < 0, -1, part.grid + self.width)) for part in other.parts]
         return Sparse(self.rows, self.width + other.width, [*self.parts, *moved])
 

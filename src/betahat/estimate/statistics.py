@@ -61,12 +61,14 @@ class Measures(NamedTuple):
 
     @staticmethod
     def of(solution: Solution) -> "Measures":
+        """Return those of one regression."""
         log_weights = solution.system.moments.log_weights if solution.instruments is None else math.nan
         fit = solution.residual_length, r_squared(solution)
         return Measures(float(solution.nobs), solution.rank, solution.spans_constant, *fit, log_weights)
 
     @property
     def df_resid(self) -> Any:
+        """The observations less the parameters."""
         return np.maximum(self.nobs - self.rank, 0)
 
     @np.errstate(divide="ignore", invalid="ignore")

@@ -35,10 +35,12 @@ class System:
 
     @property
     def total_weight(self) -> float:
+        """The sum of the weights, which without any is the number of rows."""
         return float(self.raw.high[0, 0])
 
     @property
     def nobs(self) -> int:
+        """The rows used; with frequency weights, their sum."""
         return round(self.total_weight) if self.design.specification.frequency else self.moments.sample.used
 
     @cached_property
@@ -52,6 +54,7 @@ class System:
 
     @cached_property
     def lengths(self) -> Vector:
+        """Each column's √(z'Wz), fixed effects included."""
         return np.sqrt(self.raw.high.diagonal())
 
     @cached_property

@@ -41,10 +41,12 @@ class Columns(NamedTuple):
 
     @property
     def size(self) -> int:
+        """The number of columns."""
         return len(self.exact)
 
     @property
     def intercept(self) -> bool:
+        """Whether the constant is first, as a regressor."""
         return self.size == self.regressors + 1
 
 

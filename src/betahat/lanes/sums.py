@@ -52,6 +52,7 @@ class Packed:
 
     @property
     def padded(self) -> int:
+        """The slots that a row's values and weight take."""
         return self.size // 4 * 4 + 4
 
     def stage(self) -> Matrix:

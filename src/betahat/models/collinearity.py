@@ -53,6 +53,7 @@ def _centring(system: System, column: int, partners: Indices) -> str:
 
 
 def centring(names: Sequence[str]) -> str:
+    """Return the advice to centre some variables."""
     return f"use {' or '.join(f'center({spell(Name(name))})' for name in names)} in its place"
 
 
@@ -83,6 +84,7 @@ def _listed(solution: Solution, columns: Indices) -> str:
 
 
 def near_identities(solution: Solution) -> Iterator[str]:
+    """Yield what the first few nearly collinear columns depend on."""
     if solution.instruments is not None:
         return
     inflation = solution.inverse.high.diagonal() * _spreads(solution)[solution.kept]
@@ -96,5 +98,6 @@ def near_identities(solution: Solution) -> Iterator[str]:
 
 
 def warn_of_dropped(solution: Solution) -> None:
+    """Warn of any collinear columns, with what they depend on."""
     if len(solution.identities):
         warn(" ".join(collinearity(solution)))

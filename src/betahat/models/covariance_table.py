@@ -49,6 +49,7 @@ class CovarianceTable:
         return CovarianceTable(tuple(labels), matrix, None if means is None else by_name(means, labels, "means"))
 
     def indices(self, names: Sequence[str]) -> list[int]:
+        """Return where some variables are in the table, refusing unknown ones."""
         known = {name: k for k, name in enumerate(self.names)}
         for name in names:
             if not isinstance(name, str) or name not in known:
@@ -90,6 +91,7 @@ class CovarianceTable:
 
 
 def is_labelled(table: Any) -> bool:
+    """Say whether a table names its own variables."""
     return isinstance(table, Mapping) or hasattr(table, "columns")
 
 

@@ -9,6 +9,7 @@ from betahat.report.summary import LABELS, Coefficient, Summary
 
 
 def summarise(fit: Regression, level: float = 0.95) -> Summary:
+    """Return all that a summary shows, as plain values."""
     system = fit.solution.system
     specification = system.layout.specification
     formula = specification.formula

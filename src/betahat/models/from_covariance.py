@@ -53,6 +53,7 @@ def from_covariance(formula: str, cov: Any, means: Any = None, n: int | None = N
 
 
 def fit_table(formula: str, table: CovarianceTable, n: int, pandas: bool = False) -> Fit:
+    """Fit a formula on a table that has been read, without warning of dropped columns."""
     specification = specify(formula, NamedColumns({name: np.empty(0) for name in table.names}))
     if table.means is None:
         if not specification.intercept:

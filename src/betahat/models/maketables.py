@@ -27,6 +27,8 @@ _STATISTICS = {
 
 
 class MaketablesAttributes(View):
+    """A fit's coefficients and statistics, under the names that maketables looks for."""
+
     @cached_property
     def _summary(self) -> Summary:
         return summarise(self._regression)

@@ -47,6 +47,7 @@ class Regression:
 
     @property
     def specification(self) -> Specification:
+        """The model that was fitted."""
         return self.solution.system.layout.specification
 
     @property
@@ -56,18 +57,22 @@ class Regression:
 
     @property
     def response(self) -> str:
+        """The name of the dependent variable."""
         return self.solution.system.layout.names[self.solution.roles.response]
 
     @property
     def dropped(self) -> list[str]:
+        """The names of the collinear columns."""
         return [self.solution.system.layout.names[column] for column in self.solution.dropped]
 
     @cached_property
     def coef(self) -> ByTerm:
+        """The coefficients, by term."""
         return ByTerm(self.solution.names, self.solution.coefficients.high)
 
     @cached_property
     def errors(self) -> Vector:
+        """Their standard errors."""
         return self.covariance.errors(self.solution.directions.high)
 
     @cached_property
@@ -86,11 +91,13 @@ class Regression:
 
     @cached_property
     def first_stage_f(self) -> ByTerm:
+        """The F statistic of the instruments, for each endogenous column."""
         tests = first_stage_tests(self.solution, self.covariance)
         return ByTerm(list(tests), np.array([test.statistic for test in tests.values()]))
 
     @property
     def notes(self) -> list[str]:
+        """All that a reader must be told: of the source, then the sample and the columns, then the errors."""
         return [*self.source_notes, *notes_on(self.solution), *inference_notes(self.solution, self.covariance)]
 
     @cached_property

@@ -18,6 +18,7 @@ def pad(text: str, size: int, side: str) -> str:
 
 
 def padded(column: Iterable[str], side: str) -> list[str]:
+    """Return a column's cells, made harmless and of one width."""
     cells = [visible(cell) for cell in column]
     size = max(map(cell_len, cells), default=0)
     return [pad(cell, size, side) for cell in cells]

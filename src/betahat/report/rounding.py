@@ -39,6 +39,7 @@ def decimals(value: float, places: int) -> str:
 
 
 def statistic(value: float) -> str:
+    """Return a test statistic to two decimals, or a large one to three digits."""
     return decimals(value, 2) if abs(value) < 1e5 else significant(value, 3)
 
 

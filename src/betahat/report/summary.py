@@ -10,6 +10,8 @@ from betahat.report import rounding
 
 
 class Coefficient(NamedTuple):
+    """One row of a summary's table."""
+
     term: str
     estimate: float
     std_error: float
@@ -22,6 +24,8 @@ class Coefficient(NamedTuple):
 
 @dataclass(frozen=True)
 class Summary:
+    """All that is shown of one fit, in whatever format."""
+
     formula: str
     response: str
     weights: str | None
@@ -43,11 +47,13 @@ class Summary:
 
     @property
     def method(self) -> str:
+        """The estimator's name."""
         if self.endogenous:
             return "Two-stage least squares"
         return "Weighted least squares" if self.weights else "Ordinary least squares"
 
     def reworded(self, reword: Callable[[str], str]) -> "Summary":
+        """Return the same with each note put through a function."""
         return replace(self, notes=list(map(reword, self.notes)))
 
     def facts(self) -> Iterator[tuple[str, str]]:
@@ -91,6 +97,7 @@ class Summary:
         return [[(LABELS[key], spell(key, self.statistics[key])) for key in keys] for keys in defined if keys]
 
     def f_test(self) -> str | None:
+        """Return the line on the test of all slopes, if there is one."""
         if math.isnan(f := self.statistics.get("f", math.nan)):
             return None
         return f_line("that all slopes are zero", f, *(self.statistics[key] for key in ("f_df1", "f_df2", "f_p_value")))

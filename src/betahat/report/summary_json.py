@@ -9,6 +9,7 @@ from betahat.report.summary import Summary
 
 
 def as_json(summary: Summary, **further: Any) -> str:
+    """Return a summary and any further entries as JSON, with null for what is not finite."""
     coefficients = [row._asdict() for row in summary.coefficients]
     return json.dumps(_finite(vars(summary) | {"coefficients": coefficients} | further), indent=2, allow_nan=False)
 

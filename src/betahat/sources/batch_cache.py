@@ -24,6 +24,7 @@ class Keeper:
         self.forget()
 
     def forget(self) -> None:
+        """Let go of the kept batches, and start as new."""
         self._kept: dict[int, Batch] | None = {}  # None once they have proved too many
         self._count: int | None = None  # the batches in a whole pass
         self._rows = 0

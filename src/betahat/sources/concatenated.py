@@ -9,6 +9,8 @@ from betahat.sources.summation import add_up
 
 
 class Stacked(Source):
+    """The rows of several sources, one after another."""
+
     def __init__(self, first: Source, second: Source) -> None:
         self.sources: tuple[Source, ...] = (*(first.sources if isinstance(first, Stacked) else [first]), second)
         self.is_pandas, self.is_remote = first.is_pandas, first.is_remote or second.is_remote

@@ -19,6 +19,7 @@ from betahat.sources.queries import LazyFrame, Relation
 
 
 def source_of(data: Any) -> Source:
+    """Return the source for any table or path that a fit takes."""
     if isinstance(data, pl.DataFrame):
         return PolarsFrame(data)
     if isinstance(data, Source):

@@ -24,6 +24,8 @@ class _Frame(InMemory):
 
 
 class PolarsFrame(_Frame):
+    """An eager polars frame."""
+
     def __init__(self, frame: pl.DataFrame) -> None:
         self.frame = frame
         self._asked: dict[str, pl.Series] = {}
@@ -156,6 +158,8 @@ class _ByPosition(_Frame):
 
 
 class ArrowTable(_ByPosition):
+    """An Arrow table, of which only the requested columns are converted."""
+
     def __init__(self, table: Any) -> None:
         super().__init__(table, table.column_names)
         if len(self._positions) < table.num_columns:
@@ -195,6 +199,7 @@ class OtherFrame(_ByPosition):
 
 
 def shared_names(detail: object) -> DataError:
+    """Return the error for two columns of one name."""
     return DataError(f"The table's columns share names ({detail}). Give each its own.")
 
 

@@ -33,6 +33,8 @@ _FLOAT64 = np.dtype(np.float64)
 
 
 class InMemory(Source):
+    """A table that can give any column whole."""
+
     @abstractmethod
     def column(self, name: str) -> Stored:
         """Return a column, or raise `unknown(name)`."""

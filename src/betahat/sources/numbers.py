@@ -45,6 +45,7 @@ _FAMILIES: tuple[tuple[Kind, ...], ...] = (
 
 
 def kind_of(name: str, dtype: pl.DataType) -> Kind:
+    """Return the kind of a polars type, refusing one that is neither numbers nor labels."""
     if (kind := _kind(type(dtype))) is None:
         raise DataError(
             f"Column {name!r} holds values of type {dtype}, which are neither numbers nor labels. "

@@ -20,6 +20,8 @@ from betahat.sources.tasks import Job, listed, tree
 
 
 class DaskFrame(Source):
+    """A Dask frame. Functions go to its partitions, and only their results come back."""
+
     is_remote = True
 
     def __init__(self, frame: Any) -> None:

@@ -23,8 +23,11 @@ _USUAL_TYPES = {"DOUBLE": pl.Float64(), "BIGINT": pl.Int64(), "INTEGER": pl.Int3
 
 
 class Query(Source):
+    """A table that is computed anew for each pass."""
+
     @abstractmethod
-    def dtype(self, name: str) -> pl.DataType: ...
+    def dtype(self, name: str) -> pl.DataType:
+        """Return a column's type, without running the query."""
 
     @abstractmethod
     def frames(self, names: Sequence[str], rows: int) -> AbstractContextManager[Iterator[pl.DataFrame]]:
@@ -79,6 +82,8 @@ def _running() -> Iterator[None]:
 
 
 class LazyFrame(Query):
+    """A polars query."""
+
     def __init__(self, frame: pl.LazyFrame) -> None:
         with _running():
             self.frame, self.schema = frame, frame.collect_schema()
@@ -118,6 +123,8 @@ def _batches(relation: Any, rows: int) -> Any:
 
 
 class Relation(Query):
+    """A DuckDB query."""
+
     _turn = threading.RLock()  # a connection runs one query at a time, and a relation does not tell its own
 
     def __init__(self, relation: Any) -> None:

@@ -69,6 +69,7 @@ class Regressors:
 
     @property
     def names(self) -> tuple[str, ...]:
+        """The columns' own names, or else x0, x1, ..."""
         return tuple(self.labels or (f"x{k}" for k in range(self.matrix.shape[1])))
 
     @cached_property
@@ -78,6 +79,7 @@ class Regressors:
 
     @cached_property
     def pinv(self) -> Matrix:
+        """X⁺. Collinear columns are refused."""
         with warnings.catch_warnings(action="ignore", category=BetahatWarning):
             fit = ols_arrays(self.matrix, np.zeros(len(self.matrix)), intercept=False)
         if fit.dropped:
@@ -102,6 +104,7 @@ class Regressors:
         )
 
     def truth(self, beta: Any) -> Vector:
+        """Return the true coefficients in the columns' order."""
         names = self.names if self.labels else tuple(labels_of(beta) or self.names)
         return coefficients(beta, names if len(names) == len(self.names) else self.names)
 

@@ -24,6 +24,7 @@ class RunningSums:
         return RunningSums(_with_total(errors).mean(axis=1), 0, np.zeros((4, len(errors) + 1))).extended(errors)
 
     def extended(self, errors: Matrix) -> "RunningSums":
+        """Return the sums with a further batch."""
         moved = _with_total(errors) - self.centres[:, None]
         squares = moved * moved
         sums = np.array([each.sum(axis=1) for each in (moved, squares, squares * moved, squares * squares)])
@@ -52,6 +53,7 @@ class RunningSums:
         return {name: values[:-1] for name, values in self._statistics().items()}
 
     def in_total(self) -> dict[str, float]:
+        """Return the squared bias, variance and MSE summed over the coefficients, and that MSE's error."""
         each = self.by_coefficient()
         return {
             "squared_bias": each["bias"] @ each["bias"],

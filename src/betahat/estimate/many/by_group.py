@@ -98,6 +98,7 @@ class GroupSystems:
 
     @cached_property
     def eliminated(self) -> Eliminated:
+        """The finished systems, from which rows are scored."""
         systems = self._systems()
         return Eliminated(eliminate(self.dense.columns, systems), systems.origins, self._mean_weights)
 

@@ -41,6 +41,7 @@ class WindowSystems:
 
     @staticmethod
     def of(dense: DenseDesign, windows: Windows) -> "WindowSystems":
+        """Take the used rows, and find each window's span among them."""
         rows, spans = dense.design.rows(windows.batch), windows.spans
         rows.sample.require_rows(dense.design.specification.weights)
         starts, ends, indices = spans.starts, spans.ends, spans.rows

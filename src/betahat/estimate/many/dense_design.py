@@ -75,6 +75,7 @@ class DenseDesign:
 
     @property
     def regressors(self) -> Indices:
+        """The layout's columns that have coefficients."""
         return self.layout.roles["exogenous"]
 
     @cached_property
@@ -88,10 +89,12 @@ class DenseDesign:
         return sums.high[:, row_starts(len(self.order))[j] + j]
 
     def total_weights(self, sums: DoubleDouble) -> Vector:
+        """Return each system's sum of weights."""
         return self.squares(sums, self.order.index(0))
 
     @cached_property
     def columns(self) -> Columns:
+        """What the lanes need to know of the columns."""
         rounding = self.layout.rounding[list(self.order)]
         exact = np.array([self.layout.precision[column] in EXACT_KINDS for column in self.order])
         return Columns(len(self.regressors), rounding, exact, self.layout.specification.frequency)

@@ -92,6 +92,7 @@ class Stack:
 
     @property
     def terms(self) -> list[str]:
+        """The columns' names."""
         return [self.layout.names[column] for column in self.columns.tolist()]
 
 
@@ -188,14 +189,17 @@ class Estimates:
 
     @property
     def coefficients(self) -> Matrix:
+        """A row for each term, and a column for each regression."""
         return self._table[ESTIMATES : ESTIMATES + len(self.terms)]
 
     @property
     def errors(self) -> Matrix:
+        """The standard errors, laid out as the coefficients are."""
         return self._table[ESTIMATES + len(self.terms) :]
 
     @property
     def measures(self) -> Measures:
+        """Each regression's size and goodness of fit."""
         return Measures._make([*self._table[:ESTIMATES], self._log_weights])
 
     def in_model(self) -> Mask:

@@ -85,6 +85,7 @@ class Partition(Parts):
 
     @cached_property
     def keys(self) -> Mapping[str, pl.Series]:  # type: ignore[override]
+        """Each group's label in each of the `by` columns."""
         pairs = zip(self.by, self.levels.by_column(), strict=True)
         return {name: key_column(labels, self.source.kind(name)) for name, labels in pairs}
 
@@ -99,6 +100,7 @@ class Partition(Parts):
         return self._read(k, Request()).positions
 
     def count_rows(self) -> int:
+        """Return the number of input rows, which takes a pass."""
         return sum(self.source.open(Request(labels=self.by)).map(attrgetter("rows")))
 
     def release(self) -> None:

@@ -57,9 +57,11 @@ class Window:
 
     @property
     def keys(self) -> tuple[str, ...]:
+        """The columns that place a row among the windows."""
         return self.by if self.time is None else (*self.by, self.time)
 
     def check_time(self, kind: Kind) -> None:
+        """Refuse times of a kind that has no sure order."""
         if kind in LABEL_KINDS:
             raise DataError(
                 f"The times in {self.time!r} are text, whose order need not be theirs. Make them dates or numbers."

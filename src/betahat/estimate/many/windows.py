@@ -43,12 +43,14 @@ class Windows(Parts):
 
     @cached_property
     def held(self) -> Held:
+        """The rows, read again if they were released, and refused if they have changed."""
         held = Held.read(self.source, self._request, "")
         check_unchanged(self._seen, self._fingerprint(held.batch), ordered=True)
         return held
 
     @property
     def batch(self) -> Batch:
+        """All the rows."""
         return self.held.batch
 
     def _fingerprint(self, batch: Batch) -> Fingerprint:
@@ -57,6 +59,7 @@ class Windows(Parts):
 
     @cached_property
     def spans(self) -> Spans:
+        """Where each window starts and ends."""
         kind = self.source.kind(self.window.time) if self.window.time else None
         return spans_of(self.window, self.batch, kind, self.design.selected(self.batch))
 
@@ -94,6 +97,7 @@ class Windows(Parts):
         return Picked(self.batch, rows, rows)
 
     def check_size(self, columns: int) -> None:
+        """Refuse windows whose sums, with so many columns, are past the limit."""
         _check_size(columns, self._rows)
 
     def can_afford(self, windows: Sequence[int] | Indices, models: int = 1) -> bool:
@@ -104,6 +108,7 @@ class Windows(Parts):
         return len(windows) * models <= MAX_SINGLES and bool(rows * models <= MAX_SINGLE_ROWS)
 
     def notes(self) -> Iterator[Note]:
+        """Yield a note if ties in time leave the windows to the order of the rows."""
         if self.window.count and self.spans.has_ties:
             yield Note(
                 f"Some rows share a value of {self.window.time}, and the windows take those in the order given. "

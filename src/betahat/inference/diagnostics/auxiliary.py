@@ -43,6 +43,7 @@ class AuxiliarySums:
         self.sums.add(chunk.points.dummies, [None, *columns], weights)
 
     def total(self) -> Sums:
+        """Return the cross-products, and then the sums by level."""
         return Sums((self.products, *self.sums.total()))
 
 
@@ -69,6 +70,7 @@ class AuxiliaryRegressors:
 
     @staticmethod
     def of(solution: Solution) -> "AuxiliaryRegressors":
+        """Return those of a solution: with instruments, the first stages' columns."""
         system = solution.system
         columns = solution.kept if solution.instruments is None else solution.instruments
         if not system.absorbed.spans_constant and not (solution.has_intercept and solution.instruments is None):
@@ -88,6 +90,7 @@ class AuxiliaryRegressors:
 
     @property
     def count(self) -> int:
+        """The number of them."""
         return len(self.columns)
 
     def __call__(self, chunk: Chunk) -> Matrix:
@@ -169,6 +172,7 @@ class Powers:
 
     @staticmethod
     def of(solution: Solution) -> "Powers":
+        """Prepare those of a solution."""
         system, response, exponent = solution.system, solution.roles.response, solution.response_exponent
         mean = system.raw[0, response] / system.raw[0, 0]
         variance = float((system.raw[response, response] / system.raw[0, 0] - mean * mean).high)

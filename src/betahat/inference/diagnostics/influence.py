@@ -37,11 +37,13 @@ class Residuals:
 
     @staticmethod
     def of(solution: Solution) -> "Residuals":
+        """Prepare a solution's residuals."""
         specification = solution.system.design.specification
         precision = bool(specification.weights) and not specification.frequency
         return Residuals(residuals(solution), solution.sigma or math.nan, precision)
 
     def raw(self, chunk: Chunk) -> Vector:
+        """Return a chunk's residuals in the response's units, not multiplied by √w."""
         return self.combination(chunk.points)[0]  # type: ignore[no-any-return]
 
     def weighted(self, chunk: Chunk, values: Matrix) -> Matrix:
@@ -60,6 +62,8 @@ def repeats(chunk: Chunk, precision: bool) -> Vector | None:
 
 @dataclass(frozen=True, eq=False)
 class Influence:
+    """What each row's measures of influence are made from."""
+
     fitted: Fitted
     residuals: Residuals
     leverage: Leverage
@@ -70,6 +74,7 @@ class Influence:
 
     @staticmethod
     def of(solution: Solution) -> "Influence":
+        """Prepare those of a solution."""
         parts = Fitted.of(solution), Residuals.of(solution), Leverage.of(solution)
         return Influence(
             *parts, solution.rank, solution.df_resid, solution.instruments is not None, ShareLeft.of(solution)

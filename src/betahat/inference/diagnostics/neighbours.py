@@ -34,6 +34,7 @@ class Neighbours:
 
     @staticmethod
     def of(solution: Solution, testable: bool) -> "Neighbours":
+        """Prepare the sums. If there is to be no test, only the residuals are needed."""
         edge, system = EXACT_ROWS if solution.nobs <= EXACT_ROWS else 2, solution.system
         if not testable:
             return Neighbours(Residuals.of(solution), None, Absorbed(), edge, None)

@@ -33,6 +33,7 @@ class ShareLeft:
 
     @staticmethod
     def of(solution: Solution) -> "ShareLeft":
+        """Prepare it for a solution."""
         system, effects = solution.system, solution.system.design.effects
         unit = solution.residual / math.ldexp(solution.sigma or math.nan, -solution.response_exponent)
         weights = DoubleDouble.concatenate([DoubleDouble.of(np.eye(1, len(unit))), solution.basis, unit[None]])

@@ -41,6 +41,7 @@ class Partialled:
 
     @property
     def column(self) -> int:
+        """Its place in the layout."""
         return int(self.solution.kept[self.index])
 
     @cached_property
@@ -92,6 +93,7 @@ class Partialled:
 
     @property
     def marginal(self) -> float:
+        """The response's slope on this column alone."""
         return self._in_data_units(self._slopes[self.solution.roles.response])
 
     def contributions(self) -> list[tuple[str, float]]:

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 
 class GeometryMethods(View):
+    """The fit as matrices and projections."""
+
     @property
     def pinv(self) -> "Pseudoinverse":
         """X⁺, which turns the used rows' responses into coefficients, as a scipy `LinearOperator`."""

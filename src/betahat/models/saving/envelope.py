@@ -21,10 +21,12 @@ class ModelFileError(BetahatError):
 
 
 def checksum(model: Any) -> str:
+    """Return a digest that depends neither on spacing nor on the order of keys."""
     return hashlib.sha256(json.dumps(model, separators=(",", ":"), sort_keys=True).encode()).hexdigest()
 
 
 def seal(model: dict[str, Any]) -> str:
+    """Return a model as JSON, with its format and checksum."""
     return json.dumps({"kind": _KIND, "format": FORMAT, "sha256": checksum(model), "model": model}, allow_nan=False)
 
 
@@ -52,11 +54,13 @@ def unseal(text: str | bytes, name: str, read: Callable[[Any], Result]) -> Resul
 
 
 def write(path: str | os.PathLike[str], text: str) -> None:
+    """Write a file whole, or leave it as it was."""
     with replacing(path) as draft:
         draft.write_text(text + "\n", encoding="utf-8")
 
 
 def read(path: str | os.PathLike[str]) -> bytes:
+    """Return a file's bytes, or only its start if that cannot be a model's."""
     try:
         with path_of(path).open("rb") as file:
             start = file.read(64)  # so that a large data file given by mistake is refused unread

@@ -28,16 +28,19 @@ _LABEL_TYPES |= {name: getattr(pl, name) for name in _LABEL_OPTIONS}
 
 
 def check(condition: object, what: str) -> None:
+    """Raise if what was read is not as it must be."""
     if not condition:
         raise ValueError(what)
 
 
 def write_array(array: np.ndarray) -> dict[str, Any]:
+    """Return an array's type, shape and little-endian bytes."""
     little = array.astype(array.dtype.newbyteorder("<"), copy=False)
     return {"type": little.dtype.str, "shape": list(array.shape), "bytes": base64.b64encode(little.tobytes()).decode()}
 
 
 def read_array(stored: Any, shape: tuple[int, ...] | None = None, dtype: str | None = "<f8") -> np.ndarray:
+    """Return a stored array, checking its type and any expected shape."""
     check(stored["type"] in ((dtype,) if dtype else _ARRAY_TYPES), "an array has the wrong type")
     array = np.frombuffer(base64.b64decode(stored["bytes"], validate=True), stored["type"]).reshape(stored["shape"])
     check(shape is None or array.shape == shape, "an array has the wrong shape")
@@ -45,10 +48,12 @@ def read_array(stored: Any, shape: tuple[int, ...] | None = None, dtype: str | N
 
 
 def write_pair(values: DoubleDouble) -> dict[str, Any]:
+    """As `write_array`, for a double-double."""
     return {"high": write_array(values.high), "low": write_array(values.low)}
 
 
 def read_pair(stored: Any, shape: tuple[int, ...]) -> DoubleDouble:
+    """As `read_array`, for a double-double."""
     return DoubleDouble(read_array(stored["high"], shape), read_array(stored["low"], shape))
 
 
@@ -60,6 +65,7 @@ class LevelWriter:
         self._indices: dict[Levels, int] = {}
 
     def levels(self, levels: Levels) -> int:
+        """Store levels if they are new, and return their number."""
         if levels not in self._indices:
             if isinstance(levels, Values):
                 declared = None if levels.declared is None else levels.declared.to_list()
@@ -73,10 +79,13 @@ class LevelWriter:
         return self._indices[levels]
 
     def labels(self, labels: Labels) -> dict[str, Any]:
+        """Return a column of labels as its levels' number and its codes."""
         return {"levels": self.levels(labels.levels), "codes": write_array(labels.codes)}
 
 
 class LevelReader:
+    """The levels that a `LevelWriter` stored, by their numbers."""
+
     def __init__(self, stored: list[Any]) -> None:
         self.levels: list[Levels] = []
         for entry in stored:

@@ -27,6 +27,8 @@ _REGISTRY = threading.Lock()
 
 
 class Columnar(FileTable):
+    """A file that has a schema, and whose columns are read apart."""
+
     def __init__(self, file: LocatedFile, options: File) -> None:
         super().__init__(file, options)
         with self._reading():
@@ -69,6 +71,8 @@ class Columnar(FileTable):
 
 
 class Parquet(Columnar):
+    """A Parquet file, read by its row groups."""
+
     def _schema(self) -> Any:
         with self._open() as file:
             self.sizes = {k: file.metadata.row_group(k).num_rows for k in range(file.num_row_groups)}

@@ -34,6 +34,8 @@ _DAY = 86_400_000  # milliseconds
 
 
 class Loaded(FileTable):
+    """A file whose columns are kept once they have been read."""
+
     def __init__(self, file: LocatedFile, options: File) -> None:
         super().__init__(file, options)
         self._columns: dict[str, pl.Series] = {}
