@@ -10,6 +10,7 @@ import betahat as bh
 from betahat.design.layout import check_width
 from betahat.design.specification import specify
 from betahat.errors import LimitError
+from betahat.formula.stepwise import expand
 from betahat.inference.diagnostics import auxiliary
 from betahat.models.many import budget
 from betahat.sources import held
@@ -105,6 +106,10 @@ def paths(units):
     return bh.rolling("y ~ 1", columns(5 * units, 0, g=np.arange(5 * units) % units), 3, by="g").plot()
 
 
+def expand_slopes(effects):
+    return specify(f"y ~ 1 | {effects}", source_of(columns(9, 1, g=np.arange(9), h=np.arange(9)))).slopes
+
+
 # Each job, as a function of its size; the largest size allowed; the next; and what the refusal says.
 EDGES = {
     "heavy weights": (lambda n: weighted(bh.ols, n), 1e148, 1e152, "weights.*Divide them"),
@@ -123,6 +128,14 @@ EDGES = {
     "powers": (lambda n: bh.ols(f"y ~ poly(x0, {n}, raw=True)", columns(99, 1)), 50, 51, "from 1 to 50"),
     "spline degree": (lambda n: bh.ols(f"y ~ bs(x0, degree={n})", columns(99, 1)), 50, 51, "from 0 to 50"),
     "spline columns": (lambda n: bh.ols(f"y ~ bs(x0, df={n})", columns(30, 1)), 1_000, 1_001, "from 1 to 1,000"),
+    "slopes": (lambda n: expand_slopes(f"g[x0] + h[bs(x0, df={n - 1})]"), 100, 101, "100 slopes.*g:x"),
+    "steps": (
+        lambda n: expand(f"y ~ sw({joined(100, ', ', 'control{}')}) + sw({joined(n, ', ')})"),
+        100,
+        101,
+        "10,000",
+    ),
+    "steps' text": (lambda n: expand(f"y ~ {'a' * n} + sw({joined(1_000, ',')})"), 9_900, 10_000, "characters"),
     "plotted terms": (lambda n: by_group(n).plot(), 24, 25, "24 terms.*terms="),
     "plotted units": (paths, 100, 101, "100 units.*Fit fewer"),
 }

@@ -27,6 +27,7 @@ from betahat.formula import (
     pieces,
     spell,
 )
+from betahat.formula.effect_terms import check_slopes
 from betahat.formula.expressions import leaves, origin
 from betahat.formula.hints import check_instruments, respelling
 from betahat.messages import keyword, option
@@ -265,6 +266,7 @@ class Specification:
                 blocks.setdefault(self.cell_of(piece), {})[number] = None
                 if len(products) > MAX_COLUMNS + 1 and piece not in self.pieces["responses"]:
                     raise too_many_columns(piece.term.name)
+        check_slopes(sum(len(_products_of(slope)) for effect in self.formula.effects for slope in effect.slopes))
         for slope in self.formula.slopes:
             for product in _products_of(slope):
                 products.setdefault(product, len(products))

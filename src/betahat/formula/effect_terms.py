@@ -7,7 +7,7 @@ from betahat.formula.algebra import summands
 from betahat.formula.expressions import Call, Name
 from betahat.formula.factors import is_factor, read_factor, read_factors
 from betahat.formula.hints import INSTRUMENTS
-from betahat.formula.limits import MAX_TERMS
+from betahat.formula.limits import MAX_SLOPES
 from betahat.formula.syntax import Fault, Node
 from betahat.formula.terms import Effect, Factor
 
@@ -22,12 +22,20 @@ def read_effects(part: Node) -> tuple[Effect, ...]:
         if not added:
             raise Fault(node.position, f"A fixed effect cannot be removed with -. Leave it out. {INSTRUMENTS}")
         effect = _effect(node)
-        if (count := count + len(effect.slopes)) > MAX_TERMS:
-            raise LimitError(f"The effects have more than {MAX_TERMS:,} slope variables. Use fewer.")
+        check_slopes(count := count + len(effect.slopes))
         first = effects.get(key := frozenset(effect.columns), effect)
         slopes = tuple(dict.fromkeys(first.slopes + effect.slopes))
         effects[key] = Effect(tuple(dict.fromkeys(first.parts)), slopes, first.intercept or effect.intercept)
     return tuple(effects.values())
+
+
+def check_slopes(count: int) -> None:
+    """Refuse too many absorbed slopes."""
+    if count > MAX_SLOPES:
+        raise LimitError(
+            f"The effects have more than {MAX_SLOPES} slopes in all, which is the limit. "
+            "Use fewer, or write some as terms before the |: g:x for g[x]."
+        )
 
 
 def _effect(node: Node) -> Effect:
@@ -40,7 +48,7 @@ def _effect(node: Node) -> Effect:
     doubled = len(slopes) == 1 and slopes[0].kind == "list" and bool(slopes[0].children)
     listed = slopes[0].children if doubled else slopes
     found = (slope for each in listed for slope in _slopes(each))
-    return Effect(_columns(grouping), tuple(islice(found, MAX_TERMS + 1)), not doubled)
+    return Effect(_columns(grouping), tuple(islice(found, MAX_SLOPES + 1)), not doubled)
 
 
 def _columns(node: Node) -> tuple[Name, ...]:

@@ -4,6 +4,7 @@ MAX_CHARACTERS = 500_000
 MAX_NESTING = 60  # operators and calls inside one another; a run such as a + b + c counts once
 MAX_DEPTH = 250  # operations applied in sequence within one factor, so that recursion over it is safe
 MAX_TERMS = 10_000
+MAX_SLOPES = 100  # absorbed, in all effects; each level has a matrix of its own, and the work grows with their cube
 MAX_FACTORS = 50  # in one interaction
 MAX_STEPS = 1_000_000  # terms handled while expanding one part of a formula
 MAX_CONTRASTS = 16_384  # distinct interactions of categorical factors implied; each takes a column or more

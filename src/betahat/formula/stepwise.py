@@ -26,6 +26,11 @@ class _Summand:
     def __len__(self) -> int:
         return len(self.steps) + self.function.endswith("0")
 
+    @property
+    def unused(self) -> int:
+        """The characters of its steps that even its longest model lacks."""
+        return 0 if self.function.startswith("c") else len(",".join(self.steps)) - max(map(len, self.steps))
+
     def at(self, index: int) -> str:
         """Return what it adds to the sum in one of its models, which may be nothing."""
         count = index + (not self.function.endswith("0"))
@@ -53,7 +58,8 @@ def expand(text: str) -> list[str]:
     except Fault as fault:
         raise FormulaError(fault.shown_in(text)) from None
     count = math.prod(map(len, regressors + effects))
-    if count > MAX_STEPWISE or count * len(text) > MAX_STEPWISE_CHARACTERS:
+    longest = len(text) - sum(each.unused for each in regressors + effects)
+    if count > MAX_STEPWISE or count * longest > MAX_STEPWISE_CHARACTERS:
         raise LimitError(
             f"The steps make more than {MAX_STEPWISE:,} formulas, or more than {MAX_STEPWISE_CHARACTERS:,} "
             "characters in all. Use fewer steps."
