@@ -62,9 +62,17 @@ def test_a_saved_model_of_many_coefficients_keeps_its_summary_and_guesses_nothin
 
 
 def test_a_joint_test_past_the_limit_has_no_p_value(data, monkeypatch):
-    monkeypatch.setattr(satterthwaite, "MAX_JOINT_WORK", 20)
+    monkeypatch.setattr(satterthwaite, "MAX_WORK", 20)
     test = bh.ols(f"y ~ {MANY}", data, vcov="CR2", cluster="firm").test("x, z")
     assert np.isnan(test.p_value) and "CR3" in test.note
+
+
+def test_estimates_past_the_limit_are_refused_but_never_the_coefficients(data, monkeypatch):
+    monkeypatch.setattr(satterthwaite, "MAX_WORK", 20)
+    fit = bh.ols(f"y ~ {MANY}", data, vcov="CR2", cluster="firm")
+    assert fit.tidy().p_value.notna().any()
+    with pytest.raises(bh.BetahatError, match=r"100 estimates.*CR3"):
+        fit.slopes("x", at={"z": np.arange(100)})
 
 
 def test_the_form_for_pickles_keeps_each_cluster(data):

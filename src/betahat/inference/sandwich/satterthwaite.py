@@ -16,14 +16,17 @@ from typing import Any
 
 import numpy as np
 
-from betahat.errors import warn
+from betahat.errors import LimitError, warn
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.messages import Message, option
 
 MAX_SUMMED = 24
 """Coefficients up to which the clusters are summed away, into k⁴ numbers."""
-MAX_JOINT_WORK = 10**12
-"""For a test of q restrictions: q², times the clusters, the model's width, and the lesser of those two."""
+MAX_WORK = 10**12
+"""For a test of q restrictions: q², times the clusters, the model's width, and the lesser of those two.
+
+For separate estimates, their number takes the place of q², and k is added to the last factor.
+"""
 
 _BLOCK_VALUES = 1 << 21
 _HEAVY = 10.0  # a spread whose fourth power would cancel in the sum over all pairs
@@ -77,13 +80,20 @@ class EachCluster(Satterthwaite):
     _found: dict[bytes, float] = field(default_factory=dict, init=False)
 
     why_unknown = Message(
-        f"CR2's degrees of freedom for so many restrictions would take over {MAX_JOINT_WORK:.0e} steps. Use ",
+        f"CR2's degrees of freedom for so many restrictions would take over {MAX_WORK:.0e} steps. Use ",
         option("vcov", "CR3"),
         ", or test fewer at once.",
     )
 
     def single(self, units: Matrix) -> Vector:
-        found = []
+        (clusters, width, size), found = self.spread.shape, []
+        if len(units) > size and len(units) * clusters * width * (size + min(clusters, width)) > MAX_WORK:
+            raise LimitError(
+                f"CR2's degrees of freedom for {len(units):,} estimates would take over {MAX_WORK:.0e} steps, which "
+                "is the limit. Ask for fewer at once, or use ",
+                option("vcov", "CR3"),
+                ".",
+            )
         for rows in np.array_split(units, 1 + len(units) * self.spread[:, :, 0].size // _BLOCK_VALUES):
             own = np.einsum("gar,ra->rg", _along(self.own, rows), rows)
             spread = np.ascontiguousarray(_along(self.spread, rows).transpose(2, 0, 1))
@@ -93,7 +103,7 @@ class EachCluster(Satterthwaite):
 
     def joint(self, units: Matrix) -> float:
         count, (clusters, width, _) = len(units), self.spread.shape
-        if count**2 * clusters * width * min(clusters, width) > MAX_JOINT_WORK:
+        if count**2 * clusters * width * min(clusters, width) > MAX_WORK:
             return math.nan
         if (key := units.tobytes()) not in self._found:  # a summary, its notes and its file ask the same
             scaled = _whitened(units, self.own.sum(axis=0))
