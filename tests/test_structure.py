@@ -65,6 +65,15 @@ def test_no_name_serves_two_classes_or_two_files():
     assert not repeated(file.stem for file in FILES if file.stem != "__init__")
 
 
+def test_the_tests_mirror_the_source():
+    def folders(root):
+        return {file.parent.relative_to(root).as_posix() for file in root.rglob("*.py")}
+
+    source, tests = folders(ROOT), folders(Path(__file__).parent)
+    assert tests - source == {"reliability"}
+    assert source - tests == {"estimate/many", "models/methods"}  # reached through models/many, and through inference
+
+
 def test_every_note_is_made_with_a_topic():
     calls = [(name, node) for name, tree in TREES.items() for node in ast.walk(tree) if isinstance(node, ast.Call)]
     notes = [(name, call) for name, call in calls if getattr(call.func, "id", None) == "Note"]

@@ -1,5 +1,6 @@
 """Every way to a regression gives the numbers and the notes of `ols` on the same rows."""
 
+import json
 import pickle
 
 import dask.dataframe as dd
@@ -11,8 +12,11 @@ from models.many.alike import assert_is_ols, quietly, rows_of
 from polars.testing import assert_frame_equal
 
 import betahat as bh
+from betahat import cli
 from betahat.estimate import gathering
 from betahat.estimate.many import partition
+from betahat.messages import for_shell
+from betahat.sklearn import OLS
 
 RIGHT_SIDES = [
     "x + z",
@@ -100,10 +104,39 @@ def test_every_entry_point_is_ols(seed):
         assert_all_are_ols(windows, [(formula, data[k - 356 : k + 1]) for k in (356, 359)], options, [356, 359])
 
 
-def test_arrays_and_a_covariance_table_are_ols():
+@pytest.mark.parametrize("seed", range(24))
+def test_files_queries_dask_and_the_command_line_are_ols(seed, tmp_path, capsys):
+    right, options = RIGHT_SIDES[seed % len(RIGHT_SIDES)], OPTIONS[(seed + 5 * (seed // 12)) % len(OPTIONS)]
+    data, formula = shops(100 + seed), f"y ~ {right}"
+    expected, path = quietly(bh.ols, formula, data, **options), tmp_path / ("shops.csv", "shops.parquet")[seed % 2]
+    getattr(data, f"write_{path.suffix[1:]}")(path)
+    for source in (path, data.lazy(), dd.from_pandas(data.to_pandas(), npartitions=3)):
+        fit = quietly(bh.ols, formula, source, **options)
+        np.testing.assert_allclose(*([[*each.coef.values(), *each.se.values()] for each in (fit, expected)]), rtol=1e-7)
+        assert fit.notes == expected.notes
+
+    values = {name: value if isinstance(value, list) else [value] for name, value in options.items()}
+    flags = [f"--{name.replace('_', '-')}={each}" for name, own in values.items() for each in own]
+    assert cli.run(["fit", formula, str(path), "--json", *flags]) == 0
+    printed = json.loads(capsys.readouterr().out)
+    assert_frame_equal(pl.DataFrame(printed["coefficients"]), expected.tidy(), rel_tol=1e-7, check_dtypes=False)
+    assert printed["notes"] == list(map(for_shell, expected.notes))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_arrays_and_the_estimator_are_ols(seed):
+    data, names = shops(200 + seed).drop_nulls(), (["x", "z"], ["x", "near"])[seed % 2]
+    options = ({}, {"weights": "w", "vcov": "HC3"}, OPTIONS[2], {"cluster": "store", "vcov": "CR2"})[seed // 2]
+    expected = bh.ols(f"y ~ {' + '.join(names)}", data, **options)
+    arrays = {name: data[value] if name in ("weights", "cluster") else value for name, value in options.items()}
+    assert_alike(bh.ols_arrays(data.select(names), data["y"], **arrays), expected)
+    if "cluster" not in options:
+        weights = arrays.pop("weights", None)
+        assert_alike(OLS(**arrays).fit(data.select(names), data["y"], weights).fit_, expected)
+
+
+def test_a_covariance_table_is_ols():
     data = shops(0).drop_nulls()
-    expected = bh.ols("y ~ x + near", data)
-    assert_alike(bh.ols_arrays(data.select("x", "near"), data["y"]), expected)
     frame = data.select("y", "x", "z", "weak").to_pandas()
     found, expected = (
         bh.from_covariance("y ~ x | z ~ weak", frame.cov(), frame.mean(), len(frame)),

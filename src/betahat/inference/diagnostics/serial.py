@@ -60,6 +60,7 @@ def breusch_godfrey(run: NeighbourSums, nobs: int, df: int) -> Finding:
 
 
 def statistic_of(run: NeighbourSums, df: int) -> float:
+    """Return the Durbin-Watson statistic. The residuals are in units of σ, so their squares sum to `df`."""
     return float(run.sums[-2, -2] / df)
 
 

@@ -18,7 +18,7 @@ from polars.testing import assert_frame_equal
 import betahat as bh
 from betahat.models.saving.envelope import checksum
 
-KEPT = Path(__file__).with_name("saved")
+KEPT = Path(__file__).parent.with_name("saved")
 MODELS = {
     "plain": ("y ~ .", {}),
     "transforms": ("y ~ poly(x, 2) + bs(z, df=4) + scale(w) + center(d) + offset(z)", {"vcov": "HC3"}),

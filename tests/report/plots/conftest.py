@@ -1,0 +1,1 @@
+from inference.diagnostics.conftest import sample, small_batches  # noqa: F401
