@@ -1,5 +1,6 @@
 """What lies in a file beside the model's columns and rows."""
 
+import gzip
 import sys
 from functools import partial
 
@@ -168,3 +169,26 @@ def test_an_excel_tables_total_row_is_refused_whatever_it_holds(frame, tmp_path)
         bh.ols("y ~ x", path)
     assert_reads(frame, path, skip_footer=1)
     assert bh.ols("y ~ x", bh.File(path, keep_totals=True)).nobs == len(frame) + 1
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_first_subtotal_is_found_far_down_a_file(tmp_path, seed):
+    rng, path = np.random.default_rng(seed), tmp_path / "regions.csv"
+    sizes = rng.integers(300, 5_000, size=3)
+    regions = [pl.DataFrame(rng.lognormal(sigma=seed / 4 + 0.2, size=(size, 2)).round(2), ["y", "x"]) for size in sizes]
+    pl.concat([each for region in regions for each in (region, region.sum())]).write_csv(path, float_precision=2)
+    with pytest.raises(bh.BetahatError, match=f"Row {sizes[0] + 1:,} .* is the sum"):
+        bh.ols("y ~ x", path)
+    pl.concat(regions).write_csv(path)
+    assert bh.ols("y ~ x", path).nobs == sizes.sum()
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.jsonl"])
+@pytest.mark.parametrize("above", [0, 300_000])
+def test_a_line_without_an_end_is_refused_by_its_length(tmp_path, monkeypatch, name, above):
+    monkeypatch.setattr("betahat.sources.files.text_files.LONGEST_LINE", 1_000)
+    start = b'{"y": 1, "x": 2}\n' * (above + 1) if "json" in name else b"y,x\n" + b"1,2\n" * above
+    with (gzip.open if name.endswith("gz") else open)(tmp_path / name, "wb") as file:
+        file.write(start + b"7" * 9_000_000)
+    with pytest.raises(bh.BetahatError, match=f"{name}.*limit of 1,000 characters"):
+        bh.ols("y ~ x", tmp_path / name)

@@ -19,7 +19,7 @@ from betahat.sources.files.options import File, file_option
 from betahat.sources.files.parsing import parse
 from betahat.sources.files.paths import LocatedFile
 from betahat.sources.files.records import RecordLayout, Records, split
-from betahat.sources.files.text_files import TextFile, whole_lines
+from betahat.sources.files.text_files import TextFile, read_line, whole_lines
 from betahat.sources.files.totals import LAST_ROWS
 
 HEAD_BYTES = 1 << 18
@@ -32,8 +32,9 @@ class Delimited(TextFile):
     def __init__(self, file: LocatedFile, options: File) -> None:
         super().__init__(file, options)
         with self._text() as (text, _):
-            skipped = sum(1 for _ in islice(text, options.skip_rows or 0))
-            top = list(islice(text, TOP_ROWS + options.header_rows))
+            every_line = iter(partial(read_line, text), "")
+            skipped = sum(1 for _ in islice(every_line, options.skip_rows or 0))
+            top = list(islice(every_line, TOP_ROWS + options.header_rows))
         start = "".join(top)
         if "\0" in start:  # it may be UTF-16, in which no column can be read as UTF-8
             self._require_decoded(start[:2])

@@ -14,6 +14,8 @@ from betahat.sources.files.compression import contents
 from betahat.sources.files.options import file_option
 from betahat.sources.labels import unnamed
 
+LONGEST_LINE = 100_000_000
+
 _REPLACEMENT = "\ufffd"
 
 
@@ -81,14 +83,21 @@ class TextFile(FileTable):
             ) from error
 
 
+def read_line(stream: IO[Any]) -> Any:
+    """Read to the end of a line. A file that has no lines is refused before it fills the memory."""
+    if len(line := stream.readline(LONGEST_LINE + 1)) > LONGEST_LINE:
+        raise OSError(f"a line is past the limit of {LONGEST_LINE:,} characters")  # `contents` names the file
+    return line
+
+
 def whole_lines(stream: IO[Any], size: int) -> bytes:
     """Read about that many bytes of whole lines, as UTF-8."""
     if isinstance(stream, io.BufferedReader) and stream.seekable():  # find the end first, to save joining two pieces
         start = stream.tell()
         stream.seek(start + size)
-        size += len(stream.readline())
+        size += len(read_line(stream))
         stream.seek(start)
         chunk = stream.read(size)
-    elif isinstance(chunk := stream.read(size) + stream.readline(), str):
+    elif isinstance(chunk := stream.read(size) + read_line(stream), str):
         chunk = chunk.encode()
     return chunk + b"\n" if chunk and not chunk.endswith((b"\n", b"\r")) else chunk

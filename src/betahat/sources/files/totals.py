@@ -22,6 +22,7 @@ from betahat.sources.files.options import file_option, footer_option
 
 LAST_ROWS = 8
 _FIRST_ROWS = 256
+_SUBTOTAL_ROWS = 50_000
 _SEARCHED_COLUMNS = 4
 _AT_AN_END, _MEAN, _ELSEWHERE = 1e-3, 1e-5, 1e-6  # the chances below which a match is not taken for luck
 
@@ -98,6 +99,7 @@ class _Sample(NamedTuple):
     counts: Vector  # of the values that are not missing
     indices: Indices
     values: Matrix  # those rows, with a row for each column
+    above: dict[int, Vector]  # the sums above each row that may be the first subtotal
 
 
 @dataclass
@@ -123,8 +125,8 @@ class Totals:
 
     def _add(self, block: int, columns: Sequence[Vector]) -> None:
         """Keep a block's sums, and the rows that may be totals: the first, the last and the largest."""
-        rows = len(columns[0])
-        indices = {*range(min(rows, 0 if block else _FIRST_ROWS)), *range(max(0, rows - LAST_ROWS), rows)}
+        rows, above = len(columns[0]), {} if block else _first_leaps(columns)
+        indices = {*above, *range(min(rows, 0 if block else _FIRST_ROWS)), *range(max(0, rows - LAST_ROWS), rows)}
         sums, counts = np.zeros(len(columns)), np.full(len(columns), float(rows))
         with np.errstate(all="ignore"):
             for j, column in enumerate(columns):
@@ -135,7 +137,16 @@ class Totals:
                 if rows and j < _SEARCHED_COLUMNS:
                     indices.add(int(column.argmax() if total > 0 else column.argmin()))
         kept = np.array(sorted(indices), dtype=np.int64)
-        self.samples[block] = _Sample(rows, sums, counts, kept, np.array([column[kept] for column in columns]))
+        self.samples[block] = _Sample(rows, sums, counts, kept, np.array([column[kept] for column in columns]), above)
+
+
+@np.errstate(all="ignore")
+def _first_leaps(columns: Sequence[Vector]) -> dict[int, Vector]:
+    """Return the sums above the first few rows that are far larger than any of the file's first rows."""
+    leaps: set[int] = set()
+    for sizes in (np.abs(column[:_SUBTOTAL_ROWS]) for column in columns[:_SEARCHED_COLUMNS]):
+        leaps.update(np.flatnonzero(sizes > 4 * np.fmax.reduce(sizes[:_FIRST_ROWS], initial=0))[:LAST_ROWS].tolist())
+    return {row: np.array([np.nansum(column[:row]) for column in columns]) for row in leaps}
 
 
 @np.errstate(all="ignore")
@@ -153,6 +164,8 @@ def _find(samples: Sequence[_Sample], by_hand: bool) -> Total | None:
     through = np.cumsum(values, axis=1)
     above = np.where(is_head, through, sums - np.cumsum(values[:, ::-1], axis=1)[:, ::-1] + values) - values
     above[:, ~(is_head | is_tail)] = np.nan
+    for row, own in samples[0].above.items():
+        above[:, np.searchsorted(indices, row)] = own
 
     def is_last(k: int) -> bool:
         """At most one more row has numbers, as a row of means under the sums does."""
