@@ -178,10 +178,7 @@ class _LagView(SourceView):
             {name: self.reaches[name] for name, _ in request.numbers if name in self.reaches},
             self.present,
         )
-        own = Request(
-            tuple(each for each in request.numbers if each[0] not in self.lags and each[0] not in self.reaches),
-            tuple(name for name in request.labels if name not in self.lags),
-        )
+        own = request.without({*self.lags, *self.reaches})
         return self.source.open(request) if own == request else _LagReader(self.source.open(own | self.keys), lookup)
 
     def _origins(self, request: Request) -> Request:

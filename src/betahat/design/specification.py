@@ -68,8 +68,6 @@ class Specification:
     time: str | None = None
     panel: tuple[str, ...] = ()
     """Lags are taken by `time` within `panel`. A row needs these only for that, unless they are among the keys."""
-    numbers: tuple[str, ...] = ()
-    """Numeric columns, such as coordinates, that a used row must have."""
     calendar: Calendar | None = None
     """The periods that the lags count, once the data have shown them."""
     format_1: bool = False
@@ -84,7 +82,7 @@ class Specification:
     def restricted(self, factors: Iterable[str]) -> "Specification":
         """Return the specification for new rows, which need only some factors, no weights, and meet no condition."""
         only = frozenset(factors).union(slope.name for slope in self.formula.slopes)
-        return replace(self, weights=None, keys=(), numbers=(), where=None, only=only)
+        return replace(self, weights=None, keys=(), where=None, only=only)
 
     def by_response(self) -> list["Specification"]:
         """Return the specification of each of several responses, with the same options."""
@@ -132,11 +130,11 @@ class Specification:
     def columns(self) -> dict[str, str]:
         """Every column that the model names, with the column of the data that it is, or is a lag of."""
         found = (*(self.wider or self.formula).leaves, *(leaves(self.condition) if self.condition else ()))
-        others = (*self.keys, *self.numbers, *([self.weights] if self.weights else []))
+        others = (*self.keys, *([self.weights] if self.weights else []))
         return {leaf.name: origin(leaf) for leaf in found} | {name: name for name in others}
 
     @cached_property
-    def origins(self) -> tuple[str, ...]:
+    def data_columns(self) -> tuple[str, ...]:
         """The columns of the data that it reads, each once."""
         return tuple(dict.fromkeys(self.columns.values()))
 
@@ -214,7 +212,7 @@ class Specification:
             for factor in self.factors
             for read in columns_read(factor.expression, self.kinds, factor.name in self.categorical)
         ]
-        reads += [(name, False) for name in (*self.numbers, self.weights) if name]
+        reads += [(self.weights, False)] if self.weights else []
         reads += [(name, True) for effect in self.formula.effects for name in effect.columns]
         return self._request_for(reads + [(name, True) for name in self.keys])
 
@@ -347,7 +345,7 @@ def specify(
     panel = (panel,) if isinstance(panel, str) else panel or ()
     try:
         draft = _draft(text, dot, apart, weights, frequency, keys, where, time, panel)
-        kinds = source.kinds(draft.origins)
+        kinds = source.kinds(draft.data_columns)
     except (FormulaError, DataError) as error:
         if hint := respelling(text, source.names) or (where and respelling(where, source.names)):
             raise type(error)(hint) from None
@@ -391,5 +389,5 @@ def _draft(
 @lru_cache(maxsize=128)
 def _with_kinds(draft: Specification, kinds: tuple[Kind, ...], *zones: tuple[str, str | None]) -> Specification:
     check_instruments(draft.formula)
-    known, zone = dict(zip(draft.origins, kinds, strict=True)), dict(zones).get
+    known, zone = dict(zip(draft.data_columns, kinds, strict=True)), dict(zones).get
     return replace(draft, kinds={name: with_zone(known[own], zone(own)) for name, own in draft.columns.items()})

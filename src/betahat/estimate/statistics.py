@@ -7,12 +7,13 @@ import numpy as np
 
 from betahat.estimate.solution import Solution
 from betahat.linalg.cholesky import cholesky
+from betahat.tolerances import CONSTANT
 
 
 def _explained_share(solution: Solution, total_squares: float) -> float:
     """Return 1 - RSS / total, for a total in working units."""
     response = solution.roles.response
-    if not total_squares > 1e-29 * solution.system.raw.high[response, response]:  # a constant, to rounding
+    if not total_squares > CONSTANT * solution.system.raw.high[response, response]:
         return math.nan
     residual = math.ldexp(solution.residual_length, -solution.response_exponent)
     return float(1 - residual**2 / total_squares)

@@ -16,13 +16,13 @@ from betahat.linalg.compensated import add, divide, multiply, multiply_add, two_
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.jit import kernel, subroutine
 from betahat.linalg.vectors import LANES, arithmetic, fma, if_above, load_two, minus, square_root, store
+from betahat.tolerances import CONSTANT, OFFSET_DOMINATED
 
 _STACK = 2 * LANES
 
 NOBS, RANK, SPANS_CONSTANT, RESIDUAL_LENGTH, R_SQUARED, ESTIMATES = range(6)
 """The rows of a table of results. From ESTIMATES on come the coefficients, and then their classical errors."""
 
-_CONSTANT, _OFFSET_DOMINATED = 1e-29, 1e-14  # squares, as shares of those that cancelled to leave them
 _RANGE = 2.0**260  # of a sum of squares, either side of 1
 _DISPLACED = 1e8  # an origin that makes squares this much larger costs more digits than can be spared
 # What is known of each column: its origin; its squared length and noise; 1 / its residual's square, or 0 if dropped.
@@ -131,7 +131,7 @@ def _measure(work: Matrix, rounding: Vector, exact: Mask, constant: int) -> Any:
         doubt = if_above(square, _times(full, _DISPLACED), np.inf, if_above(_RANGE, square, doubt, np.inf))
         doubt = if_above(full, 0.0, if_above(_RANGE, _larger(full, _over(1.0, full)), doubt, np.inf), doubt)
         if exact[j]:  # a float was rounded at its full size, and taking an origin away does not undo that
-            full = if_above(square, _times(full, _OFFSET_DOMINATED), full, square)
+            full = if_above(square, _times(full, OFFSET_DOMINATED), full, square)
         _put(work, notes + 3 * j + _SIZES, square, _times(full, rounding[j] * rounding[j]))
     return doubt
 
@@ -276,7 +276,7 @@ def _solve(
         _put(work, out + RANK, rank, zero)
         _put(work, out + SPANS_CONSTANT, spans, zero)
         _put(work, out + RESIDUAL_LENGTH, square_root(left), zero)
-        _put(work, out + R_SQUARED, if_above(total, _times(raw, _CONSTANT), share, np.nan), zero)
+        _put(work, out + R_SQUARED, if_above(total, _times(raw, CONSTANT), share, np.nan), zero)
         for row in range(len(results)):
             slot, part = (row, 0) if row < ESTIMATES + regressors else (row - regressors, _STACK)
             for lane in range(min(_STACK, len(indices) - first)):

@@ -1,7 +1,7 @@
 """What every kind of data offers a model: column types, and passes over batches of rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from itertools import filterfalse
 from typing import Any, NamedTuple, TypeVar
 
@@ -30,6 +30,11 @@ class Request(NamedTuple):
     def names(self) -> list[str]:
         """Each of the columns once."""
         return list(dict.fromkeys((*dict(self.numbers), *self.labels)))
+
+    def without(self, names: Container[str]) -> "Request":
+        """Return the request for the other columns."""
+        numbers = tuple(each for each in self.numbers if each[0] not in names)
+        return Request(numbers, tuple(name for name in self.labels if name not in names))
 
     def __or__(self, other: "Request") -> "Request":
         if not any(other):

@@ -217,5 +217,5 @@ class Arrays(NamedColumns):
         plain = self.matrix.flags.c_contiguous and self.matrix.dtype == np.float64 and not hasattr(self.matrix, "mask")
         if not plain or len(self.inside) < 2:
             return super().numbers(request)
-        others = super().numbers(Request(tuple(each for each in request.numbers if each[0] not in self.inside)))
+        others = super().numbers(request.without(self.inside))
         return lambda rows: dict(zip(self.inside, transposed(self.matrix[rows]), strict=True)) | others(rows)

@@ -40,7 +40,7 @@ class SparseColumns(InMemory):
 
     def numbers(self, request: Request) -> Callable[[slice], dict[str, Column]]:
         """As that of `InMemory`."""
-        others = super().numbers(Request(tuple(each for each in request.numbers if each[0] not in self.inside)))
+        others = super().numbers(request.without(self.inside))
 
         def dense(rows: slice) -> dict[str, Column]:
             block = self.matrix[rows].astype(float, copy=False).toarray(order="F").T

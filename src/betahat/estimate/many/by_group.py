@@ -24,6 +24,7 @@ from betahat.linalg.threads import in_parallel
 from betahat.sources.base import Batch, Reader, Sums
 from betahat.sources.labels import Levels
 from betahat.sources.level_sums import LevelSums, Summed
+from betahat.tolerances import FAR
 
 MAX_SUMS = 200_000_000
 """Groups times the cross-products of each. One takes 16 bytes, and three times that while batches are merged."""
@@ -115,7 +116,7 @@ class GroupSystems:
         cancelled = in_parallel(lambda run: solve(columns, self._systems(run), indices[run], table), runs)
         doubtful = np.concatenate(list(cancelled)) > TRUSTED
         for j in np.flatnonzero(columns.exact[: columns.regressors]).tolist():
-            doubtful |= np.isnan(table[ESTIMATES + j]) & (self._sizes(j) > 2**20)  # an origin may bring it back
+            doubtful |= np.isnan(table[ESTIMATES + j]) & (self._sizes(j) > FAR)  # an origin may bring it back
         if self.dense.layout.references.any():  # in a collinearity, the chosen reference is to yield
             doubtful |= (table[RANK] < columns.regressors) & (table[NOBS] > 0)
         lacking = [self._tally(_REFERENCES + k) == 0 for k in range(len(reference_levels(self.dense.layout)))]

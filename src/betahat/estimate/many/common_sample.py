@@ -54,7 +54,7 @@ class _Marked(SourceView):
         return "float" if name == _COLUMN else self.source.kind(name)
 
     def open(self, request: Request) -> Reader:
-        own = request._replace(numbers=tuple(each for each in request.numbers if each[0] != _COLUMN))
+        own = request.without([_COLUMN])
         return Mapped(self.source.open(own | self.design.specification.request), partial(_marked, self.design))
 
 

@@ -94,5 +94,5 @@ class CellView(SourceView):
         return self.source.notes + self._notes
 
     def open(self, request: Request) -> Reader:
-        own = request._replace(labels=tuple(name for name in request.labels if name != self.cells.column))
+        own = request.without([self.cells.column])
         return self.source.open(request) if own == request else Mapped(self.source.open(own | self._keys), self.cells)

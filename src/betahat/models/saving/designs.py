@@ -33,7 +33,7 @@ def write_specification(specification: Specification) -> dict[str, Any]:
         "where": specification.where,
         "time": specification.time,
         "panel": list(specification.panel),
-        "numbers": list(specification.numbers),
+        "numbers": [],  # part of the format, though no model has any
         "calendar": calendar and {"unit": calendar.unit, "step": calendar.step},
         "format_1": specification.format_1,
         "wider": specification.wider and specification.wider.text,
@@ -58,12 +58,11 @@ def read_specification(stored: Any) -> Specification:
         where=read_plain(str | None, stored.get("where")),
         time=read_plain(str | None, stored.get("time")),
         panel=read_plain(tuple[str, ...], stored.get("panel", [])),
-        numbers=read_plain(tuple[str, ...], stored.get("numbers", [])),
         calendar=_read_calendar(stored["calendar"]) if stored.get("calendar") else None,
         format_1=read_plain(bool, stored.get("format_1", True)),
         wider=parse(wider, dot, names_in(wider)) if wider else None,
     )
-    check(not specification.has_lags or bool(specification.time and specification.calendar), "the lags have no time")
+    check(not specification.lags or bool(specification.time and specification.calendar), "the lags have no time")
     check(specification.kinds.keys() >= {*specification.request.labels}, "a column has no kind")
     return specification
 
