@@ -71,7 +71,7 @@ class Combination:
         tables = list(_tables(layout, weights)) if layout.grids else []
         precise = precise or system.absorbed.cancels
         effects = system.absorbed.effects_of(-(weights if within is None else within), precise)
-        used = weights.high.any(axis=0)[layout.dense].nonzero()[0].tolist() or [0]
+        used = np.flatnonzero(weights.high[:, layout.dense].any(axis=0)).tolist() or [0]
         products = [specification.dense.products[k] for k in used]
         return Combination(
             products, weights.each(methodcaller("take", layout.dense[used], 1)), tables, effects, precise

@@ -25,7 +25,7 @@ def check_level(level: float) -> None:
 def critical_value(df: Vector | float, level: float) -> Vector:
     """Return the t of a two-sided interval."""
     check_level(level)
-    return (_known_quantile if isinstance(df, (int, float)) else _quantile)(df, level)
+    return _known_quantile(df, level) if isinstance(df, (int, float)) else _quantile(df, level)
 
 
 def _quantile(df: Vector | float, level: float) -> Vector:
