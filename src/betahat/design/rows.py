@@ -1,6 +1,6 @@
 """From a batch to the used rows' numeric products and labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import field, replace
 from functools import partial, reduce
 
@@ -17,9 +17,12 @@ from betahat.frozen import frozen
 from betahat.linalg.arrays import Indices, Mask, Vector
 from betahat.linalg.columns import Column, times
 from betahat.linalg.doubledouble import DoubleDouble, rounded
+from betahat.linalg.numbering import translated_together
 from betahat.linalg.scan import INFINITE, MISSING, Scan, scan
 from betahat.sources.base import Batch
 from betahat.sources.labels import Labels, Levels
+
+_NONE = np.zeros(0, dtype=np.int64)
 
 
 @frozen
@@ -37,6 +40,8 @@ class Rows:
     factors: Mapping[str, Labels]
     effects: Sequence[Labels]
     weights: Vector | None
+    lost: Indices
+    """The positions of the rows that were dropped for their effects' levels."""
 
     @cached_property
     def numbers(self) -> Mapping[str, Sequence[Column]]:
@@ -47,6 +52,11 @@ class Rows:
     def evaluated(self) -> Mapping[str, Sequence[Column]]:
         """The same, in all rows of the batch."""
         return {**{name: (self.batch.numbers[column],) for name, column in self.plain.items()}, **self.derived}
+
+    def only(self, names: Container[str]) -> "Rows":
+        """Return the same rows with only some of the numeric factors, so that the others are not copied."""
+        plain = {name: column for name, column in self.plain.items() if name in names}
+        return replace(self, plain=plain, derived={name: x for name, x in self.derived.items() if name in names})
 
     def labels(self, name: str, span: slice = slice(None)) -> Labels:
         """Return any requested column of labels."""
@@ -106,16 +116,16 @@ class Design:
         terms = self._derive(batch, learning, numbers, factors) if specification.derived else []
         weights = rounded(batch.numbers[specification.weights]) if specification.weights else None
         index, sample = self._sample(batch, seen, chosen, weights, terms)
-        effects: list[Labels] = []
+        effects, lost = list[Labels](), _NONE
         if specification.formula.effects:
             find = partial(self._absorbed, batch, index)
-            index, effects, singletons = batch.remembered("effects", (self, *learning), find)
-            sample = replace(sample, singletons=singletons) if singletons else sample
+            index, effects, lost = batch.remembered("effects", (self, *learning), find)
+            sample = replace(sample, singletons=len(lost)) if len(lost) else sample
         if index is not None:
             factors = {name: values[index] for name, values in factors.items()}
             weights = None if weights is None else weights[index]
         size = batch.rows if index is None else len(index)
-        return Rows(batch, sample, index, size, specification.plain, numbers, factors, effects, weights)
+        return Rows(batch, sample, index, size, specification.plain, numbers, factors, effects, weights, lost)
 
     def _required(self, batch: Batch) -> Named:
         """Return the columns in which a used row has no missing value."""
@@ -194,17 +204,27 @@ class Design:
         sample = SampleCounts(seen.fingerprint, missing, zero_weight, 0, missing_in, excluded, lagged)
         return None if used is None else np.flatnonzero(used), sample
 
-    def _absorbed(self, batch: Batch, index: Indices | None) -> tuple[Indices | None, list[Labels], int]:
-        """Label the rows by each fixed effect, and drop those outside its known levels."""
+    def _absorbed(self, batch: Batch, index: Indices | None) -> tuple[Indices | None, list[Labels], Indices]:
+        """Label the rows by each fixed effect, and drop those outside its known levels, which are returned last."""
         effects = [batch.combined(effect.columns, index) for effect in self.specification.formula.effects]
         if self.effects is None:
-            return index, effects, 0
-        effects = [Labels(each.among(known), known) for each, known in zip(effects, self.effects, strict=True)]
-        if all(each.codes.min(initial=0) >= 0 for each in effects):
-            return index, effects, 0
-        kept = np.flatnonzero(reduce(np.logical_and, (each.codes >= 0 for each in effects)))
-        dropped = len(effects[0].codes) - len(kept)
-        return kept if index is None else index[kept], [each[kept] for each in effects], dropped
+            return index, effects, _NONE
+        pairs = list(zip(effects, self.effects, strict=True))
+        if all(each.levels is known for each, known in pairs):
+            return index, effects, _NONE
+        tables = [known.locate(each.levels) for each, known in pairs]
+        codes, kept, lost = translated_together([each.codes for each in effects], tables)
+        effects = list(map(Labels, codes, self.effects))
+        if index is None:
+            return kept if len(lost) else None, effects, lost
+        return index[kept] if len(lost) else index, effects, index[lost]
+
+    def singletons_of(self, rows: Rows) -> Rows:
+        """Return the rows that were `lost`, with only their own levels, for a model without categorical factors."""
+        specification, batch, lost = self.specification, rows.batch, rows.lost
+        effects = [batch.combined(effect.columns, lost).used() for effect in specification.formula.effects]
+        weights = rounded(batch.numbers[specification.weights])[lost] if specification.weights else None
+        return replace(rows, index=lost, size=len(lost), effects=effects, weights=weights)
 
     def products(self, rows: Rows) -> list[Column | None]:
         """Return the working value of every product. The constant is None, as is one not evaluated."""

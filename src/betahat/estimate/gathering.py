@@ -15,6 +15,7 @@ from betahat.errors import DataError
 from betahat.estimate.absorption import LARGEST, SMALLEST, system_of, with_slopes_centred, without_singletons
 from betahat.estimate.assembly import assemble
 from betahat.estimate.moments import Moments, check_text, moments_of
+from betahat.estimate.subtraction import less_singletons
 from betahat.estimate.system import EXACT_KINDS, System
 from betahat.linalg.arrays import Vector
 from betahat.linalg.cholesky import ROUNDING
@@ -39,7 +40,9 @@ def gather(design: Design, reader: Reader) -> System | Design:
             return centred
         design, singletons = without_singletons(design, moments)
         if singletons:
-            return replace(design, states={})  # transforms learn from the rows that are left
+            if not (left := less_singletons(design, moments, reader)):
+                return replace(design, states={})  # transforms learn from the rows that are left
+            moments = left
     layout = layout_of(moments)
     products = assemble(layout, moments)
     if not set(design.scaling.origins).difference(*specification.slopes):

@@ -94,8 +94,14 @@ def moments_of(design: Design, batch: Batch) -> Moments:
     dense, seen = _sum_while_scanning(design, batch)
     summed = batch.rows - (0 if seen is None or seen.flags is None else np.count_nonzero(seen.flags))
     rows = design.rows(batch, known=seen)
-    weights, has_levels = rows.weights, specification.categorical or absorbed
-    dense = dense if rows.size == summed else None  # the sample lies among the rows summed, so equal counts suffice
+    # The sample lies among the rows summed, so equal counts suffice.
+    return moments_of_rows(design, rows, dense if rows.size == summed else None)
+
+
+def moments_of_rows(design: Design, rows: Rows, dense: DoubleDouble | None = None) -> Moments:
+    """Return the moments of some rows, whose `dense` cross-products may be known."""
+    specification = design.specification
+    weights, has_levels = rows.weights, specification.categorical or specification.formula.effects
     products = design.products(rows) if dense is None or has_levels else []
     if dense is None:
         dense = cross_products([products[k] for k in specification.dense.products], rows.size, weights)

@@ -1,17 +1,22 @@
 """Numbering the distinct values of a column of integers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from betahat.linalg.arrays import Codes, Indices
+from betahat.linalg.columns import address
 from betahat.linalg.jit import kernel, subroutine
 from betahat.linalg.threads import Result, spans, together
-from betahat.linalg.vectors import prefetch
+from betahat.linalg.vectors import pointer_to, prefetch
 
 _STRETCH = 1 << 17  # keys worth a thread
 _SAMPLE = 256
+_BITS = 64  # for each row, up to which a bit for every possible key is quicker than hashing
+_CLOSED_UP = 64  # rows, so few that most blocks lose none
 _AHEAD = 24  # keys between asking for a slot and needing it
 _CACHED = 1 << 12  # slots that are near enough without asking
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -44,7 +49,9 @@ def number(keys: Indices) -> tuple[Codes, Indices]:
 def number_pairs(first: Codes, size: int, second: Codes, second_size: int) -> tuple[Codes, Indices]:
     """As `number`, for the keys first · second_size + second of two columns of codes, none of them missing."""
     if not _is_narrow(size * second_size, len(first)):
-        return number(first.astype(np.int64) * second_size + second)
+        keys = first * np.int64(second_size) if second_size * size >= 2**31 else first * np.int32(second_size)
+        keys += second
+        return number_codes(keys, size * second_size)
     first, second = (np.ascontiguousarray(each, dtype=np.int32) for each in (first, second))
     codes, table = np.empty(len(first), dtype=np.int32), np.zeros(size * second_size, dtype=np.int32)
     _in_spans(len(codes), lambda span: _mark_pairs(first[span], second[span], second_size, table, codes[span]))
@@ -54,9 +61,46 @@ def number_pairs(first: Codes, size: int, second: Codes, second_size: int) -> tu
 def number_codes(codes: Codes, size: int) -> tuple[Codes, Indices]:
     """As `number`, for codes below `size`, none of them missing. If all occur, they are returned as they are."""
     if not _is_narrow(size, len(codes)):
-        return number(codes.astype(np.int64))
+        return _number_by_bits(codes, size) if size < min(_BITS * len(codes), 2**31) else number(codes.astype(np.int64))
     occurs = counted(codes, size) > 0
     return codes if occurs.all() else translated(codes, np.cumsum(occurs) - 1), np.flatnonzero(occurs)
+
+
+def _number_by_bits(keys: Codes, size: int) -> tuple[Codes, Indices]:
+    """A key's code is the number of bits that are set before its own. Unlike hashing, that keeps the keys' order."""
+    keys, codes = np.ascontiguousarray(keys, dtype=np.int32), np.empty(len(keys), dtype=np.int32)
+    words, distinct = np.zeros((size // 32 + 1, 2), dtype=np.uint32), np.empty(len(keys), dtype=np.int64)
+    count = _set_bits(keys, words, distinct)
+    _in_spans(len(keys), lambda span: _rank_bits(keys[span], words, codes[span]))
+    return codes, distinct[:count].copy()
+
+
+@subroutine
+def _ones(word: Any) -> int:
+    word -= word >> 1 & 0x55555555
+    word = (word & 0x33333333) + (word >> 2 & 0x33333333)
+    return int(((word + (word >> 4) & 0x0F0F0F0F) * 0x01010101 & 0xFFFFFFFF) >> 24)
+
+
+@kernel(writes="words distinct")
+def _set_bits(keys: Codes, words: NDArray[np.uint32], distinct: Indices) -> int:
+    """Beside each word of bits goes the count of those before it. Return the count of all."""
+    for key in keys:
+        words[np.uint32(key >> 5), 0] |= 1 << (key & 31)
+    count = 0
+    for w in range(len(words)):
+        word, words[w, 1] = np.int64(words[w, 0]), count
+        while word:
+            distinct[count] = 32 * w + _ones((word & -word) - 1)
+            word, count = word & (word - 1), count + 1
+    return count
+
+
+@kernel(writes="codes")
+def _rank_bits(keys: Codes, words: NDArray[np.uint32], codes: Codes) -> None:
+    for r in range(len(keys)):
+        w = np.uint32(keys[r] >> 5)
+        codes[r] = words[w, 1] + _ones(words[w, 0] & ((1 << (keys[r] & 31)) - 1))
 
 
 def counted(codes: Codes, size: int) -> Indices:
@@ -188,3 +232,46 @@ def _slot(key: np.int64, slots: Indices, last: np.uint64) -> np.uint64:
     while slots[slot, 0] != key and slots[slot, 1]:
         slot = (slot + np.uint64(1)) & last
     return slot
+
+
+def translated_together(codes: Sequence[Codes], tables: Sequence[Codes]) -> tuple[list[Codes], Indices, Indices]:
+    """Translate columns of codes, none missing, and drop the rows in which any becomes -1.
+
+    Return the columns that are left, the rows kept and the rows dropped.
+    """
+    size, codes = len(codes[0]), [np.ascontiguousarray(each, dtype=np.int32) for each in codes]
+    where = np.array(
+        [(address(own, size), address(table, len(table))) for own, table in zip(codes, tables, strict=True)]
+    )
+    found, kept, lost = np.empty((len(codes), size), dtype=np.int32), *np.empty((2, size), dtype=np.int64)
+    count = _translate_together(where, found, kept, lost)
+    return list(found[:, :count]), kept[:count], lost[: size - count]
+
+
+@kernel(writes="found kept lost")
+def _translate_together(where: Indices, found: Codes, kept: Indices, lost: Indices) -> int:
+    """A block is translated where it belongs if nothing is dropped from it, and closed up only if something is."""
+    count = 0
+    for start in range(0, len(kept), _CLOSED_UP):
+        size, signs = min(_CLOSED_UP, len(kept) - start), 0
+        for f in range(len(where)):
+            codes, table = pointer_to(where[f, 0] + 4 * start, np.uint32), pointer_to(where[f, 1], np.int32)
+            own = found[f, count:]
+            for r in range(size):
+                own[r] = table[codes[r]]
+                signs |= own[r]
+        first = count
+        if signs >= 0:
+            rows = kept[count:]
+            for r in range(size):
+                rows[r] = start + r
+            count += size
+            continue
+        for r in range(size):
+            signs, at = 0, np.uint64(count)
+            for f in range(len(where)):
+                found[f, at] = found[f, np.uint64(first + r)]
+                signs |= found[f, at]
+            kept[at] = lost[np.uint64(start + r - count)] = start + r
+            count += signs >= 0
+    return count
