@@ -8,7 +8,7 @@ division. A u that is only rounding is dropped, as where x is constant in the le
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import partial, reduce
-from operator import add
+from operator import add, methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -129,8 +129,9 @@ class LevelBasis:
             u = None if v is None else DoubleDouble.of(v)
             for multiple, earlier in zip(multiples, found, strict=True):
                 assert u is not None
-                u = u - (multiple[codes] if earlier is None else multiple[codes] * earlier)
-            found.append(u if u is None or kept.all() else u * kept[codes])
+                own = multiple.each(methodcaller("take", codes))
+                u = u - (own if earlier is None else own * earlier)
+            found.append(u if u is None or (is_kept := kept.take(codes)).all() else u * is_kept)
         return found
 
     def sums(self, sums: Sequence[DoubleDouble]) -> list[DoubleDouble]:

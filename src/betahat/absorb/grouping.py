@@ -26,6 +26,7 @@ from betahat.linalg.threads import spans, together
 from betahat.linalg.vectors import pointer_to
 
 _WORTH_MERGING = 0.7  # the share of the groups that may be left
+_CACHED = 1 << 16  # cells
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -153,21 +154,30 @@ def _column(numbers: Matrix, rows: Indices) -> DoubleDouble:
 
 def _slopes(bases: Sequence[LevelBasis], codes: Sequence[Codes], columns: Sequence[DoubleDouble]) -> Slopes:
     """Orthogonalise the cells' variables, which are given effect by effect."""
-    given, orthogonal, exact = iter(columns), list[DoubleDouble | None](), []
-    for basis, own in zip(bases, codes, strict=True):
-        variables = [None] * basis.variables.intercept + [next(given) for _ in basis.variables.slopes]
-        orthogonal += basis.values(own, variables)
-        exact += [residues(v) * kept[own] for v, kept in zip(variables, basis.kept, strict=True) if v is not None]
-    sloped = np.array([u is not None for u in orthogonal])
-    values = [u for u in orthogonal if u is not None]
-    return Slopes(
-        np.where(sloped, np.cumsum(sloped) - 1, -1),
-        np.array([u.high for u in values]),
-        np.array([u.low for u in values]),
-        np.array(exact),
-        all(np.array_equal(v.high, np.rint(v.high)) and np.abs(v.high).max() < 2**53 for v in columns),
-        tuple(f for f, basis in enumerate(bases[1:]) for _ in basis.kept),
-    )
+    sloped = np.array([j >= basis.variables.intercept for basis in bases for j in range(basis.variables.width)])
+    high, low = np.empty((2, len(columns), len(codes[0])))
+    exact = np.empty(high.shape, dtype=np.int32)
+
+    def fill(start: int) -> bool:
+        """Do so for as many cells as stay in the cache, and say whether their variables are whole numbers."""
+        cells, k = slice(start, start + _CACHED), 0
+        given = [each[cells] for each in columns]
+        for basis, own in zip(bases, codes, strict=True):
+            first, count = int(basis.variables.intercept), len(basis.variables.slopes)
+            orthogonal = basis.values(own[cells], [None] * first + [*given[k : k + count]])
+            for u, kept in zip(orthogonal[first:], basis.kept[first:], strict=True):
+                assert u is not None
+                high[k, cells], low[k, cells], exact[k, cells] = (
+                    u.high,
+                    u.low,
+                    residues(given[k]) * kept.take(own[cells]),
+                )
+                k += 1
+        return all(np.array_equal(v.high, np.rint(v.high)) and np.abs(v.high).max() < 2**53 for v in given)
+
+    are_whole = all(together(fill, range(0, len(codes[0]), _CACHED)))
+    effects = tuple(f for f, basis in enumerate(bases[1:]) for _ in basis.kept)
+    return Slopes(np.where(sloped, np.cumsum(sloped) - 1, -1), high, low, exact, are_whole, effects)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

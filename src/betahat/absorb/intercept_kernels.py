@@ -14,10 +14,11 @@ from betahat.linalg.vectors import arithmetic, fma, load_quad, minus, prefetch, 
 
 TAIL = 256
 """The last levels, of the smallest factors, have the longest sums: they are added up in two stages."""
+STRETCH = 1 << 12
+"""The terms that an exact sum takes between normalisations."""
 
 _CACHED = 40_000  # levels whose panels are near enough without asking ahead
 _AHEAD = 32  # cells between asking for a level's values and needing them
-_STRETCH = 1 << 12  # terms that an exact sum takes between normalisations
 
 
 @arithmetic
@@ -26,7 +27,7 @@ def _plus(a: Any, b: Any) -> Any:
 
 
 @arithmetic
-def _accumulate(total: Any, total_low: Any, term: Any, term_low: Any) -> Pair:
+def accumulate(total: Any, total_low: Any, term: Any, term_low: Any) -> Pair:
     """Add to a sum without normalising it, so that the next term need wait for one addition only."""
     high, lost = two_sum(total, term)
     return high, total_low + (lost + term_low)
@@ -93,8 +94,16 @@ def apply(
             move_tail(out, tail)
 
 
+@kernel(writes="out")
+def add_diagonal(totals: Vector, x: Matrix, out: Matrix) -> None:
+    """Add what `apply` leaves out for one set."""
+    for k in range(len(totals)):
+        store(out, 4 * k, fma(totals[k], load_quad(x, 4 * k, 0), load_quad(out, 4 * k, 0)))
+
+
 @subroutine
-def _normalise(out: Matrix) -> None:
+def normalise(out: Matrix) -> None:
+    """Move into the high parts of some exact sums what has gathered in the low ones."""
     for at in range(0, out.size, 8):
         high, low = two_sum(load_quad(out, at, 0), load_quad(out, at + 4, 0))
         store(out, at, high)
@@ -125,14 +134,14 @@ def exactly(
         begin, end = starts[np.uint64(g)], starts[np.uint64(g + 1)]
         if len(x):
             effect = effect_low = zero
-            for start in range(begin, end, _STRETCH):
-                for i in range(np.uint64(start), np.uint64(min(start + _STRETCH, end))):
+            for start in range(begin, end, STRETCH):
+                for i in range(np.uint64(start), np.uint64(min(start + STRETCH, end))):
                     fit, fit_low = load_quad(x, 4 * levels[0, i], 0), zero
                     for k in range(1, len(sets)):
                         fit = _plus(fit, load_quad(x, 4 * levels[k, i], 0))
                     if len(weighted):
                         fit, fit_low = product(weights[0, i], weights[1, i] if len(weights) > 1 else 0.0, fit, zero)
-                    effect, effect_low = _accumulate(effect, effect_low, fit, fit_low)
+                    effect, effect_low = accumulate(effect, effect_low, fit, fit_low)
                 effect, effect_low = two_sum(effect, effect_low)
             effect, effect_low = multiply(effect, effect_low, -inverses[0, g], -inverses_low[0, g])
             store(effects, 8 * g, effect)
@@ -141,8 +150,8 @@ def exactly(
             effect, effect_low = on_grid, _plus(minus(effect, on_grid), effect_low)
         else:
             effect, effect_low = load_quad(effects, 8 * g, 0), load_quad(effects, 8 * g + 4, 0)
-        for start in range(begin, end, _STRETCH):
-            for i in range(np.uint64(start), np.uint64(min(start + _STRETCH, end))):
+        for start in range(begin, end, STRETCH):
+            for i in range(np.uint64(start), np.uint64(min(start + STRETCH, end))):
                 later = levels[0, min(i + np.uint64(_AHEAD), np.uint64(levels.shape[1] - 1))]
                 prefetch(np.int64(out.ctypes.data) + 64 * later)
                 fit, fit_low = effect, effect_low
@@ -154,13 +163,13 @@ def exactly(
                     fit, fit_low = product(weights[0, i], weights[1, i] if len(weights) > 1 else 0.0, fit, fit_low)
                 for k in range(len(sets)):
                     at = 8 * levels[k, i]
-                    high, low = _accumulate(load_quad(out, at, 0), load_quad(out, at + 4, 0), fit, fit_low)
+                    high, low = accumulate(load_quad(out, at, 0), load_quad(out, at + 4, 0), fit, fit_low)
                     store(out, at, high)
                     store(out, at + 4, low)
-            if start - due > _STRETCH + 8 * len(out):
+            if start - due > STRETCH + 8 * len(out):
                 due = start
-                _normalise(out)
-    _normalise(out)
+                normalise(out)
+    normalise(out)
 
 
 @kernel(writes="effects")

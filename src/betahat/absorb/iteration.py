@@ -5,14 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from betahat.absorb.reduced_system import PANEL
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.columns import aligned
 from betahat.linalg.compensated import multiply_add
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.jit import kernel
+from betahat.linalg.threads import spans, together
 from betahat.linalg.vectors import fma, load_quad, store
 
 Operator = Callable[[Matrix], Matrix]
+
+_STRETCH = 1 << 15  # levels that are worth a thread
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -32,7 +36,7 @@ def conjugate_gradients(
 
     Give up once the recent rate says that more than `patience` steps remain, or after that many or `most`.
     """
-    x, residual, direction = aligned(*right.shape), aligned(*right.shape), precondition(right)
+    x, residual, direction = aligned(*right.shape), aligned(len(right), PANEL, np.empty), precondition(right)
     residual[:] = right
     history = [dots(residual, direction)]
     length, amplification = history[0], np.ones(len(goal))
@@ -45,8 +49,7 @@ def conjugate_gradients(
         step = _ratio(history[-1], curvature, active)
         # The direction's Rayleigh quotient bounds the least eigenvalue, and soon comes near it.
         amplification = np.maximum(amplification, _ratio(length, curvature, active))
-        _add_multiple(x, step, direction, x)
-        _add_multiple(residual, -step, image, residual)
+        _in_stretches(_advance, step, direction, image, x, residual)
         corrected = precondition(residual)
         history.append(dots(residual, corrected))
         enough = np.maximum(goal / amplification, gain**2 * history[0])
@@ -58,7 +61,7 @@ def conjugate_gradients(
                 break
         turn = _ratio(history[-1], history[-2], active)
         length = history[-1] + turn**2 * length
-        _add_multiple(corrected, turn, direction, direction)
+        _in_stretches(_turn, turn, corrected, direction)
     return Attempt(x, residual, amplification, not active.any(), len(history) - 1)
 
 
@@ -75,10 +78,11 @@ def dots(a: Matrix, b: Matrix) -> Vector:
 
 @kernel(writes="out")
 def _dots(a: Matrix, b: Matrix, out: Vector) -> None:
-    total = load_quad(out, 0, 0)
+    """Alternate rows have totals of their own, or each would wait for the last."""
+    even = odd = load_quad(out, 0, 0)
     for at in range(0, a.size, 4):
-        total = fma(load_quad(a, at, 0), load_quad(b, at, 0), total)
-    store(out, 0, total)
+        even, odd = odd, fma(load_quad(a, at, 0), load_quad(b, at, 0), even)
+    store(out, 0, fma(even, 1.0, odd))
 
 
 def dots_exactly(a: DoubleDouble, b: DoubleDouble) -> DoubleDouble:
@@ -98,7 +102,20 @@ def _dots_exactly(a: Matrix, a_low: Matrix, b: Matrix, b_low: Matrix, high: Vect
     store(low, 0, total[1])
 
 
-@kernel(writes="out")
-def _add_multiple(a: Matrix, factors: Vector, b: Matrix, out: Matrix) -> None:
-    for at in range(0, a.size, 4):
-        store(out, at, fma(load_quad(factors, 0, 0), load_quad(b, at, 0), load_quad(a, at, 0)))
+def _in_stretches(update: Callable[..., None], factors: Vector, *panels: Matrix) -> None:
+    together(lambda levels: update(factors, *(each[levels] for each in panels)), spans(len(panels[0]), _STRETCH))
+
+
+@kernel(writes="x residual")
+def _advance(step: Vector, direction: Matrix, image: Matrix, x: Matrix, residual: Matrix) -> None:
+    forward = load_quad(step, 0, 0)
+    back = fma(forward, -1.0, 0.0)
+    for at in range(0, x.size, 4):
+        store(x, at, fma(forward, load_quad(direction, at, 0), load_quad(x, at, 0)))
+        store(residual, at, fma(back, load_quad(image, at, 0), load_quad(residual, at, 0)))
+
+
+@kernel(writes="direction")
+def _turn(turn: Vector, corrected: Matrix, direction: Matrix) -> None:
+    for at in range(0, direction.size, 4):
+        store(direction, at, fma(load_quad(turn, 0, 0), load_quad(direction, at, 0), load_quad(corrected, at, 0)))

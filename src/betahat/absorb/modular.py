@@ -201,16 +201,20 @@ def _is_dependent(cell: int, found: int, rows: Indices, values: Codes, block: In
 
 
 @subroutine
-def _next_unmet(levels: Codes, drawn: Indices, first: int, cell: int, end: int) -> int:
-    """Without slopes, return the next cell whose random values do not add up to those of its group's first."""
-    base = 0
+def _drawn_sum(levels: Codes, rows: Indices, values: Codes, drawn: Indices, cell: int) -> int:
+    total = 0
     for k in range(len(levels)):
-        base += drawn[np.uint32(levels[k, np.uint64(first)])]
+        value, row = drawn[np.uint32(levels[k, np.uint64(cell)])], rows[np.uint64(len(rows) - len(levels) + k)]
+        total += value if row < 0 else _reduced(value * values[np.uint64(row), np.uint64(cell)])
+    return total
+
+
+@subroutine
+def _next_unmet(levels: Codes, rows: Indices, values: Codes, drawn: Indices, first: int, cell: int, end: int) -> int:
+    """Return the next cell whose random values do not add up to those of its group's first, as an intercept needs."""
+    base = len(levels) * _PRIME - _drawn_sum(levels, rows, values, drawn, first)
     for i in range(cell, end):
-        gap = -base
-        for k in range(len(levels)):
-            gap += drawn[np.uint32(levels[k, np.uint64(i)])]
-        if _reduced(gap + len(levels) * _PRIME):
+        if _reduced(base + _drawn_sum(levels, rows, values, drawn, i)):
             return i
     return end
 
@@ -230,13 +234,19 @@ def _eliminate(
 ) -> bool:
     """Take every equation, or stop once `most` levels are bound. Say whether that was done within the `work`."""
     own, groups, drawn = len(block) - 1, len(starts) - 1, state[_VALUE]
-    wasted, worth = 0, _redraw(state, pool, counters)
+    wasted, worth, is_plain = 0, _redraw(state, pool, counters), own == 1 and rows[0] < 0
     for step in range(-(groups // 8), groups):
+        if counters[_BOUND] >= most:
+            break
         # Scattered groups bind most levels with short sums. Then all are read in order, and most passed over.
         g = step if step >= 0 else step * _PRIME % groups
         found, cell, end = 0, starts[g] - 1, starts[g + 1]
+        if rows[0] < 0 and _next_unmet(levels, rows, values, drawn, starts[g], starts[g] + 1, end) == end:
+            continue
         while counters[_BOUND] < most:
-            cell = _next_unmet(levels, drawn, starts[g], cell + 1, end) if found and not len(values) else cell + 1
+            cell = (
+                _next_unmet(levels, rows, values, drawn, starts[g], cell + 1, end) if found and is_plain else cell + 1
+            )
             if cell == end:
                 break
             if not _is_dependent(cell, found, rows, values, block):

@@ -88,10 +88,12 @@ class Methods:
             and len(cells.totals[cells.spans[k]]) <= 24 + 8 * _levels_met(cells, k)[0]
         ):
             return wide, self._divide(k)
-        if cells.slopes is not None and len(wide.levels) == 1:
-            wide = wide.of_movers()
-        condensed = wide.condensed(k)
-        system = condensed if cells.slopes is None and not self._careful else wide
+        if cells.slopes is not None and len(wide.levels) == 1 and not self._careful and (graph := wide.ties()):
+            ends, ties = graph
+            system, condensed = wide.of_edges(ends, ties), wide.of_edges(ends[ties > 0], ties[ties > 0])
+        else:
+            condensed = wide.condensed(k)
+            system = condensed if cells.slopes is None and not self._careful else wide
         if roughly and not is_sparse(condensed):
             return system, self._grounded(k, condensed, approximate_inverse)
         return system, self._laplacian(k, condensed)
@@ -130,7 +132,7 @@ class Methods:
             centring = 1 / ground  # all the others can move together, and only the held levels' weight resists that
 
         def divide(residual: Matrix) -> Matrix:
-            out = aligned(*residual.shape)
+            out = aligned(len(residual), PANEL, np.empty)
             _divide(residual, inverses, centring, np.zeros(PANEL), out)
             return out
 
@@ -165,7 +167,7 @@ class Methods:
             return inverses[0]
         return lambda residual: np.concatenate(
             [solve(part) for solve, part in zip(inverses, np.split(residual, bounds), strict=True)],
-            out=aligned(*residual.shape),
+            out=aligned(len(residual), PANEL, np.empty),
         )
 
     def _with_narrow(self, apply_wide: Operator, inverses: list[Operator]) -> Method:
@@ -177,14 +179,14 @@ class Methods:
         coupling, own, precondition_wide = columns[:wide], columns[wide:], self._by_set(inverses)
 
         def apply(x: Matrix) -> Matrix:
-            out = aligned(*x.shape)
+            out = aligned(len(x), PANEL, np.empty)
             _add_product(apply_wide(x[:wide]), coupling, x[wide:], out[:wide])
             out[wide:] = _inner(coupling, x[:wide]) + own @ x[wide:]
             return out
 
         def precondition(residual: Matrix) -> Matrix:
             """Solve for the narrow levels both before and after the wide ones, which keeps this symmetric."""
-            out = aligned(*residual.shape)
+            out = aligned(len(residual), PANEL, np.empty)
             _add_product(residual[:wide], coupling, -inverse @ residual[wide:], out[:wide])
             out[:wide] = precondition_wide(out[:wide])
             out[wide:] = inverse @ (residual[wide:] - _inner(coupling, out[:wide]))

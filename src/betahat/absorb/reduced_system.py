@@ -7,7 +7,7 @@ a time: one vector register for each level. Slopes are those of each level's ort
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from itertools import pairwise
 from operator import add
 from typing import NamedTuple
@@ -17,7 +17,7 @@ import numpy as np
 from betahat.absorb import intercept_kernels, slope_kernels
 from betahat.caching import cached_property
 from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
-from betahat.linalg.columns import BLOCK, aligned
+from betahat.linalg.columns import aligned
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.jit import kernel
 from betahat.linalg.threads import spans, together
@@ -126,25 +126,29 @@ class ReducedSystem:
         totals = np.bincount(self.levels.ravel(), minlength=self.size).astype(np.float64)
         return replace(self, weights=np.zeros((0, 0)), spread=1.0, inverses=inverses, totals=totals)
 
-    def of_movers(self) -> "ReducedSystem":
-        """Return the same matrix, for one set of intercepts, from the groups alone that meet several of its levels."""
-        (levels,), firsts, sizes = self.levels, self.starts[:-1], np.diff(self.starts)
-        groups = np.flatnonzero(np.minimum.reduceat(levels, firsts) < np.maximum.reduceat(levels, firsts))
-        if not len(groups) or self.slopes is None:
-            return self
-        starts = np.concatenate([[0], np.cumsum(sizes[groups])])
-        cells = np.repeat(firsts[groups] - starts[:-1], sizes[groups]) + np.arange(starts[-1])
-        high, low, residues = self.slopes.high, self.slopes.low, self.slopes.residues
-        return replace(
-            self,
-            starts=starts,
-            levels=self.levels.take(cells, axis=1),
-            weights=self.weights.take(cells, axis=1) if len(self.weights) else self.weights,
-            inverses=self.inverses.each(lambda part: part.take(groups, axis=1)),
-            slopes=self.slopes._replace(
-                high=high.take(cells, 1), low=low.take(cells, 1), residues=residues.take(cells, 1)
-            ),
+    def ties(self) -> tuple[Codes, Vector] | None:
+        """Return the matrix of one set of intercepts, beside groups with intercepts and slopes, as a graph.
+
+        Its rows sum to zero, so it is a Laplacian, but some edges may weigh less than nothing. Those are given by
+        their two ends and their weights. None if they would outnumber the cells.
+        """
+        assert self.slopes is not None
+        (levels,), own = self.levels, self.slopes.rows[: len(self.inverses)]
+        ends, ties = np.empty((len(levels), 2), dtype=np.int32), np.empty(len(levels))
+        work = (
+            np.full(self.size, -1, dtype=np.int32),
+            np.empty(self.size, dtype=np.int32),
+            np.empty((self.size, len(own))),
         )
+        given = self.starts, levels, self.weights, self.inverses.high, own, self.slopes.high
+        count = slope_kernels.pair(*given, *work, ends, ties)
+        return (ends[:count], ties[:count]) if count > 0 else None
+
+    def of_edges(self, ends: Codes, ties: Vector) -> "ReducedSystem":
+        """Return a system of these levels whose matrix is that of a graph: each edge is a group of two cells."""
+        weights, inverses = np.repeat(2 * ties, 2)[None], DoubleDouble.of(0.25 / ties[None])
+        starts = np.arange(0, ends.size + 1, 2)
+        return ReducedSystem(starts, ends.reshape(1, -1), self.offsets, weights, self.spread, inverses, self.totals)
 
     def condensed(self, k: int) -> "ReducedSystem":
         """Return the system of one set of intercepts, without slopes, in as few cells as give the same matrix.
@@ -170,7 +174,7 @@ class ReducedSystem:
         cells = self.levels.shape[1]
         work = cells * len(self.levels) * (1 if self.slopes is None else 2)
         # Each piece has its own table of all levels, so only the first halving may add much to the work.
-        count = max(work // max(2 * _PIECE, 64 * self.size), min(2, work // max(_PIECE // 2, 6 * self.size)))
+        count = max(work // max(2 * _PIECE, 64 * self.size), min(2, work // max(_PIECE // 2, self.size)))
         count = 1 << min(4, max(0, count.bit_length() - 1))
         return list(pairwise(np.searchsorted(self.starts, np.arange(count + 1) * cells // count).tolist()))
 
@@ -186,13 +190,21 @@ class ReducedSystem:
             if self.slopes is None:
                 _unrolled(intercept_kernels.apply, "out tail", shape)(*shape, *fixed, *groups, x, out, tail)
             else:
-                work = aligned(max(BLOCK, self._longest), PANEL)
-                slope_kernels.apply(*fixed, self.slopes.rows, self.slopes.high, *groups, x, work, out, tail)
+                loop, work = self._sloped(slope_kernels.apply, "fits out tail"), aligned(self._longest, PANEL, np.empty)
+                loop(*fixed, self.slopes.high, *groups, x, work, out, tail)
             out[-len(tail) :] += tail
             return out
 
-        total: Matrix = reduce(np.add, together(piece, self._pieces))
-        return total + self.totals[:, None] * x if diagonal else total
+        total, *others = together(piece, self._pieces)
+
+        def add_up(levels: slice) -> None:
+            for other in others:
+                total[levels] += other[levels]
+            if diagonal:
+                intercept_kernels.add_diagonal(self.totals[levels], x[levels], total[levels])
+
+        together(add_up, spans(self.size, LEVELS_A_THREAD))
+        return total
 
     def explain(self, means: list[DoubleDouble], columns: slice) -> DoubleDouble:
         """Return E'WUa exactly, for a panel of the groups' effects a. U is their dummies, and a has a table a set."""
@@ -228,10 +240,21 @@ class ReducedSystem:
                 exactly = _unrolled(intercept_kernels.exactly, "effects out", shape)
                 exactly(*shape, *fixed, *groups, x, grid, effects, out)
             else:
-                slope_kernels.exactly(*fixed, *self.slopes[:3], *groups, x, effects, out)
+                loop, work = (
+                    self._sloped(slope_kernels.exactly, "fits effects out"),
+                    aligned(self._longest, 2 * PANEL, np.empty),
+                )
+                loop(*fixed, self.slopes.high, self.slopes.low, *groups, x, work, effects, out)
             return DoubleDouble(out[:, :PANEL], out[:, PANEL:]).each(np.ascontiguousarray)
 
         return reduce(add, together(piece, self._pieces))
+
+    def _sloped(self, function: Callable[..., None], writes: str) -> Callable[..., None]:
+        """Return one of the `slope_kernels`, with the system's shape given."""
+        assert self.slopes is not None
+        rows, own = self.slopes.rows.tolist(), len(self.inverses)
+        shape = tuple(rows[:own]), tuple(rows[own : own + len(self.levels)])
+        return partial(_unrolled(function, writes, tuple((0,) * len(each) for each in shape)), *shape)
 
 
 @cache

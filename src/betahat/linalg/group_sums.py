@@ -31,7 +31,7 @@ class GroupSums:
     def total(self) -> DoubleDouble:
         """Return a row for each group and a column for each x."""
         total = DoubleDouble(*np.empty((2, len(self.table), self.size)))
-        _unpack(self.table, total.high, total.low)
+        _unpack(self.table, 0, self.size, total.high, total.low)
         return total
 
 
@@ -70,12 +70,13 @@ def crossed_sums_by_each(
     if len(left) > len(right):  # a pass for each of whichever are fewer
         swapped = crossed_sums_by_each(groupings, right, left, weights)
         return [each.each(lambda part: part.swapaxes(1, 2)) for each in swapped]
-    passes = []
-    for column in left:
+    totals = [DoubleDouble(*np.empty((2, groups, len(left) * len(right)))) for _, groups in groupings]
+    for a, column in enumerate(left):
         sums = [GroupSums(groups, len(right)) for _, groups in groupings]
         add_to_each(sums, [codes for codes, _ in groupings], right, times(column, weights))
-        passes.append([each.total()[:, None] for each in sums])
-    return passes[0] if len(left) == 1 else [DoubleDouble.concatenate(each, 1) for each in zip(*passes, strict=True)]
+        for own, total in zip(sums, totals, strict=True):
+            _unpack(own.table, a * len(right), len(right), total.high, total.low)
+    return [each.reshape(len(each), len(left), len(right)) for each in totals]
 
 
 @kernel(writes="blocks quads indices")
@@ -143,11 +144,11 @@ def _add_block(origin: int, lines: Indices, quads: Matrix, count: int, has_low: 
 
 
 @kernel(writes="high low")
-def _unpack(table: Matrix, high: Matrix, low: Matrix) -> None:
+def _unpack(table: Matrix, first: int, count: int, high: Matrix, low: Matrix) -> None:
     for i in range(len(high)):
-        for j in range(high.shape[1]):
-            at = np.uint64(2 * j - j % 4)
-            high[i, j], low[i, j] = table[i, at], table[i, at + np.uint64(4)]
+        for j in range(count):
+            at, column = np.uint64(2 * j - j % 4), np.uint64(first + j)
+            high[i, column], low[i, column] = table[i, at], table[i, at + np.uint64(4)]
 
 
 def add_rows(total: DoubleDouble, indices: Codes, rows: DoubleDouble) -> None:

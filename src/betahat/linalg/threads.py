@@ -49,7 +49,9 @@ def _next(waiting: deque[Item]) -> Item | None:
 
 def spans(length: int, least: int) -> list[slice]:
     """Split a range into equal parts, one for each thread, but none shorter than `least` unless it is the only one."""
-    count = max(1, min(thread_count(), length // least))
+    if length < 2 * least:
+        return [slice(0, length)]
+    count = min(thread_count(), length // least)
     return [slice(k * length // count, (k + 1) * length // count) for k in range(count)]
 
 
