@@ -24,6 +24,9 @@ class Scaling:
     def __bool__(self) -> bool:
         return bool(self.origins or self.exponents)
 
+    def __or__(self, more: "Scaling") -> "Scaling":
+        return Scaling({**self.origins, **more.origins}, {**self.exponents, **more.exponents})
+
     def take(self, columns: Indices) -> "Scaling":
         """Return the scaling of these columns, numbered from 0."""
         if not self:

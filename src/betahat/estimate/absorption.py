@@ -10,6 +10,7 @@ from betahat.absorb.basis import LevelBasis, Precision, Variables
 from betahat.absorb.singletons import kept_levels
 from betahat.design.layout import Layout, rounding_of
 from betahat.design.rows import Design
+from betahat.design.scaling import Scaling
 from betahat.errors import DataError
 from betahat.estimate.absorbed import Absorbed
 from betahat.estimate.assembly import effect_grams, effect_sums
@@ -47,7 +48,7 @@ def with_slopes_centred(design: Design, moments: Moments) -> Design | None:
                 mean = total[0, j] / total[0, 0]
                 if (total[j, j] - mean * total[0, j]).high * _FAR**2 < total.high[j, j]:
                     origins[product] = float(np.rint(mean.high) if abs(mean.high) > _FAR else mean.high)
-    return replace(design, scaling=replace(design.scaling, origins=origins)) if origins else None
+    return replace(design, scaling=design.scaling | Scaling(origins)) if origins else None
 
 
 def rows_by_level(moments: Moments, levels: Sequence[Levels]) -> list[Vector]:
@@ -56,7 +57,7 @@ def rows_by_level(moments: Moments, levels: Sequence[Levels]) -> list[Vector]:
 
     def count(f: int) -> Vector:
         if sums_count_rows(specification, f):
-            return moments.tables[len(specification.blocks) + f].among(levels[f]).high[:, 0].copy()
+            return moments.by_effect[f][1].among(levels[f]).high[:, 0].copy()
         assert moments.cells
         total = np.zeros(len(levels[f]) + 1)
         for run in moments.cells.runs if moments.cells.coding is not None else [moments.cells.joined()]:
@@ -108,8 +109,7 @@ def system_of(design: Design, layout: Layout, moments: Moments, products: Double
 
 
 def _levels(moments: Moments) -> list[Levels]:
-    tables = moments.tables[len(moments.specification.blocks) :]
-    return [table.levels for table in tables[: len(moments.specification.formula.effects)]]
+    return [table.levels for _, table in moments.by_effect]
 
 
 def _selected(levels: Levels, mask: Mask) -> Levels:

@@ -9,7 +9,7 @@ import numpy as np
 from betahat.design.layout import Layout
 from betahat.estimate.cells import variables_of
 from betahat.estimate.crossed import add_crossed
-from betahat.estimate.moments import Moments, check_level_sums, crossings
+from betahat.estimate.moments import Crossing, Moments, check_level_sums
 from betahat.linalg.arrays import Indices
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.sources.labels import Levels
@@ -27,7 +27,7 @@ def assemble(layout: Layout, moments: Moments) -> DoubleDouble:
     def place(left: Indices, right: Indices, sums: DoubleDouble) -> None:
         products[left[:, :, None], right[:, None, :]] = products[right[:, None, :], left[:, :, None]] = sums
 
-    for (groupings, left, right), table in zip(crossings(specification), moments.tables, strict=True):
+    for (groupings, left, right), table in moments.crossed.items():
         if groupings[-1] >= len(specification.blocks):
             continue
         sums = table.sums.reshape(-1, len(left), len(right))
@@ -51,14 +51,14 @@ def effect_sums(layout: Layout, moments: Moments, effects: Sequence[Levels]) -> 
     check_level_sums(
         [known for known, own in zip(effects, variables_of(specification), strict=True) for _ in own], size
     )
-    sums = [[table[:, j, :dense] for j in range(table.shape[1])] for table in _effect_tables(moments, effects)]
+    sums = [[table[:, j, :dense] for j in range(table.shape[1])] for _, table in _effect_tables(moments, effects)]
     if not blocks:
         return [each.each(np.ascontiguousarray) for own in sums for each in own]
     for own in sums:
         for j, source in enumerate(own):
             own[j] = DoubleDouble.zeros((len(source), size))
             own[j][:, layout.dense] = source
-    for (groupings, _, _), table in zip(crossings(specification), moments.tables, strict=True):
+    for (groupings, _, _), table in moments.crossed.items():
         if len(groupings) == 2 and (k := groupings[1] - blocks) >= 0:
             add_crossed(table, partial(_columns, layout, groupings[0]), effects[k], sums[k])
     return [each for own in sums for each in own]
@@ -66,16 +66,14 @@ def effect_sums(layout: Layout, moments: Moments, effects: Sequence[Levels]) -> 
 
 def effect_grams(moments: Moments, effects: Sequence[Levels]) -> list[DoubleDouble]:
     """Return for each effect Σ w v v' in each of its levels, where v are the variables that its dummies multiply."""
-    own = crossings(moments.specification)[len(moments.specification.blocks) :]
-    tables = zip(_effect_tables(moments, effects), own, strict=False)
-    return [table.each(methodcaller("take", list(map(right.index, left)), 2)) for table, (_, left, right) in tables]
+    tables = _effect_tables(moments, effects)
+    return [table.each(methodcaller("take", list(map(right.index, left)), 2)) for (_, left, right), table in tables]
 
 
-def _effect_tables(moments: Moments, effects: Sequence[Levels]) -> Iterator[DoubleDouble]:
-    """Yield each effect's sums, with axes for these levels, its variables, and the products summed."""
-    tables = moments.tables[len(moments.specification.blocks) :]
-    for table, known, own in zip(tables, effects, variables_of(moments.specification), strict=False):
-        yield table.among(known).reshape(len(known), len(own), -1)
+def _effect_tables(moments: Moments, effects: Sequence[Levels]) -> Iterator[tuple[Crossing, DoubleDouble]]:
+    """Yield each effect's crossing and sums, with axes for these levels, its variables, and the products summed."""
+    for (crossing, table), known in zip(moments.by_effect, effects, strict=True):
+        yield crossing, table.among(known).reshape(len(known), len(crossing.left), -1)
 
 
 def _columns(layout: Layout, block: int, levels: Levels) -> Indices:

@@ -11,6 +11,7 @@ from betahat.design.layout import Layout, lay_out
 from betahat.design.learning import learn
 from betahat.design.rows import Design
 from betahat.design.sample import infinite
+from betahat.design.scaling import Scaling
 from betahat.errors import DataError
 from betahat.estimate.absorption import LARGEST, SMALLEST, system_of, with_slopes_centred, without_singletons
 from betahat.estimate.assembly import assemble
@@ -22,6 +23,7 @@ from betahat.linalg.cholesky import ROUNDING
 from betahat.linalg.doubledouble import DoubleDouble, rounded
 from betahat.sources.base import Batch, Reader
 from betahat.sources.labels import Values
+from betahat.tolerances import FAR, OFFSET_DOMINATED
 
 
 def gather(design: Design, reader: Reader) -> System | Design:
@@ -54,6 +56,7 @@ def gather(design: Design, reader: Reader) -> System | Design:
 
 
 def layout_of(moments: Moments) -> Layout:
+    """Return the columns for the levels that were seen, refusing text that is mostly numbers."""
     specification = moments.specification
     if not moments.counts:
         return lay_out(specification, {})
@@ -92,17 +95,15 @@ def rescaled(design: Design, layout: Layout, products: DoubleDouble, reader: Rea
     if len(overflowed := np.flatnonzero(~np.isfinite(sizes[layout.products]))):
         raise infinite(layout.names[overflowed[0]])
     exponents = {k: int(exponent) for k, exponent in enumerate(np.frexp(sizes)[1]) if abs(exponent) > 32}
-    return (
-        replace(design, scaling=replace(design.scaling, exponents=exponents))
-        if exponents.keys() & suspects.tolist()
-        else None
-    )
+    is_needed = exponents.keys() & suspects.tolist()
+    return replace(design, scaling=design.scaling | Scaling(exponents=exponents)) if is_needed else None
 
 
 def _shifted(design: Design, layout: Layout, products: DoubleDouble) -> Design | None:
     """Move to its mean the origin of each column that varies by less than about 1e-7 of its size."""
     specification, sums, squares = design.specification, products.high[0].tolist(), products.high.diagonal().tolist()
-    offset_dominated = [j for j, total in enumerate(sums) if total * total > squares[j] * sums[0] * (1 - 1e-14)]
+    nearly_all = sums[0] * (1 - OFFSET_DOMINATED)
+    offset_dominated = [j for j, total in enumerate(sums) if total * total > squares[j] * nearly_all]
     if len(offset_dominated) < 2 or not specification.has_constant:
         return None
     origins = {}
@@ -112,12 +113,8 @@ def _shifted(design: Design, layout: Layout, products: DoubleDouble) -> Design |
             mean = products[0, j] / products[0, 0]
             spread = (products[j, j] - mean * products[0, j]).high
             origin = float(np.ldexp(mean.high, design.scaling.exponent(product)))
-            exact = layout.precision[j] in EXACT_KINDS and abs(origin) > 2**20
+            exact = layout.precision[j] in EXACT_KINDS and abs(origin) > FAR
             # A regressor that varies by less than its rounding is dropped wherever its origin is.
             if exact or j in layout.roles["responses"] or spread > ROUNDING**2 * squares[j]:
                 origins[product] = origin
-    return (
-        replace(design, scaling=replace(design.scaling, origins={**design.scaling.origins, **origins}))
-        if origins
-        else None
-    )
+    return replace(design, scaling=design.scaling | Scaling(origins)) if origins else None

@@ -67,14 +67,24 @@ class Moments:
     counts: tuple[LevelSums, ...] = ()
     """The rows in each level of each categorical factor."""
     tables: tuple[Table, ...] = ()
-    """One for each crossing."""
+    """One for each crossing. They are found through `crossed` and `by_effect`."""
     cells: Cells | None = None
+
+    @property
+    def crossed(self) -> dict[Crossing, Table]:
+        """Each crossing's table."""
+        return dict(zip(crossings(self.specification), self.tables, strict=True))
+
+    @property
+    def by_effect(self) -> list[tuple[Crossing, Table]]:
+        """Each fixed effect's own crossing and table."""
+        blocks = len(self.specification.blocks)
+        return [(each, table) for each, table in self.crossed.items() if each.groupings[0] >= blocks]
 
     def __add__(self, later: "Moments") -> "Moments":
         counts = Sums(self.counts) + later.counts
         _check_levels(self.specification, counts)
-        effects = self.tables[len(self.specification.blocks) :][: len(self.specification.formula.effects)]
-        check_level_sums([table.levels for table in effects], len(self.specification.dense.products))
+        check_level_sums([table.levels for _, table in self.by_effect], len(self.specification.dense.products))
         return Moments(
             self.specification,
             self.sample + later.sample,
@@ -171,6 +181,7 @@ def _check_levels(specification: Specification, counts: Sequence[LevelSums]) -> 
 
 
 def check_level_sums(effects: Sequence[Levels], columns: int) -> None:
+    """Refuse sums by level that are past the limit."""
     if (levels := sum(map(len, effects))) * columns > MAX_LEVEL_SUMS:
         raise LimitError(
             f"{levels:,} absorbed levels times {columns:,} columns is past the limit of {MAX_LEVEL_SUMS:,}. "
@@ -179,6 +190,7 @@ def check_level_sums(effects: Sequence[Levels], columns: int) -> None:
 
 
 def check_text(specification: Specification, counts: Sequence[LevelSums]) -> None:
+    """Refuse a factor that is text only by accident: most of its values are numbers."""
     named = dict(zip(specification.categorical, counts, strict=True))
     for name in bare_text(specification):
         refuse_numbers_as_text(name, named[name].levels, named[name].sums.high[:, 0])

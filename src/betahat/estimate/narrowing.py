@@ -53,7 +53,7 @@ def _tables(moments: Moments, narrow: Specification, products: Sequence[int]) ->
     blocks = [block.factors for block in wide.blocks]
     groupings = [blocks.index(block.factors) for block in narrow.blocks]
     groupings += range(len(blocks), len(blocks) + len(wide.formula.effects))
-    known = {each.groupings: (each, table) for each, table in zip(crossings(wide), moments.tables, strict=True)}
+    known = {each.groupings: (each, table) for each, table in moments.crossed.items()}
     for crossing in crossings(narrow):
         key = tuple(groupings[k] for k in crossing.groupings)
         (_, left, right), table = known[tuple(sorted(key))]
