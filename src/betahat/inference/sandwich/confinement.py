@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
+import polars as pl
 
 from betahat.design.layout import Layout
 from betahat.estimate.cells import variables_of
@@ -20,15 +21,17 @@ from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
 from betahat.estimate.sparse import Sparse
+from betahat.inference.sandwich.cell_sums import CellSums
 from betahat.inference.sandwich.cluster_scores import ClusterScores
 from betahat.inference.sandwich.scores import Way, cluster_labels
 from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.columns import address, addresses
 from betahat.linalg.jit import kernel, subroutine
+from betahat.linalg.numbering import number_codes
 from betahat.linalg.threads import spans, together
 from betahat.linalg.vectors import fma, load_quad, pointer_to, store
 from betahat.sources.base import Sums
-from betahat.sources.labels import Levels
+from betahat.sources.labels import Levels, encode
 
 _NUMBERED = 4096  # the clusters of greatest leverage, whose numbers are far enough apart to tell
 _TOLERANCE = 1e-7  # of a mean or variance of r, a hundred times the rounding that is allowed
@@ -60,11 +63,12 @@ def confined_directions(solution: Solution, passes: Passes, groups: ClusterScore
         groups.levels,
         numbers,
     )
-    moments, squares, rank = _projected(*passes.reduce(reader))  # each is let go once it has been used
+    moments, squares, rank = _projected(*passes.reduce(reader), sum(f == projected for f in effects))
 
     dummies = _whitening(moments[0][width:, width:], np.sqrt(squares[width:]))
     dummies = np.pad(dummies[dummies.any(axis=1)], [(0, 0), (width, 0)])
     basis = np.block([[solution.basis.high, *(-solution.basis.high @ each.T for each in shares)], [dummies]])
+    # Each moment is let go once it has been used.
     error = np.abs(basis[:k] @ moments.pop(0) @ basis[:k].T - np.eye(k)).max()
     if rank + len(dummies) != absorbed.rank or error > _TOLERANCE / 100:
         return None
@@ -83,10 +87,11 @@ def _whitening(products: Matrix, lengths: Vector) -> Matrix:
     return np.asarray(vectors.swapaxes(-1, -2) * scales / np.sqrt(np.where(values > _SOUND, values, np.inf))[..., None])
 
 
-def _projected(upper: Matrix, by_level: Matrix) -> tuple[list[Matrix], Vector, int]:
+def _projected(upper: Matrix, sums: CellSums, variables: int) -> tuple[list[Matrix], Vector, int]:
     """Return the three moments less the projected effect, the columns' squares before that, and the effect's rank."""
     width, squares, rank = len(upper), 2 * upper[:, :, 0].diagonal()[:-1], 0
-    if len(by_level):
+    if variables:
+        by_level = sums.total()[1].reshape(-1, variables, width + variables + 2)
         own = by_level[:, :, width:-2]
         whitening = np.ascontiguousarray(_whitening(own, np.sqrt(np.einsum("lss->ls", own))))
 
@@ -125,26 +130,27 @@ class _Moments:
         wanted = np.concatenate([self.wanted, np.ones(z.width - len(self.wanted), dtype=np.bool_), [False]])
         entries = [(part.cells, x, part.grid[:, j]) for part in z.parts for j, x in enumerate(part.values)]
         cells, values, grids = zip(*(entry for entry in entries if wanted[entry[2]].any()), strict=True)
-        own = [(codes, x) for f, codes, x in sets if f == self.projected]
+        own = [x for f, _, x in sets if f == self.projected]
         where = [0 if each is None else address(each, rows) for each in cells], np.cumsum([0, *map(len, grids[:-1])])
         clusters = cluster_labels(chunk, self.way)
-        upper = np.zeros((z.width + 1, z.width + 1, 4))
-        by_level = np.zeros(
-            (0 if self.projected is None else self.sizes[self.projected], len(own), z.width + len(own) + 3)
-        )
+        levels, present = clusters.codes, np.arange(0)
+        if self.projected is not None:  # each of many files has few of the levels, and must not pay for all
+            levels, present = number_codes(effects.codes[self.projected], self.sizes[self.projected])
+        upper, line = np.zeros((z.width + 1, z.width + 1, 4)), (len(own), z.width + len(own) + 3)
+        by_level = np.zeros((len(present), line[0] * line[1]))
         _add_moments(
             clusters.codes,
             self.numbers[self.clusters.locate(clusters.levels)],
             np.column_stack(where),
             np.concatenate(grids) % (z.width + 1),
-            addresses([*values, *(x for _, x in own), chunk.weights], rows),
-            own[0][0] if own else clusters.codes,
+            addresses([*values, *own, chunk.weights], rows),
+            levels,
             np.empty(len(cells) + len(own), dtype=np.int64),
             np.zeros(len(cells) + len(own) + 5),
             upper,
-            by_level,
+            by_level.reshape(len(present), *line),
         )
-        return Sums((upper, by_level))
+        return Sums((upper, CellSums.of([encode(pl.Series(present))], by_level)))
 
 
 @kernel(writes="columns values upper by_level")
