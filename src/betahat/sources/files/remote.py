@@ -1,7 +1,5 @@
 """Reading files on the workers of a Dask scheduler, which must see them at the same paths."""
 
-import functools
-import operator
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +10,7 @@ from betahat.extras import require
 from betahat.sources.base import Batch, Misfit, Result
 from betahat.sources.files.batches import Batches
 from betahat.sources.files.reader import FileReader, unchanged
+from betahat.sources.summation import add_up
 from betahat.sources.tasks import Job, listed, tree
 
 _CONNECT_SECONDS = 10
@@ -29,7 +28,7 @@ class _Noted:
 
 
 def _work(function: Callable[[Batch], Any], batches: Batches) -> _Noted:
-    result = functools.reduce(operator.add, (function(load()) for load in batches.parts()))
+    result = add_up(function(load()) for load in batches.parts())
     return _Noted(result, {batches.table.file.shown: batches.table.told()})
 
 
