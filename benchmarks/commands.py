@@ -1,11 +1,14 @@
 """Each command as a whole process, on a small and a large CSV file, beside the script that a user would write."""
 
+import shlex
 import subprocess
 import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+import polars as pl
 
 from benchmarks import data
 from benchmarks.table import Row, duration
@@ -47,6 +50,55 @@ COMMANDS = {
     ),
 }
 
+_TWO_WAY = "'y ~ treated + x0 | state + year'"
+_CROSSED = "'y ~ C(cohort) * x0 + x1'"
+_WIDE = "'y ~ x0 + x1 + x2 + x3 + d + z + w + treated'"
+
+# On a policy panel, beside the same call in Python: the command without its file, and the call.
+CALLS = {
+    "fit, lags": (
+        "fit 'y ~ l(x0, 0:2) | unit + year' --time year --panel unit",
+        "ols(F, d, time='year', panel='unit')",
+    ),
+    "fit --conley": (
+        "fit 'y ~ x0 + x1' --conley lat,lon --cutoff-km 100",
+        "ols(F, d, vcov=bh.Conley('lat', 'lon', cutoff_km=100))",
+    ),
+    "fit --bootstrap": (
+        f"fit {_TWO_WAY} --cluster state --bootstrap treated=0",
+        "ols(F, d, cluster='state').bootstrap('treated=0')",
+    ),
+    "fit --anderson-rubin": (
+        "fit 'y ~ x0 | year | d ~ z' --cluster state --anderson-rubin",
+        "ols(F, d, cluster='state').anderson_rubin()",
+    ),
+    "fit --many": ("fit 'y + d ~ csw(x0, x1, x2, x3) | unit + year' --many", "ols_many(F, d)"),
+    "fit --by, absorbed": ("fit 'y ~ x0 | unit + year' --by industry", "ols_by(F, d, by='industry')"),
+    "event-study": (
+        "event-study 'y ~ x0 | unit + year' --cohort cohort --time year --cluster state",
+        "event_study(F, d, cohort='cohort', time='year', cluster='state')",
+    ),
+    "means": (f"means {_CROSSED} --factor cohort", "ols(F, d).means('cohort')"),
+    "compare": (f"compare {_CROSSED} --factor cohort", "ols(F, d).compare('cohort')"),
+    "slopes": (f"slopes {_CROSSED} --variable x0 --by state", "ols(F, d).slopes('x0', by='state')"),
+    "test": (f"test {_CROSSED} --hypothesis x0=x1", "ols(F, d).test('x0=x1')"),
+    "anova": (f"anova {_CROSSED}", "ols(F, d).anova()"),
+    "cross-validate": (f"cross-validate {_WIDE}", "ols(F, d).cross_validate()"),
+    "select": (f"select {_WIDE}", "ols(F, d).select()"),
+}
+
+
+def _call(command: str, call: str) -> tuple[list[str], str]:
+    name, formula, *options = shlex.split(command)
+    script = f"import betahat as bh; F, d = {formula!r}, 'panel.csv'; print(bh.{call})"
+    return [name, formula, "panel.csv", *options], script
+
+
+def _panel(rows: int) -> pl.DataFrame:
+    """Each unit has a place."""
+    places = data.places(rows // 20, 1).select("lat", "lon", unit=pl.int_range(pl.len()))
+    return data.policy(rows, 4).join(places, on="unit", maintain_order="left")
+
 
 def _python(folder: str, *arguments: str) -> None:
     subprocess.run([sys.executable, *arguments], cwd=folder, check=True, capture_output=True)
@@ -57,10 +109,11 @@ def race(settings: Settings) -> Iterator[Row]:
         with TemporaryDirectory(prefix="betahat-bench-") as folder:
             frame = data.two_way(max(1_000, round(rows * settings.scale)), 4)
             frame.write_csv(Path(folder, "data.csv"))
+            _panel(frame.height).write_csv(Path(folder, "panel.csv"))
             _python(folder, "-m", "betahat", "fit", _F, "data.csv", "--save", "model.json")
             _python(folder, "-c", _STATSMODELS + "smf.ols(F, d).fit().save('model.pickle')")
-            for name, (arguments, script) in COMMANDS.items():
-                peer = "fereg" if "fereg" in script else "statsmodels"
+            for name, (arguments, script) in (COMMANDS | {name: _call(*each) for name, each in CALLS.items()}).items():
+                peer = "Python" if name in CALLS else "fereg" if "fereg" in script else "statsmodels"
                 ours, _ = best_time(partial(_python, folder, "-m", "betahat", *arguments), settings.repeats)
                 theirs, _ = best_time(partial(_python, folder, "-c", script), settings.repeats)
                 cells = [name, f"{frame.height:,}", duration(ours), f"{peer} {duration(theirs)}"]
