@@ -17,6 +17,5 @@ def small_blocks(monkeypatch):
     """Make a file of a hundred rows behave as one of many millions does."""
     monkeypatch.setattr("betahat.sources.files.delimited.HEAD_BYTES", 64)
     monkeypatch.setattr("betahat.sources.files.delimited.BLOCK_BYTES", 96)
-    monkeypatch.setattr("betahat.sources.files.records._STEP", 40)
     monkeypatch.setattr("betahat.sources.files.batches.batch_rows", lambda request: 16)
     monkeypatch.setattr("betahat.sources.queries.batch_rows", lambda request: 16)

@@ -21,6 +21,8 @@ _STRETCH = 1 << 15  # levels that are worth a thread
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Attempt:
+    """Where some steps of conjugate gradients ended."""
+
     solution: Matrix
     residual: Matrix
     amplification: Vector

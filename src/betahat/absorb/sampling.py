@@ -51,17 +51,14 @@ class RowChoice:
         masks = _levels_met(cells, [bases[f].variables.width for f in others], scale) if cells else []
         totals = [bases[f].totals.high[0] for f in spanning]
         shares = [own[mask].sum() / own.sum() for own, mask in zip(totals[1:], masks, strict=True)]
-        kept = totals[0] * (rows * np.prod(shares) / totals[0].sum())
-        # A group that is expected to keep m rows gives about m² / 2 comparisons if m is small, and m if it is large.
-        expected = (kept * kept / (kept + 2 * bases[largest].variables.width)).sum()
+        kept, whole = rows * np.prod(shares), totals[0].sum()
+        expected = _comparisons(totals[0], kept / whole, 2.0 * bases[largest].variables.width)
         levels = sum(np.count_nonzero(mask) * bases[f].variables.width for f, mask in zip(others, masks, strict=True))
         share = min(1.0, (comparisons * scale + _PER_LEVEL * levels) / expected)
-        chances = np.where(kept > _LARGE / share, share, 0.0)
-        _choose_evenly(share, chances)
+        chances = np.empty(len(totals[0]))
+        _fill_chances(totals[0], _LARGE * whole / (kept * share), share, chances)
         found = [(share, largest, chances), *zip(shares, others, (mask * 1.0 for mask in masks), strict=True)]
-        return RowChoice(
-            [each[1:] for each in sorted(found, key=lambda each: each[0]) if each[0] < 1], share * kept.sum()
-        )
+        return RowChoice([each[1:] for each in sorted(found, key=lambda each: each[0]) if each[0] < 1], share * kept)
 
     def __call__(self, dummies: Dummies, size: int) -> Indices:
         """Return those of `size` rows that are taken."""
@@ -92,11 +89,19 @@ def _wins(i: int, chance: float) -> bool:
     return bool(np.uint32(np.uint32(i) * _GOLDEN) < chance * 2.0**32)
 
 
+@kernel()
+def _comparisons(totals: Vector, rows: float, few: float) -> float:
+    """A group that should keep m rows gives about m² / `few` comparisons if m is small, and m if it is large."""
+    found = 0.0
+    for total in totals:
+        found += (total * rows) ** 2 / (total * rows + few)
+    return found
+
+
 @kernel(writes="chances")
-def _choose_evenly(share: float, chances: Vector) -> None:
-    for level in range(len(chances)):
-        if not chances[level] and _wins(level, share):
-            chances[level] = 1.0
+def _fill_chances(totals: Vector, large: float, share: float, chances: Vector) -> None:
+    for level in range(len(totals)):
+        chances[level] = share if totals[level] > large else 1.0 if _wins(level, share) else 0.0
 
 
 def drawn(codes: Codes, chances: Vector) -> Indices:

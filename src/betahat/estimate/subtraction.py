@@ -23,7 +23,7 @@ def less_singletons(design: Design, moments: Moments, reader: Reader) -> Moments
     None means that they must be summed anew: the rows decide transforms and factors' levels, or too much would cancel.
     """
     specification = design.specification
-    if specification.transforms or specification.blocks or len(specification.formula.effects) < 2:
+    if specification.transforms or specification.categorical or len(specification.formula.effects) < 2:
         return None
     assert design.effects
     sample, cells, lost = reader.reduce(partial(_of_batch, design))

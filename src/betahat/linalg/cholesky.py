@@ -1,10 +1,10 @@
 """A rank-revealing Cholesky factorisation in double-double, with the inverse of its factor."""
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Mask, Matrix, Vector
 from betahat.linalg.compensated import divide, multiply, root
 from betahat.linalg.doubledouble import DoubleDouble, add_multiple
@@ -18,7 +18,7 @@ _STAGE = 64  # rows finished between one round of threads and the next
 _PANEL = 8  # rows eliminated together, so that each earlier row is fetched once for all of them
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen
 class Cholesky:
     """Gram-Schmidt on columns known only through their cross-products A.
 
@@ -48,7 +48,7 @@ def cholesky(products: DoubleDouble, noise: Vector | None = None, candidates: in
     size = len(products)
     if noise is None:
         noise = ROUNDING * np.sqrt(np.abs(products.high.diagonal()))
-    work, flags = np.zeros((4, size, size)), np.zeros((2, size), dtype=np.bool_)
+    work, flags = np.zeros((4, size, size)), np.zeros((2, size), np.bool_)
     work[0], work[1] = products.high, products.low
     eliminate = partial(_eliminate, work, noise, size if candidates is None else candidates, flags)
     for first in range(0, size, _STAGE):

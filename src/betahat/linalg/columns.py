@@ -17,8 +17,6 @@ Column: TypeAlias = Vector | DoubleDouble
 BLOCK = 576
 """Rows that a kernel handles at a time: a multiple of every tile's lanes, and not of a page."""
 
-_WRONG_LENGTH = 1
-
 
 def times(a: Column | None, b: Column | None) -> Column | None:
     """Return the exact product of two columns."""
@@ -30,18 +28,17 @@ def addresses(columns: Sequence[Column | None], rows: int) -> Indices:
 
     The caller keeps the columns alive while a kernel reads them.
     """
-    found: list[int] = []
-    for column in columns:
+    found = np.zeros((len(columns), 2), np.int64)
+    for k, column in enumerate(columns):
         if isinstance(column, DoubleDouble):
-            found += _address(column.high, rows), _address(column.low, rows)
-        else:
-            found += 0 if column is None else _address(column, rows), 0
-    if _WRONG_LENGTH in found:
-        raise TypeError(f"a kernel needs {rows} values in each column")
-    return np.array(found, dtype=np.int64).reshape(-1, 2)
+            found[k] = _address(column.high, rows), _address(column.low, rows)
+        elif column is not None:
+            found[k, 0] = _address(column, rows)
+    return found
 
 
 def address(codes: Codes, rows: int) -> int:
+    """Return where codes lie. The caller keeps them alive while a kernel reads them."""
     if codes.shape != (rows,) or codes.dtype != np.int32 or not codes.flags.c_contiguous:
         raise TypeError(f"a kernel needs {rows} contiguous codes, not {codes!r}")
     return codes.ctypes.data
@@ -50,7 +47,9 @@ def address(codes: Codes, rows: int) -> int:
 @kernel(instant=True)
 def _address(array: Vector, rows: int) -> int:
     """Several times quicker than asking from Python. The signature refuses other types and layouts."""
-    return int(np.int64(array.ctypes.data)) if len(array) == rows else _WRONG_LENGTH
+    if len(array) != rows:
+        raise TypeError("a kernel needs one value for each row in each column")
+    return int(np.int64(array.ctypes.data))
 
 
 def aligned(rows: int, columns: int, make: Callable[[int], Vector] = np.zeros) -> Matrix:

@@ -34,12 +34,14 @@ def product(a: Any, a_low: Any, b: Any, b_low: Any) -> Pair:
 
 @arithmetic
 def add(a: Any, a_low: Any, b: Any, b_low: Any) -> Pair:
+    """a + b."""
     high, lost = two_sum(a, b)
     return normalise(high, lost + (a_low + b_low))
 
 
 @arithmetic
 def multiply(a: Any, a_low: Any, b: Any, b_low: Any) -> Pair:
+    """a · b."""
     return normalise(*product(a, a_low, b, b_low))
 
 
@@ -51,6 +53,7 @@ def multiply_add(a: Any, a_low: Any, b: Any, b_low: Any, c: Any, c_low: Any) -> 
 
 @arithmetic
 def divide(a: Any, a_low: Any, b: Any, b_low: Any) -> Pair:
+    """a / b."""
     high = a / b
     return normalise(high, fma(-high, b_low, fma(-high, b, a) + a_low) / b)
 

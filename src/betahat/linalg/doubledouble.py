@@ -14,6 +14,7 @@ from betahat.linalg.threads import together
 Operand: TypeAlias = "DoubleDouble | Vector | float"
 
 _SHARE = 1 << 16  # elements worth a thread
+_ZERO = np.zeros(())
 
 
 @dataclass(slots=True, eq=False)
@@ -30,6 +31,7 @@ class DoubleDouble:
 
     @staticmethod
     def of(values: Operand) -> "DoubleDouble":
+        """Return floats as they are, with low parts of zero."""
         if isinstance(values, DoubleDouble):
             return values
         high = np.asarray(values, dtype=np.float64)
@@ -37,10 +39,12 @@ class DoubleDouble:
 
     @staticmethod
     def zeros(shape: int | tuple[int, ...]) -> "DoubleDouble":
+        """Return zeros."""
         return DoubleDouble(np.zeros(shape), np.zeros(shape))
 
     @staticmethod
     def concatenate(parts: Sequence["DoubleDouble"], axis: int = 0) -> "DoubleDouble":
+        """Join arrays along an axis."""
         highs, lows = [part.high for part in parts], [part.low for part in parts]
         return DoubleDouble(np.concatenate(highs, axis), np.concatenate(lows, axis))
 
@@ -50,13 +54,16 @@ class DoubleDouble:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """That of each part."""
         return self.high.shape
 
     @property
     def T(self) -> "DoubleDouble":
+        """The transpose, as a view."""
         return DoubleDouble(self.high.T, self.low.T)
 
     def reshape(self, *shape: int) -> "DoubleDouble":
+        """Return the same values in another shape."""
         return DoubleDouble(self.high.reshape(shape), self.low.reshape(shape))
 
     def scaled(self, exponents: Indices | int) -> "DoubleDouble":
@@ -64,6 +71,7 @@ class DoubleDouble:
         return self.each(lambda part: np.ldexp(part, exponents))
 
     def sqrt(self) -> "DoubleDouble":
+        """Return the square roots, by one Newton step from float64's."""
         with np.errstate(invalid="ignore"):
             first = np.sqrt(self.high)
         return (self / np.where(first > 0, first, 1.0) + first).scaled(-1)
@@ -122,13 +130,9 @@ def rounded(values: DoubleDouble | Vector) -> Vector:
 
 def elementwise(operator: str, left: Operand, right: Operand) -> DoubleDouble:
     """Return `left operator right` for one of + - * /. Plain floats and arrays count as exact."""
-    parts = [
-        np.asarray(part, dtype=np.float64)
-        for each in (left, right)
-        for part in ((each.high, each.low) if isinstance(each, DoubleDouble) else (each, 0.0))
-    ]
-    shape = np.broadcast(*parts).shape
-    a, a_low, b, b_low = ((p if p.size == 1 or p.shape == shape else np.broadcast_to(p, shape)).ravel() for p in parts)
+    parts = *_parts(left), *_parts(right)
+    shape = np.broadcast(parts[0], parts[2]).shape
+    a, a_low, b, b_low = [(p if p.size == 1 or p.shape == shape else np.broadcast_to(p, shape)).ravel() for p in parts]
     result = DoubleDouble(np.empty(shape), np.empty(shape))
     arrays, code = (a, a_low, b, b_low, result.high.reshape(-1), result.low.reshape(-1)), "+-*/".index(operator)
 
@@ -140,6 +144,12 @@ def elementwise(operator: str, left: Operand, right: Operand) -> DoubleDouble:
     else:
         together(share, range(0, result.high.size, _SHARE))
     return result
+
+
+def _parts(operand: Operand) -> tuple[Vector, Vector]:
+    if isinstance(operand, DoubleDouble):
+        return np.asarray(operand.high, np.float64), np.asarray(operand.low, np.float64)
+    return np.asarray(operand, np.float64), _ZERO
 
 
 @kernel(writes="high low")

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from betahat.linalg.arrays import Codes, Indices
+from betahat.linalg.bits import ones
 from betahat.linalg.columns import address
 from betahat.linalg.jit import kernel, subroutine
 from betahat.linalg.threads import Result, spans, together
@@ -75,13 +75,6 @@ def _number_by_bits(keys: Codes, size: int) -> tuple[Codes, Indices]:
     return codes, distinct[:count].copy()
 
 
-@subroutine
-def _ones(word: Any) -> int:
-    word -= word >> 1 & 0x55555555
-    word = (word & 0x33333333) + (word >> 2 & 0x33333333)
-    return int(((word + (word >> 4) & 0x0F0F0F0F) * 0x01010101 & 0xFFFFFFFF) >> 24)
-
-
 @kernel(writes="words distinct")
 def _set_bits(keys: Codes, words: NDArray[np.uint32], distinct: Indices) -> int:
     """Beside each word of bits goes the count of those before it. Return the count of all."""
@@ -91,7 +84,7 @@ def _set_bits(keys: Codes, words: NDArray[np.uint32], distinct: Indices) -> int:
     for w in range(len(words)):
         word, words[w, 1] = np.int64(words[w, 0]), count
         while word:
-            distinct[count] = 32 * w + _ones((word & -word) - 1)
+            distinct[count] = 32 * w + ones((word & -word) - 1)
             word, count = word & (word - 1), count + 1
     return count
 
@@ -100,7 +93,7 @@ def _set_bits(keys: Codes, words: NDArray[np.uint32], distinct: Indices) -> int:
 def _rank_bits(keys: Codes, words: NDArray[np.uint32], codes: Codes) -> None:
     for r in range(len(keys)):
         w = np.uint32(keys[r] >> 5)
-        codes[r] = words[w, 1] + _ones(words[w, 0] & ((1 << (keys[r] & 31)) - 1))
+        codes[r] = words[w, 1] + ones(words[w, 0] & ((1 << (keys[r] & 31)) - 1))
 
 
 def counted(codes: Codes, size: int) -> Indices:

@@ -19,7 +19,7 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _MODULUS = 2**64
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Fingerprint:
     """Σ hᵢ and Σ i·hᵢ over the rows' hashes: the first ignores their order, and neither their batches."""
 
@@ -62,7 +62,7 @@ class Scanner(NamedTuple):
     @staticmethod
     def blank(rows: int, columns: int, labels: Coded = ()) -> "Scanner":
         """The caller keeps the labels alive while a kernel reads them."""
-        coded = np.empty((len(labels), 2), dtype=np.int64)
+        coded = np.empty((len(labels), 2), np.int64)
         for k, (codes, levels) in enumerate(labels):
             coded[k] = address(codes, rows), levels.ctypes.data
         flags, missing = np.zeros(rows, np.uint8), np.zeros(columns + len(labels), np.int64)

@@ -35,6 +35,7 @@ class Registers(types.Type):
         super().__init__(name=f"float64x{lanes}x{count}")
 
     def join(self, builder: Any, registers: list[Any]) -> Any:
+        """Return registers as one value."""
         return cgutils.pack_array(builder, registers)
 
     def split(self, builder: Any, value: Any) -> list[Any]:
@@ -44,6 +45,7 @@ class Registers(types.Type):
         return [builder.extract_value(value, k) for k in range(self.count)]
 
     def assemble(self, builder: Any, scalars: list[Any]) -> Any:
+        """Return one register from a float for each lane."""
         register = ir.Constant(self.register, ir.Undefined)
         for lane, scalar in enumerate(scalars):
             register = builder.insert_element(register, scalar, _INT32(lane))
@@ -140,11 +142,13 @@ def fma(a: Any, b: Any, c: Any) -> Any:
 
 @arithmetic
 def square_root(a: Any) -> Any:
+    """√a."""
     return a.call("sqrt")
 
 
 @arithmetic
 def minus(a: Any, b: Any) -> Any:
+    """a - b."""
     return a - b
 
 

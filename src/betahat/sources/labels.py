@@ -114,7 +114,10 @@ class Levels(ABC):
 
     def union(self, other: "Levels") -> tuple["Levels", Codes, Codes]:
         """Return the levels of both, and the indices there of these and of the other's."""
-        joined = self._joined(other)
+        if self._origin and other._origin and (root := self._origin[0]) is other._origin[0]:
+            joined = Labels(np.concatenate([self._origin[1], other._origin[1]]).astype(np.int32), root).used()
+        else:
+            joined = self._joined(other)
         return joined.levels, joined.codes[: len(self)], joined.codes[len(self) :]
 
     def __getstate__(self) -> dict[str, Any]:

@@ -172,7 +172,7 @@ class Delimited(TextFile):
         spare = range(len(self.header), layout.width)
         with reading(self.file.shown), self._decoding():
             numbers = {self._indices[name]: how for name, how in direct.items()}
-            frame, empty[records.above] = parse(layout, records, [*indices, *spare], numbers)
+            frame, empty[records.above] = parse(layout, records, [*indices, *spare], numbers), records.empty
             if all(column.has_nulls() for column in frame):
                 layout.check_parting(records)
         for values in (frame[str(index)] for index in spare):

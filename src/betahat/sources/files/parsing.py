@@ -11,25 +11,14 @@ from betahat.sources.files.text_types import EXACT_LIMIT
 Numbers: TypeAlias = Mapping[int, tuple[str | None, str]]
 
 
-def parse(layout: RecordLayout, records: Records, indices: Sequence[int], numbers: Numbers) -> tuple[pl.DataFrame, int]:
-    """Return the columns at those indices, named by them, and the number of empty lines passed over."""
+def parse(layout: RecordLayout, records: Records, indices: Sequence[int], numbers: Numbers) -> pl.DataFrame:
+    """Return the columns at those indices, named by them."""
     marks = {mark for mark, _ in numbers.values()}
     # Told of a decimal comma, polars takes it in every column, and a point as well.
     if "," in marks and ("." in marks or layout.separator == "," or b"." in records.original):
         numbers = {index: how for index, how in numbers.items() if how[0] != ","}
-    frame = None
-    if records.regular is None and len(indices) == layout.width:
-        # Reading every column, polars refuses a long row itself, and a short one leaves a null in the last column.
-        frame = _quickly(layout, records.original, indices, numbers)
-        if frame is not None and frame.height == records.lines and not frame[str(layout.width - 1)].has_nulls():
-            return frame, 0
-    checked = layout.checked(records)
-    text = checked.regular or b""
-    if numbers and (frame is None or text is not records.original):
-        frame = _quickly(layout, text, indices, numbers)
-    if frame is None or not numbers:
-        frame = _columns(layout, text, indices, {})
-    return frame, checked.empty
+    frame = _quickly(layout, records.regular, indices, numbers) if numbers else None
+    return _columns(layout, records.regular, indices, {}) if frame is None else frame
 
 
 def _quickly(layout: RecordLayout, text: bytes, indices: Sequence[int], numbers: Numbers) -> pl.DataFrame | None:

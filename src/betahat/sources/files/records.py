@@ -11,27 +11,24 @@ import io
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
-
-import numpy as np
 
 from betahat.errors import DataError
 from betahat.sources.files.header import ROWS_ABOVE, filled, is_heading, other_header
+from betahat.sources.files.regular_text import regular_records
 
-_QUOTE, _NEWLINE, _RETURN = b'"\n\r'
 _LONGEST_FIELD = 1 << 25
-_STEP = 1 << 19
 
 
 @dataclass(frozen=True)
 class Records:
-    """Whole records as the file has them, the number of lines above them, and regular text for them, once known."""
+    """Whole records as the file has them, the number of lines above them, and regular text for them."""
 
     original: bytes
     above: int
     lines: int
-    regular: bytes | None = None
+    regular: bytes
     empty: int = 0
 
 
@@ -61,14 +58,6 @@ class RecordLayout:
         if rest:
             raise self._bad_quote(above + 1, "the file ends inside it")
 
-    def checked(self, records: Records) -> Records:
-        """Return the records with their regular text."""
-        if records.regular is not None:
-            return records
-        if all(map(self._is_even, _steps(records.original))):
-            return replace(records, regular=records.original)
-        return self._rewritten(records.original, records.above)
-
     def check_parting(self, records: Records) -> None:
         """Refuse another header after a row of bare separators, which is how a spreadsheet saves an empty line."""
         if self.width > 1 and b"\n" + self.separator.encode() * (self.width - 1) in records.original:
@@ -80,43 +69,9 @@ class RecordLayout:
         return next(islice((start for start, _, fields in rows if not self._is_empty(fields)), row, None)) + 1
 
     def _cut(self, text: bytes, above: int) -> Records | None:
-        """Find the whole records of ordinary text. Without quotes they are its lines, and a worker can check them."""
-        if not text.endswith(b"\n") or self.separator == " ":
-            return None
-        if b"\r" in text and any(map(_has_lone_return, _steps(text))):
-            return None
-        if b'"' not in text:
-            return Records(text, above, _count_lines(text))
-        start = 0
-        while start < len(text) and (size := self._quoted(_step(text, start))):
-            start += size
-        is_open = 0 < start > len(text) - _STEP and text.count(b'"', start) % 2  # the next chunk will tell
-        if start < len(text) and not is_open:
-            return None
-        text = text[:start]
-        return Records(text, above, _count_lines(text), text)
-
-    def _is_even(self, part: np.ndarray) -> bool:
-        """Tell whether every line of text without quotes has the right number of separators."""
-        return self._has_width(part == ord(self.separator), np.flatnonzero(part == _NEWLINE))
-
-    def _has_width(self, marks: np.ndarray, ends: np.ndarray) -> bool:
-        counter = np.min_scalar_type(self.width)  # it may wrap, but the total then shows it
-        counts = np.add.reduceat(marks.view(np.uint8), np.append(0, ends[:-1] + 1), dtype=counter)
-        return bool((counts == self.width - 1).all() and np.count_nonzero(marks) == len(ends) * (self.width - 1))
-
-    def _quoted(self, part: np.ndarray) -> int:
-        """Return the size of the whole records, if quotes only enclose fields and the fields are right."""
-        quotes, separator = np.flatnonzero(part == _QUOTE), ord(self.separator)
-        edges = np.zeros(256, dtype=bool)
-        edges[[separator, _QUOTE, _NEWLINE, _RETURN]] = True
-        if not (edges[part[quotes[0::2] - 1]].all() and edges[part[quotes[1::2] + 1]].all()):
-            return 0
-        runs = np.diff(quotes, prepend=0, append=len(part))
-        is_outside = np.repeat(np.arange(len(runs)) & 1 == 0, runs)
-        ends = np.flatnonzero((part == _NEWLINE) & is_outside)
-        size = int(ends[-1]) + 1 if len(ends) else 0
-        return size if size and self._has_width(((part == separator) & is_outside)[:size], ends) else 0
+        """Find the whole records of regular text."""
+        size, lines = (0, 0) if self.separator == " " else regular_records(text, self.separator, self.width)
+        return Records(whole := text[:size], above, lines, whole) if size else None
 
     def _rewritten(self, text: bytes, above: int) -> Records:
         written, empty, stop, parted = io.StringIO(), 0, above, False
@@ -171,27 +126,6 @@ class RecordLayout:
             advice,
             f"Otherwise {remedy}" if advice else remedy[0].upper() + remedy[1:],
         )
-
-
-def _step(text: bytes, start: int) -> np.ndarray:
-    """Return the next whole lines, as many as stay in cache."""
-    stop = text.find(b"\n", start + _STEP) + 1 or len(text)
-    return np.frombuffer(text, np.uint8, stop - start, start)
-
-
-def _steps(text: bytes) -> Iterator[np.ndarray]:
-    start = 0
-    while start < len(text):
-        yield (part := _step(text, start))
-        start += len(part)
-
-
-def _count_lines(text: bytes) -> int:
-    return sum(int(np.count_nonzero(part == _NEWLINE)) for part in _steps(text))
-
-
-def _has_lone_return(part: np.ndarray) -> bool:
-    return bool(((part[:-1] == _RETURN) & (part[1:] != _NEWLINE)).any())
 
 
 def split(text: str, separator: str, strict: bool = False) -> "csv._reader":  # type: ignore[name-defined]
