@@ -163,8 +163,12 @@ class Solver:
             if (matmul(self._cells.totals, np.square(attempt.solution)) <= _RUNAWAY * squares).all():
                 x += attempt.solution
                 enough = 1e-20 if gain == _NEAR_ROUNDING else 1e-8
-                if attempt.converged or _has_gained(precondition, right, attempt.residual, enough, goal):
-                    return x, rung, np.maximum(amplification, attempt.amplification), allowed
+                most = np.maximum(amplification, attempt.amplification)
+                # Short of the goal that `solve` will judge by, a weak method would only be asked again.
+                if attempt.converged or _has_gained(
+                    precondition, right, attempt.residual, enough, goal if last else goal / most
+                ):
+                    return x, rung, most, allowed
                 right = attempt.residual
             if last or not allowed:
                 raise ConvergenceError(_FAILURE)

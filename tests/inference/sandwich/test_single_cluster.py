@@ -239,3 +239,40 @@ def test_one_small_lone_cluster_leaves_an_average_its_textbook_error():
     assert missing(fit) == ["own"]
     assert np.isfinite(fit.test("0.05 * own + 0.95 * others = 0").statistic)
     assert np.isnan(fit.test("0.5 * own + 0.5 * others = 0").statistic)
+
+
+def network(seed):
+    """Units in firms that few or many rows link, with regressors that few clusters carry and the effects partly hide."""
+    rng = np.random.default_rng(seed)
+    n, units, firms, clusters = (rng.integers(*each) for each in [(1500, 4000), (30, 250), (5, 80), (4, 60)])
+    u, moving = rng.integers(units, size=n), rng.choice([0.01, 0.1, 1.0])
+    f = np.where(rng.random(n) < moving, u + rng.integers(1, rng.choice([2, 3, firms]), size=n), u) % firms
+    data = pd.DataFrame({"u": u, "f": f, "t": rng.integers(rng.integers(2, 9), size=n)})
+    data = data.assign(**{name: rng.normal(size=n) for name in "yxz"})
+    data["z"] += rng.choice([0, 1e6])
+    data["w"] = rng.lognormal(0, rng.choice([0.3, 2.0]), n)
+    data["g"] = [f % clusters, u % clusters, f, rng.integers(clusters, size=n), u][rng.integers(5)]
+    effects, sloped = [["u", "f"], ["u", "f", "t"], ["u", "t"], ["f"], ["t"]][rng.integers(5)], rng.random() < 0.2
+    for name in "abc":
+        inside, last = data.g.isin(rng.choice(data.g.unique(), rng.choice([1, 1, 2, 3, 20]))), data[effects[-1]]
+        own = (
+            rng.normal(size=n)
+            if rng.random() < 0.5
+            else last == last[inside].iloc[0]
+            if rng.random() < 0.6
+            else data.t > 0
+        )
+        absorbed = rng.choice([0, 1]) * sum(rng.normal(size=300)[data[each]] for each in effects)
+        data[name] = 1.0 * inside * own + absorbed + (rng.random() < 0.15) * data.x
+    return data, effects, sloped, "w" if rng.random() < 0.4 else None
+
+
+@pytest.mark.parametrize("seed", range(366, 378))
+def test_networks_too_large_to_be_their_own_sample(seed, search):
+    """In that of seed 372 the solver's first method stalls just short of its goal."""
+    data, effects, sloped, weights = network(seed)
+    fit = bh.ols(f"y ~ x + a + b + c | {' + '.join(effects)}{'[z]' * sloped}", data, cluster="g", weights=weights)
+    used = data[np.isfinite(fit.residuals)].reset_index().assign(z=lambda rows: rows.z - rows.z.mean())
+    names, dummies = [name for name, b in fit.coef.items() if np.isfinite(b)], [f"C({name})" for name in effects]
+    expected = hidden_shares(used, names, dummies + [f"{dummies[-1]}:z"] * sloped, "g", weights)
+    assert found_shares(fit) == pytest.approx(expected, abs=6e-3)
