@@ -242,7 +242,7 @@ def test_one_small_lone_cluster_leaves_an_average_its_textbook_error():
 
 
 def network(seed):
-    """Units in firms that few or many rows link, with regressors that few clusters carry and the effects partly hide."""
+    """Units in firms that few or many rows link, with regressors that few clusters carry."""
     rng = np.random.default_rng(seed)
     n, units, firms, clusters = (rng.integers(*each) for each in [(1500, 4000), (30, 250), (5, 80), (4, 60)])
     u, moving = rng.integers(units, size=n), rng.choice([0.01, 0.1, 1.0])
