@@ -135,7 +135,6 @@ class Absorber:
         scaled = [[table.scaled(-exponents) for table in own] for own in orthogonal]
         # What is left of Z is unknown, so its length alone judges.
         unknown = DoubleDouble.of(np.full(len(fractions), np.inf))
-        self._prepare()
         effects = self._finish(
             self.bases[self.spanning[0]].means(scaled[0]), scaled, fractions**2 / blocks, unknown, 0
         )[0]
@@ -188,8 +187,9 @@ class Absorber:
         return RowChoice.of(self.bases, self.spanning, cells, rows, comparisons, scale)
 
     def _prepare(self) -> None:
+        """Reduce the system, while other threads do what needs only the largest effect."""
         if len(self.spanning) > 1:
-            self._solver.method(0)
+            self._solver  # noqa: B018
 
     def _determines(self, fine: int, coarse: int) -> bool:
         pairs = [(each.dummies.codes[fine], each.dummies.codes[coarse]) for each in self.batches]
@@ -243,7 +243,7 @@ class Absorber:
                 together(partial(_add_steps, solved.steps, columns, shifts), stretches)
 
             tasks: list[Callable[[], Any]] = [partial(solve, start) for start in range(first, len(squares), PANEL)]
-            together(call, [*tasks, *beside])
+            together(call, [*tasks[:1], *beside, partial(solver.method, 0), *tasks[1:]])
             if shifts is not means:
                 patterns.add_to_levels(shifts, means)
             tables, explained = (x[span] for span in cells.spans), x.T @ both

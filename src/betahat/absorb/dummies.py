@@ -43,7 +43,7 @@ class Dummies:
         """Return the rows of one after those of another."""
         if len(parts) == 1:
             return parts[0]
-        codes = [np.concatenate(each) for each in zip(*(part.codes for part in parts), strict=True)]
+        codes = together(np.concatenate, zip(*(part.codes for part in parts), strict=True))
         effects = zip(*(part.variables for part in parts), strict=True)
         sizes = [len(part.codes[0]) for part in parts if part.codes]
         return Dummies(codes, [[end_to_end(x, sizes) for x in zip(*effect, strict=True)] for effect in effects])

@@ -25,9 +25,9 @@ def kept_levels(batches: Sequence[CellBatch], sizes: Sequence[int], variables: S
         alive = np.ones(cells.size, dtype=np.bool_)
         alive[removed] = False
         exact = [
-            _fitted_exactly(cells, f, own, np.flatnonzero((degrees[f] <= own.width)[cells.dummies.codes[f]] & alive))
+            _fitted_exactly(cells, f, own, np.flatnonzero(few.take(cells.dummies.codes[f]) & alive))
             for f, own in enumerate(variables)
-            if own.slopes
+            if own.slopes and (few := (degrees[f] > 0) & (degrees[f] <= own.width)).any()
         ]
         if not any(map(len, exact)):
             return [each > 0 for each in degrees]
