@@ -63,7 +63,7 @@ def confined_directions(solution: Solution, passes: Passes, groups: ClusterScore
         groups.levels,
         numbers,
     )
-    moments, squares, rank = _projected(*passes.reduce(reader), sum(f == projected for f in effects))
+    moments, squares, rank = _projected(passes.reduce(reader), sum(f == projected for f in effects))
 
     dummies = _whitening(moments[0][width:, width:], np.sqrt(squares[width:]))
     dummies = np.pad(dummies[dummies.any(axis=1)], [(0, 0), (width, 0)])
@@ -87,8 +87,9 @@ def _whitening(products: Matrix, lengths: Vector) -> Matrix:
     return np.asarray(vectors.swapaxes(-1, -2) * scales / np.sqrt(np.where(values > _SOUND, values, np.inf))[..., None])
 
 
-def _projected(upper: Matrix, sums: CellSums, variables: int) -> tuple[list[Matrix], Vector, int]:
+def _projected(found: Sums, variables: int) -> tuple[list[Matrix], Vector, int]:
     """Return the three moments less the projected effect, the columns' squares before that, and the effect's rank."""
+    upper, sums = found
     width, squares, rank = len(upper), 2 * upper[:, :, 0].diagonal()[:-1], 0
     if variables:
         by_level = sums.total()[1].reshape(-1, variables, width + variables + 2)
