@@ -36,6 +36,7 @@ def little_memory(most):
         (bh.ols, "y ~ C(g)", 0, {}, r"C\(g\)"),
         (bh.ols, "y ~ C(h):bs(x0, df=99)", 1, {}, r"C\(h\)"),
         (bh.ols, "y ~ {} | pair", 1_300, {}, "absorbed levels"),
+        (bh.ols, "y ~ 1 | pair[bs(x0, df=40)]", 1, {}, "absorbed levels and slopes"),
         (bh.ols_by, "y ~ {}", 100, {"by": "pair"}, "groups"),
     ],
 )

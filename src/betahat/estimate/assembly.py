@@ -7,7 +7,6 @@ from operator import methodcaller
 import numpy as np
 
 from betahat.design.layout import Layout
-from betahat.estimate.cells import variables_of
 from betahat.estimate.crossed import add_crossed
 from betahat.estimate.moments import Crossing, Moments, check_level_sums
 from betahat.linalg.arrays import Indices
@@ -48,9 +47,7 @@ def effect_sums(layout: Layout, moments: Moments, effects: Sequence[Levels]) -> 
     """Return D'WZ for each set of dummies: a row for each of its levels and a column for each of the layout's."""
     specification, size = layout.specification, len(layout.names)
     blocks, dense = len(specification.blocks), len(layout.dense)
-    check_level_sums(
-        [known for known, own in zip(effects, variables_of(specification), strict=True) for _ in own], size
-    )
+    check_level_sums(specification, effects, size)
     sums = [[table[:, j, :dense] for j in range(table.shape[1])] for _, table in _effect_tables(moments, effects)]
     if not blocks:
         return [each.each(np.ascontiguousarray) for own in sums for each in own]

@@ -84,7 +84,8 @@ class Moments:
     def __add__(self, later: "Moments") -> "Moments":
         counts = Sums(self.counts) + later.counts
         _check_levels(self.specification, counts)
-        check_level_sums([table.levels for _, table in self.by_effect], len(self.specification.dense.products))
+        effects = [table.levels for _, table in self.by_effect]
+        check_level_sums(self.specification, effects, len(self.specification.dense.products))
         return Moments(
             self.specification,
             self.sample + later.sample,
@@ -100,7 +101,8 @@ def moments_of(design: Design, batch: Batch) -> Moments:
     """Return one batch's moments."""
     specification = design.specification
     if absorbed := specification.formula.effects:
-        check_level_sums([batch.labels[each.columns[0]].levels for each in absorbed], len(specification.dense.products))
+        effects = [batch.labels[each.columns[0]].levels for each in absorbed]
+        check_level_sums(specification, effects, len(specification.dense.products))
     dense, seen = _sum_while_scanning(design, batch)
     summed = batch.rows - (0 if seen is None or seen.flags is None else np.count_nonzero(seen.flags))
     rows = design.rows(batch, known=seen)
@@ -180,11 +182,13 @@ def _check_levels(specification: Specification, counts: Sequence[LevelSums]) -> 
         check_width(specification, dict(zip(specification.categorical, sizes, strict=True)))
 
 
-def check_level_sums(effects: Sequence[Levels], columns: int) -> None:
-    """Refuse sums by level that are past the limit."""
-    if (levels := sum(map(len, effects))) * columns > MAX_LEVEL_SUMS:
+def check_level_sums(specification: Specification, effects: Sequence[Levels], columns: int) -> None:
+    """Refuse sums by level that are past the limit. A slope's variable has sums of its own, and is a column in each."""
+    levels = sum(len(each) * len(own) for each, own in zip(effects, variables_of(specification), strict=True))
+    columns += max(map(len, specification.slopes), default=0)
+    if levels * columns > MAX_LEVEL_SUMS:
         raise LimitError(
-            f"{levels:,} absorbed levels times {columns:,} columns is past the limit of {MAX_LEVEL_SUMS:,}. "
+            f"{levels:,} absorbed levels and slopes times {columns:,} columns is past the limit of {MAX_LEVEL_SUMS:,}. "
             "Use fewer regressors, or absorb their factors too by moving them after the |."
         )
 
