@@ -133,3 +133,15 @@ def test_two_ways_whose_combinations_outnumber_32_bits():
     rng, pair = np.random.default_rng(0), np.arange(140_000) // 2
     data = {"a": pair, "b": rng.permutation(70_000)[pair], "x": rng.normal(size=140_000), "y": rng.normal(size=140_000)}
     assert_allclose(bh.ols("y ~ x", data, cluster=["a", "b"]).vcov, bh.ols("y ~ x", data, cluster="a").vcov, rtol=1e-10)
+
+
+@pytest.mark.parametrize("clusters", [5, 29, 30, 31])
+def test_the_covariance_of_a_wide_model_keeps_a_row_for_each_of_few_clusters(clusters):
+    rng = np.random.default_rng(clusters)
+    X, y, g = rng.normal(size=(3_000, 30)), rng.normal(size=3_000), np.arange(3_000) % clusters
+    data = {f"x{j}": X[:, j] for j in range(30)} | {"y": y, "g": g}
+    fit = bh.ols("y ~ 0 + . - g", data, cluster="g")
+    sums = (g == np.arange(clusters)[:, None]) @ (np.linalg.pinv(X) * fit.residuals).T
+    factor = clusters / (clusters - 1) * 2_999 / 2_970
+    assert list(fit.se.values()) == pytest.approx(np.sqrt(factor * np.square(sums).sum(axis=0)), rel=1e-11)
+    assert len(fit._covariance.root) == min(clusters, 30) and np.isnan(fit.f) == (clusters <= 30)

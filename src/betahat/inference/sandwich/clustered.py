@@ -12,7 +12,7 @@ from betahat.estimate.solution import Solution
 from betahat.inference.sandwich.cluster_scores import FEW_EFFECTIVE, ClusterScores, cluster_scores
 from betahat.inference.sandwich.estimators import Clustered
 from betahat.inference.sandwich.hidden import is_hidden, shares
-from betahat.inference.sandwich.scores import Meat, Way, gram, square_root
+from betahat.inference.sandwich.scores import Meat, Way, gram, root_of_scores
 from betahat.inference.sandwich.single_cluster import Lone, lone_clusters
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.messages import Message, Note, counted, listed, option
@@ -36,7 +36,7 @@ def cr1(estimator: Clustered, solutions: Sequence[Solution], passes: Passes) -> 
         notes: list[str] = [note for lone in searched[basis] for note in lone.notes(solution, estimator.textbook)]
         factor = float(cr1_factor(fewest, solution.nobs, _parameters(solution, ways)))
         if len(ways) == 1:
-            meat, root = None, square_root(gram(ways[0].scores), factor)
+            meat, root = None, root_of_scores(ways[0].scores, factor)
         else:
             meat = factor * (np.sum([gram(way.scores).high for way in ways], axis=0) - overlap)
             root, lost, repairs = repaired(solution, meat, "multi-way")

@@ -23,7 +23,7 @@ from betahat.inference.sandwich.estimators import Clustered
 from betahat.inference.sandwich.hidden import hidden_in_clusters
 from betahat.inference.sandwich.nesting import Nesting
 from betahat.inference.sandwich.satterthwaite import Satterthwaite, satterthwaite
-from betahat.inference.sandwich.scores import Meat, Scores, check_held, cluster_labels, gram, square_root
+from betahat.inference.sandwich.scores import Meat, Scores, check_held, cluster_labels, root_of_scores
 from betahat.inference.subspaces import instrument_directions, slope_directions
 from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
 from betahat.linalg.threads import in_parallel
@@ -105,7 +105,7 @@ def _meat(estimator: Clustered, solution: Solution, passes: Passes) -> Meat:
     if len(directions):
         hidden = directions.T @ directions
         notes = hidden_in_clusters(solution, directions, labels[hiding_rows], name, estimator.textbook) + notes
-    root = square_root(gram(np.ascontiguousarray(scores.T)))
+    root = root_of_scores(np.ascontiguousarray(scores.T))
     if kind == "CR3" or not size:
         return Meat(description, count - 1, root, hidden, notes)
     tests = slope_directions(solution), instrument_directions(solution)

@@ -88,6 +88,13 @@ def square_root(meat: DoubleDouble, factor: float = 1.0) -> Matrix:
     return math.sqrt(factor) * found.factor.high[found.kept]
 
 
+def root_of_scores(scores: Matrix, factor: float = 1.0) -> Matrix:
+    """As `square_root` of their `gram`. With fewer clusters than coordinates, F has only a row for each."""
+    if scores.shape[1] < len(scores):
+        return math.sqrt(factor) * np.linalg.qr(scores.T, mode="r")
+    return square_root(gram(scores), factor)
+
+
 def complete_labels(chunk: Chunk, name: str) -> Labels:
     """Return a column of labels, refusing one that has missing values."""
     labels = chunk.labels(name)
