@@ -164,6 +164,57 @@ def test_models_on_one_sample_share_their_passes(monkeypatch):
     assert (len(fits), len(calls)) == (12, 1)
 
 
+DECIDING = [
+    "log(center(x) + 1)",
+    "sqrt(scale(x) + 0.8)",
+    "I((center(x) + 1) ** 0.5)",
+    "cut(center(x), [-1, 0, 1, 9])",
+    "center(log(scale(x) + 1))",
+    "log(scale(log(center(x) + 1.5)) + 1)",
+    "poly(log1p(center(x)), 2)",
+]
+
+
+def in_pairs(seed):
+    """Levels of two or three rows, so that dropping a row often leaves a singleton."""
+    rng = np.random.default_rng(seed)
+    columns = {name: rng.normal(size=600) for name in "xyz"} | {"a": np.arange(600) * 2 // 5}
+    data = pl.DataFrame(columns | {"b": rng.integers(150, size=600), "g": rng.integers(2, size=600)})
+    return data.with_columns(z=pl.when(pl.col("z") < 1.5).then("z"))
+
+
+@pytest.mark.parametrize(("seed", "term"), list(enumerate(DECIDING)))
+@pytest.mark.parametrize("effects", ["", "| sw0(a)", "| sw(a, b)"])
+def test_a_common_sample_holds_though_a_transform_decides_where_a_term_is_defined(seed, term, effects):
+    data, where = in_pairs(seed), "y > -2" if seed % 2 else None
+    fits = bh.ols_many(f"y ~ sw({term}, z, {term} + scale(z)) {effects}", data, common_sample=True, where=where)
+    used = [np.isfinite(fit.residuals) for fit in fits]
+    assert all((each == used[0]).all() for each in used) and 50 < used[0].sum() < 560
+    assert set(fits.glance()["nobs"]) == {used[0].sum()}
+    assert fits[2].design_matrix()["scale(z)"].std() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("seed", range(len(DECIDING)))
+def test_no_singleton_is_left_when_a_transform_learns_again(seed):
+    data = in_pairs(seed)
+    fit = bh.ols(f"y ~ {DECIDING[seed]} | a + b", data, cluster="a")
+    used = data.filter(np.isfinite(fit.residuals))
+    assert used["a"].unique_counts().min() > 1 and used["b"].unique_counts().min() > 1
+    columns = fit.design_matrix()
+    columns.columns = [f"x{k}" for k in range(columns.width)]
+    plain = bh.ols(f"y ~ {' + '.join(columns.columns)} | a + b", used.hstack(columns), cluster="a")
+    assert (fit.nobs, fit.df_resid) == (plain.nobs, plain.df_resid)
+    np.testing.assert_allclose(fit.tidy()["std_error"], plain.tidy()["std_error"], rtol=1e-9)
+
+
+def test_a_common_sample_that_each_groups_transform_would_decide_is_refused():
+    data = in_pairs(0)
+    with pytest.raises(bh.BetahatError, match=r"center\(x\) learns in each group.*one group at a time"):
+        bh.ols_many("y ~ sw(z, log(center(x) + 1))", data, by="g", common_sample=True)
+    fits = bh.ols_many("y ~ sw(z, I(center(x) ** 2 / 2), exp(scale(x)))", data, by="g", common_sample=True)
+    assert fits.glance()["nobs"][:3].n_unique() == 1
+
+
 def test_a_common_sample_lacks_every_models_missing_rows_and_singletons():
     data = shops(3)
     fits = bh.ols_many("v ~ sw(x, log(z), y) | sw0(store)", data, common_sample=True, where="week != 2")

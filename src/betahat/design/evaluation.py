@@ -13,7 +13,7 @@ from betahat.design.transforms import State, constant, expand, options_of, power
 from betahat.design.units import LOCAL, aligned, is_moment, short_float, shortened, zone_offsets
 from betahat.errors import DataError, FormulaError
 from betahat.formula import Binary, Call, Constant, Expression, Name, Unary, columns_of, spell
-from betahat.formula.function_table import BASES, CATEGORICAL, LEARNING
+from betahat.formula.function_table import BASES, CATEGORICAL, LEARNING, PARTIAL
 from betahat.linalg.arrays import Mask, Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble, elementwise, rounded
@@ -79,6 +79,21 @@ def stateful_calls(expression: Expression) -> Iterator[Call]:
         yield from stateful_calls(operand)
     if isinstance(expression, Call) and expression.function in LEARNING and not options_of(expression).get("raw"):
         yield expression
+
+
+def deciding_calls(expression: Expression) -> Iterator[Call]:
+    """Yield the `stateful_calls` whose state decides where an expression is defined, as in log(center(x) + 2)."""
+    match expression:
+        case Call(function):
+            is_partial = function in PARTIAL
+        case Binary("**", _, power):
+            is_partial = not (isinstance(power, Constant) and isinstance(power.value, int))
+        case Binary(operator, _, right):
+            is_partial = operator in ("/", "//", "%") and bool(columns_of(right))
+        case _:
+            is_partial = False
+    for operand in _operands(expression):
+        yield from stateful_calls(operand) if is_partial else deciding_calls(operand)
 
 
 @dataclass(frozen=True, slots=True)

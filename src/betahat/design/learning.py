@@ -1,7 +1,7 @@
 """The passes in which center, scale, poly and the splines learn their state from the sample."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -80,10 +80,9 @@ class _Distribution:
 
 
 def learn(design: Design, reader: Reader) -> Design:
-    """Return the design with every transform's state. Each level of nesting takes a pass, and poly one more."""
-    if not (waiting := list(design.specification.transforms)):
-        return design
-    states: dict[Call, State] = {}
+    """Return the design with the states that it lacks. Each level of nesting takes a pass, and poly one more."""
+    calls, given = design.specification.transforms, {**design.specification.given_states, **design.states}
+    states, waiting = {call: given[call] for call in calls if call in given}, [c for c in calls if c not in given]
     while ready := [call for call in waiting if not set(stateful_calls(call.argument)) & set(waiting)]:
         sample, *seen = reader.reduce(partial(_observe, replace(design, states=dict(states)), ready))
         sample.require_rows(design.specification.weights)
@@ -92,6 +91,12 @@ def learn(design: Design, reader: Reader) -> Design:
             if call.function != "poly" or len(states[call]) == 3:
                 waiting.remove(call)
     return replace(design, states=states)
+
+
+def deciding_states(design: Design, factors: Container[str]) -> dict[Call, State]:
+    """Return the states that decide where some factors are defined."""
+    deciding = design.specification.deciding.items()
+    return {call: design.states[call] for name, calls in deciding if name in factors for call in calls}
 
 
 def _observe(design: Design, calls: Sequence[Call], batch: Batch) -> Sums:

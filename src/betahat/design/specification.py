@@ -2,12 +2,12 @@
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, reduce
 from typing import NamedTuple, TypeAlias
 
 from betahat.caching import cached_property
-from betahat.design.evaluation import Evaluator, columns_read, is_categorical, stateful_calls
+from betahat.design.evaluation import Evaluator, columns_read, deciding_calls, is_categorical, stateful_calls
 from betahat.design.periods import Calendar
 from betahat.design.transforms import State, options_of, suffixes
 from betahat.design.units import with_zone
@@ -74,6 +74,8 @@ class Specification:
     """Whether it was first saved in format 1, and so keeps the rules that its coefficients rest on."""
     wider: Formula | None = None
     """A formula with further terms or responses, whose sample this one keeps: a used row needs their values too."""
+    given_states: Mapping[Call, State] = field(default_factory=dict)
+    """Those that are not to be learned, as they decided a sample that other models share."""
 
     def evaluator(self, batch: Batch, states: Mapping[Call, State]) -> Evaluator:
         """Return what evaluates this model's expressions on a batch."""
@@ -194,6 +196,11 @@ class Specification:
     def transforms(self) -> tuple[Call, ...]:
         """The calls that must learn from the sample, inner ones first."""
         return tuple(dict.fromkeys(call for each in self.derived for call in stateful_calls(each.expression)))
+
+    @cached_property
+    def deciding(self) -> dict[str, list[Call]]:
+        """The factors that are defined in other rows as their `transforms` learn otherwise, each with those."""
+        return {each.name: calls for each in self.derived if (calls := list(deciding_calls(each.expression)))}
 
     @cached_property
     def request(self) -> Request:

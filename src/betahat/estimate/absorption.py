@@ -83,7 +83,8 @@ def without_singletons(design: Design, moments: Moments) -> tuple[Design, bool]:
             kept = kept_levels(moments.cells.among(design.specification, levels), list(map(len, levels)), variables)
     retained = list(map(_selected, levels, kept))
     lost = [_selected(each, was & ~is_now) for each, was, is_now in zip(levels, present, kept, strict=True)]
-    return replace(design, effects=retained, singletons=lost), any(map(len, lost))
+    so_far = [a.union(b)[0] for a, b in zip(design.singletons, lost, strict=True)] if design.singletons else lost
+    return replace(design, effects=retained, singletons=so_far), any(map(len, lost))
 
 
 def absorber_of(design: Design, moments: Moments) -> Absorber:

@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 
 from betahat.design.layout import Layout, lay_out
-from betahat.design.learning import learn
+from betahat.design.learning import deciding_states, learn
 from betahat.design.rows import Design
 from betahat.design.sample import infinite
 from betahat.design.scaling import Scaling
@@ -30,20 +30,23 @@ def gather(design: Design, reader: Reader) -> System | Design:
     """Return the normal equations. Rarely, return an amended design in their place, to be gathered in its turn.
 
     The amendments are tried in this order, and a design's own fields show which are behind it: centring absorbed
-    slopes, dropping singletons, scaling, and moving origins.
+    slopes, dropping singletons, scaling, and moving origins. Only the second can recur.
     """
     specification = design.specification
-    if specification.transforms and not design.states:
+    if len(design.states) < len(specification.transforms):
         design = learn(design, reader)
     moments = reader.reduce(partial(moments_of, design))
     moments.sample.require_rows(specification.weights)
-    if specification.formula.effects and design.effects is None:
-        if not design.scaling.origins and (centred := with_slopes_centred(design, moments)):
+    is_first = design.effects is None
+    # Transforms that have learned again may be undefined in other rows, which leaves other singletons.
+    if specification.formula.effects and (is_first or specification.deciding):
+        if is_first and not design.scaling.origins and (centred := with_slopes_centred(design, moments)):
             return centred
         design, singletons = without_singletons(design, moments)
         if singletons:
             if not (left := less_singletons(design, moments, reader)):
-                return replace(design, states={})  # transforms learn from the rows that are left
+                # Transforms learn from the rows that are left, unless they chose those: each round would lose more.
+                return replace(design, states=deciding_states(design, moments.sample.missing_in))
             moments = left
     layout = layout_of(moments)
     products = assemble(layout, moments)

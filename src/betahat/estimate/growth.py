@@ -36,7 +36,6 @@ def grow(system: System, reader: Reader) -> System:
         design, singletons = without_singletons(design, old + new)
         if singletons:
             new = reader.reduce(partial(moments_of, design))
-        design = replace(design, singletons=[a.union(b)[0] for a, b in zip(earlier, design.singletons, strict=True)])
     moments = old + new
     layout = layout_of(moments)
     products = assemble(layout, moments)

@@ -53,6 +53,8 @@ _LAGS = Option(
 )
 _NUMPY = ("log", "log1p", "log2", "log10", "exp", "sqrt", "abs", "sin", "cos")
 SHIFTS = ("l", "f", "d")
+PARTIAL = ("log", "log1p", "log2", "log10", "sqrt", "cut")
+"""The functions that are undefined for some numbers."""
 
 # Each function's options, in the order in which they may be given without their names.
 FUNCTIONS: dict[str, dict[str, Option]] = {

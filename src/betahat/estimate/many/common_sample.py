@@ -7,10 +7,12 @@ from functools import partial
 
 import numpy as np
 
+from betahat.design.learning import deciding_states
 from betahat.design.rows import Design
 from betahat.design.specification import Specification
 from betahat.errors import FormulaError
-from betahat.formula import Effect, Name, Term
+from betahat.formula import Effect, Name, Term, spell
+from betahat.messages import keyword
 from betahat.sources.base import Batch, Reader, Request, Source
 from betahat.sources.numbers import Kind
 from betahat.sources.views import Mapped, SourceView
@@ -36,12 +38,26 @@ def common_model(models: Sequence[Specification], source: Source, by: tuple[str,
         first.formula, terms=terms, offsets=(), effects=(*effects.values(),), endogenous=(), instruments=()
     )
     kinds = {name: kind for each in models for name, kind in each.kinds.items()} | dict(source.kinds(by))
-    return replace(first, formula=replace(formula, terms=()), wider=formula, kinds=kinds)
+    common = replace(first, formula=replace(formula, terms=()), wider=formula, kinds=kinds)
+    if by and common.deciding:
+        name, calls = next(iter(common.deciding.items()))
+        raise FormulaError(
+            f"The rows in which {name} is defined depend on what {spell(calls[0])} learns in each group, so a common "
+            "sample cannot be taken in all the groups at once. Make it a column of the data, or fit one group at a "
+            "time with ",
+            keyword("where"),
+            ".",
+        )
+    return common
 
 
 def on_rows_of(design: Design, source: Source, models: Sequence[Specification]) -> tuple[Source, list[Specification]]:
-    """Return the source with the design's rows marked, and the models held to those."""
-    held = [replace(model, where=COMMON, kinds={**model.kinds, _COLUMN: "float"}) for model in models]
+    """Return the source with the design's rows marked, and the models held to those.
+
+    A transform that decided the rows keeps its state. Learning again from them, it might leave some undefined.
+    """
+    states = deciding_states(design, design.specification.deciding)
+    held = [replace(each, where=COMMON, kinds={**each.kinds, _COLUMN: "float"}, given_states=states) for each in models]
     return _Marked(source, design), held
 
 
