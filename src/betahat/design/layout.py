@@ -10,11 +10,12 @@ import numpy as np
 import polars as pl
 
 from betahat.caching import cached_property
+from betahat.design.rows import Rows
 from betahat.design.specification import MAX_COLUMNS, Block, Specification, too_many_columns
 from betahat.design.transforms import options_of
 from betahat.errors import DataError, suggest
 from betahat.formula import Call, Factor, Name, Piece, Term, spell
-from betahat.linalg.arrays import Codes, Indices, Vector
+from betahat.linalg.arrays import Codes, Indices, Mask, Vector
 from betahat.linalg.cholesky import ROUNDING
 from betahat.sources.labels import Labels, Values
 from betahat.sources.numbers import SHORT_FLOATS
@@ -40,6 +41,11 @@ class Layout:
     """For each block, the column of every cell and product; -1 where there is none, as for a reference level."""
     references: Indices
     """How many of each column's levels are references that the formula chose. See `yielding`."""
+
+    def has_levels_of(self, rows: Rows) -> Mask:
+        """Say which new rows have only levels that were fitted."""
+        known = [labels.among(self.levels[name]) >= 0 for name, labels in rows.factors.items() if name in self.levels]
+        return np.asarray(np.all([np.ones(rows.size, dtype=np.bool_), *known], axis=0))
 
     def cells(self, factors: Sequence[str], labels: Sequence[Labels]) -> Codes:
         """Return each row's index in the grid of some factors' levels, the last varying fastest."""

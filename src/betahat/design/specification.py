@@ -86,6 +86,14 @@ class Specification:
         only = frozenset(factors).union(slope.name for slope in self.formula.slopes)
         return replace(self, weights=None, keys=(), where=None, only=only)
 
+    def for_prediction(self, first_stage: bool = False) -> "Specification":
+        """Return the specification that reads only the regressors, offsets and fixed effects."""
+        formula = self.formula
+        # Not only the terms that have columns: a factor fitted at one level has none, yet cannot predict at another.
+        terms = formula.terms + (formula.instruments if first_stage else formula.endogenous)
+        factors = (*(factor for term in terms for factor in term.factors), *(() if first_stage else formula.offsets))
+        return self.restricted(each.name for each in factors)
+
     def by_response(self) -> list["Specification"]:
         """Return the specification of each of several responses, with the same options."""
         others = replace(self, formula=replace(self.formula, responses=())).columns

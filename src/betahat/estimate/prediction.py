@@ -7,15 +7,16 @@ import numpy as np
 
 from betahat.design.lags import for_new_rows
 from betahat.design.layout import Layout
-from betahat.design.rows import Design
+from betahat.design.rows import Design, Rows
 from betahat.design.specification import Specification
 from betahat.errors import DataError
 from betahat.estimate.absorbed import Absorbed
+from betahat.estimate.combination import Points
 from betahat.estimate.estimability import EstimableRows
 from betahat.estimate.passes import by_row
-from betahat.estimate.scoring import Chunk, Fitted
+from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
-from betahat.linalg.arrays import Matrix
+from betahat.linalg.arrays import Indices, Matrix
 from betahat.sources.base import Batch, Source, retrying
 
 
@@ -26,32 +27,49 @@ class _Predictor:
     function: Callable[[Chunk], Matrix]
     estimable: EstimableRows
     absorbed: Absorbed
+    is_part: bool
 
     def __call__(self, batch: Batch) -> Matrix:
-        return by_row(self._identified, len(self.layout.names), False, Chunk.of(self.design, self.layout, batch))
+        rows = self.design.rows(batch)
+        if self.is_part and not (known := self.layout.has_levels_of(rows)).all():
+            rows = _only(rows, np.flatnonzero(known))
+        chunk = Chunk(rows, Points.of(self.design, self.layout, rows), slice(0, rows.size))
+        return by_row(self._identified, len(self.layout.names), False, chunk)
 
     def _identified(self, chunk: Chunk) -> Matrix:
         known = self.estimable(chunk.points) & self.absorbed.identified(chunk.points.dummies)
         return np.where(known, self.function(chunk), np.nan)
 
 
+def _only(rows: Rows, kept: Indices) -> Rows:
+    return replace(
+        rows,
+        index=kept if rows.index is None else rows.index[kept],
+        size=len(kept),
+        factors={name: labels[kept] for name, labels in rows.factors.items()},
+        effects=[labels[kept] for labels in rows.effects],
+        weights=None if rows.weights is None else rows.weights[kept],
+    )
+
+
 def for_prediction(solution: Solution) -> Specification:
-    """Return the specification that reads only the regressors, offsets and fixed effects."""
+    """Return the specification of the new rows that a regression, or a first stage, can predict."""
     layout = solution.system.layout
-    formula, is_stage = layout.specification.formula, solution.roles.response not in layout.roles["responses"]
-    # Not only the terms that have columns: a factor fitted at one level has none, yet cannot predict at another.
-    terms = formula.terms + (formula.instruments if is_stage else formula.endogenous)
-    needed = [factor.name for term in terms for factor in term.factors]
-    return layout.specification.restricted([*needed, *Fitted.offsets_of(solution)])
+    return layout.specification.for_prediction(solution.roles.response not in layout.roles["responses"])
 
 
 def on_new_rows(
-    solution: Solution, source: Source, function: Callable[[Chunk], Matrix], weighted: bool = False
+    solution: Solution,
+    source: Source,
+    function: Callable[[Chunk], Matrix],
+    weighted: bool = False,
+    is_part: bool = False,
 ) -> Iterator[Matrix]:
     """Yield, batch by batch, a function's values with a column for each row.
 
     They are NaN for a row with a missing value or an unseen fixed effect, or one that the fit cannot identify.
-    Only the regressors and offsets are read, and if `weighted` the weights.
+    Only the regressors and offsets are read, and if `weighted` the weights. An unseen level of a factor is refused,
+    unless the fit `is_part` of many, whose groups or windows may well lack some.
     """
     system, layout = solution.system, solution.system.layout
     if layout.specification.means_unknown:
@@ -63,7 +81,7 @@ def on_new_rows(
         rows.kinds(read.request.names)
         design = replace(system.design, specification=read)
         return rows.open(read.request).map(
-            _Predictor(design, layout, function, EstimableRows.of(solution), system.absorbed)
+            _Predictor(design, layout, function, EstimableRows.of(solution), system.absorbed, is_part)
         )
 
     return retrying(predicted)

@@ -1,6 +1,6 @@
 """What a solution says of each row: its residual, its fitted value and its coordinates q."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ from betahat.design.rows import Design, Rows
 from betahat.estimate.combination import Combination, Points
 from betahat.estimate.solution import Solution
 from betahat.frozen import frozen
-from betahat.linalg.arrays import Matrix, Vector
+from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble, rounded
 from betahat.sources.base import Batch
 from betahat.sources.labels import Labels
@@ -111,7 +111,11 @@ class Fitted:
         return tuple(each.name for each in offsets)
 
     def __call__(self, chunk: Chunk) -> Matrix:
-        values: DoubleDouble = self.combination.exactly(chunk.points)
-        for name in self.offsets:
-            values = values + chunk.number(name)
-        return values.high
+        return with_offsets(self.combination.exactly(chunk.points), self.offsets, chunk.rows, chunk.span).high
+
+
+def with_offsets(values: DoubleDouble, offsets: Iterable[str], rows: Rows, chosen: Indices | slice) -> DoubleDouble:
+    """Add to the predictions of some rows their offsets."""
+    for name in offsets:
+        values = values + rows.numbers[name][0][chosen]
+    return values

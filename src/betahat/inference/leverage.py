@@ -34,7 +34,12 @@ class Leverage:
         q = self.coordinates(chunk.points) if q is None else q
         found: Vector = np.einsum("ji,ji->i", q, q)
         found += self.absorbed.leverage(chunk.points.dummies)
-        if chunk.weights is not None and not self.frequency:
-            found *= chunk.weights
-        found[found > 1 - NEARLY_ONE] = 1.0
-        return found
+        return leverages(found, chunk.weights, self.frequency)
+
+
+def leverages(squares: Vector, weights: Vector | None, frequency: bool) -> Vector:
+    """Turn each row's |q|² + d'(D'WD)⁻d into its leverage, in place."""
+    if weights is not None and not frequency:
+        squares *= weights
+    squares[squares > 1 - NEARLY_ONE] = 1.0
+    return squares

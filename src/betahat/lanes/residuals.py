@@ -1,4 +1,4 @@
-"""What each row's own system says of it: its residual, its coordinates and its share in robust errors."""
+"""What each row's own system says of it. These are loops only: the rules of robust errors are their callers'."""
 
 from collections.abc import Sequence
 
@@ -40,47 +40,43 @@ def _residualise(squares: Matrix, squares_low: Matrix, codes: Codes, where: Indi
             result[0, r, j], result[1, r, j] = two_sum(high, low)
 
 
-def influence_squares(
-    roots: Matrix, codes: Codes, residuals: Matrix, weights: Vector, frequency: bool, power: float, nearly_one: float
-) -> Matrix:
-    """Return Σ (b's response to a row's residual / (1 - h)^power)², for each system and coefficient.
+def squared_lengths(inverses: Matrix, codes: Codes, residuals: Matrix) -> Vector:
+    """Return each row's |q|², given each system's inverse pivots and the result of `residualise`."""
+    found = np.empty(len(codes))
+    _squared_lengths(inverses, codes, residuals.T, found)
+    return found
 
-    `roots[s]` is R⁻ᵀ, and `residuals` is from `residualise`. A row of leverage one makes its system's sums NaN.
+
+@kernel(writes="found")
+def _squared_lengths(inverses: Matrix, codes: Codes, residuals: Matrix, found: Vector) -> None:
+    for r in range(len(codes)):
+        system, total = np.uint64(codes[r]), 0.0
+        for j in range(inverses.shape[1]):
+            total += residuals[r, j] * inverses[system, j] * residuals[r, j]
+        found[r] = total
+
+
+def influence_squares(weights: Matrix, codes: Codes, residuals: Matrix, multipliers: Vector) -> Matrix:
+    """Return Σ (m u)² for each system and coefficient, where u = (X'WX)⁻¹x.
+
+    A row's u is its `residuals`, from `residualise`, times its system's lower triangle of `weights`.
     """
-    count, size = roots.shape[:2]
-    sums = np.zeros((count, size))
-    _influence_squares(roots, codes, residuals.T, weights, frequency, power, nearly_one, np.empty(size), sums)
+    sums = np.zeros(weights.shape[:2])
+    _influence_squares(weights, codes, residuals.T, np.ascontiguousarray(multipliers), sums)
     return sums
 
 
-@kernel(writes="q sums")
-def _influence_squares(
-    roots: Matrix,
-    codes: Codes,
-    residuals: Matrix,
-    weights: Vector,
-    frequency: bool,
-    power: float,
-    nearly_one: float,
-    q: Vector,
-    sums: Matrix,
-) -> None:
-    size = len(q)
+@kernel(writes="sums")
+def _influence_squares(weights: Matrix, codes: Codes, residuals: Matrix, multipliers: Vector, sums: Matrix) -> None:
+    size = sums.shape[1]
     for r in range(len(codes)):
         later = codes[np.uint64(min(r + 4, len(codes) - 1))]
         for step in range(0, 8 * size * size + 63, 64):
-            prefetch(np.int64(roots.ctypes.data) + 8 * size * size * later + step)
+            prefetch(np.int64(weights.ctypes.data) + 8 * size * size * later + step)
         prefetch(np.int64(sums.ctypes.data) + 8 * size * later)
-        system, weight, leverage = np.uint64(codes[r]), weights[r] if len(weights) else 1.0, 0.0
-        for j in range(size):
-            q[j] = residuals[r, j] * roots[system, j, j]
-            leverage += q[j] * q[j]
-        room = 1 - (leverage if frequency else weight * leverage)
-        # A repeated row adds its square that many times; a precise one is scaled up before it is squared.
-        scale = (np.sqrt(weight) if frequency else weight) * residuals[r, size] if room > nearly_one else np.nan
-        scale /= 1.0 if power == 0 else room if power == 1 else np.sqrt(room)
+        system, scale = np.uint64(codes[r]), multipliers[r]
         for k in range(size):
             influence = 0.0
             for j in range(k, size):
-                influence += roots[system, np.uint64(j), k] * q[np.uint64(j)]
+                influence += weights[system, np.uint64(j), k] * residuals[r, np.uint64(j)]
             sums[system, k] += (influence * scale) * (influence * scale)

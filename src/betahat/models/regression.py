@@ -128,9 +128,10 @@ class Regression:
         combination = scoring.residuals(self.solution)
         return np.asarray(self.passes("residuals").per_row(lambda chunk: combination(chunk.points))[0])
 
-    def predict(self, source: Source) -> Vector:
-        """Return a prediction for each new row, NaN where there is none."""
-        return np.concatenate([values[0] for values in on_new_rows(self.solution, source, Fitted.of(self.solution))])
+    def predict(self, source: Source, is_part: bool = False) -> Vector:
+        """Return a prediction for each new row, NaN where there is none. `on_new_rows` describes `is_part`."""
+        batches = on_new_rows(self.solution, source, Fitted.of(self.solution), is_part=is_part)
+        return np.concatenate([values[0] for values in batches])
 
     def intervals(self, source: Source, kind: str, level: float) -> Iterator[Matrix]:
         """Yield the rows of `intervals.COLUMNS` for one batch of new rows at a time."""

@@ -209,6 +209,23 @@ def test_a_group_is_named_by_its_own_category(labels):
     assert [fits[label].nobs for label in fits.coef["g"]] == [10, 20]
 
 
+@pytest.mark.parametrize("effects", ["", "| s"])
+@pytest.mark.parametrize("seed", range(3))
+def test_both_solvers_give_no_prediction_at_a_level_that_the_part_lacks(seed, effects):
+    rng = np.random.default_rng(seed)
+    x, y, z = rng.normal(size=(3, 90))
+    f = np.where(np.arange(90) < 85, rng.choice(["a", "b"], 90), "c")
+    data = pl.DataFrame({"x": x, "y": y, "z": z, "f": f, "g": np.arange(90) // 30, "s": np.arange(90) % 2})
+    new = data[[0, 1, 88, 89]].with_columns(f=pl.Series(["c", "a", "c", "other"]))
+    formulas = [f"y ~ {term} + f + offset(z) {effects}" for term in ("x", "center(x)")]  # the lanes take only the first
+    lanes, single = (quietly(bh.ols_by, each, data, "g").predict(new) for each in formulas)
+    assert np.isnan(lanes).tolist() == [True, False, False, True]
+    np.testing.assert_allclose(single, lanes, rtol=1e-11)
+    lanes, single = (quietly(bh.rolling, each, data, 20).forecast()["prediction"].to_numpy() for each in formulas)
+    assert np.isnan(lanes[84:87]).tolist() == [False, True, False]
+    np.testing.assert_allclose(single, lanes, rtol=1e-9)
+
+
 def test_a_pickle_predicts_but_holds_no_rows():
     data = panel().with_columns(secret=pl.lit("not for sharing")).to_pandas()
     fits = bh.ols_by("y ~ scale(x) + f", data, "g")

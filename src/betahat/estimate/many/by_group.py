@@ -1,9 +1,10 @@
 """The lane solver on groups: every group's normal equations from one reduction over the rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
+from typing import TypeAlias
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from betahat.estimate.many.estimates import Stack, blank, reference_levels
 from betahat.estimate.many.partition import group_sizes, groups_of
 from betahat.estimate.passes import check_unchanged
 from betahat.lanes.elimination import ESTIMATES, NOBS, RANK, Systems, eliminate, solve
-from betahat.lanes.residuals import influence_squares, residualise
+from betahat.lanes.residuals import influence_squares, residualise, squared_lengths
 from betahat.lanes.sums import group_products, row_starts
 from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
@@ -31,6 +32,9 @@ MAX_SUMS = 200_000_000
 
 TRUSTED = 1e12
 """The cancellation of squares from which a fit may need refining, or a note."""
+
+Multipliers: TypeAlias = Callable[[Vector, Vector, Vector | None], Vector]
+"""Gives each row's m from its residual, its |q|² and any weight."""
 
 _TOGETHER = 1 << 13  # groups that one thread solves at a time
 _USED, _LOG_WEIGHTS, _REFERENCES = range(3)  # the tallies that follow a group's cross-products
@@ -137,26 +141,25 @@ class GroupSystems:
         inside = np.flatnonzero(codes >= 0) if known is None else known[codes[known] >= 0]
         return ((inside[span], codes[inside[span]]) for span in self.dense.spans(len(inside)))
 
-    def influences(self, power: float, nearly_one: float, reader: Reader) -> Matrix:
-        """Return for each term and group the root of Σ (b's response to a row's residual / (1 - h)^power)².
-
-        It is NaN in a group that has a row of leverage one.
-        """
+    def influences(self, rule: Multipliers, reader: Reader) -> Matrix:
+        """Return for each term and group the root of Σ (m u)², where u is b's response to a row's residual."""
         terms, squares = self.dense.columns.regressors, self.eliminated.squares
-        pivots = pivots_of(squares, terms)[..., None]
+        pivots = pivots_of(squares, terms)
         with np.errstate(invalid="ignore"):
-            roots = combinations_of(squares, terms) / np.sqrt(np.where(pivots > 0, pivots, np.inf))
-        fingerprint, sums = reader.reduce(partial(self._influences, roots, power, nearly_one))
+            inverses = 1 / np.where(pivots > 0, pivots, np.inf)
+            weights = combinations_of(squares, terms) * inverses[..., None]
+        fingerprint, sums = reader.reduce(partial(self._influences, inverses, weights, rule))
         check_unchanged(self.sample.fingerprint, fingerprint, ordered=False)
         return np.asarray(np.sqrt(sums.T))
 
-    def _influences(self, roots: Matrix, power: float, nearly_one: float, batch: Batch) -> Sums:
+    def _influences(self, inverses: Matrix, weights: Matrix, rule: Multipliers, batch: Batch) -> Sums:
         rows = self.dense.design.rows(batch)
 
         def of(chosen: Indices, codes: Codes) -> Matrix:
             left = residualise(self.eliminated.squares, codes, self.dense.values(rows, chosen)).high
-            weights = np.empty(0) if rows.weights is None else rows.weights[chosen]
-            return influence_squares(roots, codes, left, weights, self.dense.columns.frequency, power, nearly_one)
+            own = None if rows.weights is None else rows.weights[chosen]
+            found = rule(left[inverses.shape[1]], squared_lengths(inverses, codes, left), own)
+            return influence_squares(weights, codes, left, found)
 
         return Sums((rows.sample.fingerprint, reduce(add, (of(*each) for each in self.members(rows)))))
 
@@ -165,6 +168,6 @@ class GroupSystems:
         dense = self.dense.for_new_rows if new else self.dense
         rows = dense.design.rows(batch)
         values = np.full(rows.size, np.nan)
-        for chosen, codes in self.members(rows, np.flatnonzero(dense.with_known_levels(rows))):
+        for chosen, codes in self.members(rows, np.flatnonzero(dense.layout.has_levels_of(rows))):
             values[chosen] = dense.predict(self.eliminated, codes, rows, chosen, residuals).high
         return Sums((rows.sample.fingerprint, [rows.spread(values)]))

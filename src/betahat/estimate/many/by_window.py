@@ -117,7 +117,7 @@ class WindowSystems:
         dense, spans = self.dense.for_new_rows, self.windows.spans
         new = dense.design.rows(self.windows.batch)
         # `targets` are the rows to predict, among the new ones, in the order of the windows that predict them.
-        among_new = new.spread(np.where(dense.with_known_levels(new), np.arange(new.size), np.nan))[spans.rows]
+        among_new = new.spread(np.where(dense.layout.has_levels_of(new), np.arange(new.size), np.nan))[spans.rows]
         windows = np.full(len(among_new) + 1, -1)
         windows[self.wanted] = np.arange(len(self.wanted))
         windows = windows[spans.previous()]

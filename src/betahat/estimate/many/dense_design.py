@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
-from operator import add
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -17,6 +16,7 @@ from betahat.design.transforms import options_of
 from betahat.estimate.estimability import keeps_identities
 from betahat.estimate.many.estimates import reference_levels
 from betahat.estimate.moments import check_text
+from betahat.estimate.scoring import with_offsets
 from betahat.estimate.system import EXACT_KINDS
 from betahat.formula.function_table import SPLINES
 from betahat.lanes.elimination import Columns
@@ -103,8 +103,7 @@ class DenseDesign:
     def for_new_rows(self) -> "DenseDesign":
         """The same, reading only the regressors, the offsets and the keys."""
         specification = self.design.specification
-        needed = set(specification.all_factors) - {each.name for each in specification.formula.responses}
-        restricted = replace(specification.restricted(needed), keys=specification.keys)
+        restricted = replace(specification.for_prediction(), keys=specification.keys)
         return DenseDesign(replace(self.design, specification=restricted), self.layout)
 
     def spans(self, count: int) -> Iterator[slice]:
@@ -130,11 +129,6 @@ class DenseDesign:
         layout = self.layout
         return [rows.factors[name].among(layout.levels[name]) == index for name, index in reference_levels(layout)]
 
-    def with_known_levels(self, rows: Rows) -> Mask:
-        """Return which new rows have only levels that were fitted."""
-        known = [rows.factors[name].among(levels) >= 0 for name, levels in self.layout.levels.items()]
-        return np.all([np.ones(rows.size, dtype=np.bool_), *known], axis=0)  # type: ignore[no-any-return]
-
     def predict(
         self, solved: "Eliminated", codes: Codes, rows: Rows, chosen: Indices, residuals: bool = False
     ) -> DoubleDouble:
@@ -147,8 +141,8 @@ class DenseDesign:
         pivots = pivots_of(solved.squares, terms)[codes].T
         departures = np.where(pivots > 0, 0.0, left.high[:terms])
         estimable = keeps_identities(departures, np.sqrt(np.abs(pivots)), solved.mean_weights[codes])
-        offsets = (rows.numbers[offset.name][0][chosen] for offset in self.layout.specification.formula.offsets)
-        return reduce(add, offsets, left[terms] * np.where(estimable, -1.0, np.nan))
+        offsets = [each.name for each in self.layout.specification.formula.offsets]
+        return with_offsets(left[terms] * np.where(estimable, -1.0, np.nan), offsets, rows, chosen)
 
 
 @dataclass(frozen=True, eq=False)

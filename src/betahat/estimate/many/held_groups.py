@@ -49,7 +49,7 @@ class GroupSample:
         rows = dense.design.rows(batch)
         groups = Grouped(np.arange(len(sizes), dtype=np.int32).repeat(sizes), len(sizes))
         groups = groups if rows.index is None else groups[rows.index]
-        if not dense.with_known_levels(rows).all():
+        if not dense.layout.has_levels_of(rows).all():
             raise changed()
         effects = GroupEffects(groups, [each.codes for each in rows.effects], rows.weights) if rows.effects else None
         if not effects or not len(lost := effects.singletons(rows.weights if dense.columns.frequency else None)):

@@ -17,7 +17,7 @@ from betahat.inference.sandwich.estimators import Heteroskedastic
 from betahat.inference.sandwich.hidden import hidden_note
 from betahat.inference.sandwich.outer import outer_products
 from betahat.inference.sandwich.scores import Meat, Scores, gram, square_root
-from betahat.linalg.arrays import Indices, Matrix, Vector
+from betahat.linalg.arrays import Indices, Mask, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.messages import Message, Note, option
 from betahat.sources.base import Sums
@@ -26,6 +26,24 @@ _TOGETHER = 16  # solutions in one pass, each of which holds its coordinates' sh
 _UNEVEN = 1e-3  # a ratio of variances below which float64 would leave the smaller fewer than twelve digits
 _NO_RESIDUAL = 1e-8  # in units of σ
 _PROMINENT = 1e-3  # a leverage that so few rows have that none of them lacks a residual by chance
+
+
+def multipliers(
+    e: Vector, weights: Vector | None, frequency: bool, leverage: Vector | None = None, power: float = 0.0
+) -> Vector:
+    """Return m for each row, such that the meat is Σ m² q q'. Both solvers take their HC errors from these.
+
+    A repeated row adds its square that many times; a precise one is scaled up before it is squared.
+    """
+    if power and leverage is not None:
+        e = e / np.where(leverage == 1, np.inf, 1 - leverage) ** power
+    return e if weights is None else e * (np.sqrt(weights) if frequency else weights)
+
+
+def may_be_alone(e: Vector, weights: Vector | None, frequency: bool) -> Mask:
+    """Say which rows may have leverage one: they have no residual, in units of σ, and no repeat."""
+    exact = (e * e if weights is None else weights * e * e) < _NO_RESIDUAL**2
+    return exact & (weights == 1) if frequency else exact
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,30 +65,16 @@ class RowScores:
 
     def __call__(self, chunk: Chunk) -> tuple[Matrix, Vector, Sums]:
         (q, e), weights = self.scores(chunk), chunk.weights
-        if self.power and self.leverage:
-            room = 1 - self.leverage(chunk, q)
-            alone = np.flatnonzero(room == 0)
-            room[alone] = np.inf
-            e /= room if self.power == 1 else np.sqrt(room)
-        else:
-            alone = self._fitted_exactly(chunk, q, e)
+        leverage = self.leverage(chunk, q) if self.power and self.leverage else None
+        alone = self._fitted_exactly(chunk, q, e) if leverage is None else np.flatnonzero(leverage == 1)
         hidden = q[:, alone] if weights is None else q[:, alone] * np.sqrt(weights[alone])
-        return q, self._weighted(chunk, e), Sums((len(alone), hidden @ hidden.T))
-
-    def _weighted(self, chunk: Chunk, e: Vector) -> Vector:
-        """A repeated row adds its square that many times; a precise one is scaled up before it is squared."""
-        return e if chunk.weights is None else e * (np.sqrt(chunk.weights) if self.frequency else chunk.weights)
+        return q, multipliers(e, weights, self.frequency, leverage, self.power), Sums((len(alone), hidden @ hidden.T))
 
     def _fitted_exactly(self, chunk: Chunk, q: Matrix, e: Vector) -> Indices:
         """Return the rows of leverage one, looking only at those with no residual."""
-        weights = chunk.weights_or_ones
-        rows = _without_residual(chunk, e)
-        rows = rows[weights[rows] * np.square(q[:, rows]).sum(axis=0) > _PROMINENT]
-        if len(rows) and self.leverage:
-            rows = rows[self.leverage(chunk, q)[rows] == 1]
-        elif self.frequency:
-            rows = rows[weights[rows] == 1]
-        return np.asarray(rows)
+        rows = np.flatnonzero(may_be_alone(e, chunk.weights, self.frequency))
+        rows = rows[chunk.weights_or_ones[rows] * np.square(q[:, rows]).sum(axis=0) > _PROMINENT]
+        return rows[self.leverage(chunk, q)[rows] == 1] if len(rows) and self.leverage else rows
 
     def meat(self, precise: bool, chunk: Chunk) -> Sums:
         """Return Σ m² q q', and the sums over the rows with h = 1."""
@@ -80,17 +84,15 @@ class RowScores:
     def meat_by_level(self, by_level: ByLevel, residuals: Scores, chunk: Chunk) -> Sums:
         """As `meat`, of other columns than q. Only leverage needs q, so without it the `residuals` alone will do."""
         e, columns = residuals(chunk)[1], by_level(chunk)
-        if not self.power and not len(_without_residual(chunk, e)):
-            return Sums((columns.cross(columns, self._weighted(chunk, e) ** 2), 0, np.zeros((1, 1))))
-        multipliers, alone = np.empty(chunk.size), Sums((0, 0.0))
+        if not self.power and not may_be_alone(e, chunk.weights, self.frequency).any():
+            return Sums(
+                (columns.cross(columns, multipliers(e, chunk.weights, self.frequency) ** 2), 0, np.zeros((1, 1)))
+            )
+        found, alone = np.empty(chunk.size), Sums((0, 0.0))
         for piece in chunk.split(self.scores.width):
-            _, multipliers[piece.span], own = self(piece)
+            _, found[piece.span], own = self(piece)
             alone += own
-        return Sums((columns.cross(columns, multipliers**2), *alone))
-
-
-def _without_residual(chunk: Chunk, e: Vector) -> Indices:
-    return np.flatnonzero((e * e if chunk.weights is None else chunk.weights * e * e) < _NO_RESIDUAL**2)
+        return Sums((columns.cross(columns, found**2), *alone))
 
 
 def hidden_in_rows(

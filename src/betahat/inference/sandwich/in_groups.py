@@ -1,21 +1,28 @@
-"""CR1, HC0 and HC1 in many groups at once, by the rules of one fit. A group that may hide some variance is doubted."""
+"""Robust errors in many groups at once, by the rules of one fit. A group that may hide some variance is doubted."""
 
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from betahat.estimate.many.by_group import GroupSystems
+from betahat.estimate.many.estimates import Stack
 from betahat.estimate.many.held_groups import GroupSample, GroupSolutions
 from betahat.estimate.many.within import Grouped, GroupEffects
+from betahat.inference.leverage import leverages
 from betahat.inference.sandwich.clustered import cr1_factor, cr1_parameters
 from betahat.inference.sandwich.estimators import Classical, Clustered, Estimator, Heteroskedastic
+from betahat.inference.sandwich.heteroskedastic import may_be_alone, multipliers
 from betahat.inference.sandwich.single_cluster import is_suspect
-from betahat.lanes.elimination import NOBS, RANK
+from betahat.lanes.elimination import ESTIMATES, NOBS, RANK, RESIDUAL_LENGTH
 from betahat.linalg.arrays import Codes, Mask, Matrix, Vector
 from betahat.linalg.group_sums import group_sums
 from betahat.linalg.numbering import translated
+from betahat.sources.base import Reader
 
 # Each is far on the safe side of where one fit would have something to say.
-_SOME_RESIDUAL = 1e-14  # w e² / σ², below which a row may have leverage one
+_MARGIN = 10  # by which a residual must be larger than one that counts as none
 _REGULAR = 1e-8  # a meat's least eigenvalue, as a share of its greatest
 _IDENTIFIED = 1e-4  # the least eigenvalue of q'q on half of the clusters; on all it is 1
 
@@ -33,6 +40,23 @@ class GroupErrors(NamedTuple):
     """The effective number of clusters, which is infinite where the errors are not clustered."""
 
 
+def with_hc_errors(stack: Stack, groups: GroupSystems, estimator: Heteroskedastic, reader: Reader) -> Stack:
+    """Replace the classical errors of groups that were solved from their sums, by one more pass."""
+    table, rule = stack.table, partial(_multipliers_or_nan, groups.dense.columns.frequency, estimator.power)
+    found = groups.influences(rule, reader)
+    errors, df = table[ESTIMATES + len(stack.columns) :], np.maximum(table[NOBS] - table[RANK], 0)
+    found *= np.sqrt(estimator.factor(table[NOBS], df)) * (table[RESIDUAL_LENGTH] > 0)
+    alone = np.flatnonzero((np.isnan(found) & ~np.isnan(errors)).any(axis=0))
+    errors[:] = np.where(np.isnan(errors), np.nan, found)
+    return replace(stack, doubtful=np.union1d(stack.doubtful, alone))
+
+
+def _multipliers_or_nan(frequency: bool, power: float, e: Vector, squares: Vector, weights: Vector | None) -> Vector:
+    """A row of leverage one spoils its group's sums, and so leaves the group to the single solver."""
+    leverage = leverages(squares, weights, frequency)
+    return np.where(leverage == 1, np.nan, multipliers(e, weights, frequency, leverage, power))
+
+
 def suits_groups(estimator: Estimator) -> bool:
     """Say whether `group_errors` can give this covariance."""
     return estimator.kind in ("iid", "HC0", "HC1", "CR1") and len(estimator.clusters) < 2
@@ -46,13 +70,10 @@ def group_errors(estimator: Estimator, fits: GroupSolutions, frequency: bool) ->
     if isinstance(estimator, Classical):
         return GroupErrors(ones, fits.df_resid, fits.doubtful, ones * np.inf)
     assert isinstance(estimator, Heteroskedastic)
-    groups, (q, e) = fits.sample.groups, fits.coordinates()
-    weights = 1.0 if fits.sample.weights is None else fits.sample.weights
-    # A repeated row adds its square that many times; a precise one is scaled up before it is squared.
-    scores = _along(groups, fits.directions(), q) * (e * (np.sqrt(weights) if frequency else weights))
+    groups, weights, (q, e) = fits.sample.groups, fits.sample.weights, fits.coordinates()
+    scores = _along(groups, fits.directions(), q) * multipliers(e, weights, frequency)
     ratios = np.sqrt(estimator.factor(fits.table[NOBS], fits.df_resid) * groups.totals(scores * scores))
-    exact = weights * e * e < _SOME_RESIDUAL
-    alone = groups.any(exact & (weights == 1) if frequency else exact)
+    alone = groups.any(may_be_alone(e / _MARGIN, weights, frequency))
     return GroupErrors(ratios, fits.df_resid, fits.doubtful | alone, ones * np.inf)
 
 

@@ -79,7 +79,7 @@ class GroupFits(Fits):
         singles = {k: each for k, each in self._results.singles.items() if isinstance(each, Regression)}
         if new is not None:
             model = self._results.models[0]
-            new = for_new_rows(new, model.restricted(set(model.all_factors) - {model.formula.responses[0].name}))[0]
+            new = for_new_rows(new, model.for_prediction())[0]
             request = for_prediction(next(iter(singles.values())).solution).request if singles else Request()
             groups = groups.over(new, request)
         if lanes and lanes.groups:
@@ -96,7 +96,7 @@ class GroupFits(Fits):
             own: Any = np.nan
             if self._estimates.measures.nobs[k] and len(groups.positions(k)):
                 single = self._fit(k)._regression if k not in singles else singles[k]
-                own = single.predict(groups.part(k)) if new is not None else single.by_row(name == "residuals")
+                own = single.predict(groups.part(k), True) if new is not None else single.by_row(name == "residuals")
             values[groups.positions(k)] = own
         groups.release()
         return values

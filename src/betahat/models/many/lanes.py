@@ -17,12 +17,11 @@ from betahat.estimate.many.dense_design import DenseDesign
 from betahat.estimate.many.estimates import Stack, blank
 from betahat.estimate.many.held_groups import GroupSample, GroupSolutions
 from betahat.estimate.many.partition import Partition
-from betahat.inference.leverage import NEARLY_ONE
 from betahat.inference.sandwich.cluster_scores import FEW_EFFECTIVE
 from betahat.inference.sandwich.clustered import alike_clusters, few_clusters_note
 from betahat.inference.sandwich.estimators import Clustered, Estimator, Heteroskedastic
-from betahat.inference.sandwich.in_groups import group_errors
-from betahat.lanes.elimination import ESTIMATES, NOBS, RANK, RESIDUAL_LENGTH
+from betahat.inference.sandwich.in_groups import group_errors, with_hc_errors
+from betahat.lanes.elimination import ESTIMATES, NOBS
 from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.threads import in_parallel
 from betahat.models.notes import dropped_rows, level_notes
@@ -73,15 +72,10 @@ class Lanes:
 
 
 def from_sums(groups: GroupSystems, estimator: Estimator, reader: Reader) -> Lanes:
-    """Solve plain least squares. With HC errors, a row of leverage one leaves its group to the single solver."""
+    """Solve plain least squares, with classical or HC errors."""
     stack = groups.solve()
     if isinstance(estimator, Heteroskedastic):
-        table, found = stack.table, groups.influences(estimator.power, NEARLY_ONE, reader)
-        errors, df = table[ESTIMATES + len(stack.columns) :], np.maximum(table[NOBS] - table[RANK], 0)
-        found *= np.sqrt(estimator.factor(table[NOBS], df)) * (table[RESIDUAL_LENGTH] > 0)
-        alone = np.flatnonzero((np.isnan(found) & ~np.isnan(errors)).any(axis=0))
-        errors[:] = np.where(np.isnan(errors), np.nan, found)
-        stack = replace(stack, doubtful=np.union1d(stack.doubtful, alone))
+        stack = with_hc_errors(stack, groups, estimator, reader)
     return Lanes(stack, groups.sample, groups)
 
 

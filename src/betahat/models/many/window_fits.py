@@ -62,7 +62,7 @@ class WindowFits(Fits):
             # A model that shared its sums would ask a new row for the others' terms too.
             single = refit(self._results, number) if number in self._results.singles else None
             new = Part(windows.source, lambda _, rows=rows: Picked(windows.batch, rows, rows))  # type: ignore[misc]
-            found[rows] = single.predict(new) if isinstance(single, Regression) else np.nan
+            found[rows] = single.predict(new, is_part=True) if isinstance(single, Regression) else np.nan
         response = model.formula.responses[0].expression
         if any(stateful_calls(response)):
             raise OptionError(f"{spell(response)} has other units in each window, so it has no forecast error.")
