@@ -1,5 +1,6 @@
 """Every way to a regression gives the numbers and the notes of `ols` on the same rows."""
 
+import inspect
 import json
 import pickle
 
@@ -162,6 +163,14 @@ def test_models_on_one_sample_share_their_passes(monkeypatch):
     monkeypatch.setattr(gathering, "moments_of", lambda *arguments: calls.append(1) or take(*arguments))
     fits = bh.ols_many("v + weak + strong ~ x + csw0(z, f, w) | week", shops(2), cluster="store")
     assert (len(fits), len(calls)) == (12, 1)
+
+
+@pytest.mark.parametrize("function", [bh.ols, bh.ols_by, bh.ols_many, bh.rolling, bh.event_study])
+def test_every_entry_point_shows_each_option_that_ols_describes(function):
+    described = [line.split(":")[0].strip() for line in bh.ols.__doc__.split("Args:")[1].splitlines() if ": " in line]
+    taken = inspect.signature(function).parameters
+    assert len(described) == 11 and set(described) <= set(taken) and "options" not in taken
+    assert [taken[name].default for name in ("where", "weight_kind", "textbook")] == [None, "precision", False]
 
 
 DECIDING = [

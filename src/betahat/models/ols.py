@@ -1,33 +1,19 @@
 """Fitting one regression."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Never
+from typing import Any, Unpack, cast
 
 from betahat.errors import DataError
-from betahat.inference.sandwich.estimators import Estimator
 from betahat.models.collinearity import warn_of_dropped
 from betahat.models.fit import Fit
+from betahat.models.fit_options import Options, listing_options
 from betahat.models.matrices import join, option_names, option_vectors
 from betahat.models.problem import Problem
 from betahat.models.run import run_one
 
 
-def ols(
-    formula: str,
-    data: Any,
-    *,
-    where: str | None = None,
-    weights: str | None = None,
-    weight_kind: str = "precision",
-    vcov: str | Estimator | None = None,
-    cluster: str | Sequence[str] | None = None,
-    lags: int | None = None,
-    time: str | None = None,
-    panel: str | None = None,
-    textbook: bool = False,
-    **unknown: Never,
-) -> Fit:
+@listing_options
+def ols(formula: str, data: Any, **options: Unpack[Options]) -> Fit:
     """Fit a linear regression by least squares.
 
     Args:
@@ -44,9 +30,7 @@ def ols(
         panel: The column that names the units of a panel, for lags and "NW".
         textbook: Whether to give a robust error even where the residuals cannot show much of its variance.
     """
-    return fit_one(
-        Problem.of(formula, data, where, weights, weight_kind, vcov, cluster, lags, time, panel, textbook, **unknown)
-    )
+    return fit_one(Problem.of(formula, data, options))
 
 
 def fit_one(problem: Problem) -> Fit:
@@ -67,5 +51,5 @@ def ols_arrays(X: Any, y: Any, *, intercept: bool = True, **options: Any) -> Fit
     source, given = join(X, {"y": y} | option_vectors(options))
     options |= option_names(given)
     regressors = "." if len(source.names) > len(given) else "1"
-    problem = Problem.of(f"{given['y']} ~ {regressors}{'' if intercept else ' - 1'}", source, **options)
+    problem = Problem.of(f"{given['y']} ~ {regressors}{'' if intercept else ' - 1'}", source, cast(Options, options))
     return fit_one(replace(problem, apart=tuple(given.values())))

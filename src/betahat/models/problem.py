@@ -1,9 +1,9 @@
 """All that was asked, as one value. Entry points and the command line only build it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import groupby
-from typing import Any, TypedDict
+from typing import Any
 
 from betahat.design.rows import Design
 from betahat.design.specification import Specification, specify
@@ -12,25 +12,11 @@ from betahat.estimate.many.spans import Window
 from betahat.estimate.system import System
 from betahat.formula import expand
 from betahat.frozen import frozen
-from betahat.habits import unknown_option
 from betahat.inference.sandwich.estimators import CLASSICAL, Estimator, estimator_of, no_use
 from betahat.messages import Message, keyword, option
+from betahat.models.fit_options import Options, with_defaults
 from betahat.sources.base import Source
 from betahat.sources.dispatch import source_of
-
-
-class Options(TypedDict, total=False):
-    """The keywords that every kind of fit takes. `ols` describes them."""
-
-    where: str | None
-    weights: str | None
-    weight_kind: str
-    vcov: str | Estimator | None
-    cluster: str | Sequence[str] | None
-    lags: int | None
-    time: str | None
-    panel: str | None
-    textbook: bool
 
 
 @frozen
@@ -60,29 +46,16 @@ class Problem:
     """Whether it is a piece of another problem, whose run has read the models and added the lags."""
 
     @staticmethod
-    def of(
-        formula: Any,
-        data: Any,
-        where: str | None = None,
-        weights: str | None = None,
-        weight_kind: str = "precision",
-        vcov: str | Estimator | None = None,
-        cluster: str | Sequence[str] | None = None,
-        lags: int | None = None,
-        time: str | None = None,
-        panel: str | None = None,
-        textbook: bool = False,
-        **unknown: object,
-    ) -> "Problem":
-        """Read the `Options`, refusing those that do not go together."""
+    def of(formula: Any, data: Any, options: Options) -> "Problem":
+        """Read the options, refusing those that do not go together."""
         if not isinstance(formula, str) and isinstance(data, str) and "~" in data:
             raise OptionError("The formula comes first, and then the data: ols('y ~ x', data).")
-        if unknown:
-            raise unknown_option(min(unknown), Options.__annotations__)
-        source, frequency = source_of(data), _is_frequency(weights, weight_kind)
-        estimator = estimator_of(vcov, cluster, lags, time, panel, source, textbook)
+        given = with_defaults(options)
+        weights, time, panel = given["weights"], given["time"], given["panel"]
+        source, frequency = source_of(data), _is_frequency(weights, given["weight_kind"])
+        estimator = estimator_of(given["vcov"], given["cluster"], given["lags"], time, panel, source, given["textbook"])
         formulas = tuple(formula) if isinstance(formula, (list, tuple)) and formula else (formula,)
-        return Problem(formulas, source, estimator, where, weights, frequency, time, panel)
+        return Problem(formulas, source, estimator, given["where"], weights, frequency, time, panel)
 
     def models(self) -> list[Specification]:
         """Return each model, with one response, as read against the source's columns."""

@@ -74,7 +74,7 @@ class RowScores:
         """Return the rows of leverage one, looking only at those with no residual."""
         rows = np.flatnonzero(may_be_alone(e, chunk.weights, self.frequency))
         rows = rows[chunk.weights_or_ones[rows] * np.square(q[:, rows]).sum(axis=0) > _PROMINENT]
-        return rows[self.leverage(chunk, q)[rows] == 1] if len(rows) and self.leverage else rows
+        return np.asarray(rows[self.leverage(chunk, q)[rows] == 1] if len(rows) and self.leverage else rows)
 
     def meat(self, precise: bool, chunk: Chunk) -> Sums:
         """Return Σ m² q q', and the sums over the rows with h = 1."""

@@ -21,11 +21,13 @@ from betahat.models.event_study.comparisons import check_variation, choose_compa
 from betahat.models.event_study.panel_units import find_units
 from betahat.models.event_study.result import EventStudy, StudyDesign
 from betahat.models.event_study.timing import read_timing
-from betahat.models.problem import Options, Problem
+from betahat.models.fit_options import Options, listing_options
+from betahat.models.problem import Problem
 from betahat.models.run import run_one
 from betahat.sources.base import Request
 
 
+@listing_options
 def event_study(
     formula: str, data: Any, *, cohort: str, ref: int | Sequence[int] = -1, **options: Unpack[Options]
 ) -> EventStudy:
@@ -42,7 +44,7 @@ def event_study(
         options: Those of `ols`. `time`, the column of numbers or dates that gives each row's period, is required.
             `panel` names the units, which are otherwise found among the effects.
     """
-    problem, references = Problem.of(formula, data, **options), _references(ref)
+    problem, references = Problem.of(formula, data, options), _references(ref)
     for name, column in {"cohort": cohort, "time": problem.time}.items():
         if not isinstance(column, str):
             raise OptionError("An event study needs ", keyword(name), ", as the name of a column.")

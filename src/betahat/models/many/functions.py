@@ -7,22 +7,25 @@ from typing import Any, Unpack
 
 from betahat.estimate.many.sharing import beside_terms
 from betahat.estimate.many.spans import Window
+from betahat.models.fit_options import Options, listing_options
 from betahat.models.many.fits import Fits
 from betahat.models.many.group_fits import GroupFits
 from betahat.models.many.window_fits import WindowFits
-from betahat.models.problem import Options, Problem, key_names
+from betahat.models.problem import Problem, key_names
 from betahat.models.run import Results, run
 
 
+@listing_options
 def ols_by(formula: str, data: Any, by: str | Sequence[str], **options: Unpack[Options]) -> GroupFits:
     """Fit a formula separately in each group of rows. It takes every formula and option of `ols` and `ols_many`.
 
     The groups are those of the labels in `by`, in declared or else sorted order. Rows without a key are dropped.
     """
-    results = run(replace(Problem.of(formula, data, **options), several=True, by=key_names(by)))
+    results = run(replace(Problem.of(formula, data, options), several=True, by=key_names(by)))
     return GroupFits(results, _model_keys(results, always=False))
 
 
+@listing_options
 def ols_many(
     formula: str | Sequence[str],
     data: Any,
@@ -39,11 +42,12 @@ def ols_many(
         by: Columns whose groups are each fitted separately.
         common_sample: Whether to hold every model to the rows that all can use. Otherwise each has all that it can.
     """
-    problem = replace(Problem.of(formula, data, **options), several=True, common_sample=bool(common_sample))
+    problem = replace(Problem.of(formula, data, options), several=True, common_sample=bool(common_sample))
     results = run(problem if by is None else replace(problem, by=key_names(by)))
     return (Fits if by is None else GroupFits)(results, _model_keys(results, always=True))
 
 
+@listing_options
 def rolling(
     formula: str,
     data: Any,
@@ -64,7 +68,7 @@ def rolling(
         by: The column, or columns, that name the units of a panel. No window crosses from one to another.
         min_rows: The usable rows that a window needs. By default it must be full.
     """
-    problem, units = Problem.of(formula, data, **options), () if by is None else key_names(by)
+    problem, units = Problem.of(formula, data, options), () if by is None else key_names(by)
     index = problem.source.time_index
     asked = Window.of(window, units, problem.time or (None if index in units else index), min_rows)
     results = run(replace(problem, several=True, window=asked))
