@@ -129,6 +129,13 @@ def survey(rows: int, width: int) -> pl.DataFrame:
     return with_effects(numeric(rows, width), **ids)
 
 
+def accounts(rows: int, width: int) -> pl.DataFrame:
+    """The same panel as firms' accounts are: every regressor is skewed, and missing in one row of fifty."""
+    rng = np.random.default_rng(3)
+    skewed = (pl.when(pl.Series(rng.random(rows) > 0.02)).then(pl.col(f"x{j}").exp()) for j in range(width))
+    return survey(rows, width).with_columns(skewed)
+
+
 def with_populations(frame: pl.DataFrame) -> pl.DataFrame:
     """Give each worker a log-normal weight. They span about seven orders."""
     return frame.with_columns(w=np.random.default_rng(3).lognormal(0, 2, frame.height)[frame["worker"]])

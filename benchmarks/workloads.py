@@ -111,11 +111,15 @@ SHUFFLED = {f"{name}-shuffled": replace(work, target=1.5, change=data.shuffled) 
 TEXT = {f"{name}-text": replace(work, target=1.5, change=data.text_ids) for name, work in EFFECTS.items()}
 
 _SURVEY = replace(_TWFE, target=None, make=data.survey)
+_ACCOUNTS = replace(_SURVEY, width=9, make=data.accounts, cluster=("unit",))
 _REGIONS = replace(_panel(M, 2, data.regional_firms), target=None, cluster=("worker",))
 
 UNEVEN = {
     "unbalanced": _SURVEY,
     "unbalanced-wide": replace(_SURVEY, width=30),
+    "accounts": _ACCOUNTS,
+    "accounts-100000": replace(_ACCOUNTS, rows=100_000),
+    "accounts-10000": replace(_ACCOUNTS, rows=10_000),
     "state-year": replace(_SURVEY, absorbed=("state", "year")),
     "state-trends": replace(_SURVEY, absorbed=("unit", "state[year]", "year")),
     "regions": _REGIONS,

@@ -19,7 +19,7 @@ def with_singletons(seed, size):
     data["only"] = data.unit.map(data.unit.value_counts()).eq(1) * data.x
     alone = data.only != 0
     data.loc[alone, ["x", "u", "w"][seed % 3]] *= size
-    return data.assign(count=rng.integers(1, 3, n), pair=data.firm % 7)
+    return data.assign(count=rng.integers(1, 3, n), pair=data.firm % 7, g=rng.choice(list("abc"), n))
 
 
 @pytest.fixture
@@ -34,7 +34,8 @@ def subtracted(monkeypatch):
 @pytest.mark.parametrize("seed", range(6))
 def test_the_fit_is_that_of_summing_again(seed, size, subtracted, monkeypatch, tmp_path):
     data = with_singletons(seed, min(size, 1e9) if seed % 3 else size)
-    formula = f"y ~ x + exp(z) | {['unit + firm', 'unit + pair[u]', 'unit + firm^pair'][seed % 3]}"
+    terms = ["x + exp(z)", "x + g + g:z + C(count):g"][seed % 2]
+    formula = f"y ~ {terms} | {['unit + firm', 'unit + pair[u]', 'unit + firm^pair'][seed % 3]}"
     options = [{"weights": "count", "weight_kind": "frequency"}, {"weights": "w"}][seed % 3 == 2 or seed % 2]
     source = dd.from_pandas(data, npartitions=4) if seed > 3 else data
     fit = bh.ols(formula, source, cluster="firm", **options)
@@ -54,3 +55,9 @@ def test_the_fit_is_that_of_summing_again(seed, size, subtracted, monkeypatch, t
 def test_a_regressor_that_only_singletons_have_is_dropped(subtracted):
     fit = bh.ols("y ~ x + only | unit + firm", with_singletons(0, 1), weights="w")
     assert np.isnan(fit.se.get("only", np.nan)) and subtracted == [None]
+
+
+def test_a_level_that_only_singletons_have_is_no_level(subtracted):
+    data = with_singletons(0, 1)
+    data.loc[data.only > 0, "g"] = "A"
+    assert list(bh.ols("y ~ x + g | unit + firm", data).coef) == ["x", "g[T.b]", "g[T.c]"] and subtracted == [None]

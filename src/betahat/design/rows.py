@@ -1,6 +1,6 @@
 """From a batch to the used rows' numeric products and labels."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import field, replace
 from functools import partial, reduce
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from betahat.caching import cached_property
 from betahat.design.evaluation import stateful_calls
+from betahat.design.picked import Picked
 from betahat.design.sample import Named, SampleCounts, blame, check_weights, refuse_infinities
 from betahat.design.scaling import UNSCALED, Scaling
 from betahat.design.specification import Specification
@@ -21,6 +22,8 @@ from betahat.linalg.numbering import translated_together
 from betahat.linalg.scan import INFINITE, MISSING, Scan, scan
 from betahat.sources.base import Batch
 from betahat.sources.labels import Labels, Levels
+
+_Evaluated = tuple[Mapping[str, Sequence[Column]], Mapping[str, Labels], Vector | None, Indices | None, SampleCounts]
 
 _NONE = np.zeros(0, dtype=np.int64)
 
@@ -37,7 +40,8 @@ class Rows:
     """The batch's column for each numeric factor that is one."""
     derived: Mapping[str, Sequence[Column]]
     """The other numeric factors' columns, in all rows of the batch."""
-    factors: Mapping[str, Labels]
+    coded: Mapping[str, Labels]
+    """The categorical factors, in all rows of the batch."""
     effects: Sequence[Labels]
     weights: Vector | None
     lost: Indices
@@ -48,15 +52,15 @@ class Rows:
         """Each numeric factor's columns. The first pass of a plain model never asks, and is spared the copy."""
         return self.evaluated if self.index is None else _compacted(self.evaluated, self.index)
 
+    @cached_property
+    def factors(self) -> Mapping[str, Labels]:
+        """Each categorical factor's labels."""
+        return self.coded if self.index is None else {name: each[self.index] for name, each in self.coded.items()}
+
     @property
     def evaluated(self) -> Mapping[str, Sequence[Column]]:
-        """The same, in all rows of the batch."""
+        """The numeric factors, in all rows of the batch."""
         return {**{name: (self.batch.numbers[column],) for name, column in self.plain.items()}, **self.derived}
-
-    def only(self, names: Container[str]) -> "Rows":
-        """Return the same rows with only some of the numeric factors, so that the others are not copied."""
-        plain = {name: column for name, column in self.plain.items() if name in names}
-        return replace(self, plain=plain, derived={name: x for name, x in self.derived.items() if name in names})
 
     def labels(self, name: str, span: slice = slice(None)) -> Labels:
         """Return any requested column of labels."""
@@ -108,6 +112,22 @@ class Design:
         While transforms are `learning`, their arguments stand in for the factors that wait for them.
         The requested numbers are not scanned if a kernel has made them `known`.
         """
+        specification, find = self.specification, partial(self._evaluated, batch, learning, known)
+        if specification.derived:  # a term may take longer to evaluate than to sum
+            key, columns = (specification, tuple(self.states.items()), *learning), 2 * len(specification.products)
+            find = partial(batch.remembered, "terms", key, find, columns)
+        numbers, factors, weights, index, sample = find()
+        effects, lost = list[Labels](), _NONE
+        if specification.formula.effects:
+            index, effects, lost = batch.remembered("effects", (self, *learning), partial(self._absorbed, batch, index))
+            sample = replace(sample, singletons=len(lost)) if len(lost) else sample
+        if index is not None and weights is not None:
+            weights = weights[index]
+        size = batch.rows if index is None else len(index)
+        return Rows(batch, sample, index, size, specification.plain, numbers, factors, effects, weights, lost)
+
+    def _evaluated(self, batch: Batch, learning: Sequence[Call], known: Scan | None) -> _Evaluated:
+        """Return the derived numbers and factors and the weights in all rows, and the sample before any effects."""
         specification, chosen = self.specification, self.selected(batch)
         key = specification.required, specification.where
         seen = batch.remembered("scan", key, lambda: known or self._scan(batch, chosen))
@@ -115,17 +135,7 @@ class Design:
         factors: dict[str, Labels] = {}
         terms = self._derive(batch, learning, numbers, factors) if specification.derived else []
         weights = rounded(batch.numbers[specification.weights]) if specification.weights else None
-        index, sample = self._sample(batch, seen, chosen, weights, terms)
-        effects, lost = list[Labels](), _NONE
-        if specification.formula.effects:
-            find = partial(self._absorbed, batch, index)
-            index, effects, lost = batch.remembered("effects", (self, *learning), find)
-            sample = replace(sample, singletons=len(lost)) if len(lost) else sample
-        if index is not None:
-            factors = {name: values[index] for name, values in factors.items()}
-            weights = None if weights is None else weights[index]
-        size = batch.rows if index is None else len(index)
-        return Rows(batch, sample, index, size, specification.plain, numbers, factors, effects, weights, lost)
+        return numbers, factors, weights, *self._sample(batch, seen, chosen, weights, terms)
 
     def _required(self, batch: Batch) -> Named:
         """Return the columns in which a used row has no missing value."""
@@ -220,21 +230,24 @@ class Design:
         return index[kept] if len(lost) else index, effects, index[lost]
 
     def singletons_of(self, rows: Rows) -> Rows:
-        """Return the rows that were `lost`, with only their own levels, for a model without categorical factors."""
+        """Return the rows that were `lost`, with only their own levels."""
         specification, batch, lost = self.specification, rows.batch, rows.lost
         effects = [batch.combined(effect.columns, lost).used() for effect in specification.formula.effects]
         weights = rounded(batch.numbers[specification.weights])[lost] if specification.weights else None
         return replace(rows, index=lost, size=len(lost), effects=effects, weights=weights)
 
-    def products(self, rows: Rows) -> list[Column | None]:
+    def products(self, rows: Rows) -> Picked:
         """Return the working value of every product. The constant is None, as is one not evaluated."""
+        # Where most rows are used, it is quicker to multiply them all than to copy those.
+        in_place = 2 * rows.size > rows.batch.rows and not self.scaling
+        numbers = rows.evaluated if in_place else rows.numbers
         found: list[Column | None] = []
         for product in self.specification.products:
             value: Column | None = None
             for name, which in product:
-                if name not in rows.numbers:
+                if name not in numbers:
                     value = None
                     break
-                value = times(value, rows.numbers[name][which])
+                value = times(value, numbers[name][which])
             found.append(value if value is None or not self.scaling else self.scaling.working(len(found), value))
-        return found
+        return Picked(found, rows.index if in_place else None)

@@ -8,6 +8,7 @@ import numpy as np
 
 from betahat.absorb.dummies import Dummies
 from betahat.design.layout import Layout
+from betahat.design.picked import Picked
 from betahat.design.rows import Design, Rows
 from betahat.estimate.cells import dummies_of
 from betahat.estimate.system import System
@@ -23,7 +24,7 @@ class Points:
     """Rows as points in a layout: their numeric products, their cell in each block, their absorbed levels."""
 
     size: int
-    products: Sequence[Column | None]
+    products: Picked
     cells: Sequence[Codes | None]
     dummies: Dummies
 
@@ -44,7 +45,7 @@ class Points:
             return [None if column is None else column[rows] for column in columns]
 
         size = len(range(self.size)[rows] if isinstance(rows, slice) else rows)
-        return Points(size, cut(self.products), cut(self.cells), self.dummies[rows])
+        return Points(size, self.products.rows(rows), cut(self.cells), self.dummies[rows])
 
 
 @frozen

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.design.layout import check_width
+from betahat.design.picked import Picked
 from betahat.design.rows import Design, Rows
 from betahat.design.sample import SampleCounts
 from betahat.design.specification import MAX_COLUMNS, Specification
@@ -19,7 +20,6 @@ from betahat.errors import LimitError
 from betahat.estimate.cells import Cells, variables_of
 from betahat.estimate.crossed import Table, UnmergedSums
 from betahat.frozen import frozen
-from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.gram import cross_products
 from betahat.linalg.group_sums import crossed_sums_by_each
@@ -114,24 +114,16 @@ def moments_of_rows(design: Design, rows: Rows, dense: DoubleDouble | None = Non
     """Return the moments of some rows, whose `dense` cross-products may be known."""
     specification = design.specification
     weights, has_levels = rows.weights, specification.categorical or specification.formula.effects
-    products = design.products(rows) if dense is None or has_levels else []
+    products = design.products(rows) if dense is None or has_levels else Picked(())
     if dense is None:
         dense = cross_products([products[k] for k in specification.dense.products], rows.size, weights)
     log_weights = 0.0 if weights is None or specification.frequency else sum_of_logs(weights)
     if not has_levels:
         return Moments(specification, rows.sample, dense, log_weights)
-
-    repeats = weights if specification.frequency else None
-    factors, counts = {}, []
-    for name in specification.categorical:
-        counts.append(own := LevelSums.counts(rows.factors[name], repeats))
-        factors[name] = Labels(rows.factors[name].among(own.levels), own.levels)
-    _check_levels(specification, counts)
-    groupings = [combine([factors[name] for name in block.factors]) for block in specification.blocks]
-    groupings += rows.effects
-    tables = _tabulate(specification, rows, groupings, products)
-    cells = Cells.of(rows, specification, products)
-    return Moments(specification, rows.sample, dense, log_weights, tuple(counts), tables, cells)
+    counts, tables = tabulate(specification, rows, products, crossings(specification))
+    return Moments(
+        specification, rows.sample, dense, log_weights, counts, tables, Cells.of(rows, specification, products)
+    )
 
 
 def _sum_while_scanning(design: Design, batch: Batch) -> tuple[DoubleDouble | None, Scan | None]:
@@ -149,28 +141,38 @@ def _sum_while_scanning(design: Design, batch: Batch) -> tuple[DoubleDouble | No
     return cross_products([None, *columns], batch.rows, weights, scanner), scanner.found()
 
 
-def _tabulate(
-    specification: Specification, rows: Rows, groupings: Sequence[Labels], products: Sequence[Column | None]
-) -> tuple[Table, ...]:
-    """Return a table for each crossing. Those of one grouping that sum the same products read the rows together."""
+def tabulate(
+    specification: Specification, rows: Rows, products: Picked, wanted: Sequence[Crossing]
+) -> tuple[Sums, Sums]:
+    """Return the factors' counts, and a table for each crossing. Those of the same products are summed together."""
+    factors, counts, repeats = {}, [], rows.weights if specification.frequency else None
+    for name in specification.categorical:
+        counts.append(counted := LevelSums.counts(rows.factors[name], repeats))
+        factors[name] = Labels(rows.factors[name].among(counted.levels), counted.levels)
+    _check_levels(specification, counts)
+    groupings = [combine([factors[name] for name in block.factors]) for block in specification.blocks]
+    groupings += rows.effects
     alike: dict[object, list[Crossing]] = {}
-    for each in crossings(specification):
+    for each in wanted:
         alike.setdefault((each.left, each.right) if len(each.groupings) == 1 else each, []).append(each)
     tables: dict[Crossing, Table] = {}
     for together in alike.values():
         (first, *second), *sides = together[0]
-        left, right = ([products[k] for k in side] for side in sides)
+        source, chosen = (products, None) if second else (products.whole, products.chosen)
+        left, right = [products[k] for k in sides[0]], [source[k] for k in sides[1]]
         if second and second[0] >= len(specification.blocks) and isinstance(rows.batch, Slice):
             cells, effect = groupings[first], groupings[second[0]]
             if 16 * len(cells.levels) * len(effect.levels) > rows.size:
                 tables[together[0]] = UnmergedSums.of(cells, effect, left, right, rows.weights)
                 continue
         labels = [combine([groupings[k] for k in each.groupings]) for each in together]
-        found = crossed_sums_by_each([(each.codes, len(each.levels)) for each in labels], left, right, rows.weights)
+        found = crossed_sums_by_each(
+            [(each.codes, len(each.levels)) for each in labels], left, right, rows.weights, chosen
+        )
         for crossing, own, sums in zip(together, labels, found, strict=True):
             flat = sums.reshape(len(sums), len(left) * len(right)).each(np.ascontiguousarray)
             tables[crossing] = LevelSums(own.levels, flat)
-    return tuple(tables[each] for each in crossings(specification))
+    return Sums(counts), Sums(tables[each] for each in wanted)
 
 
 def _check_levels(specification: Specification, counts: Sequence[LevelSums]) -> None:

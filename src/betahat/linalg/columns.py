@@ -9,7 +9,7 @@ from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
 from betahat.linalg.compensated import product
 from betahat.linalg.doubledouble import DoubleDouble, elementwise
 from betahat.linalg.jit import kernel, subroutine
-from betahat.linalg.vectors import pointer_to
+from betahat.linalg.vectors import pointer_to, prefetch
 
 Column: TypeAlias = Vector | DoubleDouble
 """Contiguous values, with a low part where float64 cannot hold them. Kernels read None as all ones."""
@@ -35,6 +35,13 @@ def addresses(columns: Sequence[Column | None], rows: int) -> Indices:
         elif column is not None:
             found[k, 0] = _address(column, rows)
     return found
+
+
+def picked_addresses(columns: Sequence[Column | None], rows: int, chosen: Indices | None) -> tuple[Indices, Indices]:
+    """Return the `addresses` of columns, and the rows to be read of them as `pick` wants those."""
+    if chosen is None:
+        return addresses(columns, rows), np.zeros(0, dtype=np.int64)
+    return addresses(columns, next((len(each) for each in columns if each is not None), 0)), chosen
 
 
 def address(codes: Codes, rows: int) -> int:
@@ -84,6 +91,21 @@ def read(at: int, absent: float, start: int, count: int, block: Vector) -> None:
     else:
         for r in range(count):
             block[r] = absent
+    for r in range(count, len(block)):
+        block[np.uint64(r)] = 0.0
+
+
+@subroutine
+def pick(at: int, absent: float, chosen: Indices, start: int, count: int, block: Vector) -> None:
+    """As `read`, from the `start`-th of the rows chosen, or of all if none are. The next block is fetched meanwhile."""
+    if not at or not len(chosen):
+        read(at, absent, start, count, block)
+        return
+    source, rows = pointer_to(at, np.float64), chosen[start:]
+    for r in range(count):
+        block[r] = source[rows[r]]
+    for r in range(0, count, 6):
+        prefetch(at + 8 * (rows[count - 1] + r))
     for r in range(count, len(block)):
         block[np.uint64(r)] = 0.0
 

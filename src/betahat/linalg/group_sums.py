@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from betahat.linalg.arrays import Codes, Indices, Matrix
-from betahat.linalg.columns import BLOCK, Column, address, addresses, aligned, read, times
+from betahat.linalg.columns import BLOCK, Column, address, addresses, aligned, pick, picked_addresses, read, times
 from betahat.linalg.compensated import add, product
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.jit import kernel, subroutine
@@ -36,14 +36,24 @@ class GroupSums:
 
 
 def add_to_each(
-    sums: Sequence[GroupSums], codes: Sequence[Codes], columns: Sequence[Column | None], weights: Column | None = None
+    sums: Sequence[GroupSums],
+    codes: Sequence[Codes],
+    columns: Sequence[Column | None],
+    weights: Column | None = None,
+    chosen: Indices | None = None,
 ) -> None:
-    """Add the same rows to the sums of several groupings, reading and weighing them once."""
+    """Add the same rows to the sums of several groupings, reading and weighing them once.
+
+    The columns may have more rows than the codes and weights, of which these are `chosen`.
+    """
     rows = len(codes[0])
     codes = [np.ascontiguousarray(each, dtype=np.int32) for each in codes]
     groupings = [(address(c, rows), s.table.ctypes.data) for c, s in zip(codes, sums, strict=True)]
-    where, blocks, quads = addresses([*columns, weights], rows), aligned(10, BLOCK), aligned(BLOCK, 8)
-    _group_sums(np.array(groupings), rows, where, _ORDERS, blocks, quads, np.zeros((2, BLOCK + _AHEAD), dtype=np.int64))
+    where, chosen = picked_addresses(columns, rows, chosen)
+    where, blocks, quads = np.vstack([where, addresses([weights], rows)]), aligned(10, BLOCK), aligned(BLOCK, 8)
+    _group_sums(
+        np.array(groupings), rows, where, chosen, _ORDERS, blocks, quads, np.zeros((2, BLOCK + _AHEAD), dtype=np.int64)
+    )
 
 
 def group_sums(
@@ -65,15 +75,19 @@ def crossed_sums_by_each(
     left: Sequence[Column | None],
     right: Sequence[Column | None],
     weights: Column | None,
+    chosen: Indices | None = None,
 ) -> list[DoubleDouble]:
-    """Return the `crossed_sums` of several groupings of the same rows, each given as its codes and their number."""
-    if len(left) > len(right):  # a pass for each of whichever are fewer
+    """Return the `crossed_sums` of several groupings of the same rows, each given as its codes and their number.
+
+    The `right` columns may have more rows, of which these are `chosen`.
+    """
+    if len(left) > len(right) and chosen is None:  # a pass for each of whichever are fewer
         swapped = crossed_sums_by_each(groupings, right, left, weights)
         return [each.each(lambda part: part.swapaxes(1, 2)) for each in swapped]
     totals = [DoubleDouble(*np.empty((2, groups, len(left) * len(right)))) for _, groups in groupings]
     for a, column in enumerate(left):
         sums = [GroupSums(groups, len(right)) for _, groups in groupings]
-        add_to_each(sums, [codes for codes, _ in groupings], right, times(column, weights))
+        add_to_each(sums, [codes for codes, _ in groupings], right, times(column, weights), chosen)
         for own, total in zip(sums, totals, strict=True):
             _unpack(own.table, a * len(right), len(right), total.high, total.low)
     return [each.reshape(len(each), len(left), len(right)) for each in totals]
@@ -81,7 +95,14 @@ def crossed_sums_by_each(
 
 @kernel(writes="blocks quads indices")
 def _group_sums(
-    groupings: Indices, rows: int, where: Indices, orders: Indices, blocks: Matrix, quads: Matrix, indices: Indices
+    groupings: Indices,
+    rows: int,
+    where: Indices,
+    chosen: Indices,
+    orders: Indices,
+    blocks: Matrix,
+    quads: Matrix,
+    indices: Indices,
 ) -> None:
     """`quads` takes four columns of a block's rows in the order of adding, laid out like a group's sums."""
     size, lines, ahead = len(where) - 1, indices[0], indices[1]
@@ -97,14 +118,14 @@ def _group_sums(
                 has_low |= where[first + j, 1] != 0
             for part in range(1 + has_low):
                 for j in range(columns):
-                    read(where[first + j, part], 1.0 - part, start, count, blocks[4 * part + j])
+                    pick(where[first + j, part], 1.0 - part, chosen, start, count, blocks[4 * part + j])
             _lay_out(blocks, order, count, has_low, weighted, quads)
             for g in range(len(groupings)):
                 codes = pointer_to(groupings[g, 0] + 4 * start, np.int32)
                 for i in range(count):
                     lines[i] = codes[order[i]] * width + 2 * first
                 for j in range(8):  # the next block of these columns, of the weights and of the codes
-                    source = where[first + j, 0] if j < columns else where[size, 0] if j == 4 else 0
+                    source = where[first + j, 0] if j < columns and not len(chosen) else where[size, 0] if j == 4 else 0
                     ahead[j] = source + 8 * (start + BLOCK) if source else groupings[g, 0] + 4 * (start + BLOCK)
                 _add_block(groupings[g, 1], lines, quads, count, weighted or has_low, ahead)
 

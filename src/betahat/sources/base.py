@@ -66,8 +66,11 @@ class Batch:
         numbers = {name: column[rows] for name, column in self.numbers.items()}
         return Batch(size, numbers, {name: column[rows] for name, column in self.labels.items()})
 
-    def remembered(self, topic: str, key: object, find: Callable[[], Result]) -> Result:
-        """Return `find()`. A table in memory keeps each topic's last answer for later passes that give an equal key."""
+    def remembered(self, topic: str, key: object, find: Callable[[], Result], columns: int = 0) -> Result:
+        """Return `find()`. A table in memory keeps each topic's last answer for later passes that give an equal key.
+
+        An answer that has `columns` of numbers is kept only if the table is short enough.
+        """
         return find()
 
     def combined(self, names: Sequence[str], rows: Indices | None = None) -> Labels:

@@ -16,6 +16,7 @@ from betahat.linalg.arrays import Indices, Vector
 from betahat.linalg.columns import BLOCK, Column
 from betahat.linalg.threads import thread_count, together
 from betahat.sources.base import Batch, Reader, Request, Result, Source
+from betahat.sources.batch_cache import KEPT_VALUES
 from betahat.sources.forks import require_polars
 from betahat.sources.labels import Combinations, Labels, combine_incomplete, encode_in_parts
 from betahat.sources.numbers import Kind, float_kind, kind_of, to_numbers, widen
@@ -177,7 +178,9 @@ class Slice(Batch):
         super().__init__(span.stop - span.start, reader.numbers(span), labels)
         self._reader, self._span = reader, span
 
-    def remembered(self, topic: str, key: object, find: Callable[[], Result]) -> Result:
+    def remembered(self, topic: str, key: object, find: Callable[[], Result], columns: int = 0) -> Result:
+        if columns * self._reader.rows > KEPT_VALUES:
+            return find()
         memories, name = self._reader._memories, (self._span.start, self._span.stop, topic)
         if (memory := memories.get(name)) is None or memory[0] != key:
             memory = memories[name] = key, find()

@@ -12,7 +12,7 @@ import numpy as np
 from betahat.errors import LimitError
 from betahat.linalg.arrays import Codes, Mask, Matrix
 from betahat.linalg.jit import kernel
-from betahat.linalg.numbering import examples, number
+from betahat.linalg.numbering import examples, number, number_codes
 from betahat.linalg.threads import in_parallel
 from betahat.linalg.vectors import fma, load_quad, pointer_to, store
 from betahat.sources.labels import Labels, Levels, stacked
@@ -54,7 +54,7 @@ class CellSums:
         if len(self.runs) == 1:
             return self.runs[0]
         labels = self._labels()
-        codes, distinct = number(_keys(labels)[0].astype(np.int64))
+        codes, distinct = number_codes(*_keys(labels))
         check_cells(len(distinct), self.coefficients)
         rows = examples(codes, len(distinct))
         return [each[rows] for each in labels], self._summed(codes, len(distinct))
@@ -71,12 +71,12 @@ class CellSums:
     def _signed_products(self, width: int, labels: Sequence[Labels]) -> Matrix:
         keys, size = _keys(labels)
         if size > 16 * len(keys):
-            keys, distinct = number(keys.astype(np.int64))
+            keys, distinct = number_codes(keys, size)
             size = len(distinct)
         if size >= len(keys) and _are_distinct(keys, np.zeros(size, dtype=np.bool_)):
             tables = [run.sums for run in self.runs]
         elif size > len(keys):
-            keys, distinct = number(keys.astype(np.int64))
+            keys, distinct = number_codes(keys, size)
             tables = [self._summed(keys, len(distinct))]
         else:
             tables = [self._summed(keys, size)]

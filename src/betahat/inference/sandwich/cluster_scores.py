@@ -14,7 +14,7 @@ from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
 from betahat.inference.sandwich.cell_sums import CellSums, levels_of
-from betahat.inference.sandwich.families import Family, SharedBasis
+from betahat.inference.sandwich.families import MANY, WHOLE, Family, SharedBasis
 from betahat.inference.sandwich.group_products import padded
 from betahat.inference.sandwich.nesting import nestings
 from betahat.inference.sandwich.scores import MAX_HELD, Way, cluster_labels
@@ -26,6 +26,7 @@ from betahat.sources.labels import Levels
 
 FEW_EFFECTIVE = 20
 """The effective number of clusters under which CR1 is not to be trusted."""
+_SMALL = 0.01  # of a share
 
 
 class ClusterScores(NamedTuple):
@@ -38,11 +39,19 @@ class ClusterScores(NamedTuple):
     bounds: Vector
     """For each cluster, a number no less than its share of any estimate."""
     shares: Matrix | None
-    """Each cluster's share of each coefficient. None only if every bound is under 1 / `FEW_EFFECTIVE`."""
+    """Each cluster's share of each coefficient. None only if the bounds show that there are `FEW_EFFECTIVE`."""
     nested: Sequence[bool]
     """Whether each fixed effect is nested in the clusters."""
     sample: tuple[Sample, int] | None
-    """A few of the rows, if an effect may cross the clusters, and which of their ways of clustering this is."""
+    """A few of the rows, if the clusters may well be suspects, and which of their ways of clustering this is."""
+    tighter: float = 1.0
+    """A factor by which the bounds still hold for the coefficients themselves."""
+
+    @property
+    def fewest_effective(self) -> float:
+        """A number no higher than any coefficient's 1 / Σ share². The small shares add at most their bound to it."""
+        large = self.tighter * self.bounds[self.bounds > _SMALL / self.tighter]
+        return 1 / float(min(self.tighter * self.bounds.max(), _SMALL + np.square(large).sum()))
 
 
 class Clusterings(NamedTuple):
@@ -63,7 +72,7 @@ def cluster_scores(
         some = solutions[done : done + max(1, int((held <= MAX_HELD // 2).sum()))]
         found = _read(some, passes, ways, with_shares)
         clusterings = [way for each in found for way in each.ways]
-        if any(way.shares is None and way.bounds.max() * FEW_EFFECTIVE > 1 for way in clusterings):
+        if any(way.shares is None and way.fewest_effective < FEW_EFFECTIVE for way in clusterings):
             found = _read(some, passes, ways, with_shares=True)
         yield from found
         groups, done = len(clusterings[0].levels) if len(ways) == 1 else groups, done + len(some)
@@ -78,14 +87,17 @@ def _read(solutions: Sequence[Solution], passes: Passes, ways: Sequence[Way], wi
     own_readers = [] if shared else list(map(Family.of, families))
     effects = [each.columns for each in passes.system.layout.specification.formula.effects]
     may_cross = any(not set(way) <= set(names) for way in ways for names in effects)
-    sampler = Sampler.of(passes.system, max(len(each.kept) for each in solutions)) if may_cross else None
+    k = max(len(each.kept) for each in solutions)
+    may_be_loose = k > WHOLE and min(passes.system.absorbed.sizes, default=0) < MANY * k  # of few clusters' bounds
+    sampler = Sampler.of(passes.system, k) if may_cross or may_be_loose else None
     readers = [shared] if shared else own_readers
     nested, sums, *rows = passes.reduce(partial(_of_chunk, readers, sampler, effects, ways, with_shares))
     holds = [[each.holds for each in way] for way in nested]
     found: dict[int, Clusterings] = {}
-    turns = [None] * len(families) if shared else [each.into_coordinates() for each in own_readers]
-    for own, family, tables, turn in zip(indices.values(), families, sums, turns, strict=True):
-        found.update(zip(own, _unpacked(family, ways, holds, tables, turn, *rows), strict=True))
+    for own, family, tables, reader in zip(
+        indices.values(), families, sums, own_readers or [None] * len(families), strict=True
+    ):
+        found.update(zip(own, _unpacked(family, ways, holds, tables, reader, *rows), strict=True))
     return [found[index] for index in range(len(solutions))]
 
 
@@ -108,10 +120,11 @@ def _unpacked(
     ways: Sequence[Way],
     nested: Sequence[Sequence[bool]],
     tables: Sequence[CellSums],
-    turn: Matrix | None,
+    reader: Family | None,
     rows: Sums | None = None,
 ) -> Iterator[Clusterings]:
-    """Yield each solution's part of its family's tables. `turn` takes their scores to those of q."""
+    """Yield each solution's part of its family's tables."""
+    turn, tighter = (reader.into_coordinates(), reader.least or 1.0) if reader else (None, 1.0)
     k, totals = len(family[0].kept), [each.total() for each in tables[: len(ways)]]
     levels, end = [levels_of(labels[0]) for labels, _ in totals], 1 + len(family) * k
     sample = Sample(family[0].system, rows, levels) if rows else None
@@ -125,6 +138,8 @@ def _unpacked(
             shares = sums[:, end:] if sums.shape[1] == end + k else None
             scores = scores if turn is None else matmul(turn, scores)
             found.append(
-                ClusterScores(way, own, scores, sums[:, 0], shares, holds, (sample, len(found)) if sample else None)
+                ClusterScores(
+                    way, own, scores, sums[:, 0], shares, holds, (sample, len(found)) if sample else None, tighter
+                )
             )
         yield Clusterings(found, overlap if turn is None else turn @ overlap @ turn.T)

@@ -120,8 +120,8 @@ def _parameters(solution: Solution, ways: Sequence[ClusterScores]) -> int:
 
 def effective_clusters(groups: ClusterScores) -> Vector:
     """Return 1 / Σ share² for each coefficient: so many equal clusters would estimate its variance as well."""
-    if groups.shares is None:  # enough, as no share is above its bound
-        return np.full(len(groups.scores), 1 / groups.bounds.max())
+    if groups.shares is None:  # enough, by the bounds
+        return np.full(len(groups.scores), groups.fewest_effective)
     return np.asarray(1 / np.einsum("gj,gj->j", groups.shares, groups.shares))
 
 

@@ -1,12 +1,13 @@
 """The fitted rows or a sample of them, held with their clusters, so that the effects can be absorbed afresh."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from betahat.absorb.dummies import Dummies, end_to_end
+from betahat.design.picked import Picked
 from betahat.estimate.by_level import sparse_dummies
 from betahat.estimate.combination import Combination, Points
 from betahat.estimate.passes import Passes
@@ -47,7 +48,7 @@ class ClusteredRows:
         sizes = [part.size for part in parts]
         products = [end_to_end(each, sizes) for each in zip(*(part.products for part in parts), strict=True)]
         cells = [end_to_end(each, sizes) for each in zip(*(part.cells for part in parts), strict=True)]
-        points = Points(sum(sizes), products, cells, Dummies.concatenate([part.dummies for part in parts]))
+        points = Points(sum(sizes), Picked(products), cells, Dummies.concatenate([part.dummies for part in parts]))
         codes = ([each.among(levels) for each in own] for own, levels in zip(labels, ways, strict=True))
         return [ClusteredRows(system, points, np.concatenate(weights), np.concatenate(each)) for each in codes]
 
@@ -86,6 +87,7 @@ def is_sparse(solution: Solution) -> bool:
 def held(chunk: Chunk, clusters: Sequence[Labels], rows: Indices | slice) -> Sums:
     """Return some of a chunk's rows with their weights and clusters, as lists that a pass adds up."""
     points = chunk.points[rows]
+    points = replace(points, products=points.products.copied())
     weights = np.ones(points.size) if chunk.weights is None else chunk.weights[rows]
     return Sums(([points], [weights], *([each[rows]] for each in clusters)))
 

@@ -25,7 +25,11 @@ from betahat.sources.base import Sums
 from betahat.sources.labels import Labels, combine
 
 _DISTINCT = 0.1  # the least eigenvalue of the coefficients' correlations from which they serve as coordinates
-_MANY = 200  # clusters for each coordinate, from which it is unlikely that one is prominent
+_LONG = 1 << 17  # rows of a batch, from which the shares take a noticeable time
+MANY = 200
+"""The clusters for each coordinate from which it is unlikely that one is prominent."""
+WHOLE = 4
+"""The coordinates up to which a cluster's whole Aᵍ costs no more than its shares of the coefficients alone."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,9 +54,9 @@ class Family:
         rows = [first.basis, *map(standardised, solutions)]
         precise = [ill_conditioned] * k
         precise += (each.cancellation**2 > ROUGH_ENOUGH**2 * each.residual_squares for each in solutions)
-        if k > NARROW and (value := np.linalg.eigvalsh(matmul(directions, directions.T))[0]) > _DISTINCT:
+        if k > WHOLE and (value := np.linalg.eigvalsh(matmul(directions, directions.T))[0]) > _DISTINCT:
             rows[0], least = directions @ first.basis, float(value)
-        elif k > NARROW:
+        elif k > WHOLE:
             spare = -len(precise) % 4
             rows += DoubleDouble.zeros((spare, first.basis.shape[1])), directions @ first.basis
             precise += [False] * spare + [ill_conditioned] * k
@@ -66,9 +70,9 @@ class Family:
         for each in clusters:
             check_cells(len(each.levels), k)
             by_cluster = partial(GroupProducts, each.codes, len(each.levels))
-            if not with_shares and len(each.levels) > _MANY * k and _is_even(each):
+            if not with_shares and chunk.size > _LONG and len(each.levels) > MANY * k and _is_even(each):
                 totals.append(by_cluster(residuals, k))
-            elif k > NARROW:
+            elif k > WHOLE:
                 totals.append(by_cluster(residuals, k, range(z, z + k)))
             else:
                 totals.append(by_cluster(range(k), residuals.stop))

@@ -13,7 +13,7 @@ from betahat.estimate.combination import Combination
 from betahat.estimate.scoring import ROUGH_ENOUGH, Chunk
 from betahat.estimate.system import System
 from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
-from betahat.linalg.columns import address, addresses, aligned, read
+from betahat.linalg.columns import address, addresses, aligned, pick, picked_addresses, read
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.jit import kernel, subroutine
 from betahat.linalg.vectors import arithmetic, fma, load_quad, opaque, pointer_to, prefetch, store
@@ -84,7 +84,8 @@ class CombinedColumns:
         for piece in chunk.split(len(self.precise.dense)) if self.precise else [chunk]:
             points, rows = piece.points, piece.size
             written = self.precise(points) if self.precise else ()
-            columns = [*(points.products[k] for k in self.rough.products), *written]
+            columns = [points.products.whole[k] for k in self.rough.products]
+            where, chosen = picked_addresses(columns, rows, points.products.chosen)
             lookups = list(self.rough.lookups(points))
             span = slice(piece.span.start - chunk.span.start, piece.span.stop - chunk.span.start)
             width = padded(max(max(each.left.stop, each.right, each.squared.stop) for each in totals))
@@ -94,12 +95,13 @@ class CombinedColumns:
             ]
             _add_rows(
                 rows,
-                addresses([*columns, *(each.multiplier for each in lookups), piece.weights], rows),
+                np.vstack([where, addresses([*written, *(each.multiplier for each in lookups), piece.weights], rows)]),
+                chosen,
                 self.dense,
                 np.array(tables, dtype=np.int64).reshape(-1, 3),
                 np.array([total.plan(span) for total in totals], dtype=np.int64),
                 (np.arange(width) < self.orthonormal).astype(np.float64),
-                np.ones((3, block)),
+                np.ones((3 + len(columns) * bool(len(chosen)), block)),
                 aligned(block, width + 4),
             )
 
@@ -108,6 +110,7 @@ class CombinedColumns:
 def _add_rows(
     rows: int,
     where: Indices,
+    chosen: Indices,
     dense: Matrix,
     tables: Indices,
     plans: Indices,
@@ -117,7 +120,8 @@ def _add_rows(
 ) -> None:
     """A line of `values` takes a row's combinations, and in its last register the terms of its leverage.
 
-    Each step takes four rows at a time. Past the end it repeats the last row, with no weight.
+    Each step takes four rows at a time. Past the end it repeats the last row, with no weight. Any further
+    `blocks` take the `chosen` rows of the first columns.
     """
     ones, weights, leverage = blocks[0], blocks[1], blocks[2]
     for start in range(0, rows, len(values)):
@@ -125,6 +129,9 @@ def _add_rows(
         ahead = min(count, rows - start - count)  # the next block's lines of each table are fetched meanwhile
         for j in range(len(where)):
             where[j, 1] = where[j, 0] + 8 * start if where[j, 0] else np.int64(ones.ctypes.data)
+        for j in range(len(blocks) - 3):
+            pick(where[j, 0], 1.0, chosen, start, count, blocks[3 + j])
+            where[j, 1] = np.int64(blocks[3 + j].ctypes.data)
         read(where[-1, 1], 1.0, 0, count, weights)
         _evaluate(where, dense, tables, orthonormal, start, count, ahead, values)
         for r in range(len(values)):
