@@ -243,7 +243,8 @@ class Absorber:
                 together(partial(_add_steps, solved.steps, columns, shifts), stretches)
 
             tasks: list[Callable[[], Any]] = [partial(solve, start) for start in range(first, len(squares), PANEL)]
-            together(call, [*tasks[:1], *beside, partial(solver.method, 0), *tasks[1:]])
+            tasks[1:1] = [*beside, partial(solver.method, 0)]
+            together(call, tasks)
             if shifts is not means:
                 patterns.add_to_levels(shifts, means)
             tables, explained = (x[span] for span in cells.spans), x.T @ both

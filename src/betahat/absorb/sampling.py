@@ -57,7 +57,10 @@ class RowChoice:
         share = min(1.0, (comparisons * scale + _PER_LEVEL * levels) / expected)
         chances = np.empty(len(totals[0]))
         _fill_chances(totals[0], _LARGE * whole / (kept * share), share, chances)
-        found = [(share, largest, chances), *zip(shares, others, (mask * 1.0 for mask in masks), strict=True)]
+        found = [
+            (share, largest, chances),
+            *zip(shares, others, (mask.astype(np.float64) for mask in masks), strict=True),
+        ]
         return RowChoice([each[1:] for each in sorted(found, key=lambda each: each[0]) if each[0] < 1], share * kept)
 
     def __call__(self, dummies: Dummies, size: int) -> Indices:

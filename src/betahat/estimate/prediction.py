@@ -46,7 +46,6 @@ def _only(rows: Rows, kept: Indices) -> Rows:
         rows,
         index=kept if rows.index is None else rows.index[kept],
         size=len(kept),
-        factors={name: labels[kept] for name, labels in rows.factors.items()},
         effects=[labels[kept] for labels in rows.effects],
         weights=None if rows.weights is None else rows.weights[kept],
     )

@@ -31,7 +31,7 @@ def less_singletons(design: Design, moments: Moments, reader: Reader) -> Moments
         return None
     if any(len(now.levels) < len(before.levels) for now, before in zip(counts, moments.counts, strict=True)):
         return None
-    dense, tables = moments.dense - lost.dense, []
+    dense, tables = moments.dense - lost.dense, list[LevelSums]()
     if not _is_left(dense.high.diagonal(), lost.dense.high.diagonal(), _OF_SQUARES):
         return None
     blocks = [table.levels for table in moments.tables[: len(specification.blocks)]]

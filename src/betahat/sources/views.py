@@ -103,5 +103,5 @@ class Extended(Batch):
 
     original: Batch
 
-    def remembered(self, topic: str, key: object, find: Callable[[], Result]) -> Result:
-        return self.original.remembered(topic, key, find)
+    def remembered(self, topic: str, key: object, find: Callable[[], Result], columns: int = 0) -> Result:
+        return self.original.remembered(topic, key, find, columns)

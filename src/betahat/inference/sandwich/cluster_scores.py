@@ -94,9 +94,8 @@ def _read(solutions: Sequence[Solution], passes: Passes, ways: Sequence[Way], wi
     nested, sums, *rows = passes.reduce(partial(_of_chunk, readers, sampler, effects, ways, with_shares))
     holds = [[each.holds for each in way] for way in nested]
     found: dict[int, Clusterings] = {}
-    for own, family, tables, reader in zip(
-        indices.values(), families, sums, own_readers or [None] * len(families), strict=True
-    ):
+    each_reader: Sequence[Family | None] = own_readers or [None for _ in families]
+    for own, family, tables, reader in zip(indices.values(), families, sums, each_reader, strict=True):
         found.update(zip(own, _unpacked(family, ways, holds, tables, reader, *rows), strict=True))
     return [found[index] for index in range(len(solutions))]
 
