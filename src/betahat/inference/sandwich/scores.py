@@ -91,7 +91,7 @@ def square_root(meat: DoubleDouble, factor: float = 1.0) -> Matrix:
 def root_of_scores(scores: Matrix, factor: float = 1.0) -> Matrix:
     """As `square_root` of their `gram`. With fewer clusters than coordinates, F has only a row for each."""
     if scores.shape[1] < len(scores):
-        return math.sqrt(factor) * np.asarray(np.linalg.qr(scores.T, mode="r"))
+        return np.asarray(np.linalg.qr(math.sqrt(factor) * scores.T, mode="r"))
     return square_root(gram(scores), factor)
 
 
