@@ -84,7 +84,7 @@ class DaskFrame(Source):
     def open(self, request: Request) -> Reader:
         frame = self._select(request.names or self.names[:1])
         unknown = [key for key, dtype in frame.dtypes.items() if str(dtype) == "category" and not frame[key].cat.known]
-        return Steady(_Partitions(self, frame.to_delayed(), request, unknown))
+        return Steady(_Partitions(self, frame.to_delayed(), request, unknown), request)
 
 
 class _Partitions(Reader):

@@ -42,7 +42,7 @@ class Query(Source):
         return getattr(self.dtype(name), "time_zone", None)
 
     def open(self, request: Request) -> Reader:
-        return Steady(_Stream(self, request))
+        return Steady(_Stream(self, request), request)
 
 
 class _Stream(Reader):
