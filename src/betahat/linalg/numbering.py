@@ -49,7 +49,7 @@ def number(keys: Indices) -> tuple[Codes, Indices]:
 def number_pairs(first: Codes, size: int, second: Codes, second_size: int) -> tuple[Codes, Indices]:
     """As `number`, for the keys first · second_size + second of two columns of codes, none of them missing."""
     if not _is_narrow(size * second_size, len(first)):
-        keys = first * np.int64(second_size) if second_size * size >= 2**31 else first * np.int32(second_size)
+        keys = np.multiply(first, second_size, dtype=np.int64 if second_size * size >= 2**31 else np.int32)
         keys += second
         return number_codes(keys, size * second_size)
     first, second = (np.ascontiguousarray(each, dtype=np.int32) for each in (first, second))
