@@ -50,7 +50,7 @@ class _Watched(Batch):
         super().__init__(batch.rows, batch.numbers, batch.labels)
         self.scans: dict[object, Any] = {}
 
-    def remembered(self, topic: str, key: object, find: Callable[[], Result]) -> Result:
+    def remembered(self, topic: str, key: object, find: Callable[[], Result], columns: int = 0) -> Result:
         found = find()
         if topic == "scan":
             self.scans[key] = found
