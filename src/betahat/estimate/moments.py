@@ -27,7 +27,7 @@ from betahat.linalg.logarithms import sum_of_logs
 from betahat.linalg.scan import Scan, Scanner
 from betahat.sources.base import Batch, Sums
 from betahat.sources.labels import Labels, Levels, combine
-from betahat.sources.level_sums import LevelSums
+from betahat.sources.level_sums import LevelSums, StretchSums
 from betahat.sources.memory import Slice
 
 MAX_LEVEL_SUMS = 250_000_000
@@ -166,12 +166,16 @@ def tabulate(
                 tables[together[0]] = UnmergedSums.of(cells, effect, left, right, rows.weights)
                 continue
         labels = [combine([groupings[k] for k in each.groupings]) for each in together]
+        stretches = [each.stretch() for each in labels]
         found = crossed_sums_by_each(
-            [(each.codes, len(each.levels)) for each in labels], left, right, rows.weights, chosen
+            [(codes, len(span)) for codes, span in stretches], left, right, rows.weights, chosen
         )
-        for crossing, own, sums in zip(together, labels, found, strict=True):
+        for crossing, own, (_, span), sums in zip(together, labels, stretches, found, strict=True):
             flat = sums.reshape(len(sums), len(left) * len(right)).each(np.ascontiguousarray)
-            tables[crossing] = LevelSums(own.levels, flat)
+            is_whole = len(span) == len(own.levels)
+            tables[crossing] = (
+                LevelSums(own.levels, flat) if is_whole else StretchSums(own.levels, [(span.start, flat)])
+            )
     return Sums(counts), Sums(tables[each] for each in wanted)
 
 

@@ -20,6 +20,7 @@ from betahat.sources.spelling import all_numbers, as_text, comparable, infinite_
 from betahat.sources.value_labels import ValueLabels, decoded, displayed, merged_labels
 
 _MIXER = np.int64(0x2545F4914F6CDD1D)  # odd, so that (1, 2) and (2, 1) hash apart
+_MANY_LEVELS = 1 << 13
 _Series: TypeAlias = tuple[pl.Series, pl.Series | None]
 
 
@@ -140,6 +141,21 @@ class Labels:
         if levels is self.levels:
             return self.codes
         return _recoded(self.codes, levels.locate(self.levels))
+
+    def seems_sorted(self) -> bool:
+        """Guess from a few rows that many levels come in order."""
+        return len(self.levels) >= _MANY_LEVELS and bool((np.diff(self.codes[:: 1 + len(self.codes) // 64]) >= 0).all())
+
+    def stretch(self) -> tuple[Codes, range]:
+        """Return the codes counted from the first of a range that holds them all. No label may be missing.
+
+        A batch of sorted ids has few of the levels, and so needs only a short table.
+        """
+        codes, size = self.codes, len(self.levels)
+        if not len(codes) or not self.seems_sorted() or codes[-1] - codes[0] > 0.75 * size:
+            return codes, range(size)
+        least = codes.min()
+        return codes - least, range(least, codes.max() + 1)
 
     def used(self) -> "Labels":
         """Return the same column with only the levels that occur in it. No label may be missing."""

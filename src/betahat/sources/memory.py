@@ -124,6 +124,10 @@ class _Slices(Reader):
         # Each batch pays for a table of all levels and one of all pairs of columns, so it needs many more rows.
         levels = max((len(labels.levels) for labels in self.labels.values()), default=0)
         size = max(8 * BLOCK, values // width, min(32 * levels, 16 * BATCH_VALUES))
+        # The main passes have short tables for sorted ids.
+        levels = max(
+            (len(each.levels) // (4 if each.seems_sorted() else 1) for each in self.labels.values()), default=0
+        )
         threads = min(thread_count(), max(2, self.rows // max(4 * levels, 8 * width, _WORTH_A_THREAD // width)))
         return -(-self.rows // (size * threads)) * threads if self.rows > min(size, 64 * BLOCK) else 1
 

@@ -67,9 +67,12 @@ class Family:
         """Return the sums by each way, and with several ways, the scores by all of them together."""
         k = len(self.directions)
         residuals, z, totals = range(k, k + self.responses), 0 if self.least else padded(k + self.responses), []
+        lines = []
         for each in clusters:
             check_cells(len(each.levels), k)
-            by_cluster = partial(GroupProducts, each.codes, len(each.levels))
+            codes, span = each.stretch()
+            by_cluster = partial(GroupProducts, codes, len(span))
+            lines.append(Labels(np.arange(span.start, span.stop, dtype=np.int32), each.levels))
             if not with_shares and chunk.size > _LONG and len(each.levels) > MANY * k and _is_even(each):
                 totals.append(by_cluster(residuals, k))
             elif k > WHOLE:
@@ -78,10 +81,10 @@ class Family:
                 totals.append(by_cluster(range(k), residuals.stop))
         if len(clusters) == 1:
             self.columns.add(chunk, totals)
-            return [Sums([self._packed(clusters[0], totals[0])])]
+            return [Sums([self._packed(lines[0], totals[0])])]
         codes, labels = _cells(clusters, k)
         self.columns.add(chunk, [*totals, cells := GroupProducts(codes, len(labels[0].codes), residuals, k)])
-        return [Sums([*map(self._packed, clusters, totals), CellSums.of(labels, cells.table, k)])]
+        return [Sums([*map(self._packed, lines, totals), CellSums.of(labels, cells.table, k)])]
 
     def into_coordinates(self) -> Matrix | None:
         """Return the matrix that turns the scores summed into those of q, if they are not."""
@@ -135,7 +138,10 @@ class SharedBasis:
         self.columns.add(chunk, [total])
         products = (weights[: len(each), :size] @ total.products @ weights.T for weights, each in self.families)
         directions = (each for _, each in self.families)
-        return [Sums([each]) for each in map(partial(_pack, labels, total.leverage), products, directions)]
+        return [
+            Sums([each])
+            for each in map(partial(_pack, labels.levels.as_labels(), total.leverage), products, directions)
+        ]
 
 
 def _cells(clusters: Sequence[Labels], coefficients: int) -> tuple[Codes, Sequence[Labels]]:
@@ -165,9 +171,10 @@ def _pack(clusters: Labels, leverage: Vector, products: Matrix, directions: Matr
 
 
 def _present(clusters: Labels, sums: Matrix, coefficients: int) -> CellSums:
-    present = np.flatnonzero(sums[:, 0]).astype(np.int32)
+    """`clusters` has that of each line of the sums."""
+    present = np.flatnonzero(sums[:, 0])
     sums = sums if len(present) == len(sums) else sums.take(present, 0)
-    return CellSums.of([Labels(present, clusters.levels)], sums, coefficients)
+    return CellSums.of([clusters[present]], sums, coefficients)
 
 
 @kernel(writes="sums")
