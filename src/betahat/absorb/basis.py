@@ -70,7 +70,7 @@ class LevelBasis:
         """Orthogonalise, given Σ w v v' in each level. The `noise` follows from that, unless v has been centred."""
         if not variables.slopes:
             totals = gram[:, 0].T.each(np.ascontiguousarray)
-            return LevelBasis(variables, totals, [[]], np.broadcast_to(0.0, totals.shape))
+            return LevelBasis(variables, totals, [[]], np.zeros(totals.shape))
         lengths = np.sqrt(gram.high.diagonal(axis1=1, axis2=2).T)
         if noise is None:
             precisions = zip(lengths, [Precision(0.0)] * variables.intercept + [*variables.slopes], strict=True)

@@ -50,7 +50,7 @@ def _equal_levels(cells: ReducedSystem) -> tuple[Codes, bool]:
     for _ in range(3):
         before = left.sum()
         for k in np.flatnonzero(left)[::-1]:
-            others = np.setdiff1d(np.flatnonzero(left), [k])
+            others = np.flatnonzero(left * (np.arange(len(left)) != k))
             table.fill(np.iinfo(np.uint64).max)
             patience = _PATIENCE if len(others) else cells.levels.shape[1]
             left[k] -= _merge(cells.starts, cells.levels, k, others, left[k], patience, table, parents)

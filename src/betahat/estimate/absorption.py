@@ -23,7 +23,6 @@ from betahat.linalg.numbering import counted
 from betahat.linalg.threads import together
 from betahat.sources.labels import Levels
 
-_WORTH_A_THREAD = 1 << 15  # rows
 _FAR = 1e5  # a mean over a standard deviation from which it pays to move a slope's origin
 SMALLEST, LARGEST = 2.0**-500, 2.0**500  # sums of squares whose low parts and products are in range
 
@@ -66,8 +65,7 @@ def rows_by_level(moments: Moments, levels: Sequence[Levels]) -> list[Vector]:
             total[slice(-1) if labels.levels is levels[f] else levels[f].locate(labels.levels)] += own
         return total[:-1]
 
-    run = together if moments.sample.rows > _WORTH_A_THREAD else map
-    return list(run(count, range(len(levels))))
+    return together(count, range(len(levels)))
 
 
 def without_singletons(design: Design, moments: Moments) -> tuple[Design, bool]:

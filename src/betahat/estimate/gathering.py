@@ -21,6 +21,7 @@ from betahat.estimate.system import EXACT_KINDS, System
 from betahat.linalg.arrays import Vector
 from betahat.linalg.cholesky import ROUNDING
 from betahat.linalg.doubledouble import DoubleDouble, rounded
+from betahat.linalg.threads import set_job_size
 from betahat.sources.base import Batch, Reader
 from betahat.sources.labels import Values
 from betahat.tolerances import FAR, OFFSET_DOMINATED
@@ -37,6 +38,7 @@ def gather(design: Design, reader: Reader) -> System | Design:
         design = learn(design, reader)
     moments = reader.reduce(partial(moments_of, design))
     moments.sample.require_rows(specification.weights)
+    set_job_size(moments.sample.rows)
     is_first = design.effects is None
     # Transforms that have learned again may be undefined in other rows, which leaves other singletons.
     if specification.formula.effects and (is_first or specification.deciding):

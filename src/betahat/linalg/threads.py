@@ -3,6 +3,7 @@
 import functools
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,6 +16,23 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _NAME = "betahat"
+_FEW_ROWS = 1 << 16  # up to which a job's rounds are, as a rule, over before another thread has woken
+_PATIENCE = 0.02  # seconds, after which a job of few rows has proved to have many columns or levels
+
+
+class _Job(threading.local):
+    alone_until = 0.0
+
+
+_job = _Job()
+
+
+def set_job_size(rows: int | None) -> None:
+    """Tell `together` how many rows this thread is now working on, if that is known.
+
+    With few, it wakes no other thread until its patience ends. The items stay the same, so no result changes.
+    """
+    _job.alone_until = time.monotonic() + _PATIENCE if rows is not None and rows <= _FEW_ROWS else 0.0
 
 
 def thread_count() -> int:
@@ -60,9 +78,15 @@ def together(function: Callable[[Item], Result], items: Iterable[Item]) -> list[
 
     It never waits for a thread that has not begun, so workers may call it.
     """
-    items = list(items)
-    if len(items) < 2 or (threads := thread_count()) == 1:
-        return list(map(function, items))
+    items, done = list(items), list[Result]()
+    for item in items:
+        if len(done) < len(items) - 1 and time.monotonic() >= _job.alone_until and (threads := thread_count()) > 1:
+            return done + _shared(function, items[len(done) :], threads)
+        done.append(function(item))
+    return done
+
+
+def _shared(function: Callable[[Item], Result], items: list[Item], threads: int) -> list[Result]:
     waiting, results = deque(enumerate(items)), {}
 
     def work() -> None:

@@ -20,6 +20,7 @@ from betahat.estimate.passes import Passes, refine
 from betahat.estimate.system import System
 from betahat.frozen import frozen
 from betahat.inference.sandwich.covariance import covariances
+from betahat.linalg.threads import set_job_size
 from betahat.models.many.budget import Budget
 from betahat.models.many.lanes import Lanes
 from betahat.models.many.splitting import Split, split
@@ -148,6 +149,8 @@ class _Work:
             self.budget.add(None)
             self.found[part, bundle.models[0]] = cause
             return []
+        finally:
+            set_job_size(None)  # `gather` set it, once it had counted the rows
         about = source if reader else None, source.is_pandas, source.notes, source.variable_labels
         for model, solution, covariance in zip(bundle.models, solutions, errors, strict=True):
             self.budget.add(solution)
