@@ -49,7 +49,8 @@ class RowChoice:
         """Aim at so many comparisons beyond the levels taken, with `scale` times the usual number of those."""
         largest, *others = spanning
         masks = _levels_met(cells, [bases[f].variables.width for f in others], scale) if cells else []
-        totals = [bases[f].totals.high[0] for f in spanning]
+        # Without intercepts, a level's total is of squares, which say nothing of its rows and may be zero.
+        totals = [bases[f].totals.high[0] if bases[f].variables.intercept else np.ones(bases[f].size) for f in spanning]
         shares = [own[mask].sum() / own.sum() for own, mask in zip(totals[1:], masks, strict=True)]
         kept, whole = rows * np.prod(shares), totals[0].sum()
         expected = _comparisons(totals[0], kept / whole, 2.0 * bases[largest].variables.width)
