@@ -231,6 +231,29 @@ def test_three_wide_effects_and_three_ways_need_only_the_sample(seed, searches):
     assert not missing(bh.ols("y ~ x + z | a^t + b^t + a^b", data, cluster=["a", "b", "t"])) and not searches
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("effects", ["a + b[[rare]]", "a[[zero]]", "a + b[[zero, rare]]"])
+def test_a_sample_is_drawn_beside_slopes_whose_variable_is_zero_in_most_levels(effects):
+    rng = np.random.default_rng(0)
+    a, b, g = rng.integers([2500, 1000, 50], size=(20_000, 3)).T
+    data = {"a": a, "b": b, "g": g, "y": rng.normal(size=len(a)), "x": rng.normal(size=len(a)), "zero": 0.0 * a}
+    data |= {"rare": (b == 3) * rng.normal(size=len(a)), "own": (g == 0) * rng.normal(size=len(a))}
+    assert missing(bh.ols(f"y ~ x | {effects}", data, cluster="g")) == []
+    assert "x" not in missing(bh.ols(f"y ~ x + own | {effects}", data, cluster="g"))
+
+
+def test_the_sample_of_many_files_keeps_only_its_own_rows_labels(tmp_path, monkeypatch, searches):
+    rng, samples, screen = np.random.default_rng(0), [], screening.Sample.screen
+    monkeypatch.setattr(screening.Sample, "screen", lambda *args: samples.append(args[0]) or screen(*args))
+    for k in range(8):
+        t, g = rng.integers([10, 5000], size=(5000, 2)).T
+        data = pd.DataFrame({"y": rng.normal(size=5000), "x": rng.normal(size=5000), "t": t, "g": g.astype(str)})
+        data.to_parquet(tmp_path / f"{k}.parquet")
+    assert not missing(bh.ols("y ~ x | t", str(tmp_path / "*.parquet"), cluster="g")) and not searches
+    labels = samples[0].found[-1]
+    assert len(labels.levels) <= len(labels.codes) < 1000 and labels.levels._origin is None
+
+
 def test_one_small_lone_cluster_leaves_an_average_its_textbook_error():
     rng, (state, year) = np.random.default_rng(0), np.indices((40, 6)).reshape(2, -1)
     own, others = (state == 0) * (year > 2) * 1.0, (state > 0) * (state < 20) * (year > 2) * 1.0

@@ -21,7 +21,7 @@ from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.gram import cross_products
 from betahat.linalg.threads import together
 from betahat.sources.base import Sums
-from betahat.sources.labels import Labels, Levels
+from betahat.sources.labels import Levels
 
 _WIDE = 32  # dummies
 _SPARSE_ENOUGH = 1e6  # the amplification up to which sums of the layout's columns leave those of q twenty digits
@@ -39,18 +39,17 @@ class ClusteredRows:
     @staticmethod
     def of(passes: Passes, way: Way, clusters: Levels) -> "ClusteredRows":
         """Read all the rows."""
-        return ClusteredRows.joined(passes.system, passes.reduce(partial(_all_rows, way)), [clusters])[0]
+        parts, weights, codes = passes.reduce(partial(_all_rows, way, clusters))
+        return ClusteredRows.joined(passes.system, parts, weights, np.concatenate(codes))
 
     @staticmethod
-    def joined(system: System, found: Sums, ways: Sequence[Levels]) -> list["ClusteredRows"]:
-        """Return the rows that a pass has `held`, once for each way of clustering."""
-        parts, weights, *labels = found
+    def joined(system: System, parts: Sequence[Points], weights: Sequence[Vector], clusters: Codes) -> "ClusteredRows":
+        """Return the rows that a pass has `held`."""
         sizes = [part.size for part in parts]
         products = [end_to_end(each, sizes) for each in zip(*(part.products for part in parts), strict=True)]
         cells = [end_to_end(each, sizes) for each in zip(*(part.cells for part in parts), strict=True)]
         points = Points(sum(sizes), Picked(products), cells, Dummies.concatenate([part.dummies for part in parts]))
-        codes = ([each.among(levels) for each in own] for own, levels in zip(labels, ways, strict=True))
-        return [ClusteredRows(system, points, np.concatenate(weights), np.concatenate(each)) for each in codes]
+        return ClusteredRows(system, points, np.concatenate(weights), clusters)
 
     def coordinates(self, solution: Solution) -> Matrix:
         """Return q, which unless much cancels keeps its effects: they are absorbed again anyway."""
@@ -84,13 +83,13 @@ def is_sparse(solution: Solution) -> bool:
     return dummies > _WIDE and solution.amplification < _SPARSE_ENOUGH
 
 
-def held(chunk: Chunk, clusters: Sequence[Labels], rows: Indices | slice) -> Sums:
-    """Return some of a chunk's rows with their weights and clusters, as lists that a pass adds up."""
+def held(chunk: Chunk, rows: Indices | slice) -> tuple[list[Points], list[Vector]]:
+    """Return some of a chunk's rows with their weights, as lists that a pass adds up."""
     points = chunk.points[rows]
     points = replace(points, products=points.products.copied())
     weights = np.ones(points.size) if chunk.weights is None else chunk.weights[rows]
-    return Sums(([points], [weights], *([each[rows]] for each in clusters)))
+    return [points], [weights]
 
 
-def _all_rows(way: Way, chunk: Chunk) -> Sums:
-    return held(chunk, [cluster_labels(chunk, way)], slice(None))
+def _all_rows(way: Way, clusters: Levels, chunk: Chunk) -> Sums:
+    return Sums((*held(chunk, slice(None)), [cluster_labels(chunk, way).among(clusters)]))

@@ -16,6 +16,7 @@ from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.products import matmul
 from betahat.sources.base import Sums
 from betahat.sources.labels import Labels, Levels
+from betahat.sources.memory import Slice
 
 _COMPARISONS, _PER_COEFFICIENT = 400, 50
 _MOST_COEFFICIENTS = 200  # past which the sample's cross-products cost as much as a fit's
@@ -48,7 +49,9 @@ class Sampler:
         if self.whole and self.whole[1].any():
             levels, wanted = self.whole
             rows = np.union1d(rows, drawn(clusters[0].among(levels), wanted.astype(np.float64)))
-        return held(chunk, clusters, rows)
+        # A file's batch has levels of its own. Kept whole, those of all the batches would grow with the rows.
+        is_shared = isinstance(chunk.rows.batch, Slice)
+        return Sums((*held(chunk, rows), *(each[rows] if is_shared else each[rows].used() for each in clusters)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,10 +64,12 @@ class Sample:
 
     @cached_property
     def _rows(self) -> tuple[list[ClusteredRows], SampleDummies]:
-        ways = ClusteredRows.joined(self.system, self.found, self.ways)
-        kept, dummies = self.system.absorbed.in_sample(ways[0].points.dummies, ways[0].points.size)
-        points, weights = ways[0].points[kept], ways[0].weights[kept]
-        return [ClusteredRows(self.system, points, weights, each.clusters[kept]) for each in ways], dummies
+        parts, weights, *labels = self.found
+        codes = [each.among(levels) for each, levels in zip(labels, self.ways, strict=True)]
+        rows = ClusteredRows.joined(self.system, parts, weights, codes[0])
+        kept, dummies = self.system.absorbed.in_sample(rows.points.dummies, rows.points.size)
+        points, weights = rows.points[kept], rows.weights[kept]
+        return [ClusteredRows(self.system, points, weights, each[kept]) for each in codes], dummies
 
     def screen(self, solution: Solution, way: int) -> "Screen":
         """Return the rows that are not alone in a level, for one solution and one of the ways."""
