@@ -145,3 +145,16 @@ def test_the_covariance_of_a_wide_model_keeps_a_row_for_each_of_few_clusters(clu
     factor = clusters / (clusters - 1) * 2_999 / 2_970
     assert list(fit.se.values()) == pytest.approx(np.sqrt(factor * np.square(sums).sum(axis=0)), rel=1e-11)
     assert len(fit._covariance.root) == min(clusters, 30) and np.isnan(fit.f) == (clusters <= 30)
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "w", "where": "w > 1.2"}])
+@pytest.mark.parametrize("cluster", ["firm", ["firm", "year"]])
+def test_many_precise_columns_give_the_same_errors_by_either_way(monkeypatch, options, cluster):
+    rng = np.random.default_rng(3)
+    data = {name: rng.integers(size, size=6_000) for name, size in {"g": 40, "firm": 90, "year": 60}.items()}
+    data |= {"x": rng.normal(size=6_000), "y": rng.normal(size=6_000), "w": rng.uniform(1, 2, 6_000)}
+    formula = "y ~ x + I(x + w / 1e6) + C(g) | year"
+    fit = bh.ols(formula, data, cluster=cluster, **options)
+    assert fit._solution.amplification > 1e5
+    monkeypatch.setattr("betahat.inference.sandwich.group_products._WEIGHED", 10**6)
+    assert fit.se == pytest.approx(bh.ols(formula, data, cluster=cluster, **options).se, rel=1e-12)

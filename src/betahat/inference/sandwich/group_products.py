@@ -14,12 +14,14 @@ from betahat.estimate.scoring import ROUGH_ENOUGH, Chunk
 from betahat.estimate.system import System
 from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.columns import address, addresses, aligned, pick, picked_addresses, read
+from betahat.linalg.combine import Lookup
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.jit import kernel, subroutine
 from betahat.linalg.vectors import arithmetic, fma, load_quad, opaque, pointer_to, prefetch, store
 
 _BLOCK_VALUES = 2048  # fill half of the first cache
 _CACHED = 1 << 14  # values of a table that need not be fetched ahead
+_WEIGHED = 32  # precise values up to which each may be weighed into every combination, which takes their square
 _PRESENT = 2.0**-600  # added to a row's leverage, so that only a group without rows has none
 
 
@@ -67,6 +69,8 @@ class CombinedColumns:
     """Those in which too much cancels for float64. They are written out first, and are zero in `rough`."""
     dense: Matrix
     """The weights of the products of `rough`, and then of the values of `precise`: a row for each."""
+    looked_up: Indices | None
+    """Where the `precise` values belong, if they are so many that they come as a table and not through `dense`."""
 
     @staticmethod
     def of(system: System, weights: DoubleDouble, orthonormal: int, precise: Mask) -> "CombinedColumns":
@@ -75,9 +79,12 @@ class CombinedColumns:
         whole, exact = DoubleDouble.zeros((padded(len(weights)), len(system.raw))), np.flatnonzero(precise)
         whole.high[: len(weights)] = weights.high * ~precise[:, None]
         rough = Combination.of(system, whole, precise=False)
-        dense = np.vstack([rough.dense.high.T, np.arange(len(whole)) == exact[:, None]])
+        looked_up = exact if len(exact) > _WEIGHED else None
+        dense = np.vstack(
+            [rough.dense.high.T, *([np.arange(len(whole)) == exact[:, None]] if looked_up is None else [])]
+        )
         written = Combination.of(system, weights[exact]) if len(exact) else None
-        return CombinedColumns(orthonormal, rough, written, np.ascontiguousarray(dense))
+        return CombinedColumns(orthonormal, rough, written, np.ascontiguousarray(dense), looked_up)
 
     def add(self, chunk: Chunk, totals: Sequence[GroupProducts]) -> None:
         """Add a chunk's rows to each of the totals."""
@@ -87,6 +94,10 @@ class CombinedColumns:
             columns = [points.products.whole[k] for k in self.rough.products]
             where, chosen = picked_addresses(columns, rows, points.products.chosen)
             lookups = list(self.rough.lookups(points))
+            if self.looked_up is not None:
+                lines = np.zeros((rows, self.dense.shape[1]))
+                lines[:, self.looked_up], written = np.transpose(written), ()
+                lookups.append(Lookup(np.arange(rows, dtype=np.int32), DoubleDouble.of(lines)))
             span = slice(piece.span.start - chunk.span.start, piece.span.stop - chunk.span.start)
             width = padded(max(max(each.left.stop, each.right, each.squared.stop) for each in totals))
             block = 4 * max(4, _BLOCK_VALUES // 4 // (width + 4))
