@@ -22,7 +22,8 @@ def few_clusters(fit):
 
 @pytest.mark.parametrize("seed", range(24))
 def test_scores_shares_and_bounds_are_those_of_dense_algebra(seed, monkeypatch):
-    monkeypatch.setattr(families, "_MANY", [0, 200][seed % 2])
+    monkeypatch.setattr(families, "MANY", [0, 200][seed % 2])
+    monkeypatch.setattr(families, "_LONG", 0)
     monkeypatch.setattr(cell_sums, "_LOOSE", 0)
     rng, n, k = np.random.default_rng(seed), 1500 + seed, [1, 3, 4, 7, 13, 18][seed // 4]
     names = [f"x{j}" for j in range(k)]
