@@ -201,7 +201,7 @@ class Methods:
 
         def panel(start: int) -> Matrix:
             units = aligned(cells.size, PANEL)
-            units[start : start + PANEL] = np.eye(PANEL)[: cells.size - start]
+            units[start : start + PANEL].flat[:: PANEL + 1] = 1.0
             return cells.apply(units, careful=False)
 
         columns = np.hstack(together(panel, range(wide, cells.size, PANEL)))[:, : cells.size - wide].copy()

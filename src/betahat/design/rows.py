@@ -117,7 +117,8 @@ class Design:
             key, columns = (specification, tuple(self.states.items()), *learning), 2 * len(specification.products)
             find = partial(batch.remembered, "terms", key, find, columns)
         numbers, factors, weights, index, sample = find()
-        effects, lost = list[Labels](), _NONE
+        effects: Sequence[Labels] = ()
+        lost = _NONE
         if specification.formula.effects:
             index, effects, lost = batch.remembered("effects", (self, *learning), partial(self._absorbed, batch, index))
             sample = replace(sample, singletons=len(lost)) if len(lost) else sample

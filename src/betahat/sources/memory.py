@@ -54,11 +54,11 @@ class InMemory(Source):
 
     def numbers(self, request: Request) -> Callable[[slice], dict[str, Column]]:
         """Return a function from a range of rows to the requested numbers in it."""
-        views = _Views({name: _view(self.column(name), kind) for name, kind in request.numbers})
-        for column in views.values():
-            if type(column) is not np.ndarray or column.strides != (8,) or column.dtype != _FLOAT64:
-                return partial(_converted, [(name, views[name], kind) for name, kind in request.numbers])
-        return views
+        views, are_floats = _Views(), True
+        for name, kind in request.numbers:
+            view = views[name] = _view(self.column(name), kind)
+            are_floats &= type(view) is np.ndarray and view.dtype == _FLOAT64 and view.strides == (8,)
+        return views if are_floats else partial(_converted, [(n, views[n], kind) for n, kind in request.numbers])
 
 
 def _converted(columns: Sequence[tuple[str, Stored, Kind]], rows: slice) -> dict[str, Column]:

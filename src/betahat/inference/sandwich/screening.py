@@ -87,7 +87,7 @@ class Screen(NamedTuple):
 
     def identifies(self, without: Indices, directions: Matrix | None = None) -> bool:
         """Say whether the rows outside some clusters surely identify every direction, or some orthonormal ones."""
-        rows = np.flatnonzero(~np.isin(self.clusters, without, kind="table"))
+        rows = np.flatnonzero(np.bincount(without, minlength=self.clusters.max(initial=0) + 1)[self.clusters] == 0)
         q = self.q if directions is None else matmul(self.q, directions.T)
         if not q.shape[1] or len(rows) < q.shape[1]:
             return not q.shape[1]

@@ -82,7 +82,7 @@ def is_suspect(bounds: Vector, nested: Any) -> Mask:
 def _not_cleared(screen: Screen, groups: ClusterScores, suspects: Indices) -> Indices:
     """Leave out each of the `first_sets` of a sample's suspects. If any is cleared, so are those not in the sample."""
     present = np.bincount(screen.clusters, minlength=len(groups.levels)) > 0
-    sets = first_sets(groups, np.sort(suspects[present[suspects]]), np.count_nonzero(present)) or [suspects[:0]]
+    sets = first_sets(groups, np.sort(suspects[present[suspects]]), int(present.sum())) or [suspects[:0]]
     doubted = [each for each in sets if not screen.identifies(each)]
     return suspects if len(doubted) == len(sets) else np.concatenate([suspects[:0], *doubted])
 

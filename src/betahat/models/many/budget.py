@@ -24,6 +24,8 @@ class Budget:
 
     def add(self, solution: Solution | None) -> None:
         """Count a regression, or a failure, and refuse to go on if all of them would pass the limit."""
+        if self.planned == 1:  # the limit on its columns is the lower
+            return
         self._fitted += 1
         self._kept += _APART
         if solution and solution.basis is not self._last:  # outcomes share theirs
