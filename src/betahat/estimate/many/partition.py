@@ -12,7 +12,7 @@ import polars as pl
 
 from betahat.caching import cached_property
 from betahat.design.rows import Design
-from betahat.estimate.many.parts import Part, Parts, Picked, has_columns, taken
+from betahat.estimate.many.parts import Part, PartRows, Parts, has_columns, taken
 from betahat.lanes.sums import sorted_positions
 from betahat.linalg.arrays import Codes, Indices
 from betahat.linalg.doubledouble import DoubleDouble
@@ -128,10 +128,10 @@ class Partition(Parts):
             self._round = self._load(k)
         return self._round
 
-    def _read(self, k: int, request: Request) -> Picked:
+    def _read(self, k: int, request: Request) -> PartRows:
         held = self._round_with(k, request)
         rows = held.order[slice(*held.starts[k - held.groups.start :][:2])]
-        return Picked(held.batch, rows, held.positions[rows])
+        return PartRows(held.batch, rows, held.positions[rows])
 
     def _load(self, k: int) -> _Round:
         self.release()

@@ -49,7 +49,7 @@ class Whole(Parts):
 
 
 @dataclass(frozen=True, eq=False)
-class Picked(Reader):
+class PartRows(Reader):
     """Some rows of a batch that is in memory. `positions` are theirs in the input."""
 
     batch: Batch
@@ -77,7 +77,7 @@ def taken(batch: Batch, rows: Indices) -> Batch:
 class Part(SourceView):
     """One part as a table of its own. `read` opens its rows of some columns."""
 
-    def __init__(self, whole: Source, read: Callable[[Request], Picked]) -> None:
+    def __init__(self, whole: Source, read: Callable[[Request], PartRows]) -> None:
         super().__init__(whole)
         self._read, self.is_remote = read, False
 

@@ -10,7 +10,7 @@ from betahat.caching import cached_property
 from betahat.design.rows import Design
 from betahat.errors import LimitError
 from betahat.estimate.many.partition import key_column
-from betahat.estimate.many.parts import Part, Parts, Picked, has_columns
+from betahat.estimate.many.parts import Part, PartRows, Parts, has_columns
 from betahat.estimate.many.spans import Spans, Window, spans_of
 from betahat.estimate.passes import check_unchanged
 from betahat.linalg.arrays import Indices, Mask
@@ -89,12 +89,12 @@ class Windows(Parts):
     def part(self, k: int) -> Source | None:
         return Part(self.source, partial(self._read, k)) if self._indices[k] >= 0 else None
 
-    def _read(self, k: int, request: Request) -> Picked:
+    def _read(self, k: int, request: Request) -> PartRows:
         if not has_columns(self.batch, request):
             self._request |= request
             del self.held
         rows = self.spans.rows[self.spans.starts[self._indices[k]] : self.spans.ends[self._indices[k]]]
-        return Picked(self.batch, rows, rows)
+        return PartRows(self.batch, rows, rows)
 
     def check_size(self, columns: int) -> None:
         """Refuse windows whose sums, with so many columns, are past the limit."""

@@ -8,7 +8,7 @@ import polars as pl
 
 from betahat.design.evaluation import stateful_calls
 from betahat.errors import LimitError, OptionError
-from betahat.estimate.many.parts import Part, Picked
+from betahat.estimate.many.parts import Part, PartRows
 from betahat.estimate.many.windows import Windows
 from betahat.formula import Name, spell
 from betahat.linalg.arrays import Matrix
@@ -61,7 +61,7 @@ class WindowFits(Fits):
             rows, number = np.array(listed), last * step + m
             # A model that shared its sums would ask a new row for the others' terms too.
             single = refit(self._results, number) if number in self._results.singles else None
-            new = Part(windows.source, lambda _, rows=rows: Picked(windows.batch, rows, rows))  # type: ignore[misc]
+            new = Part(windows.source, lambda _, rows=rows: PartRows(windows.batch, rows, rows))  # type: ignore[misc]
             found[rows] = single.predict(new, is_part=True) if isinstance(single, Regression) else np.nan
         response = model.formula.responses[0].expression
         if any(stateful_calls(response)):
