@@ -133,9 +133,7 @@ class _LagView(SourceView):
         time, panel = specifications[0].time, specifications[0].panel
         assert time is not None
         self.keys = Request(labels=(time, *panel))
-        wanted = Request()
-        for each in specifications:
-            wanted |= self._origins(each.request)
+        wanted = Request.union([self._origins(each.request) for each in specifications])
         source.kinds([*wanted.names, *self.keys.labels])
         batch = Held.read(source, wanted | self.keys, _REMEDY).batch
         self.slots = _number_slots(batch, time, panel, max(abs(lag.periods) for lag in self.lags.values()), calendar)

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import field, replace
-from functools import reduce
-from operator import or_
 from typing import NamedTuple
 
 from betahat.design.lags import with_lags
@@ -205,6 +203,6 @@ def _counts(problem: Problem, found: Regression | BetahatError) -> bool:
 
 def _one_reader(models: Sequence[Specification], source: Source) -> Callable[[Request], Reader]:
     """Keep a file or a query from being read again for each of many bundles."""
-    request, remedy = reduce(or_, (model.request for model in models)), f"Fit up to {TOGETHER} models at a time."
+    request, remedy = Request.union([each.request for each in models]), f"Fit up to {TOGETHER} models at a time."
     reader = Held.read(source, request, remedy) if len(models) > TOGETHER else source.open(request)
     return lambda _: reader

@@ -36,11 +36,14 @@ class Request(NamedTuple):
         numbers = tuple(each for each in self.numbers if each[0] not in names)
         return Request(numbers, tuple(name for name in self.labels if name not in names))
 
+    @staticmethod
+    def union(requests: Sequence["Request"]) -> "Request":
+        """Return the columns of all, each of the kind that the first to name it gives."""
+        numbers = {name: kind for each in reversed(requests) for name, kind in each.numbers}
+        return Request(tuple(numbers.items()), tuple({name: None for each in requests for name in each.labels}))
+
     def __or__(self, other: "Request") -> "Request":
-        if not any(other):
-            return self
-        numbers = dict(other.numbers) | dict(self.numbers)
-        return Request(tuple(numbers.items()), tuple(dict.fromkeys(self.labels + other.labels)))
+        return Request.union((self, other)) if any(other) else self
 
 
 @frozen

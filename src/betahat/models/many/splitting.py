@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial, reduce
-from operator import or_
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,7 +43,7 @@ def split(problem: Problem, models: Sequence[Specification], source: Source) -> 
     """Split the rows, and solve all that the lanes can."""
     if not problem.by and not problem.window:
         return Split(Whole(source), {}, {0: list(range(len(models)))})
-    request = reduce(or_, (model.request for model in models))
+    request = Request.union([model.request for model in models])
     if problem.window:
         return _in_windows(problem.window, problem.estimator, models, source, request)
     return _in_groups(problem.by, problem.estimator, models, source, request)
