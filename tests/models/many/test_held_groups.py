@@ -140,3 +140,17 @@ def test_small_and_awkward_groups_have_the_numbers_and_notes_of_ols(seed):
 def test_rows_that_are_summed_in_pieces(monkeypatch):
     monkeypatch.setattr("betahat.lanes.sums._SHARE", 100)
     assert not alone(assert_groups_are_ols("y ~ x + z | store", sales(5), weights="w"))
+
+
+@pytest.mark.parametrize(("formula", "cluster"), [("y ~ x", "c"), ("y ~ x | a", "c"), ("y ~ x | a", "c^a")])
+@pytest.mark.parametrize("first", [0, 2])
+def test_rows_without_a_cluster_are_dropped_from_their_groups(formula, cluster, first):
+    rng = np.random.default_rng(first)
+    g, a, c = rng.integers([4, 9, 40], size=(3000, 3)).T
+    data = pl.DataFrame({"y": rng.normal(size=3000), "x": rng.normal(size=3000), "g": g, "a": a, "c": c})
+    data = data.with_columns(data["c"].scatter(np.flatnonzero((g >= first) & (rng.random(3000) < 0.1)), None))
+    fits = bh.ols_by(formula, data, by="g", cluster=cluster)
+    alone = [bh.ols(formula, data.filter(g == k), cluster=cluster) for k in range(4)]
+    assert fits.glance()["nobs"].to_list() == [each.nobs for each in alone]
+    assert fits.tidy().filter(term="x")["std_error"].to_list() == pytest.approx([each.se["x"] for each in alone])
+    assert any("missing" in note for note in fits.notes)

@@ -22,7 +22,7 @@ from betahat.inference.sandwich.clustered import alike_clusters, few_clusters_no
 from betahat.inference.sandwich.estimators import Clustered, Estimator, Heteroskedastic
 from betahat.inference.sandwich.in_groups import group_errors, with_hc_errors
 from betahat.lanes.elimination import ESTIMATES, NOBS
-from betahat.linalg.arrays import Indices, Matrix, Vector
+from betahat.linalg.arrays import Indices, Mask, Matrix, Vector
 from betahat.linalg.threads import in_parallel
 from betahat.models.notes import dropped_rows, level_notes
 from betahat.sources.base import Batch, Reader
@@ -87,7 +87,11 @@ def from_rows(dense: DenseDesign, sample: SampleCounts, estimator: Estimator, pa
 
     def solve(stretch: tuple[Indices, Indices, Callable[[], Batch]]) -> dict[object, Sequence[str]]:
         which, sizes, take = stretch
-        used = GroupSample.of(dense, take(), sizes)
+        if not (whole := _have_labels(batch := take(), sizes, estimator.labels)).all():
+            which, batch, sizes = which[whole], batch[np.flatnonzero(whole.repeat(sizes))], sizes[whole]
+        if not len(which):
+            return {}
+        used = GroupSample.of(dense, batch, sizes)
         if not len(used.groups.codes):
             return {}
         with suppress(ConvergenceError), np.errstate(all="ignore"):  # what goes wrong leaves a group doubtful
@@ -105,6 +109,14 @@ def from_rows(dense: DenseDesign, sample: SampleCounts, estimator: Estimator, pa
     stack = Stack(dense.layout, dense.regressors, table, log_weights, np.zeros(k), (), np.flatnonzero(doubtful))
     stack = replace(stack, df=np.broadcast_to(df, (k, count)), within_r2=within_r2)
     return Lanes(stack, sample, None, Remarks(singletons, effective, list(chain(*alike.values()))))
+
+
+def _have_labels(batch: Batch, sizes: Indices, names: Sequence[str]) -> Mask:
+    """Say which groups have a cluster in every row. The lanes' sample does not ask, so the others stay doubtful."""
+    whole = np.ones(len(sizes), dtype=np.bool_)
+    for name in names:
+        whole[np.searchsorted(np.cumsum(sizes), np.flatnonzero(batch.labels[name].codes < 0), side="right")] = False
+    return whole
 
 
 def _alike_labels(dense: DenseDesign, estimator: Estimator, used: GroupSample) -> dict[object, Sequence[str]]:
