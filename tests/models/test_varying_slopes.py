@@ -228,3 +228,13 @@ def test_diagnostics_and_intervals_are_those_with_dummies(effects, terms, weight
 def test_variables_out_of_range_are_refused():
     with pytest.raises(bh.BetahatError, match="Change its units"):
         bh.ols("y ~ x | id[I(1e200 * u)]", panel(11))
+
+
+@pytest.mark.parametrize("effects", ["g[[u]]", "g[u]", "h + g[[x, u]]"])
+def test_a_variable_whose_squares_underflow_is_refused_and_not_taken_for_zero(effects):
+    rng = np.random.default_rng(0)
+    data = dict(
+        zip("yxzu", rng.normal(size=(4, 90)), strict=True), g=rng.integers(4, size=90), h=rng.integers(5, size=90)
+    )
+    with pytest.raises(bh.BetahatError, match="Change its units"):
+        bh.ols(f"y ~ z | {effects}", data | {"u": 1e-170 * data["u"]})

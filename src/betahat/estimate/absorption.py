@@ -38,10 +38,12 @@ def with_slopes_centred(design: Design, moments: Moments) -> Design | None:
     effects = list(zip(specification.formula.effects, variables_of(specification), strict=True))
     fixed = {k for effect, own in effects if not effect.intercept for k in own}
     fixed |= {0, *(k for block in specification.blocks for k in block.products)}
-    for (effect, own), gram in zip(effects, effect_grams(moments, _levels(moments)), strict=True):
+    grams = effect_grams(moments, _levels(moments))
+    for (effect, own), gram, (_, table) in zip(effects, grams, moments.by_effect, strict=True):
         total = (np.ones(len(gram)) @ gram.reshape(len(gram), -1)).reshape(len(own), len(own))
         for j, product in enumerate(own):
-            if product and gram.high[:, j].any() and not SMALLEST < total.high[j, j] < LARGEST:
+            # Squares that underflow leave no trace in the gram, but the variable's other sums show that it is not zero.
+            if product and not SMALLEST < total.high[j, j] < LARGEST and np.hsplit(table.sums.high, len(own))[j].any():
                 raise DataError(f"A variable in {effect.name} is too large or too small to square. Change its units.")
             if product not in fixed and total.high[0, j]:
                 mean = total[0, j] / total[0, 0]
