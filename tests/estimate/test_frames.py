@@ -48,9 +48,12 @@ def test_sums_that_were_put_off_can_be_updated_and_pickled_after_the_data_change
 
 def test_many_threads_do_not_multiply_the_tables_of_many_levels(monkeypatch):
     monkeypatch.setenv("BETAHAT_THREADS", "64")
-    frame = pl.DataFrame({"y": np.zeros(400_000), "unit": np.arange(400_000) // 20})
-    batches = len(list(source_of(frame).open(Request((("y", "float"),), ("unit",))).parts()))
-    assert 2 <= batches <= 5
+    frame = pl.DataFrame({"y": np.zeros(400_000), "unit": np.arange(400_000) % 20_000})
+    request = Request((("y", "float"),), ("unit",))
+    assert 2 <= len(list(source_of(frame).open(request).parts())) <= 5
+    # Sorted ids may have more batches, whose tables together are hardly longer than one.
+    stretches = [load().labels["unit"].stretch()[1] for load in source_of(frame.sort("unit")).open(request).parts()]
+    assert len(stretches) > 5 and sum(map(len, stretches)) < 20_000 + len(stretches)
 
 
 @pytest.mark.parametrize("sizes", [(5, 7), (300, 200), (3_000, 3_000)])
