@@ -5,6 +5,7 @@ import weakref
 import numpy as np
 import pandas as pd
 import pytest
+import scipy
 from numpy.testing import assert_allclose
 from sklearn.linear_model import LinearRegression
 from sklearn.preprocessing import OneHotEncoder
@@ -29,7 +30,9 @@ def assert_same(ours, theirs):
 
 
 @parametrize_with_checks([OLS()])
-def test_follows_scikit_learns_rules(estimator, check):
+def test_follows_scikit_learns_rules(estimator, check, monkeypatch):
+    if not scipy.__version__.startswith("1.13."):  # which lacks it; without it one check is skipped
+        monkeypatch.setenv("SCIPY_ARRAY_API", "1")
     check(estimator)
 
 
