@@ -18,7 +18,7 @@ from betahat.linalg.vectors import fma, load_quad, pointer_to, store
 from betahat.sources.labels import Labels, Levels, stacked
 
 NARROW = 12
-"""The coordinates up to which a cluster's cross-products cost no more than its shares of the coefficients alone."""
+"""The coefficients up to which scores are few enough to be kept for each row."""
 MAX_SCORES = 250_000_000
 """Cells times coefficients."""
 
