@@ -246,15 +246,12 @@ def test_the_rank_of_large_panels(shape, redundant):
 
 
 @pytest.mark.parametrize("seed", [seed for seed in range(60) if seed % 5 > 1])
-@pytest.mark.parametrize("probes", [0, 128])
-def test_a_rank_that_is_too_costly_to_eliminate_is_probed_and_never_too_low(seed, probes, monkeypatch):
+def test_a_rank_that_is_too_costly_to_eliminate_is_probed(seed, monkeypatch):
     monkeypatch.setattr(rank, "free_levels", lambda cells, classes: None)
-    monkeypatch.setattr(rank, "MOST_PROBES", probes)
     codes, sizes, weights, _ = panel(seed)
     absorber, true = absorber_of(codes, sizes, weights), np.linalg.matrix_rank(dummies(codes, sizes))
 
-    assert absorber.redundancy.exact or not probes
-    assert absorber.rank == true if absorber.redundancy.exact else true <= absorber.rank < sum(sizes)
+    assert absorber.rank == true
     assert absorber.leverage(Dummies.plain(codes)) @ (
         np.ones(len(codes[0])) if weights is None else weights
     ) == pytest.approx(true)

@@ -59,3 +59,36 @@ def test_age_period_and_cohort_within_groups():
 
     assert fit.df_resid == 1500 * (12 - (4 + 3 + 6 - 3)) - 1
     assert fit.within_r2 < 0.01
+
+
+def tangled_blocks(count):
+    """Age, period and cohort in blocks that a fourth factor links, with a redundancy in each that no pair shows."""
+    g, age, year = np.indices((count, 4, 3)).reshape(3, -1)
+    link = np.random.default_rng(0).integers(3, size=len(g))
+    return numbered([g * 10 + age, g * 10 + year, g * 10 + year - age + 4, link])
+
+
+@pytest.mark.parametrize(("count", "is_refused"), [(490, False), (510, True)])
+def test_hundreds_of_redundancies_in_one_part_are_counted_or_refused(count, is_refused, monkeypatch):
+    exact = absorber_of(tangled_blocks(count)).rank
+    monkeypatch.setattr(modular, "WORK", -(10**12))
+    if is_refused:
+        with pytest.raises(bh.BetahatError, match="more than 500 ways"):
+            absorber_of(tangled_blocks(count)).rank  # noqa: B018
+    else:
+        assert absorber_of(tangled_blocks(count)).rank == exact == count * 10 + 2
+
+
+@pytest.mark.parametrize(("slopes", "counties"), [("t", 700), ("t, s", 700), ("age", 90)])
+def test_fractional_slopes_that_repeat_a_finer_factors_are_counted(slopes, counties):
+    """Each county's slopes are its units'; with age, only to within rounding."""
+    rng = np.random.default_rng(0)
+    unit, year = np.indices((3 * counties, 6)).reshape(2, -1)
+    t, s, x, y = rng.normal(size=(4, len(unit)))
+    age = t - rng.normal(size=3 * counties)[unit]
+    data = {"unit": unit, "county": unit // 3, "year": year, "t": t, "s": s, "age": age, "x": x, "y": y}
+
+    fit, same = (bh.ols(f"y ~ x | unit[t, s] + year{more}", data) for more in (f" + county[{slopes}]", ""))
+
+    assert (fit.df_resid, fit.notes) == (same.df_resid, same.notes)
+    assert fit.se["x"] == pytest.approx(same.se["x"], rel=1e-9)

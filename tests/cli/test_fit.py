@@ -115,10 +115,11 @@ def test_every_reading_option_is_a_flag():
     assert [each.name for each in fields(bh.File)] == ["paths", *(each.name for each in fields(FileOptions))]
 
 
-def test_a_scheduler_gives_the_same_output(betahat):
+def test_a_scheduler_gives_the_same_output(betahat, monkeypatch):
     from distributed import LocalCluster
 
     options = {"n_workers": 1, "processes": False, "protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
+    monkeypatch.setattr("betahat.sources.files.delimited.BLOCK_BYTES", 300)
     with LocalCluster(**options) as cluster:
         for command in (["fit", FORMULA, "--save", "m.json"], ["predict", "m.json", "--keep", "island"]):
             there = betahat(*command, "penguins.csv", "--scheduler", cluster.scheduler_address)

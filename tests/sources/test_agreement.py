@@ -150,6 +150,44 @@ def test_a_scheduler_reads_the_files(cluster, tmp_path):
     assert os.getpid() not in source_of(files).open(Request()).map(lambda batch: os.getpid())
 
 
+def test_one_piece_is_read_by_the_client(cluster, write):
+    file = bh.File(write("x\n1\n2\n"), scheduler=cluster.scheduler_address)
+    assert list(source_of(file).open(Request()).map(lambda batch: os.getpid())) == [os.getpid()]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_large_csv_file_is_shared_among_the_workers(cluster, write, monkeypatch, seed):
+    monkeypatch.setattr("betahat.sources.files.delimited.BLOCK_BYTES", 60)
+    rng, end = np.random.default_rng(seed), ["\n", "\r\n"][seed % 2]
+    labels = rng.choice(["a", '"b\n1,2,c"', '"' + "long\n" * 40 + '"', "é"], 200)
+    rows = [
+        f"{x:.2f},{y:.2f},{g}" + end * (1 + (rng.random() < 0.03))
+        for x, y, g in zip(*rng.random((2, 200)), labels, strict=True)
+    ]
+    text, options = "\ufeffA title" + 2 * end + "x,y,g" + end + "".join(rows), {"skip_footer": seed // 2}
+    path = write(text + "Source: us" if seed // 2 else text.rstrip())
+    there = bh.File(path, scheduler=cluster.scheduler_address, **options)
+    found, expected = bh.ols("y ~ x + g", there), bh.ols("y ~ x + g", bh.File(path, **options))
+
+    assert_same(found, expected)
+    assert (found.nobs, found.notes) == (200, expected.notes)
+    assert os.getpid() not in source_of(there).open(Request()).map(lambda batch: os.getpid())
+    write(text + "1,?,a" + end + "".join(rows))
+    with pytest.raises(bh.BetahatError, match=f"on line {text.count(chr(10)) + 1:,} "):
+        bh.ols("y ~ x", there)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_total_of_all_the_pieces_is_refused(cluster, tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr("betahat.sources.files.delimited.BLOCK_BYTES", 96)
+    monkeypatch.setattr("betahat.sources.files.columnar._PIECE_ROWS", 100)
+    frame, path = pl.DataFrame(np.random.default_rng(0).random((400, 2)).round(3), ["x", "y"]), tmp_path / f"a.{suffix}"
+    whole = pl.concat([frame, frame.sum()])
+    whole.write_csv(path) if suffix == "csv" else whole.to_pandas().to_parquet(path, row_group_size=50)
+    with pytest.raises(bh.BetahatError, match="Row 401 .* sum of other rows.*" + "skip_footer=1" * (suffix == "csv")):
+        bh.ols("y ~ x", bh.File(path, scheduler=cluster.scheduler_address))
+
+
 def staggered_panel():
     rng = np.random.default_rng(0)
     unit, year = np.indices((24, 6)).reshape(2, -1)

@@ -85,10 +85,9 @@ class Absorber:
 
     @cached_property
     def rank(self) -> int:
-        """The rank of D, or if that is not known exactly, a number no lower."""
+        """The rank of D."""
         largest, *others = (self.bases[f].kept for f in self.spanning)
-        rank = int(np.count_nonzero(largest)) + sum(each.size for each in others) - self.redundancy.nullity
-        return min(rank, sum(each.size for each in self.batches)) if others else rank
+        return int(np.count_nonzero(largest)) + sum(each.size for each in others) - self.redundancy.nullity
 
     def by_effect(self, sets: Sequence[Item]) -> list[Sequence[Item]]:
         """Split something that each set of dummies has among the effects."""

@@ -94,9 +94,6 @@ class Root:
                 ", or absorb fewer levels.",
             )
         nullity, redundant, exact, _ = redundancy
-        if not exact and cells.slopes is None and cells.spread > 1:  # a light link must not pass for none
-            redundant = np.asarray(~Root.of(cells.unweighted(), redundancy).factor.any(axis=1))
-            nullity, exact = int(redundant.sum()), True
         (reduced, means), rank = _reduced_matrix(cells), cells.size - nullity
         # Where levels are left that may be redundant, their diagonal may be nothing but rounding.
         diagonal = reduced.diagonal() if exact and redundant.sum() == nullity else cells.totals

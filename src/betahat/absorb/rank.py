@@ -3,7 +3,7 @@
 1. Two levels have one value in every null vector if two cells of a group differ in nothing else. That often settles it.
 2. Otherwise all the equations are eliminated exactly (`modular`).
 3. Where that is too costly, or slopes may repeat an effect only to within their rounding, random vectors are
-   projected on the null space by the solver.
+   projected on the null space by the solver, until they show nothing new.
 """
 
 import numpy as np
@@ -12,13 +12,14 @@ from betahat.absorb.graph import components, find, join, roots
 from betahat.absorb.modular import free_levels
 from betahat.absorb.reduced_system import PANEL, ReducedSystem, Redundancy
 from betahat.absorb.solver import Solver
-from betahat.errors import ConvergenceError
+from betahat.errors import ConvergenceError, LimitError
 from betahat.linalg.arrays import Codes, Hashes, Indices, Mask, Matrix
 from betahat.linalg.jit import kernel
 
-MOST_PROBES = 128
-"""The redundancies that the solver may look for in each connected part."""
+MOST_FOUND = 500
+"""The redundancies that the solver may have to find in one connected part."""
 
+_AT_ONCE = 64  # probes
 _SEEN = 1e-5  # of a probe whose entries were about 1
 _PATIENCE = 30_000  # cells without a merger
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -31,16 +32,33 @@ def redundancy_of(cells: ReducedSystem) -> Redundancy:
     free = classes == np.arange(cells.size) if settled else free_levels(cells, classes)
     if free is None:
         return _probed(cells.unweighted() if slopes is None else cells, _redundant_by_pairs(cells))
-    # The elimination takes slopes as they are given, so its choice among them does not hold once they are centred.
-    applies = len(cells.intercepts) == len(cells.levels)
-    known = Redundancy(int(free.sum()), free if applies else _redundant_by_pairs(cells), True)
+    known = Redundancy(int(free.sum()), _once_centred(cells, free), True)
     if slopes is None or slopes.are_whole:
         return known
-    if np.bincount(_parts(cells), free * 1.0 - known.levels).max() <= MOST_PROBES / 4:
-        found = _probed(cells, known.levels)
-        if found.exact and found.nullity >= known.nullity:
-            return found._replace(rounded=found.nullity > known.nullity)
-    return known._replace(exact=False)
+    found = _probed(cells, known.levels)
+    if found.nullity < known.nullity:
+        raise ConvergenceError(
+            "The fixed effects' slopes are too nearly redundant for their degrees of freedom to be counted. "
+            "Leave out slopes that other effects nearly repeat."
+        )
+    return found._replace(rounded=found.nullity > known.nullity)
+
+
+def _once_centred(cells: ReducedSystem, free: Mask) -> Mask:
+    """Return levels that can be held at zero, given those that are free while the slopes' variables are as given.
+
+    Centring mixes each slope into its level's intercept and earlier slopes. So a slope stays free if the later ones
+    are. The null vectors of pairs of factors have no slopes, and those of empty levels nothing else.
+    """
+    if cells.slopes is None or len(cells.intercepts) == len(cells.levels):
+        return free
+    held = _redundant_by_pairs(cells)
+    later: dict[int, Mask] = {}
+    for k in sorted(set(range(len(cells.levels))) - set(cells.intercepts), reverse=True):
+        span, effect = cells.spans[k], cells.slopes.effects[k]
+        later[effect] = free[span] & later.get(effect, True)
+        held[span] |= later[effect]
+    return held
 
 
 def _equal_levels(cells: ReducedSystem) -> tuple[Codes, bool]:
@@ -136,17 +154,21 @@ def _probed(cells: ReducedSystem, redundant: Mask) -> Redundancy:
     """
     redundant, parts, generator = redundant.copy(), _parts(cells), np.random.default_rng(0)
     weights = sum(np.bincount(row, cells.cell_weights(), cells.size) for row in cells.levels)
-    sizes, count, exact = np.sqrt(cells.totals / weights)[:, None], PANEL, False
-    while not exact and count <= MOST_PROBES / 2:
+    sizes, count, found = np.sqrt(cells.totals / weights)[:, None], PANEL, 0
+    while found <= MOST_FOUND:
         solver = Solver(cells, lambda: Redundancy(int(redundant.sum()), redundant, False), held=redundant.copy())
         drawn = generator.normal(size=(count // PANEL, cells.size, PANEL))
         drawn = np.divide(drawn, sizes, out=np.zeros(drawn.shape), where=~redundant[:, None])
-        try:
-            vectors = np.hstack([solver.null_part(each) for each in drawn]) * sizes
-        except ConvergenceError:
-            break
-        exact, count = _give_up_levels(vectors, parts, redundant) < count - 1, 2 * count
-    return Redundancy(int(redundant.sum()), redundant, exact)
+        more = _give_up_levels(np.hstack([solver.null_part(each) for each in drawn]) * sizes, parts, redundant)
+        found += more
+        if more < count - 1 and found <= MOST_FOUND:
+            return Redundancy(int(redundant.sum()), redundant, True)
+        count = min(2 * count, _AT_ONCE)
+    raise LimitError(
+        f"The fixed effects repeat one another in more than {MOST_FOUND:,} ways that only a numerical search can find, "
+        "which is the limit for counting the degrees of freedom. Leave out a factor or slope that the others nearly "
+        "determine, or give the slopes' variables as whole numbers."
+    )
 
 
 def _give_up_levels(vectors: Matrix, parts: Codes, redundant: Mask) -> int:

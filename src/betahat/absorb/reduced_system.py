@@ -55,6 +55,7 @@ class Redundancy(NamedTuple):
     levels: Mask
     """Levels that can be held at zero together. With slopes outside the groups they may be fewer than that."""
     exact: bool
+    """False only while the solver is looking for the rest."""
     rounded: bool = False
     """Whether some are redundant only to within the slopes' rounding, so that a solution must hold them at zero."""
 

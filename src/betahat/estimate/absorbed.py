@@ -88,11 +88,6 @@ class Absorbed:
         """The number of independent columns of D."""
         return self._absorber.rank if self else 0
 
-    @cached_property
-    def rank_is_exact(self) -> bool:
-        """If not, `rank` may be too high."""
-        return not self or self._absorber.redundancy.exact
-
     @property
     def largest(self) -> int:
         """The effect whose `coordinates` are sparse."""
@@ -235,15 +230,13 @@ class Absorbed:
         return Absorbed(Absorber.of(CellBatch(rows, weights), sizes, [Variables()] * len(sizes)))
 
     def block_ranks(self, blocks: Sequence[Codes], count: int) -> Vector:
-        """Return the rank of each of `count` blocks of intercepts that share no row, or NaN if it is not known.
+        """Return the rank of each of `count` blocks of intercepts that share no row.
 
         `blocks` says for each effect which block each level is in.
         """
         largest, *others = (blocks[f] for f in self._absorber.spanning)
-        redundancy = self._absorber.redundancy
-        independent = np.append(np.ones(len(largest)), ~redundancy.levels)
-        ranks = np.bincount(np.concatenate([largest, *others]), independent, count)
-        return np.where(redundancy.exact, ranks, np.nan)
+        independent = np.append(np.ones(len(largest)), ~self._absorber.redundancy.levels)
+        return np.bincount(np.concatenate([largest, *others]), independent, count).astype(np.float64)
 
     def solve_blocks(self, sums: Sequence[DoubleDouble], count: int) -> list[DoubleDouble]:
         """As `solve_exactly`, for `count` such blocks in each of which Z has length one, as closely as each alone."""

@@ -31,7 +31,6 @@ class Outline:
     effects: Sequence[DoubleDouble]
     """For each set of dummies, a row for each level and a column for each sum."""
     rank: int
-    rank_is_exact: bool
     estimated: Sequence[Mask]
     noise: Vector
     components: Sequence[Codes]
@@ -50,7 +49,6 @@ class Outline:
             np.array([solution.roles.response, *solution.dropped]),
             effects,
             absorbed.rank,
-            absorbed.rank_is_exact,
             absorbed.estimated,
             np.zeros(weights.shape[1]) + absorbed.noise,
             absorbed.components,
@@ -64,12 +62,7 @@ class OutlinedEffects(Absorbed):
     def __init__(self, outline: Outline, levels: Sequence[Levels], variables: Sequence[Variables]) -> None:
         super().__init__(None, levels)
         self._outline, self.sizes, self.variables = outline, list(map(len, levels)), variables
-        self.rank, self.rank_is_exact, self.noise, self.cancels = (
-            outline.rank,
-            outline.rank_is_exact,
-            outline.noise,
-            True,
-        )
+        self.rank, self.noise, self.cancels = outline.rank, outline.noise, True
         self.estimated, self.components = list(outline.estimated), list(outline.components)
         self.null_vectors = list(outline.null_vectors)
 

@@ -157,8 +157,7 @@ class Solution:
     def residual_length(self) -> float:
         """√(e'We). Lengths stay in range where their squares would not."""
         length = math.sqrt(max(0.0, self.residual_squares))
-        has_room = self.df_resid > 0 or not self.system.absorbed.rank_is_exact
-        resolved = has_room and length > _UNRESOLVED * self.cancellation
+        resolved = self.df_resid > 0 and length > _UNRESOLVED * self.cancellation
         return math.ldexp(length, self.response_exponent) if resolved else 0.0
 
     @cached_property

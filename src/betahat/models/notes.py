@@ -34,11 +34,7 @@ def notes_on(solution: Solution) -> Iterator[str]:
     yield from level_notes(system.layout)
     for effect, levels in zip(effects, absorbed.levels, strict=True):
         yield from lookalikes(effect.grouping, levels)
-    if not absorbed.rank_is_exact:
-        result = "the degrees of freedom are conservative" if solution.df_resid else "there are no standard errors"
-        yield Note(f"Some fixed effects may be redundant but are counted, so {result}.", topic="rank")
-    if solution.df_resid or absorbed.rank_is_exact:
-        yield from (note for note, applies in notes_on_measures(solution, solution.is_perfect).values() if applies)
+    yield from (note for note, applies in notes_on_measures(solution, solution.is_perfect).values() if applies)
 
 
 def notes_on_measures(fit: Solution | Measures, is_perfect: Any) -> dict[str, tuple[Note, Any]]:

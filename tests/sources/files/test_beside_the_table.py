@@ -89,6 +89,13 @@ def test_a_row_of_means_is_known_by_its_values(frame, tmp_path, labels):
     assert_reads(frame, path, skip_footer=len(rows))
 
 
+def test_a_mean_is_found_above_many_other_statistics(frame, tmp_path):
+    rows = frame.describe(np.arange(1, 20) / 20)[1:].round(4).rename(lambda label: f"{label} (all)")
+    (path := tmp_path / "a.csv").write_text(frame.to_csv(index=False) + rows.assign(g="").to_csv(header=False))
+    with pytest.raises(bh.BetahatError, match=rf"mean of other rows.*skip_footer={len(rows)}\)"):
+        bh.ols("y ~ x", path)
+
+
 @pytest.mark.parametrize("suffix", ["parquet", "feather", "jsonl", "dta"])
 @pytest.mark.parametrize("place", [0, 17, 40])
 def test_totals_are_refused_in_every_format(frame, tmp_path, monkeypatch, suffix, place):
@@ -172,10 +179,13 @@ def test_an_excel_tables_total_row_is_refused_whatever_it_holds(frame, tmp_path)
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_the_first_subtotal_is_found_far_down_a_file(tmp_path, seed):
+@pytest.mark.parametrize("rows", [5_000, 300_000])
+def test_the_first_subtotal_is_found_far_down_a_file(tmp_path, monkeypatch, seed, rows):
+    monkeypatch.setattr("betahat.sources.files.delimited.BLOCK_BYTES", 1 << 18)
     rng, path = np.random.default_rng(seed), tmp_path / "regions.csv"
-    sizes = rng.integers(300, 5_000, size=3)
-    regions = [pl.DataFrame(rng.lognormal(sigma=seed / 4 + 0.2, size=(size, 2)).round(2), ["y", "x"]) for size in sizes]
+    sizes = rng.integers(rows // 16, rows, size=3)
+    draws = [partial(rng.lognormal, 0, seed / 2 + 0.2), partial(rng.normal, 0, 10)]
+    regions = [pl.DataFrame(draws[seed % 3 == 2]((size, 2)).round(2), ["y", "x"]) for size in sizes]
     pl.concat([each for region in regions for each in (region, region.sum())]).write_csv(path, float_precision=2)
     with pytest.raises(bh.BetahatError, match=f"Row {sizes[0] + 1:,} .* is the sum"):
         bh.ols("y ~ x", path)

@@ -88,7 +88,7 @@ class GroupEffects:
         return Absorbed.of_intercepts(self._dummies, self._sizes, self._weights)
 
     def ranks(self) -> Vector:
-        """Return the rank of each group's dummies, or NaN if it is not known."""
+        """Return the rank of each group's dummies."""
         return self._absorbed.block_ranks([each.codes for each in self.levels], self.rows.count)
 
     def within(self, columns: Sequence[Column]) -> list[DoubleDouble]:

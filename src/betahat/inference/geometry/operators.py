@@ -248,9 +248,7 @@ class Hat(Operator):
         return 1 - leverage if self._complement else leverage
 
     def trace(self) -> float:
-        """Return the sum of the diagonal. That of P is the rank, which needs no pass if it is known exactly."""
-        if not self._solution.system.absorbed.rank_is_exact:
-            return super().trace()
+        """Return the sum of the diagonal. That of P is the rank, which needs no pass."""
         return float(self._rows - self._solution.rank if self._complement else self._solution.rank)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from betahat.design.sample import SampleCounts
 from betahat.design.text import lookalikes
-from betahat.errors import ConvergenceError
+from betahat.errors import ConvergenceError, LimitError
 from betahat.estimate.many.by_group import GroupSystems
 from betahat.estimate.many.common_sample import COMMON
 from betahat.estimate.many.dense_design import DenseDesign
@@ -94,7 +94,8 @@ def from_rows(dense: DenseDesign, sample: SampleCounts, estimator: Estimator, pa
         used = GroupSample.of(dense, batch, sizes)
         if not len(used.groups.codes):
             return {}
-        with suppress(ConvergenceError), np.errstate(all="ignore"):  # what goes wrong leaves a group doubtful
+        # What goes wrong leaves a group doubtful.
+        with suppress(ConvergenceError, LimitError), np.errstate(all="ignore"):
             fits = GroupSolutions.of(dense, used)
             ratios, df[which], doubtful[which], effective[:, which] = group_errors(estimator, fits, frequency)
             table[:, which], singletons[which] = fits.table, used.singletons

@@ -10,7 +10,7 @@ from betahat.models.regression import Regression
 from betahat.models.saving import envelope
 from betahat.models.saving.covariances import read_covariance, write_covariance
 from betahat.models.saving.document import read_solution, write_solution
-from betahat.models.saving.saved_effects import readable_effects
+from betahat.models.saving.saved_effects import rank_notes, readable_effects
 from betahat.models.saving.values import check, read_plain, write_plain
 from betahat.version import __version__
 
@@ -43,7 +43,7 @@ def _read(stored: Any) -> Regression:
         read_covariance(stored["covariance"]),
         None,
         read_plain(bool, stored["pandas"]),
-        read_plain(tuple[str, ...], stored["source_notes"]),
+        read_plain(tuple[str, ...], stored["source_notes"]) + rank_notes(stored["absorbed"]),
         variable_labels={name: read_plain(str, text) for name, text in stored.get("variable_labels", {}).items()},
     )
     # The coefficients are stored for people to read, and show that the rest was understood as it was meant.

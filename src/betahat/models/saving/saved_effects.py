@@ -50,7 +50,7 @@ def write_absorbed(solution: Solution, sums: bool) -> dict[str, Any]:
         "columns": outline.columns.tolist(),
         "effects": list(map(write_pair, outline.effects)),
         "rank": outline.rank,
-        "rank_is_exact": outline.rank_is_exact,
+        "rank_is_exact": True,
         "noise": write_array(outline.noise),
         **{
             name: list(map(write_array, getattr(outline, name))) for name in ("estimated", "components", "null_vectors")
@@ -77,6 +77,13 @@ def read_absorbed(stored: Any, design: Design, moments: Moments, width: int) -> 
     return within, Absorbed(absorber, design.effects, shares)
 
 
+def rank_notes(stored: Any) -> tuple[str, ...]:
+    """Return the note of an outline whose rank is only a bound, which the format allows."""
+    if not stored or "outline" not in stored or read_plain(bool, stored["outline"]["rank_is_exact"]):
+        return ()
+    return ("Some fixed effects may be redundant but are counted, so df_resid may be too low. Fit the model again.",)
+
+
 def _read_outline(stored: Any, design: Design, sizes: list[int], width: int) -> Outline:
     def tables(name: str, lengths: list[int], dtype: str, *more: int) -> list[Any]:
         return [read_array(each, (size, *more), dtype) for each, size in zip(stored[name], lengths, strict=True)]
@@ -90,7 +97,6 @@ def _read_outline(stored: Any, design: Design, sizes: list[int], width: int) -> 
         columns,
         [read_pair(each, (size, len(columns))) for each, size in zip(stored["effects"], sizes, strict=True)],
         read_plain(int, stored["rank"]),
-        read_plain(bool, stored["rank_is_exact"]),
         tables(
             "estimated", [n for n, own in zip(levels, variables_in(design), strict=True) for _ in own.slopes], "|b1"
         ),

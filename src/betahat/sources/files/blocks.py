@@ -36,7 +36,7 @@ class Around(Protocol):
 class FileBlock:
     """Consecutive rows, not yet decoded. `where` names a row's place; `done` is the share of the file passed.
 
-    The last block alone has `done` 1. Formats in which people put notes beside the data have `around`.
+    The last block alone has `done` 1. Tables that may be made by hand have `around`.
     """
 
     read: Callable[[Direct], pl.DataFrame]
@@ -50,6 +50,8 @@ class FileTable(ABC):
 
     header: Sequence[str]
     usual_decimal = "."
+    is_by_hand = False
+    """Whether the format is one in which people put notes and totals beside the data."""
 
     def __init__(self, file: LocatedFile, options: File) -> None:
         self.file, self.options = file, options

@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from copy import copy
 from functools import partial
 from itertools import islice
 from typing import IO, Any
@@ -11,7 +12,7 @@ from typing import IO, Any
 import polars as pl
 
 from betahat.messages import Message
-from betahat.sources.files.blocks import Direct, FileBlock, reading
+from betahat.sources.files.blocks import Direct, FileBlock, FileTable, reading
 from betahat.sources.files.dialect import SEPARATORS, find_fields, find_separator
 from betahat.sources.files.header import TOP_ROWS, Row, filled, find_header, header_advice, margin_notes
 from betahat.sources.files.margins import CONTEXT_ROWS, TOTAL, Surroundings, refuse_labelled_total, refuse_survey_codes
@@ -24,10 +25,14 @@ from betahat.sources.files.totals import LAST_ROWS
 
 HEAD_BYTES = 1 << 18
 BLOCK_BYTES = 8 << 20
+PIECE_BLOCKS = 16
 
 
 class Delimited(TextFile):
     """A table of separated fields, with whatever titles and notes lie around it."""
+
+    is_by_hand = True
+    _runs: Sequence[tuple[int, int, int]] = ()  # in a piece of the file, each block's start, size and lines above
 
     def __init__(self, file: LocatedFile, options: File) -> None:
         super().__init__(file, options)
@@ -87,10 +92,27 @@ class Delimited(TextFile):
 
     def blocks(self, columns: Sequence[str], rows: int) -> Iterator[FileBlock]:
         empty: dict[int, int] = {}
-        for records, done in self._records(min(rows * self.line_bytes, BLOCK_BYTES)):
+        found = self._own_records() if self._runs else self._records(min(rows * self.line_bytes, BLOCK_BYTES))
+        for records, done in found:
             read = partial(self._decoded, records.original, partial(self._read, records, columns, empty))
             yield FileBlock(read, partial(self._where, records), done, partial(self._around, records))
-        self._empty = empty
+        if not self._runs:
+            self._empty = empty
+
+    def pieces(self) -> Sequence[FileTable]:
+        """Only the quotes before a line tell whether it starts a record, so this reads the file, without parsing."""
+        with self._text() as (text, raw):
+            if not self.is_plain or text.buffer is not raw or self.file.size <= PIECE_BLOCKS * BLOCK_BYTES:
+                return [self]
+            start = sum(map(len, islice(raw, self.above)))
+        runs, self._empty = [], {}
+        for records, _ in self._records(BLOCK_BYTES):
+            runs.append((start, len(records.original), records.above))
+            start, self._empty[records.above] = start + len(records.original), records.empty
+        pieces = [copy(self) for _ in runs[::PIECE_BLOCKS]]
+        for k, piece in enumerate(pieces):
+            piece._runs = runs[k * PIECE_BLOCKS : (k + 1) * PIECE_BLOCKS]
+        return pieces
 
     def told(self) -> dict[str, str]:
         empty = sum(self._empty.values())
@@ -147,6 +169,14 @@ class Delimited(TextFile):
         with self._text() as (text, raw):
             for records in self.layout.records(chunks(text.buffer if self.is_plain else text, raw), self.above):
                 yield records, done
+
+    def _own_records(self) -> Iterator[tuple[Records, float]]:
+        """Yield the records of a piece, each run with the share of the piece passed."""
+        with self._text() as (_, raw):
+            for count, (start, size, above) in enumerate(self._runs, 1):
+                raw.seek(start)
+                chunk = raw.read(size).ljust(size, b"\n")  # the file's last line may have no end
+                yield from ((records, count / len(self._runs)) for records in self.layout.records([chunk], above))
 
     def _without_footer(self, chunk: bytes, first: bytes) -> bytes:
         if self.options.skip_footer:

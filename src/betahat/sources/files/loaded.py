@@ -88,6 +88,8 @@ def _spelled(sheet: Any) -> pl.DataFrame:
 class Sheet(Loaded):
     """A column of numeric cells is typed. Any other is spelled, and read as a CSV file's would be."""
 
+    is_by_hand = True
+
     def __init__(self, file: LocatedFile, options: File) -> None:
         super().__init__(file, options)
         with self._book() as book:

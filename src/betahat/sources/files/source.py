@@ -66,9 +66,9 @@ class Files(Source):
             _refuse_shared(table, names)
         if self.options.scheduler is None:
             return FileReader(self.catalogue, request)
-        from betahat.sources.files.remote import RemoteReader
+        from betahat.sources.files.remote import reader_for
 
-        return RemoteReader(self.catalogue, request)
+        return reader_for(self.catalogue, request)
 
     @property
     def variable_labels(self) -> Mapping[str, str]:

@@ -9,9 +9,9 @@ rounding. For a mean, s is the column's spread. Columns' chances multiply.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,8 @@ from betahat.sources.files.options import file_option, footer_option
 
 LAST_ROWS = 8
 _FIRST_ROWS = 256
-_SUBTOTAL_ROWS = 50_000
+_SUMMARY_ROWS = 32  # more than a table's statistics take
+_LEAP = 1.1
 _SEARCHED_COLUMNS = 4
 _AT_AN_END, _MEAN, _ELSEWHERE = 1e-3, 1e-5, 1e-6  # the chances below which a match is not taken for luck
 
@@ -39,7 +40,7 @@ def is_total(values: Vector, sums: Vector, others: Matrix, rows: int, limit: flo
     return any(log + math.log(math.comb(len(values), k)) < math.log(limit) for k, log in enumerate(best, 1))
 
 
-def _is_mean(values: Vector, means: Vector, others: Matrix) -> bool:
+def _is_mean(values: Vector, means: Vector, others: Matrix, limit: float) -> bool:
     """Tell whether a row has, in each of several columns, the mean of the rows of which `others` are some."""
     digits = _last_digits(values)
     if len(values) < 2 or others.shape[1] < 3 or not (np.abs(values - means) <= 0.51 * digits).all():
@@ -47,7 +48,7 @@ def _is_mean(values: Vector, means: Vector, others: Matrix) -> bool:
     # The median keeps one huge value from making the middle of the rest seem a narrow target.
     spreads = 4 * np.median(np.abs(others - means[:, None]), axis=1)
     units = np.where((others == values[:, None]).any(axis=1), np.inf, digits)  # an ordinary value shows nothing
-    return bool(np.fmin(1, units / spreads).prod() < _MEAN)
+    return bool(np.fmin(1, units / spreads).prod() < limit)
 
 
 @np.errstate(all="ignore")
@@ -93,20 +94,66 @@ class Total(NamedTuple):
     statistic: str = "sum"
 
 
-class _Sample(NamedTuple):
+class Sample(NamedTuple):
+    """A block's sums, and its rows that may be totals: the first, the last, and those that leap above all before.
+
+    Each table has a row for each column. The sums and counts are of the values above each kept row, and then of all.
+    """
+
     rows: int
-    sums: Vector
-    counts: Vector  # of the values that are not missing
     indices: Indices
-    values: Matrix  # those rows, with a row for each column
-    above: dict[int, Vector]  # the sums above each row that may be the first subtotal
+    values: Matrix
+    sums: Matrix
+    counts: Matrix
+
+    @staticmethod
+    @np.errstate(all="ignore")
+    def of(columns: Sequence[Vector], is_first: bool) -> "Sample":
+        """Return the sample of a block's columns."""
+        rows = len(columns[0])
+        ends = np.r_[: min(rows, _FIRST_ROWS if is_first else 1), max(0, rows - _SUMMARY_ROWS) : rows]
+        kept = np.unique(np.concatenate([ends, *map(_outstanding, columns[:_SEARCHED_COLUMNS])]))
+        sums, counts = np.zeros((len(columns), len(kept) + 1)), np.tile(np.append(kept, rows), (len(columns), 1))
+        for j, column in enumerate(columns if rows else ()):
+            if not np.isfinite(parts := np.add.reduceat(column, kept)).all():
+                parts = np.add.reduceat(np.where(is_present := np.isfinite(column), column, 0), kept)
+                counts[j, 1:] = np.add.reduceat(is_present, kept).cumsum()
+            sums[j, 1:] = parts.cumsum()
+        return Sample(rows, kept, np.array([column[kept] for column in columns]), sums, counts)
+
+    @staticmethod
+    def joined(samples: Sequence["Sample"]) -> "Sample":
+        """Return the sample of consecutive blocks."""
+
+        def continued(parts: Sequence[Any]) -> Any:
+            starts = np.cumsum([0 * parts[0][..., -1:], *(each[..., -1:] for each in parts)], axis=0)
+            return np.hstack([*(each[..., :-1] + starts[k] for k, each in enumerate(parts)), starts[-1]])
+
+        indices = continued([np.append(each.indices, each.rows) for each in samples])
+        sums, counts = continued([each.sums for each in samples]), continued([each.counts for each in samples])
+        return Sample(int(indices[-1]), indices[:-1], np.hstack([each.values for each in samples]), sums, counts)
+
+
+def _outstanding(column: Vector) -> Indices:
+    """Return the largest row, and each that is clearly larger than all before it, as a first subtotal is."""
+
+    def leaps(sizes: Vector) -> Indices:
+        peaks = np.fmax.accumulate(np.append(0, sizes))
+        return np.flatnonzero((sizes > _LEAP * peaks[:-1]) | ((sizes > peaks[:-1]) & (sizes == peaks[-1])))
+
+    sizes, starts = np.abs(column), np.arange(0, len(column), _FIRST_ROWS)
+    runs = starts[leaps(np.fmax.reduceat(sizes, starts))]
+    rows = (runs[:, None] + np.arange(_FIRST_ROWS)).ravel()
+    rows = rows[rows < len(sizes)]
+    return rows[leaps(sizes[rows])]
 
 
 @dataclass
 class Totals:
-    """One file's sums and a few of its rows, gathered from its blocks in any order."""
+    """One file's samples, gathered from its blocks in any order. Those of a piece of a file are only gathered."""
 
-    samples: dict[int, _Sample] = field(default_factory=dict)
+    is_piece: bool = False
+    samples: dict[int, Sample] = field(default_factory=dict)
     last: tuple[int, FileBlock] | None = None
     is_clear: bool = False
 
@@ -114,58 +161,30 @@ class Totals:
         """Take in a block's columns. Once all blocks are in, refuse a file that has a row of totals."""
         if self.is_clear:
             return
-        self._add(index, columns)
-        if block.done == 1:
+        self.samples[index] = Sample.of(columns, not index)
+        if block.done == 1 and not self.is_piece:
             self.last = index, block
         if (last := self.last) and len(samples := dict(self.samples)) == last[0] + 1:
-            if total := _find([samples[k] for k in sorted(samples)], by_hand=bool(block.around)):
-                start = sum(sample.rows for sample in samples.values()) - samples[last[0]].rows
-                raise _refusal(total, last[1], start, table)
+            refuse_totals([samples[k] for k in sorted(samples)], lambda: last[1], table)
             self.is_clear, self.samples, self.last = True, {}, None
 
-    def _add(self, block: int, columns: Sequence[Vector]) -> None:
-        """Keep a block's sums, and the rows that may be totals: the first, the last and the largest."""
-        rows, above = len(columns[0]), {} if block else _first_leaps(columns)
-        indices = {*above, *range(min(rows, 0 if block else _FIRST_ROWS)), *range(max(0, rows - LAST_ROWS), rows)}
-        sums, counts = np.zeros(len(columns)), np.full(len(columns), float(rows))
-        with np.errstate(all="ignore"):
-            for j, column in enumerate(columns):
-                if not np.isfinite(total := column.sum()):
-                    column = np.where(is_present := np.isfinite(column), column, 0)
-                    total, counts[j] = column.sum(), np.count_nonzero(is_present)
-                sums[j] = total
-                if rows and j < _SEARCHED_COLUMNS:
-                    indices.add(int(column.argmax() if total > 0 else column.argmin()))
-        kept = np.array(sorted(indices), dtype=np.int64)
-        self.samples[block] = _Sample(rows, sums, counts, kept, np.array([column[kept] for column in columns]), above)
+
+def refuse_totals(samples: Sequence[Sample], last: Callable[[], FileBlock], table: FileTable) -> None:
+    """Refuse a file that has a row of totals, given the samples of all its blocks."""
+    whole = Sample.joined(samples)
+    if total := _find(whole, table.is_by_hand):
+        raise _refusal(total, last(), whole.rows - samples[-1].rows, table)
 
 
 @np.errstate(all="ignore")
-def _first_leaps(columns: Sequence[Vector]) -> dict[int, Vector]:
-    """Return the sums above the first few rows that are far larger than any of the file's first rows."""
-    leaps: set[int] = set()
-    for sizes in (np.abs(column[:_SUBTOTAL_ROWS]) for column in columns[:_SEARCHED_COLUMNS]):
-        leaps.update(np.flatnonzero(sizes > 4 * np.fmax.reduce(sizes[:_FIRST_ROWS], initial=0))[:LAST_ROWS].tolist())
-    return {row: np.array([np.nansum(column[:row]) for column in columns]) for row in leaps}
-
-
-@np.errstate(all="ignore")
-def _find(samples: Sequence[_Sample], by_hand: bool) -> Total | None:
-    """Return a row that is the sum of all the others, or near either end of the file, of all above it; or their mean.
+def _find(sample: Sample, by_hand: bool) -> Total | None:
+    """Return a row that is the sum of all above it or of all the others, or near the end, the mean of all above it.
 
     Totals are expected at the ends of a file that may have been made `by_hand`, and nowhere in any other.
     """
-    *starts, rows = np.cumsum([0, *(sample.rows for sample in samples)]).tolist()
-    indices = np.concatenate([start + each.indices for start, each in zip(starts, samples, strict=True)])
-    is_present = np.isfinite(values := np.hstack([each.values for each in samples]))
-    values = np.where(is_present, values, 0)
-    sums = np.sum([each.sums for each in samples], axis=0)[:, None]
-    is_tail, is_head = indices >= rows - LAST_ROWS, indices == np.arange(len(indices))
-    through = np.cumsum(values, axis=1)
-    above = np.where(is_head, through, sums - np.cumsum(values[:, ::-1], axis=1)[:, ::-1] + values) - values
-    above[:, ~(is_head | is_tail)] = np.nan
-    for row, own in samples[0].above.items():
-        above[:, np.searchsorted(indices, row)] = own
+    rows, indices, above, sums = sample.rows, sample.indices, sample.sums[:, :-1], sample.sums[:, -1:]
+    values = np.where(is_present := np.isfinite(sample.values), sample.values, 0)
+    is_tail = indices >= rows - LAST_ROWS
 
     def is_last(k: int) -> bool:
         """At most one more row has numbers, as a row of means under the sums does."""
@@ -181,10 +200,10 @@ def _find(samples: Sequence[_Sample], by_hand: bool) -> Total | None:
             limit = _AT_AN_END if by_hand and (is_last(k) or not row) else _ELSEWHERE
             if is_total(values[:, k], targets[:, k], others, row if is_prefix else rows, limit):
                 return Total(row, is_last(k))
-    counts = np.sum([each.counts for each in samples], axis=0)[:, None]
-    means = above / (counts - np.cumsum(is_present[:, ::-1], axis=1)[:, ::-1])
-    for k in np.flatnonzero(is_tail & (is_present & (np.abs(values - means) <= digits)).all(axis=0)).tolist():
-        if _is_mean(values[:, k], means[:, k], values[:, :k]):
+    means = above / sample.counts[:, :-1]
+    is_near = (indices >= rows - _SUMMARY_ROWS) & (is_present & (np.abs(values - means) <= digits)).all(axis=0)
+    for k in np.flatnonzero(is_near).tolist():
+        if _is_mean(values[:, k], means[:, k], values[:, :k], _MEAN if is_tail[k] else _ELSEWHERE):
             return Total(int(indices[k]), True, "mean")
     return None
 
