@@ -92,3 +92,19 @@ def test_fractional_slopes_that_repeat_a_finer_factors_are_counted(slopes, count
 
     assert (fit.df_resid, fit.notes) == (same.df_resid, same.notes)
     assert fit.se["x"] == pytest.approx(same.se["x"], rel=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_rank_of_short_panels_with_slopes_that_repeat_to_within_rounding(seed):
+    """With so few rows, some exact null vectors lean on the rounding of age."""
+    rng = np.random.default_rng(seed)
+    unit, year = np.indices((30, 4)).reshape(2, -1)[:, rng.random(120) < 0.85]
+    t, (x, y, z) = year / 10, rng.normal(size=(3, len(unit)))
+    age, firm = t - rng.normal(size=30)[unit], np.where(z > 1, rng.integers(10, size=len(unit)), unit % 10)
+    data = {"unit": unit, "county": unit // 2, "firm": firm, "t": t, "age": age, "x": x, "y": y}
+    units, counties, firms = np.eye(30)[unit], np.eye(15)[unit // 2], np.eye(10)[firm]
+    dummies = np.hstack([units, units * t[:, None], counties * age[:, None], firms, firms * age[:, None]])
+
+    fit = bh.ols("y ~ x | unit[t] + county[age] + firm[age]", data)
+
+    assert fit.df_resid == len(unit) - np.linalg.matrix_rank(np.c_[dummies, x], tol=1e-9)

@@ -21,6 +21,7 @@ MOST_FOUND = 500
 
 _AT_ONCE = 64  # probes
 _SEEN = 1e-5  # of a probe whose entries were about 1
+_MADE_UP = 1e-9  # of dummies of length 1
 _PATIENCE = 30_000  # cells without a merger
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -32,33 +33,51 @@ def redundancy_of(cells: ReducedSystem) -> Redundancy:
     free = classes == np.arange(cells.size) if settled else free_levels(cells, classes)
     if free is None:
         return _probed(cells.unweighted() if slopes is None else cells, _redundant_by_pairs(cells))
-    known = Redundancy(int(free.sum()), _once_centred(cells, free), True)
+    nullity = int(free.sum())
     if slopes is None or slopes.are_whole:
-        return known
-    found = _probed(cells, known.levels)
-    if found.nullity < known.nullity:
+        # The elimination takes slopes as they are given, so its choice among them does not hold once they are centred.
+        return Redundancy(nullity, _redundant_by_pairs(cells) if _has_slopes(cells) else free, True)
+    sure = _redundant_by_pairs(cells)
+    likely = sure | _free_slopes(cells, free) if _has_slopes(cells) else free
+    found = _probed(cells, likely if likely.sum() > sure.sum() and _can_do_without(cells, likely) else sure)
+    if found.nullity < nullity:
         raise ConvergenceError(
             "The fixed effects' slopes are too nearly redundant for their degrees of freedom to be counted. "
             "Leave out slopes that other effects nearly repeat."
         )
-    return found._replace(rounded=found.nullity > known.nullity)
+    return found._replace(rounded=found.nullity > nullity)
 
 
-def _once_centred(cells: ReducedSystem, free: Mask) -> Mask:
-    """Return levels that can be held at zero, given those that are free while the slopes' variables are as given.
+def _has_slopes(cells: ReducedSystem) -> bool:
+    """Tell whether there are slopes outside the groups."""
+    return len(cells.intercepts) < len(cells.levels)
 
-    Centring mixes each slope into its level's intercept and earlier slopes. So a slope stays free if the later ones
-    are. The null vectors of pairs of factors have no slopes, and those of empty levels nothing else.
-    """
-    if cells.slopes is None or len(cells.intercepts) == len(cells.levels):
-        return free
-    held = _redundant_by_pairs(cells)
+
+def _free_slopes(cells: ReducedSystem, free: Mask) -> Mask:
+    """Return the slopes that stay free when centring mixes each into its level's earlier ones."""
+    assert cells.slopes is not None
+    found = np.zeros_like(free)
     later: dict[int, Mask] = {}
     for k in sorted(set(range(len(cells.levels))) - set(cells.intercepts), reverse=True):
         span, effect = cells.spans[k], cells.slopes.effects[k]
-        later[effect] = free[span] & later.get(effect, True)
-        held[span] |= later[effect]
-    return held
+        found[span] = later[effect] = free[span] & later.get(effect, True)
+    return found
+
+
+def _can_do_without(cells: ReducedSystem, levels: Mask) -> bool:
+    """Tell whether the other levels make up for these. An exact null vector may rest on nothing but rounding."""
+    x = np.random.default_rng(0).normal(size=(cells.size, PANEL))
+    x *= np.divide(levels, np.sqrt(cells.totals), out=np.zeros(cells.size), where=cells.totals > 0)[:, None]
+    try:
+        left, image, _ = cells.apply_exactly(_solver_without(cells, levels).null_part(x))
+    except ConvergenceError:
+        return False
+    return bool(((left * image.high).sum(axis=0) < _MADE_UP**2).all())
+
+
+def _solver_without(cells: ReducedSystem, levels: Mask) -> Solver:
+    known = Redundancy(int(levels.sum()), levels.copy(), False)
+    return Solver(cells, lambda: known, held=known.levels)
 
 
 def _equal_levels(cells: ReducedSystem) -> tuple[Codes, bool]:
@@ -156,7 +175,7 @@ def _probed(cells: ReducedSystem, redundant: Mask) -> Redundancy:
     weights = sum(np.bincount(row, cells.cell_weights(), cells.size) for row in cells.levels)
     sizes, count, found = np.sqrt(cells.totals / weights)[:, None], PANEL, 0
     while found <= MOST_FOUND:
-        solver = Solver(cells, lambda: Redundancy(int(redundant.sum()), redundant, False), held=redundant.copy())
+        solver = _solver_without(cells, redundant)
         drawn = generator.normal(size=(count // PANEL, cells.size, PANEL))
         drawn = np.divide(drawn, sizes, out=np.zeros(drawn.shape), where=~redundant[:, None])
         more = _give_up_levels(np.hstack([solver.null_part(each) for each in drawn]) * sizes, parts, redundant)
