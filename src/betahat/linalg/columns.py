@@ -9,7 +9,7 @@ from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
 from betahat.linalg.compensated import product
 from betahat.linalg.doubledouble import DoubleDouble, elementwise
 from betahat.linalg.jit import kernel, subroutine
-from betahat.linalg.vectors import pointer_to, prefetch
+from betahat.linalg.vectors import copy_bytes, pointer_to, prefetch
 
 Column: TypeAlias = Vector | DoubleDouble
 """Contiguous values, with a low part where float64 cannot hold them. Kernels read None as all ones."""
@@ -85,14 +85,9 @@ def _transpose(rows: Matrix, columns: Matrix) -> None:
 def read(at: int, absent: float, start: int, count: int, block: Vector) -> None:
     """Copy `count` values from row `start` of the column at an address, and pad with zeros."""
     if at:
-        source = pointer_to(at + 8 * start, np.float64)
-        for r in range(count):
-            block[r] = source[r]
-    else:
-        for r in range(count):
-            block[r] = absent
-    for r in range(count, len(block)):
-        block[np.uint64(r)] = 0.0
+        copy_bytes(block.ctypes.data, at + 8 * start, 8 * count)
+    for r in range(count if at else 0, len(block)):
+        block[np.uint64(r)] = absent if r < count else 0.0
 
 
 @subroutine
@@ -101,13 +96,11 @@ def pick(at: int, absent: float, chosen: Indices, start: int, count: int, block:
     if not at or not len(chosen):
         read(at, absent, start, count, block)
         return
-    source, rows = pointer_to(at, np.float64), chosen[start:]
-    for r in range(count):
-        block[r] = source[rows[r]]
+    source = pointer_to(at, np.float64)
+    for r in range(len(block)):
+        block[r] = source[chosen[np.uint64(start + r)]] if r < count else 0.0
     for r in range(0, count, 6):
-        prefetch(at + 8 * (rows[count - 1] + r))
-    for r in range(count, len(block)):
-        block[np.uint64(r)] = 0.0
+        prefetch(at + 8 * (chosen[start + count - 1] + r))
 
 
 @subroutine

@@ -14,7 +14,7 @@ from betahat.linalg.arrays import Flags, Hashes, Indices, Matrix, Vector
 from betahat.linalg.columns import BLOCK, Column, addresses, aligned, read, weigh
 from betahat.linalg.compensated import add, biased_multiply_add, two_sum
 from betahat.linalg.doubledouble import DoubleDouble
-from betahat.linalg.jit import kernel, reordered, subroutine
+from betahat.linalg.jit import inlined, kernel, reordered, subroutine
 from betahat.linalg.scan import Scanner, finish_rows, flag, mix, stir, stir_low
 from betahat.linalg.vectors import (
     LANES,
@@ -112,7 +112,7 @@ def _cross_products(
             total[0, i, j], total[1, i, j] = total[0, j, i], total[1, j, i]
 
 
-@subroutine
+@inlined
 def _load(where: Indices, start: int, count: int, blocks: Matrix, work: Matrix, hashes: Hashes) -> bool:
     """Fill the planes with a block of rows, and note each column's norm times 1.5. Return whether all are finite."""
     size, padded = len(where) - 1, work.shape[1]
@@ -138,7 +138,7 @@ def _load(where: Indices, start: int, count: int, blocks: Matrix, work: Matrix, 
     return stir(where[size, 0], start, hashes) and everything < np.inf
 
 
-@subroutine
+@inlined
 def _leave_out(
     where: Indices, start: int, blocks: Matrix, work: Matrix, flags: Flags, missing: Indices, suspects: Indices
 ) -> int:
@@ -160,7 +160,7 @@ def _blank(block: Vector, rows: Indices) -> None:
         block[np.uint64(rows[k])] = 0.0
 
 
-@subroutine
+@inlined
 def _weigh(where: Indices, count: int, blocks: Matrix, work: Matrix) -> None:
     """Fill the planes of the left operands, which are the columns times any weights, and note their norms."""
     size, padded = len(where) - 1, work.shape[1]

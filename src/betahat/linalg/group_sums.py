@@ -8,7 +8,7 @@ from betahat.linalg.arrays import Codes, Indices, Matrix
 from betahat.linalg.columns import BLOCK, Column, address, addresses, aligned, pick, picked_addresses, read, times
 from betahat.linalg.compensated import add, product
 from betahat.linalg.doubledouble import DoubleDouble
-from betahat.linalg.jit import kernel, subroutine
+from betahat.linalg.jit import inlined, kernel
 from betahat.linalg.vectors import gather_quad, load_quad, minus, pointer_to, prefetch, store
 
 _AHEAD = 24  # rows between asking for a group's sums and needing them
@@ -130,7 +130,7 @@ def _group_sums(
                 _add_block(groupings[g, 1], lines, quads, count, weighted or has_low, ahead)
 
 
-@subroutine
+@inlined
 def _lay_out(blocks: Matrix, order: Indices, count: int, has_low: bool, weighted: bool, quads: Matrix) -> None:
     if not (weighted or has_low):
         for i in range(count):
@@ -146,7 +146,7 @@ def _lay_out(blocks: Matrix, order: Indices, count: int, has_low: bool, weighted
         store(quads, 8 * i + 4, x_low)
 
 
-@subroutine
+@inlined
 def _add_block(origin: int, lines: Indices, quads: Matrix, count: int, has_low: bool, ahead: Indices) -> None:
     table = pointer_to(origin, np.float64)
     for i in range(_AHEAD):

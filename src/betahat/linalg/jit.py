@@ -47,17 +47,20 @@ def kernel(writes: str = "", instant: bool = False) -> Callable[[Function], Func
     return decorate
 
 
-def subroutine(function: Function) -> Function:
+def subroutine(function: Function, **options: Any) -> Function:
     """Compile a function that only kernels call."""
     note_source(function)
-    return cast(Function, numba.jit(nopython=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, numba.jit(nopython=True, no_cpython_wrapper=True, **_OPTIONS, **options)(function))
 
 
 def reordered(function: Function) -> Function:
     """As `subroutine`, but free to sum in any order, and so to vectorise. Never for compensated arithmetic."""
-    options = _OPTIONS | {"fastmath": {"reassoc", "contract"}}
-    note_source(function)
-    return cast(Function, numba.jit(nopython=True, no_cpython_wrapper=True, **options)(function))
+    return subroutine(function, fastmath={"reassoc", "contract"})
+
+
+def inlined(function: Function) -> Function:
+    """As `subroutine`, for a long one with one caller: compiled on its own too, it would slow the first fit."""
+    return subroutine(function, inline="always")
 
 
 def note_source(function: Callable[..., Any]) -> None:

@@ -245,6 +245,16 @@ def pointer_to(_: Any, address: Any, element: Any) -> Any:
 
 
 @intrinsic
+def copy_bytes(_: Any, target: Any, source: Any, count: Any) -> Any:
+    """Copy from one address to another. A loop would be vectorised anew in every kernel that has it."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        cgutils.raw_memcpy(builder, *(builder.inttoptr(each, cgutils.voidptr_t) for each in values[:2]), values[2], 1)
+
+    return types.void(types.intp, types.intp, types.intp), generate
+
+
+@intrinsic
 def prefetch(_: Any, address: Any) -> Any:
     """Start to bring an address into the cache. Any address is safe."""
 
