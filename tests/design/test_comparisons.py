@@ -14,7 +14,7 @@ from pytest import approx
 
 import betahat as bh
 from betahat.design.rows import Design
-from betahat.design.specification import specify
+from betahat.design.specifying import specify
 from betahat.linalg.doubledouble import rounded
 from betahat.sources.dispatch import source_of
 

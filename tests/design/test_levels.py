@@ -9,7 +9,7 @@ import pytest
 from pytest import approx
 
 import betahat as bh
-from betahat.design.specification import specify
+from betahat.design.specifying import specify
 from betahat.models.problem import Problem
 from betahat.models.run import run_one
 from betahat.models.saving.designs import read_specification, write_specification

@@ -8,7 +8,7 @@ import pytest
 
 import betahat as bh
 from betahat.design.layout import check_width
-from betahat.design.specification import specify
+from betahat.design.specifying import specify
 from betahat.errors import LimitError
 from betahat.formula.stepwise import expand
 from betahat.inference.diagnostics import auxiliary

@@ -102,6 +102,14 @@ def add_diagonal(totals: Vector, x: Matrix, out: Matrix) -> None:
 
 
 @subroutine
+def add_to_level(out: Matrix, level: int, term: Any, term_low: Any) -> None:
+    """Add a panel's terms to one level's exact sums."""
+    high, low = accumulate(load_quad(out, 8 * level, 0), load_quad(out, 8 * level + 4, 0), term, term_low)
+    store(out, 8 * level, high)
+    store(out, 8 * level + 4, low)
+
+
+@subroutine
 def normalise(out: Matrix) -> None:
     """Move into the high parts of some exact sums what has gathered in the low ones."""
     for at in range(0, out.size, 8):
@@ -162,10 +170,7 @@ def exactly(
                 if len(weighted):
                     fit, fit_low = product(weights[0, i], weights[1, i] if len(weights) > 1 else 0.0, fit, fit_low)
                 for k in range(len(sets)):
-                    at = 8 * levels[k, i]
-                    high, low = accumulate(load_quad(out, at, 0), load_quad(out, at + 4, 0), fit, fit_low)
-                    store(out, at, high)
-                    store(out, at + 4, low)
+                    add_to_level(out, levels[k, i], fit, fit_low)
             if start - due > STRETCH + 8 * len(out):
                 due = start
                 normalise(out)

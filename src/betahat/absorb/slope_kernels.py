@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.absorb.intercept_kernels import STRETCH, TAIL, accumulate, move_tail, normalise
+from betahat.absorb.intercept_kernels import STRETCH, TAIL, accumulate, add_to_level, move_tail, normalise
 from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
 from betahat.linalg.compensated import multiply, product, two_sum
 from betahat.linalg.jit import kernel, subroutine
@@ -133,10 +133,8 @@ def exactly(
                 if len(weights):
                     fit, fit_low = product(weights[0, i], weights[1, i] if len(weights) > 1 else 0.0, fit, fit_low)
                 for k in range(len(others)):
-                    at, (term, term_low) = 8 * levels[k, i], _times(values, values_low, others[k], i, fit, fit_low)
-                    high, low = accumulate(load_quad(out, at, 0), load_quad(out, at + 4, 0), term, term_low)
-                    store(out, at, high)
-                    store(out, at + 4, low)
+                    term, term_low = _times(values, values_low, others[k], i, fit, fit_low)
+                    add_to_level(out, levels[k, i], term, term_low)
             if start - due > STRETCH + 8 * len(out):
                 due = start
                 normalise(out)

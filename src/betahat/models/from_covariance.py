@@ -10,7 +10,8 @@ from betahat.design.layout import lay_out
 from betahat.design.rows import Design
 from betahat.design.sample import SampleCounts
 from betahat.design.scaling import Scaling
-from betahat.design.specification import Specification, specify
+from betahat.design.specification import Specification
+from betahat.design.specifying import specify
 from betahat.errors import FormulaError, OptionError
 from betahat.estimate.absorption import system_of
 from betahat.estimate.moments import Moments

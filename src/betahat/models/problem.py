@@ -6,7 +6,8 @@ from itertools import groupby
 from typing import Any
 
 from betahat.design.rows import Design
-from betahat.design.specification import Specification, specify
+from betahat.design.specification import Specification
+from betahat.design.specifying import specify
 from betahat.errors import FormulaError, OptionError
 from betahat.estimate.many.spans import Window
 from betahat.estimate.system import System

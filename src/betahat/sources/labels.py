@@ -1,10 +1,9 @@
-"""Columns of labels as integer codes, and matching the labels of one batch to those of another."""
+"""Columns of labels and their levels, and matching those of one batch to those of another."""
 
 import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import reduce
-from itertools import count
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -12,9 +11,10 @@ import polars as pl
 
 from betahat.caching import cached_property
 from betahat.frozen import frozen
-from betahat.linalg.arrays import Codes, Indices, Vector
-from betahat.linalg.numbering import examples, number, number_codes, number_pairs, translated
+from betahat.linalg.arrays import Codes, Indices
+from betahat.linalg.numbering import number_codes, number_pairs, translated
 from betahat.linalg.threads import together
+from betahat.sources.coding import coded, gathered, keys_of, unnamed
 from betahat.sources.forks import require_polars
 from betahat.sources.spelling import all_numbers, as_text, comparable, infinite_times
 from betahat.sources.value_labels import ValueLabels, decoded, displayed, merged_labels
@@ -73,7 +73,7 @@ class Levels(ABC):
     @cached_property
     def hashes(self) -> Indices:
         """An integer for each level, the same in every batch whose labels have the same type."""
-        keys = (_keys(column, seed)[0] for seed, column in enumerate(self.columns()))
+        keys = (keys_of(column, seed)[0] for seed, column in enumerate(self.columns()))
         return reduce(lambda earlier, own: earlier * _MIXER + own, keys)
 
     def locate(self, other: "Levels") -> Codes:
@@ -340,50 +340,13 @@ def stacked(parts: Sequence[Labels]) -> Labels:
     )
 
 
-def unnamed(series: pl.Series) -> pl.Series:
-    """Return a series without its name. Its methods look it up by that, and would take "^a$" for a pattern."""
-    return series.alias("")
-
-
-def gathered(series: pl.Series, indices: Indices | Codes) -> pl.Series:
-    """Return the values at some indices, none of which is negative."""
-    return series[pl.Series(indices.view(np.uint32) if indices.itemsize == 4 else indices.astype(np.uint32))]
-
-
 def encode(series: pl.Series, value_labels: ValueLabels | None = None) -> Labels:
-    """Give each distinct label a code. Null and NaN are missing; no label passes through a float."""
-    if value_labels:
-        plain = encode(series)
-        return Labels(plain.codes, Values(plain.levels.columns()[0], None, value_labels))
-    series, dtype = unnamed(series), series.dtype
-    if isinstance(dtype, pl.Enum):
-        indices = series.to_physical().cast(pl.Int32)
-        codes = (indices.fill_null(-1) if indices.has_nulls() else indices).to_numpy()
-        return Labels(codes, Values(dtype.categories.alias(""), dtype.categories.alias("")))
-    if dtype.is_float():
-        if (whole := _whole(series.to_numpy())) is not None:  # as ids often are, from Stata and pandas
-            codes, distinct = number(whole)
-            return Labels(codes, Values(pl.Series(distinct).cast(dtype)))
-        series = series.fill_nan(None)
-    if series.has_nulls():
-        present = encode(series.drop_nulls())
-        codes = np.full(len(series), -1, dtype=np.int32)
-        codes[series.is_not_null().to_numpy()] = present.codes
-        return Labels(codes, present.levels)
-    if dtype.is_signed_integer() and dtype != pl.Int128:  # each is its own key
-        codes, integers = number(series.to_numpy().astype(np.int64, copy=False))
-        levels = Values.deferred(len(integers), lambda: (pl.Series(integers), None))
-        levels.hashes = integers
-        return Labels(codes, levels)
-    for seed in count():
-        keys, exact = _keys(series, seed)
-        codes, distinct = number(keys)
-        values = gathered(series, examples(codes, len(distinct))).rechunk()
-        if exact or (gathered(values, codes) == series).all():  # or two labels share a hash
-            break
-    levels = Values(values.cast(pl.String) if dtype in (pl.Categorical, pl.Null) else values)
-    if dtype == pl.String and not seed:
-        levels.hashes = distinct
+    """Return a column as labels. An enum declares their order, unless they have value labels."""
+    codes, size, distinct, hashes = coded(series)
+    declared = distinct() if isinstance(series.dtype, pl.Enum) and not value_labels else None
+    levels = Values.deferred(size, lambda: (distinct(), declared), value_labels)
+    if hashes is not None:
+        levels.hashes = hashes
     return Labels(codes, levels)
 
 
@@ -393,21 +356,3 @@ def encode_in_parts(series: pl.Series, parts: int) -> Labels:
         return encode(series)
     pieces = (series[k * len(series) // parts : (k + 1) * len(series) // parts] for k in range(parts))
     return stacked(together(encode, pieces))
-
-
-def _whole(floats: Vector) -> Indices | None:
-    """Return floats as integers, which are numbered much sooner, if that is what they all are."""
-    with np.errstate(invalid="ignore"):
-        integers = floats.astype(np.int64)
-    return integers if (integers == floats).all() else None
-
-
-def _keys(series: pl.Series, seed: int) -> tuple[Indices, bool]:
-    """Return an integer for each label, and whether different labels are sure to get different ones."""
-    is_plain = series.dtype.is_integer() or series.dtype == pl.String
-    physical = series if is_plain else series.to_physical()  # which runs a query
-    if physical.dtype.is_float():
-        return (physical.cast(pl.Float64).to_numpy() + 0.0).view(np.int64), True  # -0.0 becomes 0.0
-    if physical.dtype == pl.Boolean or (physical.dtype.is_integer() and "128" not in str(physical.dtype)):
-        return physical.to_numpy().astype(np.int64, copy=False), True
-    return series.to_frame().hash_rows(seed).to_numpy().view(np.int64), False

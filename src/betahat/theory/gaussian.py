@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.design.specification import specify
+from betahat.design.specifying import specify
 from betahat.errors import DataError
 from betahat.formula import Name, spell
 from betahat.linalg.arrays import Matrix, Vector

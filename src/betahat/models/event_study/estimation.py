@@ -9,7 +9,8 @@ from betahat.design.lags import with_lags
 from betahat.design.learning import learn
 from betahat.design.rows import Design
 from betahat.design.sample import NoRowsLeft
-from betahat.design.specification import Specification, specify
+from betahat.design.specification import Specification
+from betahat.design.specifying import specify
 from betahat.errors import DataError, FormulaError, OptionError, warn
 from betahat.formula.syntax import right_side
 from betahat.messages import Note, joined, keyword
