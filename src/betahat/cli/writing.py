@@ -11,8 +11,8 @@ from betahat.errors import DataError, OptionError
 from betahat.files import replacing
 from betahat.linalg.doubledouble import rounded
 from betahat.report.markup import FORMULA_START, PLAIN_NUMBER, spreadsheet_text
-from betahat.sources.coding import unnamed
 from betahat.sources.files.formats import FORMATS
+from betahat.sources.label_codes import unnamed
 from betahat.sources.numbers import to_numbers
 from betahat.terminal import visible_lines
 

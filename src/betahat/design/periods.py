@@ -12,7 +12,7 @@ import polars as pl
 from betahat.errors import DataError
 from betahat.linalg.arrays import Codes, Indices, Vector
 from betahat.linalg.numbering import number
-from betahat.sources.coding import unnamed
+from betahat.sources.label_codes import unnamed
 from betahat.sources.labels import Labels, Levels, Values
 from betahat.sources.spelling import all_numbers, infinite_times
 

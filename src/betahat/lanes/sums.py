@@ -147,10 +147,13 @@ def add_row(staged: Matrix, size: int, row: int, sums: Matrix, before: int, afte
 
 
 def group_products(
-    codes: Codes, groups: int, columns: Sequence[Column | None], weights: Vector | None, spare: int = 0
+    codes: Codes, groups: int, columns: Sequence[Column | None], weights: Vector | None, sums: Matrix | None = None
 ) -> DoubleDouble:
-    """Return a row for each group: the triangle of its Z'WZ, and then some spare zeros."""
-    sums = np.zeros((2, groups, row_starts(len(columns))[-1] + spare))
+    """Return a row for each group that starts with the triangle of its Z'WZ.
+
+    If given, `sums` has the high and low parts of such rows, and is added to.
+    """
+    sums = np.zeros((2, groups, row_starts(len(columns))[-1])) if sums is None else sums
     # Few rows are packed in memory that the allocator reuses, but every piece must visit all the groups' sums.
     step = max(2 * _SHARE, 12 * groups)
     for piece in (slice(start, start + step) for start in range(0, len(codes), step)):

@@ -9,7 +9,7 @@ import polars as pl
 
 from betahat.linalg.threads import thread_count
 from betahat.sources.base import Request
-from betahat.sources.coding import unnamed
+from betahat.sources.label_codes import unnamed
 from betahat.sources.numbers import Kind, kind_of
 
 

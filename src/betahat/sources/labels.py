@@ -14,8 +14,8 @@ from betahat.frozen import frozen
 from betahat.linalg.arrays import Codes, Indices
 from betahat.linalg.numbering import number_codes, number_pairs, translated
 from betahat.linalg.threads import together
-from betahat.sources.coding import coded, gathered, keys_of, unnamed
 from betahat.sources.forks import require_polars
+from betahat.sources.label_codes import coded, gathered, keys_of, unnamed
 from betahat.sources.spelling import all_numbers, as_text, comparable, infinite_times
 from betahat.sources.value_labels import ValueLabels, decoded, displayed, merged_labels
 

@@ -12,8 +12,8 @@ from betahat.errors import DataError
 from betahat.linalg.arrays import Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
-from betahat.sources.coding import unnamed
 from betahat.sources.forks import require_polars
+from betahat.sources.label_codes import unnamed
 from betahat.sources.spelling import PER_SECOND, as_numbers, infinite_times
 
 Kind: TypeAlias = Literal[

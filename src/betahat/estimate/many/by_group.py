@@ -48,12 +48,10 @@ def sum_groups(dense: DenseDesign, batch: Batch) -> Sums:
     first, at_references = int(row_starts(dense.columns.size)[-1]), dense.at_references(rows)
     spare = _REFERENCES + len(at_references)
     _check_size(count, first + spare)
-
-    def of(span: slice) -> DoubleDouble:
+    table, sizes = np.zeros((2, count, first + spare)), group_sizes(dense.design, batch, labels)
+    for span in dense.spans(rows.size):
         weights = None if rows.weights is None else rows.weights[span]
-        return group_products(codes[span], count, dense.values(rows, span), weights, spare)
-
-    sums, sizes = reduce(add, map(of, dense.spans(rows.size))), group_sizes(dense.design, batch, labels)
+        sums = group_products(codes[span], count, dense.values(rows, span), weights, table)
     tallies = sums.high[:, first:]
     tallies[:, _USED] = sizes.sums.high[:, 0] if rows.index is None else np.bincount(codes, minlength=count)
     if rows.weights is not None and not specification.frequency:

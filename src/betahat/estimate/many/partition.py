@@ -18,8 +18,8 @@ from betahat.linalg.arrays import Codes, Indices
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.numbering import counted
 from betahat.sources.base import Batch, Request, Source, Sums
-from betahat.sources.coding import gathered
 from betahat.sources.held import joined_batches
+from betahat.sources.label_codes import gathered
 from betahat.sources.labels import Labels, Levels, Values, combine_incomplete
 from betahat.sources.level_sums import LevelSums
 from betahat.sources.numbers import Kind, as_shown

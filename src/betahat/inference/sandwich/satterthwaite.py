@@ -29,6 +29,7 @@ For separate estimates, their number takes the place of q², and k is added to t
 """
 
 _BLOCK_VALUES = 1 << 21
+_TOGETHER = 16  # the fewest estimates that share a reading of all the clusters' matrices
 _HEAVY = 10.0  # a spread whose fourth power would cancel in the sum over all pairs
 _SAME = 1e-9  # the distance between directions that differ only by rounding
 
@@ -94,9 +95,9 @@ class EachCluster(Satterthwaite):
                 option("vcov", "CR3"),
                 ".",
             )
-        for rows in np.array_split(units, 1 + len(units) * self.spread[:, :, 0].size // _BLOCK_VALUES):
+        for rows in np.array_split(units, 1 + len(units) // max(_TOGETHER, _BLOCK_VALUES // (clusters * width))):
             own = np.einsum("gar,ra->rg", _along(self.own, rows), rows)
-            spread = np.ascontiguousarray(_along(self.spread, rows).transpose(2, 0, 1))
+            spread = (rows @ self.spread.reshape(-1, size).T).reshape(len(rows), clusters, width)
             variances = _over_pairs(own[:, :, None, None], spread[..., None], _traces, _swapped_traces) / 2
             found.append(_ratio(own.sum(axis=1) ** 2, variances))
         return np.concatenate(found)

@@ -12,7 +12,7 @@ from betahat.design.rows import Design
 from betahat.design.sample import SampleCounts
 from betahat.linalg.arrays import Indices, Vector
 from betahat.sources.base import Batch, Reader, Sums
-from betahat.sources.coding import unnamed
+from betahat.sources.label_codes import unnamed
 from betahat.sources.labels import Combinations, Labels, Levels, combine
 from betahat.sources.level_sums import LevelSums
 from betahat.sources.spelling import as_numbers, as_text

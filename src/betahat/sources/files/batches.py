@@ -13,7 +13,6 @@ from betahat.linalg.doubledouble import rounded
 from betahat.messages import Message
 from betahat.sources.arrow import batch_rows
 from betahat.sources.base import Batch, Misfit, Request
-from betahat.sources.coding import unnamed
 from betahat.sources.files.blocks import Direct, FileBlock, FileTable
 from betahat.sources.files.catalogue import is_spelled
 from betahat.sources.files.options import file_option
@@ -30,6 +29,7 @@ from betahat.sources.files.text_types import (
 )
 from betahat.sources.files.totals import Totals
 from betahat.sources.files.type_inference import Verdict
+from betahat.sources.label_codes import unnamed
 from betahat.sources.labels import Labels, encode
 from betahat.sources.numbers import to_numbers
 

@@ -11,7 +11,6 @@ from betahat.caching import cached_property
 from betahat.errors import DataError
 from betahat.linalg.threads import in_parallel
 from betahat.messages import keyword
-from betahat.sources.coding import unnamed
 from betahat.sources.files.blocks import FileBlock, FileTable
 from betahat.sources.files.compression import contents
 from betahat.sources.files.delimited import Delimited
@@ -24,6 +23,7 @@ from betahat.sources.files.statistical import Statistical
 from betahat.sources.files.temporary import copied
 from betahat.sources.files.text_types import MISSING, Date, are_bare_numbers, tidy, unpadded
 from betahat.sources.files.type_inference import Evidence, Verdict, decisive_marks, gather, judge
+from betahat.sources.label_codes import unnamed
 from betahat.sources.numbers import UNNAMED_ZONE, Kind, common_kind
 
 _SCAN_ROWS = 1 << 18

@@ -61,7 +61,7 @@ class Delimited(TextFile):
         quoted = all(top[lines[k]].startswith('"') for k in (first, *body))
         self.header, spare = find_fields(rows[first], [rows[k] for k in body], quoted, options.row_names, file.shown)
         self._indices = {name: index for index, name in enumerate(self.header)}
-        self._empty: dict[int, int] = {}  # the empty lines of each block of the last whole pass
+        self._empty = 0  # lines, in the last whole pass
         self.layout = RecordLayout(file.shown, separator, self.header, spare, self._line_advice)
         self.title_lines, self.above = skipped + lines[first], skipped + lines[last + 1]
 
@@ -88,13 +88,14 @@ class Delimited(TextFile):
         with closing(self._records(max(size, self._least_head))) as pieces:
             records, done = next(pieces)
         columns = [name for name in self.names if not self.is_key(name)]
-        return self._read(records, columns, {}, {}), done == 1
+        return self._read(records, columns, {}), done == 1
 
     def blocks(self, columns: Sequence[str], rows: int) -> Iterator[FileBlock]:
-        empty: dict[int, int] = {}
+        empty = 0
         found = self._own_records() if self._runs else self._records(min(rows * self.line_bytes, BLOCK_BYTES))
         for records, done in found:
-            read = partial(self._decoded, records.original, partial(self._read, records, columns, empty))
+            read = partial(self._decoded, records.original, partial(self._read, records, columns))
+            empty += records.empty
             yield FileBlock(read, partial(self._where, records), done, partial(self._around, records))
         if not self._runs:
             self._empty = empty
@@ -105,18 +106,17 @@ class Delimited(TextFile):
             if not self.is_plain or text.buffer is not raw or self.file.size <= PIECE_BLOCKS * BLOCK_BYTES:
                 return [self]
             start = sum(map(len, islice(raw, self.above)))
-        runs, self._empty = [], {}
+        runs, self._empty = [], 0
         for records, _ in self._records(BLOCK_BYTES):
             runs.append((start, len(records.original), records.above))
-            start, self._empty[records.above] = start + len(records.original), records.empty
+            start, self._empty = start + len(records.original), self._empty + records.empty
         pieces = [copy(self) for _ in runs[::PIECE_BLOCKS]]
         for k, piece in enumerate(pieces):
             piece._runs = runs[k * PIECE_BLOCKS : (k + 1) * PIECE_BLOCKS]
         return pieces
 
     def told(self) -> dict[str, str]:
-        empty = sum(self._empty.values())
-        return margin_notes(self.file.shown, self.title_lines, self.options.skip_footer, empty) | self.notes
+        return margin_notes(self.file.shown, self.title_lines, self.options.skip_footer, self._empty) | self.notes
 
     def _where(self, records: Records, row: int) -> str:
         return f"line {self.layout.line(records, row):,}"
@@ -197,12 +197,12 @@ class Delimited(TextFile):
             end, count = chunk.rfind(b"\r", near, end) + 1 or near, count - 1
         return end
 
-    def _read(self, records: Records, columns: Sequence[str], empty: dict[int, int], direct: Direct) -> pl.DataFrame:
+    def _read(self, records: Records, columns: Sequence[str], direct: Direct) -> pl.DataFrame:
         layout, indices = self.layout, [self._indices[name] for name in columns] or [0]
         spare = range(len(self.header), layout.width)
         with reading(self.file.shown), self._decoding():
             numbers = {self._indices[name]: how for name, how in direct.items()}
-            frame, empty[records.above] = parse(layout, records, [*indices, *spare], numbers), records.empty
+            frame = parse(layout, records, [*indices, *spare], numbers)
             if all(column.has_nulls() for column in frame):
                 layout.check_parting(records)
         for values in (frame[str(index)] for index in spare):

@@ -16,7 +16,7 @@ from betahat.sources.files.batches import Batches
 from betahat.sources.files.blocks import FileBlock, FileTable
 from betahat.sources.files.catalogue import Catalogue
 from betahat.sources.files.reader import FileReader, unchanged
-from betahat.sources.files.totals import Sample, Totals, refuse_totals
+from betahat.sources.files.totals import Excerpt, Totals, refuse_totals
 from betahat.sources.summation import add_up
 from betahat.sources.tasks import Job, listed, tree
 
@@ -28,7 +28,7 @@ class _Noted:
     """A result, and for each piece the notes that its worker made and its rows that may be totals."""
 
     result: Any
-    pieces: list[tuple[dict[str, str], list[Sample]]]
+    pieces: list[tuple[dict[str, str], list[Excerpt]]]
 
     def __add__(self, later: "_Noted") -> "_Noted":
         return _Noted(self.result + later.result, self.pieces + later.pieces)
@@ -36,7 +36,7 @@ class _Noted:
 
 def _work(function: Callable[[Batch], Any], batches: Batches) -> _Noted:
     result = add_up(function(load()) for load in batches.parts())
-    return _Noted(result, [(batches.table.told(), list(batches.totals.samples.values()))])
+    return _Noted(result, [(batches.table.told(), list(batches.totals.excerpts.values()))])
 
 
 class RemoteReader(FileReader):
@@ -59,9 +59,9 @@ class RemoteReader(FileReader):
                     self.reconsider(misfit)
             told = iter(total.pieces)
             for table, pieces in zip(self.catalogue.tables, self._pieces, strict=True):
-                notes, samples = zip(*islice(told, len(pieces)), strict=True)
+                notes, excerpts = zip(*islice(told, len(pieces)), strict=True)
                 table.notes |= notes[-1]
-                if gathered := list(chain.from_iterable(samples)):
+                if gathered := list(chain.from_iterable(excerpts)):
                     refuse_totals(gathered, partial(self._last_block, pieces[-1]), table)
         result: Result = total.result
         return result

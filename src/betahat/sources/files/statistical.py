@@ -8,13 +8,13 @@ import polars as pl
 from betahat.errors import DataError
 from betahat.extras import require
 from betahat.messages import Note
-from betahat.sources.coding import unnamed
 from betahat.sources.files.blocks import reading
 from betahat.sources.files.loaded import Loaded, whole_if_so
 from betahat.sources.files.options import File, file_option
 from betahat.sources.files.paths import LocatedFile
 from betahat.sources.files.text_types import missing_codes
 from betahat.sources.files.time_formats import TimeFormat, counts_periods, time_format
+from betahat.sources.label_codes import unnamed
 from betahat.sources.numbers import Kind, kind_of
 from betahat.sources.spelling import as_text
 from betahat.sources.value_labels import ValueLabels

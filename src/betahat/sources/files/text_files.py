@@ -9,10 +9,10 @@ from typing import IO, Any
 import polars as pl
 
 from betahat.errors import DataError
-from betahat.sources.coding import unnamed
 from betahat.sources.files.blocks import Direct, FileTable
 from betahat.sources.files.compression import contents
 from betahat.sources.files.options import file_option
+from betahat.sources.label_codes import unnamed
 
 LONGEST_LINE = 100_000_000
 

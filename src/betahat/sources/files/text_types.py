@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import polars as pl
 
-from betahat.sources.coding import unnamed
+from betahat.sources.label_codes import unnamed
 from betahat.sources.numbers import Kind
 
 MISSING = (

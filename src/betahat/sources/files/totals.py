@@ -94,7 +94,7 @@ class Total(NamedTuple):
     statistic: str = "sum"
 
 
-class Sample(NamedTuple):
+class Excerpt(NamedTuple):
     """A block's sums, and its rows that may be totals: the first, the last, and those that leap above all before.
 
     Each table has a row for each column. The sums and counts are of the values above each kept row, and then of all.
@@ -108,8 +108,8 @@ class Sample(NamedTuple):
 
     @staticmethod
     @np.errstate(all="ignore")
-    def of(columns: Sequence[Vector], is_first: bool) -> "Sample":
-        """Return the sample of a block's columns."""
+    def of(columns: Sequence[Vector], is_first: bool) -> "Excerpt":
+        """Return the excerpt of a block's columns."""
         rows = len(columns[0])
         ends = np.r_[: min(rows, _FIRST_ROWS if is_first else 1), max(0, rows - _SUMMARY_ROWS) : rows]
         kept = np.unique(np.concatenate([ends, *map(_outstanding, columns[:_SEARCHED_COLUMNS])]))
@@ -119,19 +119,19 @@ class Sample(NamedTuple):
                 parts = np.add.reduceat(np.where(is_present := np.isfinite(column), column, 0), kept)
                 counts[j, 1:] = np.add.reduceat(is_present, kept).cumsum()
             sums[j, 1:] = parts.cumsum()
-        return Sample(rows, kept, np.array([column[kept] for column in columns]), sums, counts)
+        return Excerpt(rows, kept, np.array([column[kept] for column in columns]), sums, counts)
 
     @staticmethod
-    def joined(samples: Sequence["Sample"]) -> "Sample":
-        """Return the sample of consecutive blocks."""
+    def joined(excerpts: Sequence["Excerpt"]) -> "Excerpt":
+        """Return the excerpt of consecutive blocks."""
 
         def continued(parts: Sequence[Any]) -> Any:
             starts = np.cumsum([0 * parts[0][..., -1:], *(each[..., -1:] for each in parts)], axis=0)
             return np.hstack([*(each[..., :-1] + starts[k] for k, each in enumerate(parts)), starts[-1]])
 
-        indices = continued([np.append(each.indices, each.rows) for each in samples])
-        sums, counts = continued([each.sums for each in samples]), continued([each.counts for each in samples])
-        return Sample(int(indices[-1]), indices[:-1], np.hstack([each.values for each in samples]), sums, counts)
+        indices = continued([np.append(each.indices, each.rows) for each in excerpts])
+        sums, counts = continued([each.sums for each in excerpts]), continued([each.counts for each in excerpts])
+        return Excerpt(int(indices[-1]), indices[:-1], np.hstack([each.values for each in excerpts]), sums, counts)
 
 
 def _outstanding(column: Vector) -> Indices:
@@ -150,10 +150,10 @@ def _outstanding(column: Vector) -> Indices:
 
 @dataclass
 class Totals:
-    """One file's samples, gathered from its blocks in any order. Those of a piece of a file are only gathered."""
+    """One file's excerpts, gathered from its blocks in any order. Those of a piece of a file are only gathered."""
 
     is_piece: bool = False
-    samples: dict[int, Sample] = field(default_factory=dict)
+    excerpts: dict[int, Excerpt] = field(default_factory=dict)
     last: tuple[int, FileBlock] | None = None
     is_clear: bool = False
 
@@ -161,29 +161,29 @@ class Totals:
         """Take in a block's columns. Once all blocks are in, refuse a file that has a row of totals."""
         if self.is_clear:
             return
-        self.samples[index] = Sample.of(columns, not index)
+        self.excerpts[index] = Excerpt.of(columns, not index)
         if block.done == 1 and not self.is_piece:
             self.last = index, block
-        if (last := self.last) and len(samples := dict(self.samples)) == last[0] + 1:
-            refuse_totals([samples[k] for k in sorted(samples)], lambda: last[1], table)
-            self.is_clear, self.samples, self.last = True, {}, None
+        if (last := self.last) and len(excerpts := dict(self.excerpts)) == last[0] + 1:
+            refuse_totals([excerpts[k] for k in sorted(excerpts)], lambda: last[1], table)
+            self.is_clear, self.excerpts, self.last = True, {}, None
 
 
-def refuse_totals(samples: Sequence[Sample], last: Callable[[], FileBlock], table: FileTable) -> None:
-    """Refuse a file that has a row of totals, given the samples of all its blocks."""
-    whole = Sample.joined(samples)
+def refuse_totals(excerpts: Sequence[Excerpt], last: Callable[[], FileBlock], table: FileTable) -> None:
+    """Refuse a file that has a row of totals, given the excerpts of all its blocks."""
+    whole = Excerpt.joined(excerpts)
     if total := _find(whole, table.is_by_hand):
-        raise _refusal(total, last(), whole.rows - samples[-1].rows, table)
+        raise _refusal(total, last(), whole.rows - excerpts[-1].rows, table)
 
 
 @np.errstate(all="ignore")
-def _find(sample: Sample, by_hand: bool) -> Total | None:
+def _find(excerpt: Excerpt, by_hand: bool) -> Total | None:
     """Return a row that is the sum of all above it or of all the others, or near the end, the mean of all above it.
 
     Totals are expected at the ends of a file that may have been made `by_hand`, and nowhere in any other.
     """
-    rows, indices, above, sums = sample.rows, sample.indices, sample.sums[:, :-1], sample.sums[:, -1:]
-    values = np.where(is_present := np.isfinite(sample.values), sample.values, 0)
+    rows, indices, above, sums = excerpt.rows, excerpt.indices, excerpt.sums[:, :-1], excerpt.sums[:, -1:]
+    values = np.where(is_present := np.isfinite(excerpt.values), excerpt.values, 0)
     is_tail = indices >= rows - LAST_ROWS
 
     def is_last(k: int) -> bool:
@@ -200,7 +200,7 @@ def _find(sample: Sample, by_hand: bool) -> Total | None:
             limit = _AT_AN_END if by_hand and (is_last(k) or not row) else _ELSEWHERE
             if is_total(values[:, k], targets[:, k], others, row if is_prefix else rows, limit):
                 return Total(row, is_last(k))
-    means = above / sample.counts[:, :-1]
+    means = above / excerpt.counts[:, :-1]
     is_near = (indices >= rows - _SUMMARY_ROWS) & (is_present & (np.abs(values - means) <= digits)).all(axis=0)
     for k in np.flatnonzero(is_near).tolist():
         if _is_mean(values[:, k], means[:, k], values[:, :k], _MEAN if is_tail[k] else _ELSEWHERE):

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, fields, replace
 import polars as pl
 
 from betahat.messages import Message, joined
-from betahat.sources.coding import unnamed
 from betahat.sources.files.options import File, file_option
 from betahat.sources.files.text_types import Boolean, Clock, Codes, Date, NumberText, Reading, blanked
+from betahat.sources.label_codes import unnamed
 
 WHOLE, POINT, COMMA = NumberText(None), NumberText("."), NumberText(",")
 _ORDERS = ("dmy", "mdy", "ymd")
