@@ -27,6 +27,7 @@ ABSORBED = 5e-14
 MOST_STEPS, MOST_WITH_SLOPES = 20_000, 5_000
 """The steps that one panel may take in all. Those with slopes cost several times as much."""
 _ROUNDS = 12
+_SOON_DENSE = 1_000  # levels whose dense factor costs too little to be put off
 _NEAR_ROUNDING = 1e-14  # past its rounding a singular system diverges, so only a run that is soon given up goes near
 _TOO_UNEVEN = 1e10  # the ratio of weights from which only careful methods are tried
 _UNEVEN_GAIN = 1e-10  # what the quick methods' rounding allows with uneven weights
@@ -82,12 +83,15 @@ class Solver:
         self._range = cells.spread if cells.is_uneven else 1.0
         self._noise = _NOISE * max(1.0, magnification / 10)
         self._ladder: list[_Rung] = []
+        is_tangled = quick.wide > 1 and cells.slopes is None and not cells.is_uneven and cells.size > _SOON_DENSE
         if cells.spread < _TOO_UNEVEN:
             # Factorising a dense graph takes as long as some hundreds of steps.
             gain = _UNEVEN_GAIN if cells.is_uneven else _NEAR_ROUNDING
             self._ladder += [] if quick.is_sticky else [_Rung(quick.diagonal, 150, gain)]
             self._ladder.append(_Rung(partial(quick.laplacians, roughly=True), 250, gain))
         self._ladder.append(_Rung(methods.laplacians, 300 if methods.wide == 1 else 100, _NEAR_ROUNDING))
+        # If the rows barely outnumber the levels, no set's own block helps, and the cheapest steps are the best.
+        self._ladder += [_Rung(quick.diagonal, 4_000, _NEAR_ROUNDING)] * is_tangled
         if cells.slopes is not None and cells.size > LEVERAGE_LIMIT:
             self._ladder += [_Rung(methods.by_level, 200), _Rung(methods.sparse, 2_000)]
             if len(cells.intercepts) == len(cells.levels) > 1:
@@ -95,6 +99,7 @@ class Solver:
         elif len(cells.levels) > 1 and cells.size > LEVERAGE_LIMIT:
             self._ladder.append(_Rung(methods.pairs))
         elif len(cells.levels) > 1 or cells.slopes is not None:
+            self._ladder += [_Rung(methods.pairs, cells.size // 5, _NEAR_ROUNDING)] * is_tangled
             owner = weakref.proxy(self)  # a cycle would keep the cells in memory
             self._ladder.append(_Rung(lambda: Method(cells.apply, owner.root.solve)))
         self._ladder[-1] = _Rung(self._ladder[-1].build, MOST_STEPS)

@@ -10,6 +10,7 @@ from inference.textbook import matrix, panel
 from scipy.linalg import orth
 
 import betahat as bh
+from betahat.absorb.dense_factor import Root
 from betahat.inference.sandwich import screening, single_cluster
 from betahat.inference.sandwich.clustered_rows import ClusteredRows
 
@@ -299,3 +300,15 @@ def test_networks_too_large_to_be_their_own_sample(seed, search):
     names, dummies = [name for name, b in fit.coef.items() if np.isfinite(b)], [f"C({name})" for name in effects]
     expected = hidden_shares(used, names, dummies + [f"{dummies[-1]}:z"] * sloped, "g", weights)
     assert found_shares(fit) == pytest.approx(expected, abs=6e-3)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_barely_identified_effects_need_few_refits_and_no_dense_factor(seed, refits, monkeypatch):
+    rng, rows = np.random.default_rng(seed), 3600
+    sizes = {"u": 900, "f": 700, "t": 600, "g": 120}
+    data = pd.DataFrame({name: rng.integers(size, size=rows) for name, size in sizes.items()})
+    data = data.assign(y=rng.normal(size=rows), x=rng.normal(size=rows), a=rng.normal(size=rows) * (data.g == 1))
+    monkeypatch.setattr(Root, "of", None)
+    fit = bh.ols("y ~ x + a | u + f + t", data, cluster="g")
+    assert missing(fit) == ["a"]
+    assert len(refits) <= 8

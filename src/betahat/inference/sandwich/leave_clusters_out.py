@@ -60,9 +60,8 @@ def by_halving(
         found.append(together)
     else:
         found += filter(None, (settled(lost, np.array([g])) for g, lost in plain.items()))
-    waiting = [
-        (each, everything) for each in first_sets(groups, np.setdiff1d(suspects, list(plain)), len(groups.levels))
-    ]
+    rest = np.setdiff1d(suspects, list(plain))
+    waiting = [(each, everything) for each in first_sets(groups, rest, len(groups.levels), _parts(solution))]
     while waiting:
         clusters, directions = waiting.pop()
         if not len(lost := _null_space(products(directions, clusters, 0.0))[0] @ directions):
@@ -73,6 +72,16 @@ def by_halving(
             waiting += (clusters[::2], lost), (clusters[1::2], lost)
     parts, owners = zip(*found, strict=True)
     return np.concatenate(parts), np.concatenate(owners)
+
+
+def _parts(solution: Solution) -> int:
+    """Return into how many sets the clusters must fall, if each is to take about half of the rows to spare.
+
+    Without a larger set the smaller effects are barely identified, which is slow to absorb and loses directions.
+    """
+    absorbed = solution.system.absorbed
+    smaller = max(0, absorbed.rank - max(absorbed.sizes, default=0))
+    return min(_MANY, round(2 + 2 * smaller / max(1, solution.df_resid)))
 
 
 def _plainly_lost(rows: ClusteredRows, q: Matrix, clusters: Indices, screen: Screen) -> dict[int, Matrix]:
@@ -101,23 +110,24 @@ def _whitening(products: Matrix) -> Matrix:
 
 
 def is_alone(groups: ClusterScores, clusters: Indices) -> Mask:
-    """Say which of some clusters have most of some estimate, unless many do."""
-    most = (
-        np.zeros(len(clusters), dtype=np.bool_) if groups.shares is None else groups.shares[clusters].max(axis=1) > 0.5
-    )
+    """Say which of some clusters have most of some estimate, or far more than any other, unless many do."""
+    if groups.shares is None:
+        return np.zeros(len(clusters), dtype=np.bool_)
+    runners_up = np.sort(groups.shares, axis=0)[-2:][0]
+    most = (groups.shares[clusters] > np.clip(4 * runners_up, 0.1, 0.5)).any(axis=1)
     return np.asarray(most & (np.count_nonzero(most) < _MANY))
 
 
-def first_sets(groups: ClusterScores, suspects: Indices, count: int) -> list[Indices]:
+def first_sets(groups: ClusterScores, suspects: Indices, count: int, parts: int = 2) -> list[Indices]:
     """Return the sets of suspects to leave out first, such that each is likely to be cleared or else to be one cluster.
 
-    A cluster with most of some estimate is tried alone. The others are halved if together they have most of one, or
-    are most of the `count` clusters. Those that carry one coefficient lie side by side, so halving sets them apart.
+    A prominent cluster is tried alone. The others are dealt into `parts` if together they have most of some estimate,
+    or are more than one part of the `count` clusters. Those that carry one coefficient lie side by side, and so part.
     """
     shares = np.zeros((len(suspects), 1)) if groups.shares is None else groups.shares[suspects]
     order = np.lexsort([-groups.bounds[suspects], shares.argmax(axis=1)])
     suspects, shares = suspects[order], shares[order]
     alone = is_alone(groups, suspects)
     rest = suspects[~alone]
-    is_most = 2 * len(rest) > count or shares[~alone].sum(axis=0).max() > 0.5
-    return [each for each in (*suspects[alone, None], *([rest[::2], rest[1::2]] if is_most else [rest])) if len(each)]
+    parts = parts if parts * len(rest) > count or shares[~alone].sum(axis=0).max() > 0.5 else 1
+    return [each for each in (*suspects[alone, None], *(rest[k::parts] for k in range(parts))) if len(each)]
