@@ -6,7 +6,7 @@ division. A u that is only rounding is dropped, as where x is constant in the le
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import partial, reduce
 from operator import add, methodcaller
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ import numpy as np
 
 from betahat.absorb.dummies import CellBatch
 from betahat.caching import cached_property
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.cholesky import ROUNDING
 from betahat.linalg.columns import BLOCK, Column, transposed
@@ -49,7 +50,7 @@ class Variables(NamedTuple):
         return self.intercept + len(self.slopes)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class LevelBasis:
     """The u of one effect. Arrays have a row for each variable and a column for each level."""
 

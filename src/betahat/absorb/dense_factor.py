@@ -4,7 +4,7 @@ A row in group g has the group's orthogonal variables u, and the other effects' 
 those is ẽ = e - M_g'u, and d'(D'WD)⁻d = Σ uⱼ² / (Σ_g w uⱼ²) + ẽ'S⁻ẽ.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from betahat.absorb.reduced_system import PANEL, ReducedSystem, Redundancy
 from betahat.absorb.sparse_factor import SparseParts
 from betahat.caching import cached_property
 from betahat.errors import ConvergenceError, LimitError
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
 from betahat.linalg.jit import kernel
 from betahat.linalg.threads import together
@@ -31,7 +32,7 @@ TOO_UNEQUAL = (
 )
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen
 class Coordinates:
     """Rows of U = [sparse, dense], where UU' = D(D'WD)⁻D'. The columns are the same in every call.
 
@@ -72,7 +73,7 @@ class Located(NamedTuple):
         return Located(self.groups[rows], self.levels[:, rows], self.values[:, rows])
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Root:
     """A matrix `factor` F with FF' = S⁻, and the groups' `means` M."""
 

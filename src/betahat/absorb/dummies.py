@@ -1,13 +1,13 @@
 """Rows of the matrix D of absorbed dummies, held as codes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Codes, Indices, Mask, Vector
 from betahat.linalg.columns import Column, times
 from betahat.linalg.doubledouble import DoubleDouble
@@ -24,7 +24,7 @@ class DummySet(NamedTuple):
     variable: Column | None
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen
 class Dummies:
     """Some rows of D. An effect has a set of columns for its intercepts, and one for each of its slopes."""
 

@@ -6,7 +6,6 @@ of 64-bit hashes of their cells, which needs no sorting; among a million, two ag
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -15,6 +14,7 @@ from betahat.absorb.basis import LevelBasis
 from betahat.absorb.dummies import CellBatch
 from betahat.absorb.modular import residues
 from betahat.absorb.reduced_system import LEVELS_A_THREAD, UNEVEN, ReducedSystem, Slopes
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Codes, Hashes, Indices, Matrix
 from betahat.linalg.columns import BLOCK, address, addresses
 from betahat.linalg.compensated import add
@@ -30,7 +30,7 @@ _CACHED = 1 << 16  # cells
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen
 class Patterns:
     """Which group of the reduced system stands for each level of the largest effect."""
 
@@ -180,7 +180,7 @@ def _slopes(bases: Sequence[LevelBasis], codes: Sequence[Codes], columns: Sequen
     return Slopes(np.where(sloped, np.cumsum(sloped) - 1, -1), high, low, exact, are_whole, effects)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen
 class _Columns:
     """A batch by the addresses of its arrays."""
 

@@ -1,11 +1,11 @@
 """Preconditioned conjugate gradients on a panel, in float64."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from betahat.absorb.reduced_system import PANEL
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.columns import aligned
 from betahat.linalg.compensated import multiply_add
@@ -19,7 +19,7 @@ Operator = Callable[[Matrix], Matrix]
 _STRETCH = 1 << 15  # levels that are worth a thread
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen
 class Attempt:
     """Where some steps of conjugate gradients ended."""
 

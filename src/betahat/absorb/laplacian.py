@@ -6,10 +6,10 @@ replaced by a random tree whose expectation is the clique (Kyng and Sachdeva's a
 elimination), which still gives a good preconditioner.
 """
 
-from dataclasses import dataclass
 
 import numpy as np
 
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
 from betahat.linalg.jit import kernel, subroutine
 from betahat.linalg.vectors import fma, load_quad, store
@@ -18,7 +18,7 @@ _EXACT_GROUP, _EXACT_VERTEX = 12, 48  # the largest stars that become cliques
 _EDGES, _STEPS, _SEED, _BUDGET = range(4)  # a graph's counters; the budget is for new edges, and then all are sampled
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen
 class Elimination:
     """Step k took out vertex order[k], whose edges weighed pivots[k] and had these shares of it."""
 

@@ -6,7 +6,7 @@ a time: one vector register for each level. Slopes are those of each level's ort
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial, reduce
 from itertools import pairwise
 from operator import add
@@ -16,6 +16,7 @@ import numpy as np
 
 from betahat.absorb import intercept_kernels, slope_kernels
 from betahat.caching import cached_property
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.columns import aligned
 from betahat.linalg.doubledouble import DoubleDouble
@@ -60,7 +61,7 @@ class Redundancy(NamedTuple):
     """Whether some are redundant only to within the slopes' rounding, so that a solution must hold them at zero."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class ReducedSystem:
     """Cells in the order of their groups, and if the weights are uneven, the heaviest of each first."""
 

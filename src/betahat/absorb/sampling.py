@@ -5,7 +5,6 @@ a few groups meet, and within those takes whole groups, or a part of each large 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from betahat.absorb.basis import LevelBasis
 from betahat.absorb.dummies import Dummies
 from betahat.absorb.reduced_system import PANEL, ReducedSystem
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.columns import aligned
 from betahat.linalg.jit import kernel, subroutine
@@ -27,7 +27,7 @@ _GOLDEN = np.uint32(0x9E3779B9)
 _MOST_STEPS = 300
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class RowChoice:
     """Some effects, each with its levels' chances. A row is taken if it wins all of its own."""
 
@@ -125,7 +125,7 @@ def _draw(codes: Codes, chances: Vector, rows: Indices) -> int:
     return count
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class SampleDummies:
     """A sample's dummies: for each row and set, its column among those that occur, and its value."""
 

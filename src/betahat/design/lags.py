@@ -5,7 +5,7 @@ so the rows may come in any order, and from any file or worker.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -16,6 +16,7 @@ from betahat.design.periods import Calendar, periods_of
 from betahat.design.specification import Specification, presence
 from betahat.errors import DataError
 from betahat.formula import Lagged
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Indices, Mask
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
@@ -57,7 +58,7 @@ def without_lags(source: Source) -> Source:
     return source.source if isinstance(source, _LagView) else source
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _Slots:
     """Numbers each unit's periods in turn, with `margin` empty slots between units, so that a lag is a subtraction."""
 
@@ -232,7 +233,7 @@ def _repeated(batch: Batch, own: Indices, slots: _Slots) -> DataError:
     )
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _Lookup:
     """Adds the lagged columns to a batch. It holds only those that one request reads, as it may travel to workers."""
 
@@ -269,7 +270,7 @@ class _Lookup:
         return numbers, labels
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _LagReader(Mapped):
     change: _Lookup
 

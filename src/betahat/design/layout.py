@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -15,13 +14,14 @@ from betahat.design.specification import MAX_COLUMNS, Block, Specification, too_
 from betahat.design.transforms import options_of
 from betahat.errors import DataError, suggest
 from betahat.formula import Call, Factor, Name, Piece, Term, spell
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Codes, Indices, Mask, Vector
 from betahat.linalg.cholesky import ROUNDING
 from betahat.sources.labels import Labels, Values
 from betahat.sources.numbers import SHORT_FLOATS
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Layout:
     """Column 0 is the constant, whether or not it is a regressor; the responses come last."""
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Container, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from betahat.design.transforms import State, constant, inner_knots, options_of, 
 from betahat.errors import DataError
 from betahat.formula import Call, spell
 from betahat.formula.function_table import SPLINES
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Vector
 from betahat.linalg.cholesky import cholesky
 from betahat.linalg.columns import Column
@@ -26,7 +27,7 @@ from betahat.sources.base import Batch, Reader, Sums
 _LEAST_EXPONENT = -1000
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen
 class _Spread:
     """A count, a mean and the sum of squares about it, which merge without cancellation."""
 
@@ -62,7 +63,7 @@ def _exponent(size: float) -> int:
     return max(math.frexp(size)[1], _LEAST_EXPONENT) if size else _LEAST_EXPONENT
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen
 class _Distribution:
     """`sortable` values with their counts, in sorted runs that merge as they pile up."""
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import reduce
 from typing import NamedTuple, TypeAlias
 
@@ -26,6 +26,7 @@ from betahat.formula import (
 )
 from betahat.formula.effect_terms import check_slopes
 from betahat.formula.expressions import leaves, origin
+from betahat.frozen import frozen
 from betahat.sources.base import Batch, Request, Source
 from betahat.sources.numbers import LABEL_KINDS, SHORT_FLOATS, Kind
 
@@ -43,7 +44,7 @@ class Block(NamedTuple):
     products: tuple[int, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Specification:
     """A formula, the weights, and `keys`: label columns, such as clusters, that a used row must have."""
 

@@ -1,7 +1,6 @@
 """Sums of q q' without writing q out: the columns and dummies are summed by level, and weighed into q at the end."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 
 from betahat.absorb.dummies import Dummies
@@ -10,10 +9,11 @@ from betahat.estimate.passes import is_trusted
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
 from betahat.estimate.sparse import Sparse
+from betahat.frozen import frozen
 from betahat.linalg.doubledouble import DoubleDouble
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class ByLevel:
     """Gives a chunk's rows of the layout's columns, and then of each set of absorbed dummies."""
 

@@ -4,13 +4,13 @@ Each dropped column leaves an identity: weights u with Xu = 0, up to a rounding 
 multiple of u to the coefficients fits as well, so c'b is estimable only if c'u = 0 for each.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from betahat.estimate.combination import Combination, Points
 from betahat.estimate.solution import Solution
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Mask, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
 
@@ -24,7 +24,7 @@ def keeps_identities(departures: Matrix, noise: Matrix, mean_weight: Vector | fl
         return np.asarray((np.abs(departures) <= 10 * noise / np.sqrt(mean_weight)).all(axis=0))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class EstimableRows:
     """Says for each of some points whether the fit determines its prediction."""
 

@@ -1,7 +1,7 @@
 """The pass that leads from a reader to the normal equations, or else shows that the design must change."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
@@ -18,6 +18,7 @@ from betahat.estimate.assembly import assemble
 from betahat.estimate.moments import Moments, check_text, moments_of
 from betahat.estimate.subtraction import less_singletons
 from betahat.estimate.system import EXACT_KINDS, System
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Vector
 from betahat.linalg.cholesky import ROUNDING
 from betahat.linalg.doubledouble import DoubleDouble, rounded
@@ -70,7 +71,7 @@ def layout_of(moments: Moments) -> Layout:
     return lay_out(specification, dict(zip(specification.categorical, levels, strict=True)))
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen
 class _Largest:
     sizes: Vector
 

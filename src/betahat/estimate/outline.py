@@ -1,7 +1,6 @@
 """Absorbed effects without their cells and sums by level: as much of them as a summary and a prediction need."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NoReturn
 
 import numpy as np
@@ -10,6 +9,7 @@ from betahat.absorb.basis import Variables
 from betahat.errors import DataError
 from betahat.estimate.absorbed import Absorbed
 from betahat.estimate.solution import Solution
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.messages import Message
@@ -20,7 +20,7 @@ WITHOUT_SUMS = Message("the model was saved without its fixed effects' sums by l
 """A clause that says why something cannot be done."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Outline:
     """The effects in the residual and in each dropped column's identity, and what `Absorbed` knows without solving."""
 

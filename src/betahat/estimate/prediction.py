@@ -1,7 +1,7 @@
 """Applying a solution to new rows, which keep their places."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,11 +16,12 @@ from betahat.estimate.estimability import EstimableRows
 from betahat.estimate.passes import by_row
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Indices, Matrix
 from betahat.sources.base import Batch, Source, retrying
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _Predictor:
     design: Design
     layout: Layout

@@ -1,7 +1,6 @@
 """What a solution says of each row: its residual, its fitted value and its coordinates q."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -91,7 +90,7 @@ class Chunk:
             yield Chunk(self.rows, self.everything, slice(start, min(start + step, self.span.stop)))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Fitted:
     """A chunk's fitted values, offsets included, as a matrix of one row."""
 

@@ -187,15 +187,13 @@ class Solution:
 def _sizes(basis: Matrix, residual: Vector, kept: Indices, lengths: Vector) -> tuple[float, float, float]:
     """Return Σ |weight| · length for the q that has most and for e, and the least term of e among the kept columns."""
     most, cancelled, least = 1.0, 0.0, np.inf
-    for i in range(len(basis)):
-        total = 0.0
+    for i in range(len(kept)):
+        total, term = 0.0, abs(residual[kept[i]]) * lengths[kept[i]]
         for j in range(len(lengths)):
             total += abs(basis[i, j]) * lengths[j]
-        most = max(most, total)
+        most, least = total if total > most else most, term if term < least else least
     for j in range(len(lengths)):
         cancelled += abs(residual[j]) * lengths[j]
-    for j in kept:
-        least = min(least, abs(residual[j]) * lengths[j])
     return most, cancelled, least
 
 

@@ -1,7 +1,6 @@
 """Rows of a design held without their dummies, and the products of two such matrices."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import combinations_with_replacement, product
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from betahat.design.layout import Layout
 from betahat.estimate.combination import Points
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Codes, Indices, Vector
 from betahat.linalg.columns import Column, times
 from betahat.linalg.doubledouble import DoubleDouble, elementwise
@@ -27,7 +27,7 @@ class Slab(NamedTuple):
     cells: Codes | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Sparse:
     """A matrix that is the sum of its parts."""
 

@@ -4,11 +4,11 @@ Each column in turn is residualised on the kept columns before it. One square ho
 the diagonal the residuals' cross-products, and below it the weights that make each residual from the columns.
 """
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat.frozen import frozen
 from betahat.lanes.sums import accumulate, row_starts
 from betahat.linalg.arrays import Indices, Mask, Matrix, Vector
 from betahat.linalg.columns import aligned
@@ -50,7 +50,7 @@ class Columns(NamedTuple):
         return self.size == self.regressors + 1
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen
 class Systems:
     """A row for each system."""
 

@@ -5,11 +5,11 @@ triangle of Z'WZ, row after row, each padded to whole registers of four.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
 from betahat.linalg.columns import Column, addresses, aligned
 from betahat.linalg.compensated import Pair, add, multiply_add, product, two_sum
@@ -31,7 +31,7 @@ def row_starts(size: int) -> Indices:
     return np.concatenate([[0], np.cumsum(np.arange(size) // 4 * 4 + 4)])
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen
 class Packed:
     """Each row holds `size` values and a weight, in `padded` slots; then their low parts, if any has one."""
 

@@ -84,7 +84,7 @@ def _cross_products(
     size, padded = len(where) - 1, work.shape[1]
     weighted = where[size, 0] != 0
     for start in range(0, rows, BLOCK):
-        count = min(BLOCK, rows - start)
+        count = min(start + BLOCK, rows) - start
         finite, flags = _load(where, start, count, blocks, work, hashes[:count]), every_flag[start : start + count]
         if len(flags) and not finish_rows(coded, start, hashes[:count], flags, missing, totals) & finite:
             totals[2] |= np.uint64(_leave_out(where, start, blocks, work, flags, missing, suspects))
@@ -93,7 +93,7 @@ def _cross_products(
         for first in range(0, size, _PANEL):
             last = min(first + _PANEL, size)
             for i in range(0, last, TILE_ROWS):
-                near = max(i, first, begin - begin % TILE_COLUMNS)
+                near = max(max(i, first), begin - begin % TILE_COLUMNS)
                 far = last if i < height else min(last, i + TILE_ROWS)
                 for j in range(near, far, TILE_COLUMNS):
                     # Every few tiles, one fetches a column of the next block, so that memory and arithmetic overlap.
@@ -132,9 +132,8 @@ def _load(where: Indices, start: int, count: int, blocks: Matrix, work: Matrix, 
             stir_low(where[j, 1], start, hashes)
             work[_HAS_LOW, j - j % TILE_COLUMNS] = 1.0
         everything += squares
-    if where[size, 0]:
-        read(where[size, 0], 1.0, start, count, blocks[len(blocks) - 2])
-        read(where[size, 1], 0.0, start, count, blocks[len(blocks) - 1])
+    for part in range(2 if where[size, 0] else 0):
+        read(where[size, part], 0.0, start, count, blocks[len(blocks) - 2 + part])
     return stir(where[size, 0], start, hashes) and everything < np.inf
 
 

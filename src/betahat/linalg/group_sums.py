@@ -108,12 +108,12 @@ def _group_sums(
     size, lines, ahead = len(where) - 1, indices[0], indices[1]
     width, weighted = -(-size // 4) * 8, where[size, 0] != 0
     for start in range(0, rows, BLOCK):
-        count = min(BLOCK, rows - start)
+        count = min(start + BLOCK, rows) - start
         order = orders[int(count == BLOCK)]
         for part in range(2 * weighted):
             read(where[size, part], 0.0, start, count, blocks[8 + part])
         for first in range(0, size, 4):
-            columns, has_low = min(4, size - first), where[first, 1] != 0
+            columns, has_low = min(first + 4, size) - first, False
             for j in range(columns):
                 has_low |= where[first + j, 1] != 0
             for part in range(1 + has_low):

@@ -1,12 +1,12 @@
 """All of a source's rows, held in memory as one batch."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from betahat.errors import LimitError
+from betahat.frozen import frozen
 from betahat.linalg.columns import Column
 from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.threads import together
@@ -18,7 +18,7 @@ MAX_HELD = 1_000_000_000
 _UNCOUNTED = 50_000_000  # values that may be held before it is known that all will fit
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Held(Reader):
     """All the rows as one batch, for a job that needs them together or passes over them many times."""
 

@@ -1,7 +1,6 @@
 """Sums by level that merge across batches, whatever levels each batch happens to hold."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, Protocol
 
@@ -29,7 +28,7 @@ class Summed(Protocol):
         """Their sums."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen
 class Census:
     """The levels seen so far, whose number `check` may refuse. Batches that are each within a limit can sum past it."""
 

@@ -1,7 +1,6 @@
 """Other ways to see a source: with each batch changed, or gone."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
 
@@ -72,7 +71,7 @@ class SourceView(Source):
         return self.source.variable_labels
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Mapped(Reader):
     """Another reader's batches, each changed by a function, which must pickle."""
 

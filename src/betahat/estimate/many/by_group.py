@@ -1,7 +1,6 @@
 """The lane solver on groups: every group's normal equations from one reduction over the rows."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
 from typing import TypeAlias
@@ -16,6 +15,7 @@ from betahat.estimate.many.dense_design import DenseDesign, Eliminated, combinat
 from betahat.estimate.many.estimates import Stack, blank, reference_levels
 from betahat.estimate.many.partition import group_sizes, groups_of
 from betahat.estimate.passes import check_unchanged
+from betahat.frozen import frozen
 from betahat.lanes.elimination import ESTIMATES, NOBS, RANK, Systems, eliminate, solve
 from betahat.lanes.residuals import influence_squares, residualise, squared_lengths
 from betahat.lanes.sums import group_products, row_starts
@@ -76,7 +76,7 @@ def _check_size(groups: int, entries: int) -> None:
         )
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class GroupSystems:
     """The normal equations of the groups in `levels`."""
 

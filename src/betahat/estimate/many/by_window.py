@@ -1,7 +1,7 @@
 """The lane solver on windows, each summed from its own rows alone."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -13,6 +13,7 @@ from betahat.design.rows import Rows
 from betahat.estimate.many.dense_design import DenseDesign, Eliminated
 from betahat.estimate.many.estimates import Stack, blank
 from betahat.estimate.many.windows import Windows
+from betahat.frozen import frozen
 from betahat.lanes.elimination import RANK, Systems, eliminate, solve
 from betahat.lanes.sliding import window_products
 from betahat.lanes.sums import Packed
@@ -26,7 +27,7 @@ _TRUSTED = 1e20  # the cancellation of squares that leaves ten digits. Going on 
 _SHARED = 1 << 14  # windows from which threads pay
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class WindowSystems:
     """One model's windows that give a result. Their bounds count its used rows, in the windows' order."""
 

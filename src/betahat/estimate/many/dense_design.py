@@ -1,7 +1,7 @@
 """A design written out column by column, dummies included, as the lane solver needs it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
@@ -19,6 +19,7 @@ from betahat.estimate.moments import check_text
 from betahat.estimate.scoring import with_offsets
 from betahat.estimate.system import EXACT_KINDS
 from betahat.formula.function_table import SPLINES
+from betahat.frozen import frozen
 from betahat.lanes.elimination import Columns
 from betahat.lanes.residuals import residualise
 from betahat.lanes.sums import row_starts
@@ -52,7 +53,7 @@ def _count_levels(design: Design, batch: Batch) -> Sums:
     return Sums((rows.sample, Sums(counts)))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class DenseDesign:
     """A design under the levels that its factors have in all the rows."""
 
@@ -145,7 +146,7 @@ class DenseDesign:
         return with_offsets(left[terms] * np.where(estimable, -1.0, np.nan), offsets, rows, chosen)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Eliminated:
     """Systems as `lanes.elimination.eliminate` leaves them, with their origins and the mean weight of their rows."""
 

@@ -1,7 +1,7 @@
 """The results of many regressions as one table, with a column for each, whichever solver gave them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import reduce
 from typing import cast
 
@@ -12,6 +12,7 @@ from betahat.design.transforms import options_of
 from betahat.estimate.solution import Solution
 from betahat.estimate.statistics import Measures, within_r_squared
 from betahat.formula import Call
+from betahat.frozen import frozen
 from betahat.lanes.elimination import ESTIMATES, NOBS, RANK, SPANS_CONSTANT
 from betahat.linalg.arrays import Indices, Mask, Matrix, Vector
 from betahat.sources.labels import Values
@@ -52,7 +53,7 @@ def _resting_on(layout: Layout, factor: str) -> Mask:
     return np.array([rests(set(), frozenset()), *(term in terms for term in layout.terms[1:])])
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Stack:
     """Regressions on the same `columns` of one layout. `table` has the rows that `lanes.elimination` names."""
 

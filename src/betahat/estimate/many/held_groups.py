@@ -1,7 +1,6 @@
 """The lane solver on groups whose rows are at hand, which lets it absorb their effects and cluster their errors."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from betahat.estimate.many.dense_design import DenseDesign, combinations_of, piv
 from betahat.estimate.many.estimates import blank
 from betahat.estimate.many.within import Grouped, GroupEffects
 from betahat.estimate.passes import changed
+from betahat.frozen import frozen
 from betahat.lanes.elimination import (
     ESTIMATES,
     NOBS,
@@ -32,7 +32,7 @@ from betahat.sources.base import Batch
 from betahat.sources.labels import Labels
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class GroupSample:
     """The rows that some groups use: those `chosen` among `rows` are no singletons."""
 
@@ -69,7 +69,7 @@ class GroupSample:
         return self.rows.batch.combined(names, self.rows.index)[self.chosen]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class GroupSolutions:
     """Some groups' regressions, with classical errors. A `doubtful` one's numbers mean nothing."""
 

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Indices
 from betahat.linalg.numbering import number
 from betahat.sources.base import Batch, Reader, Request, Source
@@ -48,7 +48,7 @@ class Whole(Parts):
         return self.source
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class PartRows(Reader):
     """Some rows of a batch that is in memory. `positions` are theirs in the input."""
 

@@ -10,6 +10,7 @@ import polars as pl
 
 from betahat.errors import DataError, OptionError
 from betahat.estimate.many.partition import by_code, groups_of, key_column, ranks
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Codes, Indices, Mask
 from betahat.messages import keyword, option
 from betahat.sources.base import Batch
@@ -76,7 +77,7 @@ def _whole(value: object) -> int | None:
     return min(int(value), 2**62) if isinstance(value, Integral) and not isinstance(value, bool) and value > 0 else None  # type: ignore[operator]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Spans:
     """The rows that have all the keys, ordered by unit and time. Every array has an entry for each, in that order."""
 

@@ -6,7 +6,6 @@ every group, and the weights at a like size, whatever their units.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ import numpy as np
 from betahat.absorb.dummies import Dummies
 from betahat.caching import cached_property
 from betahat.estimate.absorbed import Absorbed
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.columns import Column
 from betahat.linalg.combine import Lookup, combine
@@ -24,7 +24,7 @@ _SHRUNK = 1e-2  # the share of a column's length below which the error is to be 
 _LONGEST = 2.0**400  # and its inverse is the shortest. Other columns are left as they are, and the lanes refuse them
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Grouped:
     """Rows, or levels, that lie in the order of their groups. Arrays have those along their last axis."""
 

@@ -6,7 +6,6 @@ rows has no bearing on which draw each one gets.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import accumulate, pairwise
 from operator import add
@@ -20,6 +19,7 @@ from betahat.errors import LimitError
 from betahat.estimate.combination import Combination
 from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk
+from betahat.frozen import frozen
 from betahat.inference.sandwich.cell_sums import CellSums
 from betahat.inference.sandwich.group_products import CombinedColumns, GroupProducts, cancels
 from betahat.inference.sandwich.scores import MAX_HELD, Way, cluster_labels
@@ -33,7 +33,7 @@ from betahat.sources.labels import Labels, Levels, Values, combine, encode
 from betahat.sources.level_sums import Census
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class CellProducts:
     """Σ w a b in each cell, where a is one of the leading columns."""
 
@@ -96,7 +96,7 @@ def _ranks(labels: pl.Series) -> Indices:
     return np.argsort(Values(coded.levels.columns()[0]).order())[coded.codes]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _Reader:
     """Gives each cell's observations and products; and for each `crossed` effect, the sums by cell and level."""
 

@@ -6,13 +6,13 @@ directions are the instruments': the Anderson-Rubin test.
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from betahat.errors import DataError, OptionError
 from betahat.estimate.solution import Solution, least_squares
 from betahat.estimate.two_stage import combined, first_stages
+from betahat.frozen import frozen
 from betahat.inference.questions.hypotheses import departures
 from betahat.inference.questions.instrument_tests import require_instruments
 from betahat.inference.questions.reduced_form import ReducedForm
@@ -23,7 +23,7 @@ from betahat.linalg.doubledouble import DoubleDouble
 from betahat.linalg.lengths import unit_rows
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Nulls:
     """All that the bootstrap needs to know of a hypothesis."""
 

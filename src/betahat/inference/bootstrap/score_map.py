@@ -12,7 +12,7 @@ there are clusters, or levels that lie in several, so those few solves can serve
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
@@ -22,6 +22,7 @@ from scipy import sparse
 from betahat.caching import cached_property
 from betahat.estimate.absorbed import Absorbed
 from betahat.estimate.system import System
+from betahat.frozen import frozen
 from betahat.inference.bootstrap.cell_products import CellProducts, in_order
 from betahat.inference.bootstrap.inversion import Statistics
 from betahat.inference.sandwich.scores import MAX_HELD
@@ -35,7 +36,7 @@ _SOLVED_TOGETHER = 1 << 21  # effects
 _MOST_HELD = MAX_HELD // 4
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _ThroughEffects:
     """The third term."""
 
@@ -84,7 +85,7 @@ class _ThroughEffects:
         return self.lengths[:, None, None] * self._solved(both, basis, 1.0), np.array(np.hsplit(basis.T, 2))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class ScoreMap:
     """Gives the statistics of draws, where the residuals under the hypothesis t are u₀ + t u₁.
 

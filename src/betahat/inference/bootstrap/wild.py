@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from betahat.errors import DataError, LimitError, OptionError, suggest
 from betahat.estimate.passes import Passes
 from betahat.estimate.solution import Solution
+from betahat.frozen import frozen
 from betahat.inference.bootstrap.cell_products import CellProducts, check_held
 from betahat.inference.bootstrap.draws import Draws, Resampling
 from betahat.inference.bootstrap.inversion import Crossings, Curve, Statistics, exceeds
@@ -35,7 +35,7 @@ _TASK = 1280  # draws, for one restriction
 _EIGENVALUES = 200  # steps for each cube of a matrix's size
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class WildTest:
     """The statistics are t for one restriction without instruments, and otherwise F."""
 

@@ -13,6 +13,7 @@ import polars as pl
 from betahat.errors import DataError, OptionError
 from betahat.estimate.passes import Passes, changed
 from betahat.estimate.scoring import Chunk
+from betahat.frozen import frozen
 from betahat.linalg.scan import Fingerprint
 from betahat.linalg.threads import in_parallel
 from betahat.messages import keyword
@@ -53,7 +54,7 @@ class ByColumn(Folds):
         return function(chunk, labels)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class AtRandom(Folds):
     """Folds whose sizes differ by at most one row. A row's fold depends only on its number among the used rows."""
 
@@ -115,7 +116,7 @@ def _identity(chunk: Chunk) -> tuple[Fingerprint, int]:
     return chunk.rows.sample.fingerprint, chunk.size
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _Placed:
     """The total, if any, of the batches that occur once, and one copy of each other batch."""
 

@@ -1,7 +1,7 @@
 """The search for the best terms of each number: forward, backward, or among all subsets."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from betahat.estimate.solution import Solution, factorise, widened
 from betahat.estimate.system import System
+from betahat.frozen import frozen
 from betahat.inference.choice import subset_kernels as kernels
 from betahat.inference.choice.branching import FREE, NEXT, branch
 from betahat.inference.choice.validation import HeldOut, Validation
@@ -35,7 +36,7 @@ def simplest_best(models: Sequence[Found]) -> Found:
     return next(each for each in models if each.score <= least * (1 + 1e-14))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Search:
     """Candidate terms, with factors of their columns net of those that every model has. See `subset_kernels`."""
 

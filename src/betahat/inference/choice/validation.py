@@ -7,7 +7,7 @@ are read a second time only where that will not do: some of them cannot be predi
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 from itertools import pairwise
 from operator import add
@@ -28,6 +28,7 @@ from betahat.estimate.passes import Passes, changed
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Roles, Solution, least_squares
 from betahat.estimate.two_stage import solve_for
+from betahat.frozen import frozen
 from betahat.inference.choice.folds import Folds
 from betahat.linalg.arrays import Codes, Indices, Mask, Vector
 from betahat.linalg.doubledouble import DoubleDouble
@@ -65,7 +66,7 @@ def _members(codes: Codes, count: int) -> tuple[Indices, list[tuple[int, slice]]
     return order, [(k, slice(start, end)) for k, (start, end) in enumerate(pairwise([0, *ends])) if start < end]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _FoldMoments:
     levels: Levels
     moments: dict[int, Moments]
@@ -124,7 +125,7 @@ class HeldOut(NamedTuple):
     """The cross-products of some sums of the columns, less the effects that the other folds give them."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Validation:
     """The folds in order, each with its own cross-products and the fit to the others."""
 
@@ -174,7 +175,7 @@ class Validation:
         return HeldOut(weights if frequency else counts, weights, [each[1:, 1:] for each in totals])
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _Scorer:
     """What a worker needs of the fit without one fold."""
 

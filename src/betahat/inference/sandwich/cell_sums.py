@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
 from typing import NamedTuple
@@ -10,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.errors import LimitError
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Codes, Mask, Matrix
 from betahat.linalg.jit import kernel
 from betahat.linalg.numbering import examples, number, number_codes
@@ -30,7 +30,7 @@ class _Cells(NamedTuple):
     sums: Matrix
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen
 class CellSums:
     """Runs of cells, among which one may repeat. Columns of sums that a run lacks at its end are lost to all."""
 

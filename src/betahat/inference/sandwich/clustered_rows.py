@@ -1,7 +1,7 @@
 """The fitted rows or a sample of them, held with their clusters, so that the effects can be absorbed afresh."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -15,6 +15,7 @@ from betahat.estimate.scoring import ROUGH_ENOUGH, Chunk
 from betahat.estimate.solution import Solution
 from betahat.estimate.sparse import Sparse
 from betahat.estimate.system import System
+from betahat.frozen import frozen
 from betahat.inference.sandwich.scores import Way, cluster_labels
 from betahat.linalg.arrays import Codes, Indices, Matrix, Vector
 from betahat.linalg.doubledouble import DoubleDouble
@@ -27,7 +28,7 @@ _WIDE = 32  # dummies
 _SPARSE_ENOUGH = 1e6  # the amplification up to which sums of the layout's columns leave those of q twenty digits
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class ClusteredRows:
     """Rows with their weights, and the index of each one's cluster."""
 

@@ -9,7 +9,6 @@ The sums are taken of the layout's columns and the dummies as they are, of which
 afterwards. An effect that is nested in the clusters is projected out instead, since r is constant in its levels.
 """
 
-from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -21,6 +20,7 @@ from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
 from betahat.estimate.sparse import Sparse
+from betahat.frozen import frozen
 from betahat.inference.sandwich.cell_sums import CellSums
 from betahat.inference.sandwich.cluster_scores import ClusterScores
 from betahat.inference.sandwich.scores import Way, cluster_labels
@@ -107,7 +107,7 @@ def _projected(found: Sums, variables: int) -> tuple[list[Matrix], Vector, int]:
     return [upper[:-1, :-1, p] + upper[:-1, :-1, p].T for p in range(3)], squares, rank
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _Moments:
     """Gives half of Σ w rᵖ z z' for p = 0, 1, 2, with z the layout's columns, the dummies and a spare column.
 

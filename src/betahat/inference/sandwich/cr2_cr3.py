@@ -5,7 +5,7 @@ So the work is done on the smaller of the two, for many clusters of about one si
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from math import ceil, log
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from betahat.estimate.absorbed import Absorbed
 from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
+from betahat.frozen import frozen
 from betahat.inference.sandwich.clustered import alike_clusters, describe_clusters
 from betahat.inference.sandwich.estimators import Clustered
 from betahat.inference.sandwich.hidden import hidden_in_clusters
@@ -43,7 +44,7 @@ _SMALL = 0.05  # a trace up to which a power series is quicker than eigenvalues
 _BLOCK_VALUES = 1 << 19
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _Basis:
     """The rows of [Z e], weighted: first q, then the fixed effects' coordinates, made only when wanted."""
 

@@ -7,13 +7,13 @@ each response, then every model's q and e are combinations of [U E]. So each clu
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from betahat.estimate.scoring import ROUGH_ENOUGH, Chunk
 from betahat.estimate.solution import Solution, factorise, widened
+from betahat.frozen import frozen
 from betahat.inference.sandwich.cell_sums import NARROW, CellSums, check_cells, grid_codes
 from betahat.inference.sandwich.group_products import CombinedColumns, GroupProducts, cancels, padded
 from betahat.inference.sandwich.scores import standardised
@@ -32,7 +32,7 @@ WHOLE = 4
 """The coordinates up to which a cluster's whole Aᵍ costs no more than its shares of the coefficients alone."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Family:
     """Solutions with one basis. The columns are q and each e, and then for a wide model each coefficient's z = u'q.
 
@@ -99,7 +99,7 @@ class Family:
         return _present(clusters, np.hstack([total.leverage[:, None] / (self.least or 1.0), scores, shares]), k)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class SharedBasis:
     """Several families, whose q and e are combinations of the columns [U E]."""
 

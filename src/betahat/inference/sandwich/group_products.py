@@ -4,7 +4,6 @@ A row's combinations lie side by side, four to a register, so an absorbed effect
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from betahat.estimate.combination import Combination
 from betahat.estimate.scoring import ROUGH_ENOUGH, Chunk
 from betahat.estimate.system import System
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.columns import address, addresses, aligned, pick, picked_addresses, read
 from betahat.linalg.combine import Lookup
@@ -59,7 +59,7 @@ class GroupProducts:
         return *where, self.table.shape[1], *spans
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class CombinedColumns:
     """Combinations of a system's columns less their effects, of which the first `orthonormal` are so."""
 

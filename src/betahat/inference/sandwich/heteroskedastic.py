@@ -1,7 +1,7 @@
 """HC0 to HC3: errors that are independent, with any variances."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 from operator import add
 from typing import Any
@@ -12,6 +12,7 @@ from betahat.estimate.by_level import ByLevel, into_coordinates
 from betahat.estimate.passes import Passes
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
+from betahat.frozen import frozen
 from betahat.inference.leverage import Leverage
 from betahat.inference.sandwich.estimators import Heteroskedastic
 from betahat.inference.sandwich.hidden import hidden_note
@@ -46,7 +47,7 @@ def may_be_alone(e: Vector, weights: Vector | None, frequency: bool) -> Mask:
     return exact & (weights == 1) if frequency else exact
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class RowScores:
     """Gives q; m, such that m q is the score over (1 - h)^power; and the count and Σ w q q' of rows with h = 1."""
 

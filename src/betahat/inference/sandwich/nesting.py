@@ -1,18 +1,18 @@
 """Whether each level of a fixed effect lies inside one cluster."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from betahat.estimate.scoring import Chunk
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Codes
 from betahat.linalg.jit import kernel
 from betahat.sources.base import Sums
 from betahat.sources.labels import Labels
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen
 class Nesting:
     """What some rows say of one effect and one way of clustering. Those of two sets of rows add."""
 

@@ -11,12 +11,13 @@ q (q + 1) / Σ (tr(Cᵍʰ)² + tr(Cᵍʰ Cᵍʰ)) degrees of freedom. For q = 1 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
 from betahat.errors import LimitError, warn
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.messages import Message, option
 
@@ -48,7 +49,7 @@ class Satterthwaite(ABC):
         """Return those of a test along orthonormal rows."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class SummedClusters(Satterthwaite):
     """`mean` is Σ Cᵍᵍ, and `moments` is Σ vec(Cᵍʰ) vec(Cᵍʰ)'."""
 
@@ -70,7 +71,7 @@ class SummedClusters(Satterthwaite):
         return float(count * (count + 1) / variance)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class EachCluster(Satterthwaite):
     """Keeps every cluster's matrices, and the directions of the coefficients and joint tests in a summary."""
 
@@ -118,7 +119,7 @@ class EachCluster(Satterthwaite):
         return Tabulated(self.coefficients, self.single(self.coefficients), tests, tuple(map(self.joint, tests)))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Tabulated(Satterthwaite):
     """Knows only the `df` of each coefficient's direction, and those of a few joint tests."""
 

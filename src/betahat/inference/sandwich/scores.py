@@ -6,7 +6,6 @@ identity too, whatever the units of the data.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,6 +14,7 @@ from betahat.errors import DataError, LimitError
 from betahat.estimate.combination import Combination
 from betahat.estimate.scoring import ROUGH_ENOUGH, Chunk, coordinates
 from betahat.estimate.solution import Solution
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Matrix, Vector
 from betahat.linalg.cholesky import cholesky
 from betahat.linalg.doubledouble import DoubleDouble
@@ -33,7 +33,7 @@ Way = Sequence[str]
 _RIDGE = 1e-27  # above the rounding of the sums, so that a singular meat has a Cholesky factor
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Meat:
     """What a robust estimator finds. The fields are those of `Covariance`."""
 
@@ -47,7 +47,7 @@ class Meat:
     """The meat with its negative eigenvalues, for the kinds that can have any."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Scores:
     """Gives a chunk's q and e / σ, neither of them weighted."""
 

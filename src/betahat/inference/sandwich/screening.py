@@ -1,7 +1,6 @@
 """Clearing clusters cheaply: if a few rows outside some of them identify every direction, none of them is lone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from betahat.caching import cached_property
 from betahat.estimate.scoring import Chunk
 from betahat.estimate.solution import Solution
 from betahat.estimate.system import System
+from betahat.frozen import frozen
 from betahat.inference.sandwich.clustered_rows import ClusteredRows, held
 from betahat.linalg.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.linalg.products import matmul
@@ -25,7 +25,7 @@ _NOTHING_LEFT = 1e-9  # of the squares of q, which over all rows are 1
 _TOLERANCE = 1e-10  # of its length, which leaves a residual's error under the above in any sample
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Sampler:
     """Takes from each batch the rows of a sample, and all those of some clusters."""
 
@@ -54,7 +54,7 @@ class Sampler:
         return Sums((*held(chunk, rows), *(each[rows] if is_shared else each[rows].used() for each in clusters)))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Sample:
     """What a `Sampler` took, for some ways of clustering. Nothing is done with it until it is asked."""
 

@@ -5,12 +5,12 @@ later neighbours are in its own band or the next, and in each they fill one run,
 """
 
 import math
-from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
 
 import numpy as np
 
+from betahat.frozen import frozen
 from betahat.linalg.arrays import Indices, Matrix, Vector
 from betahat.linalg.jit import kernel, reordered
 from betahat.linalg.threads import in_parallel
@@ -22,7 +22,7 @@ _POINTS = 1 << 11  # in one task
 _RUN = 512  # neighbours weighed at a time
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class NearbyPairs:
     """`points` has the rows x, y and z in the sorted `order`; `runs` has each point's starts and stops there."""
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from betahat.linalg.arrays import Indices
 from betahat.linalg.bits import WORD, matches, ones
-from betahat.linalg.jit import kernel, subroutine
+from betahat.linalg.jit import inlined, kernel
 
 _QUOTE, _NEWLINE, _RETURN = b'"\n\r'
 
@@ -27,7 +27,7 @@ def regular_records(text: bytes, separator: str, width: int) -> tuple[int, int]:
     return int(found[0]), int(found[1])
 
 
-@subroutine
+@inlined
 def _after(bits: int, earlier: int) -> int:
     """Return the bits of the bytes that follow some, given those of the word before too."""
     return bits << 1 | (earlier < 0)
