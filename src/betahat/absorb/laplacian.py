@@ -6,7 +6,6 @@ replaced by a random tree whose expectation is the clique (Kyng and Sachdeva's a
 elimination), which still gives a good preconditioner.
 """
 
-
 import numpy as np
 
 from betahat.frozen import frozen

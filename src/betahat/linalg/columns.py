@@ -56,7 +56,7 @@ def _address(array: Vector, rows: int) -> int:
     """Several times quicker than asking from Python. The signature refuses other types and layouts."""
     if len(array) != rows:
         raise TypeError("a kernel needs one value for each row in each column")
-    return int(np.int64(array.ctypes.data))
+    return array.ctypes.data
 
 
 def aligned(rows: int, columns: int, make: Callable[[int], Vector] = np.zeros) -> Matrix:

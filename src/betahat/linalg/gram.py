@@ -7,6 +7,7 @@ them lie on one grid.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -89,7 +90,7 @@ def _cross_products(
         if len(flags) and not finish_rows(coded, start, hashes[:count], flags, missing, totals) & finite:
             totals[2] |= np.uint64(_leave_out(where, start, blocks, work, flags, missing, suspects))
         _weigh(where, count, blocks, work)
-        fetched, wait, pace = int(where[0, 0] == 0), 0, height // (2 * TILE_ROWS * TILE_COLUMNS)
+        fetched, wait, pace = 0 if where[0, 0] else 1, 0, height // (2 * TILE_ROWS * TILE_COLUMNS)
         for first in range(0, size, _PANEL):
             last = min(first + _PANEL, size)
             for i in range(0, last, TILE_ROWS):
@@ -97,7 +98,7 @@ def _cross_products(
                 far = last if i < height else min(last, i + TILE_ROWS)
                 for j in range(near, far, TILE_COLUMNS):
                     # Every few tiles, one fetches a column of the next block, so that memory and arithmetic overlap.
-                    ahead, wait = int(np.int64(blocks.ctypes.data)) + 8 * i * BLOCK, wait + 1  # in the cache already
+                    ahead, wait = np.int64(blocks.ctypes.data) + 8 * i * BLOCK, wait + 1  # in the cache already
                     if wait >= pace and fetched < size:
                         ahead = where[fetched, 0] + 8 * (start + BLOCK) if where[fetched, 0] else ahead
                         fetched, wait = fetched + 1, 0
@@ -142,21 +143,13 @@ def _leave_out(
     where: Indices, start: int, blocks: Matrix, work: Matrix, flags: Flags, missing: Indices, suspects: Indices
 ) -> int:
     """Flag the block's rows that are not finite, make all flagged rows zeros, which add nothing, and count them."""
-    size, padded = len(where) - 1, work.shape[1]
-    rows = suspects[: flag(where[1:], start, flags, missing, suspects)]
-    for j in range(size):
-        _blank(blocks[j], rows)
-        if where[j, 1]:
-            _blank(blocks[_LOW * padded + j], rows)
-        work[_RIGHT_NORMS, j] = 1.5 * square_root(_squares(blocks[j], len(flags)))
-    _blank(blocks[len(blocks) - 2], rows)
-    return len(rows)
-
-
-@subroutine
-def _blank(block: Vector, rows: Indices) -> None:
-    for k in range(len(rows)):
-        block[np.uint64(rows[k])] = 0.0
+    count = flag(where[1:], start, flags, missing, suspects)
+    for j in range(len(blocks)):
+        for k in range(count):
+            blocks[j, np.uint64(suspects[k])] = 0.0
+        if j < len(where) - 1:
+            work[_RIGHT_NORMS, j] = 1.5 * square_root(_squares(blocks[j], len(flags)))
+    return count
 
 
 @inlined
@@ -191,7 +184,7 @@ def _read_stirring(at: int, block: Vector, hashes: Hashes) -> float:
 
 
 @subroutine
-def _tile(blocks: Matrix, work: Matrix, padded: int, weighted: bool, i: int, j: int, count: int, ahead: int) -> None:
+def _tile(blocks: Matrix, work: Matrix, padded: int, weighted: bool, i: int, j: int, count: int, ahead: Any) -> None:
     """Sum a block's products of the columns from i, times the weights, with those from j, into the strip."""
     left = ((_WEIGHTED if weighted else _HIGH) * padded + i) * BLOCK
     left_low = ((_WEIGHTED_LOW if weighted else _LOW) * padded + i) * BLOCK

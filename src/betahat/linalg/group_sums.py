@@ -109,7 +109,7 @@ def _group_sums(
     width, weighted = -(-size // 4) * 8, where[size, 0] != 0
     for start in range(0, rows, BLOCK):
         count = min(start + BLOCK, rows) - start
-        order = orders[int(count == BLOCK)]
+        order = orders[count // BLOCK]
         for part in range(2 * weighted):
             read(where[size, part], 0.0, start, count, blocks[8 + part])
         for first in range(0, size, 4):

@@ -18,7 +18,7 @@ def _normalise(rows: Matrix, lengths: Vector) -> None:
     for i in range(len(rows)):
         size, squares = 5e-324, 0.0
         for j in range(rows.shape[1]):
-            size = max(size, abs(rows[i, j]))
+            size = abs(rows[i, j]) if abs(rows[i, j]) > size else size
         for j in range(rows.shape[1]):
             rows[i, j] /= size
             squares += rows[i, j] * rows[i, j]
