@@ -13,7 +13,8 @@ class Picked(Sequence[Column | None]):
     """The rows `chosen` of the columns `whole`, or with None all. A column is copied when it is first asked for."""
 
     def __init__(self, whole: Sequence[Column | None], chosen: Indices | None = None) -> None:
-        self.whole, self.chosen, self._copied = whole, chosen, dict[int, Column]()
+        self.whole, self.chosen = whole, chosen
+        self._copied: dict[int, Column] = {}
 
     def __len__(self) -> int:
         return len(self.whole)
