@@ -23,6 +23,7 @@ from betahat.linalg.products import matmul
 _NOTHING_LEFT = 1e-10  # of a sum of squares
 _SMALL = 2.0**-14  # leaves a share of a tenth right to three digits, and the effects as easy to absorb
 _TINY = 2.0**-30  # tells clusters apart by their r, but can slow absorbing twentyfold
+_PROMINENT = 0.1  # the least share of an estimate for which a cluster is tried alone
 _MANY = 8  # clusters and directions, from which that is worth it
 
 
@@ -113,8 +114,9 @@ def is_alone(groups: ClusterScores, clusters: Indices) -> Mask:
     """Say which of some clusters have most of some estimate, or far more than any other, unless many do."""
     if groups.shares is None:
         return np.zeros(len(clusters), dtype=np.bool_)
-    runners_up = np.sort(groups.shares, axis=0)[-2:][0]
-    most = (groups.shares[clusters] > np.clip(4 * runners_up, 0.1, 0.5)).any(axis=1)
+    large = groups.shares[groups.bounds > _PROMINENT / 4]
+    runners_up = np.sort(large, axis=0)[-2] if len(large) > 1 else 0.0
+    most = (groups.shares[clusters] > np.clip(4 * runners_up, _PROMINENT, 0.5)).any(axis=1)
     return np.asarray(most & (np.count_nonzero(most) < _MANY))
 
 
