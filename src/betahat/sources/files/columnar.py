@@ -79,11 +79,11 @@ class Parquet(Columnar):
             self.int96 = {column.path for column in file.schema if column.physical_type == "INT96"}
             return file.schema_arrow
 
-    def _open(self, metadata: Any = None, buffer: int = 0, unit: str = "us") -> Any:
+    def _open(self, metadata: Any = None, unit: str = "us") -> Any:
         return pq.ParquetFile(
             self._file(),
             metadata=metadata,
-            buffer_size=buffer,
+            buffer_size=1 << 16,  # a page is then decoded while it is still in the cache
             pre_buffer=False,
             page_checksum_verification=True,
             coerce_int96_timestamp_unit=unit,
@@ -131,12 +131,12 @@ class Parquet(Columnar):
 
     def _load(self, metadata: Any, groups: list[int], columns: list[str]) -> Any:
         with ExitStack() as stack:
-            files = [stack.enter_context(self._open(metadata, unit=unit)) for unit in self._units(columns)]
+            files = [stack.enter_context(self._open(metadata, unit)) for unit in self._units(columns)]
             return self._finest(*(file.read_row_groups(groups, columns, use_threads=False) for file in files))
 
     def _stream(self, metadata: Any, groups: list[int], columns: list[str], rows: int) -> Iterator[Any]:
         with ExitStack() as stack:
-            files = [stack.enter_context(self._open(metadata, 1 << 18, unit)) for unit in self._units(columns)]
+            files = [stack.enter_context(self._open(metadata, unit)) for unit in self._units(columns)]
             for batches in zip(*(file.iter_batches(rows, groups, columns) for file in files), strict=True):
                 yield self._finest(*(pa.Table.from_batches([batch]) for batch in batches))
 

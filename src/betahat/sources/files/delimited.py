@@ -208,7 +208,7 @@ class Delimited(TextFile):
         for values in (frame[str(index)] for index in spare):
             if len(rows := (values.str.strip_chars() != "").arg_true()):
                 raise layout.ragged(layout.line(records, rows[0]), layout.width, f"...{values[rows[0]]}")
-        return frame.drop(map(str, spare)).rename(lambda index: self.header[int(index)])
+        return pl.DataFrame([frame[str(index)].alias(self.header[index]) for index in indices])
 
 
 def _numbered(text: str, separator: str) -> tuple[list[list[str]], list[int]]:

@@ -44,7 +44,7 @@ def _columns(layout: RecordLayout, text: bytes, indices: Sequence[int], numbers:
             has_header=has_header,
             separator=layout.separator,
             schema=schema,
-            encoding="utf8" if text.isascii() else "utf8-lossy",
+            encoding="utf8" if text.isascii() else "utf8-lossy",  # which is slower for columns of text
             null_values={str(index): missing for index, (_, missing) in numbers.items() if missing} or None,
             decimal_comma=any(mark == "," for mark, _ in numbers.values()),
         )

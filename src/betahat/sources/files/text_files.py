@@ -53,8 +53,8 @@ class TextFile(FileTable):
     def _decoded(self, text: bytes, read: Callable[[Direct], pl.DataFrame], direct: Direct) -> pl.DataFrame:
         """Return what `read` makes of text, unless some of that could not be decoded."""
         frame = read(direct)
-        texts = (unnamed(each) for each in frame if each.dtype == pl.String)
-        if not text.isascii() and any(each.str.contains(_REPLACEMENT, literal=True).any() for each in texts):
+        texts = [unnamed(each) for each in frame if each.dtype == pl.String]
+        if texts and not text.isascii() and any(each.str.contains(_REPLACEMENT, literal=True).any() for each in texts):
             self._require_decoded(_REPLACEMENT)
         return frame
 

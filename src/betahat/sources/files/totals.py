@@ -24,6 +24,7 @@ LAST_ROWS = 8
 _FIRST_ROWS = 256
 _SUMMARY_ROWS = 32  # more than a table's statistics take
 _LEAP = 1.1
+_RUN = 256  # rows that are passed over together, unless the largest of them leaps
 _SEARCHED_COLUMNS = 4
 _AT_AN_END, _MEAN, _ELSEWHERE = 1e-3, 1e-5, 1e-6  # the chances below which a match is not taken for luck
 
@@ -112,7 +113,7 @@ class Excerpt(NamedTuple):
         """Return the excerpt of a block's columns."""
         rows = len(columns[0])
         ends = np.r_[: min(rows, _FIRST_ROWS if is_first else 1), max(0, rows - _SUMMARY_ROWS) : rows]
-        kept = np.unique(np.concatenate([ends, *map(_outstanding, columns[:_SEARCHED_COLUMNS])]))
+        kept = np.unique(np.concatenate([ends, _outstanding(columns[:_SEARCHED_COLUMNS])]))
         sums, counts = np.zeros((len(columns), len(kept) + 1)), np.tile(np.append(kept, rows), (len(columns), 1))
         for j, column in enumerate(columns if rows else ()):
             if not np.isfinite(parts := np.add.reduceat(column, kept)).all():
@@ -134,18 +135,19 @@ class Excerpt(NamedTuple):
         return Excerpt(int(indices[-1]), indices[:-1], np.hstack([each.values for each in excerpts]), sums, counts)
 
 
-def _outstanding(column: Vector) -> Indices:
-    """Return the largest row, and each that is clearly larger than all before it, as a first subtotal is."""
+def _outstanding(columns: Sequence[Vector]) -> Indices:
+    """Return each column's largest row, and those clearly larger than all before them, as a first subtotal is."""
 
-    def leaps(sizes: Vector) -> Indices:
-        peaks = np.fmax.accumulate(np.append(0, sizes))
-        return np.flatnonzero((sizes > _LEAP * peaks[:-1]) | ((sizes > peaks[:-1]) & (sizes == peaks[-1])))
+    def leaps(sizes: Matrix) -> Indices:
+        peaks = np.fmax.accumulate(np.hstack([np.zeros((len(sizes), 1)), sizes]), axis=1)
+        before = peaks[:, :-1]
+        return np.flatnonzero(((sizes > _LEAP * before) | ((sizes > before) & (sizes == peaks[:, -1:]))).any(axis=0))
 
-    sizes, starts = np.abs(column), np.arange(0, len(column), _FIRST_ROWS)
-    runs = starts[leaps(np.fmax.reduceat(sizes, starts))]
-    rows = (runs[:, None] + np.arange(_FIRST_ROWS)).ravel()
-    rows = rows[rows < len(sizes)]
-    return rows[leaps(sizes[rows])]
+    starts = np.arange(0, len(columns[0]), _RUN)
+    extremes = np.array([[bound.reduceat(column, starts) for bound in (np.fmin, np.fmax)] for column in columns])
+    rows = (starts[leaps(np.abs(extremes).max(axis=1)), None] + np.arange(_RUN)).ravel()
+    rows = rows[rows < len(columns[0])]
+    return rows[leaps(np.abs([column[rows] for column in columns]))]
 
 
 @dataclass
