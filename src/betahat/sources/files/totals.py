@@ -17,6 +17,7 @@ import numpy as np
 
 from betahat.errors import DataError
 from betahat.linalg.arrays import Indices, Matrix, Vector
+from betahat.linalg.jit import kernel
 from betahat.sources.files.blocks import FileBlock, FileTable
 from betahat.sources.files.options import file_option, footer_option
 
@@ -24,7 +25,6 @@ LAST_ROWS = 8
 _FIRST_ROWS = 256
 _SUMMARY_ROWS = 32  # more than a table's statistics take
 _LEAP = 1.1
-_RUN = 256  # rows that are passed over together, unless the largest of them leaps
 _SEARCHED_COLUMNS = 4
 _AT_AN_END, _MEAN, _ELSEWHERE = 1e-3, 1e-5, 1e-6  # the chances below which a match is not taken for luck
 
@@ -113,7 +113,7 @@ class Excerpt(NamedTuple):
         """Return the excerpt of a block's columns."""
         rows = len(columns[0])
         ends = np.r_[: min(rows, _FIRST_ROWS if is_first else 1), max(0, rows - _SUMMARY_ROWS) : rows]
-        kept = np.unique(np.concatenate([ends, _outstanding(columns[:_SEARCHED_COLUMNS])]))
+        kept = np.unique(np.concatenate([ends, *map(_outstanding, columns[:_SEARCHED_COLUMNS])]))
         sums, counts = np.zeros((len(columns), len(kept) + 1)), np.tile(np.append(kept, rows), (len(columns), 1))
         for j, column in enumerate(columns if rows else ()):
             if not np.isfinite(parts := np.add.reduceat(column, kept)).all():
@@ -135,19 +135,22 @@ class Excerpt(NamedTuple):
         return Excerpt(int(indices[-1]), indices[:-1], np.hstack([each.values for each in excerpts]), sums, counts)
 
 
-def _outstanding(columns: Sequence[Vector]) -> Indices:
-    """Return each column's largest row, and those clearly larger than all before them, as a first subtotal is."""
+def _outstanding(column: Vector) -> Indices:
+    """Return the largest row, and each that is clearly larger than all before it, as a first subtotal is."""
+    rows = np.empty(len(column) + 1, dtype=np.int64)
+    return rows[: _find_leaps(column, rows)]
 
-    def leaps(sizes: Matrix) -> Indices:
-        peaks = np.fmax.accumulate(np.hstack([np.zeros((len(sizes), 1)), sizes]), axis=1)
-        before = peaks[:, :-1]
-        return np.flatnonzero(((sizes > _LEAP * before) | ((sizes > before) & (sizes == peaks[:, -1:]))).any(axis=0))
 
-    starts = np.arange(0, len(columns[0]), _RUN)
-    extremes = np.array([[bound.reduceat(column, starts) for bound in (np.fmin, np.fmax)] for column in columns])
-    rows = (starts[leaps(np.abs(extremes).max(axis=1)), None] + np.arange(_RUN)).ravel()
-    rows = rows[rows < len(columns[0])]
-    return rows[leaps(np.abs([column[rows] for column in columns]))]
+@kernel(writes="rows")
+def _find_leaps(column: Vector, rows: Indices) -> int:
+    peak, largest, count = 0.0, 0, 0
+    for r in range(len(column)):
+        if abs(column[r]) > peak:
+            rows[count] = largest = r
+            count += abs(column[r]) > _LEAP * peak
+            peak = abs(column[r])
+    rows[count] = largest
+    return count + (peak > 0)
 
 
 @dataclass
