@@ -5,8 +5,9 @@ import re
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from copy import copy
-from functools import partial
+from functools import partial, reduce
 from itertools import islice
+from operator import and_
 from typing import IO, Any
 
 import polars as pl
@@ -203,12 +204,16 @@ class Delimited(TextFile):
         with reading(self.file.shown), self._decoding():
             numbers = {self._indices[name]: how for name, how in direct.items()}
             frame = parse(layout, records, [*indices, *spare], numbers)
-            if all(column.has_nulls() for column in frame):
+            if _has_empty_row(frame):
                 layout.check_parting(records)
         for values in (frame[str(index)] for index in spare):
             if len(rows := (values.str.strip_chars() != "").arg_true()):
                 raise layout.ragged(layout.line(records, rows[0]), layout.width, f"...{values[rows[0]]}")
         return pl.DataFrame([frame[str(index)].alias(self.header[index]) for index in indices])
+
+
+def _has_empty_row(frame: pl.DataFrame) -> bool:
+    return all(each.has_nulls() for each in frame) and reduce(and_, (each.is_null() for each in frame)).any()
 
 
 def _numbered(text: str, separator: str) -> tuple[list[list[str]], list[int]]:
