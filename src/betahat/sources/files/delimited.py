@@ -113,7 +113,7 @@ class Delimited(TextFile):
             start, self._empty = start + len(records.original), self._empty + records.empty
         pieces = [copy(self) for _ in runs[::PIECE_BLOCKS]]
         for k, piece in enumerate(pieces):
-            piece._runs = runs[k * PIECE_BLOCKS : (k + 1) * PIECE_BLOCKS]
+            piece._runs = runs[k * len(runs) // len(pieces) : (k + 1) * len(runs) // len(pieces)]
         return pieces
 
     def told(self) -> dict[str, str]:
