@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 import betahat as bh
+from betahat.sources import memory
 from betahat.sources.base import Batch
 from betahat.sources.files.batches import Batches
 
@@ -120,3 +121,14 @@ def test_a_change_in_the_last_digit_of_a_long_number_is_noticed(frame):
 
     with pytest.raises(bh.BetahatError, match="have changed"):
         fit.with_vcov("HC1")
+
+
+def test_a_frame_with_nulls_is_converted_once_for_the_passes_of_a_call_and_again_for_the_next(frame, monkeypatch):
+    frame = frame.with_columns(x=pl.when(pl.col("x") < 2).then("x"))
+    calls, convert = [], memory._converted
+    monkeypatch.setattr(memory, "_converted", lambda *arguments: calls.append(1) or convert(*arguments))
+
+    fit = bh.ols("y ~ x", frame, cluster="g")
+    assert len(calls) == 1
+    assert fit.with_vcov("HC1").se["x"] == pytest.approx(bh.ols("y ~ x", frame.drop_nulls(), vcov="HC1").se["x"])
+    assert len(calls) == 2

@@ -117,6 +117,9 @@ class _Slices(Reader):
             coded = run(coder, [_series(source.column(name)) for name in request.labels])
             self.labels = dict(zip(request.labels, coded, strict=True))
         self.count = self._batches(len(request.numbers) + len(request.labels) + 1) if self.rows > 8 * BLOCK else 1
+        self.width = len(request.numbers)
+        self.keeps_numbers = not isinstance(numbers, _Views) and self.count <= thread_count()
+        """Where a pass holds all the converted batches at once anyway, they may as well serve the next."""
 
     def _batches(self, width: int) -> int:
         # Views cost nothing, so there the fewer batches the better, within what all threads may copy at once.
@@ -178,9 +181,9 @@ class Slice(Batch):
     """A batch whose table stays as it is through a call, so that later passes need not find again what one has."""
 
     def __init__(self, reader: _Slices, span: slice) -> None:
-        labels = {name: labels[span] for name, labels in reader.labels.items()}
-        super().__init__(span.stop - span.start, reader.numbers(span), labels)
-        self._reader, self._span = reader, span
+        self._reader, self._span, read = reader, span, partial(reader.numbers, span)
+        numbers = self.remembered("numbers", None, read, reader.width) if reader.keeps_numbers else read()
+        super().__init__(span.stop - span.start, numbers, {name: each[span] for name, each in reader.labels.items()})
 
     def remembered(self, topic: str, key: object, find: Callable[[], Result], columns: int = 0) -> Result:
         if columns * self._reader.rows > KEPT_VALUES:
