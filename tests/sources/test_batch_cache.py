@@ -125,10 +125,11 @@ def test_a_change_in_the_last_digit_of_a_long_number_is_noticed(frame):
 
 def test_a_frame_with_nulls_is_converted_once_for_the_passes_of_a_call_and_again_for_the_next(frame, monkeypatch):
     frame = frame.with_columns(x=pl.when(pl.col("x") < 2).then("x"))
+    expected = bh.ols("y ~ x", frame.drop_nulls(), vcov="HC1").se["x"]
     calls, convert = [], memory._converted
     monkeypatch.setattr(memory, "_converted", lambda *arguments: calls.append(1) or convert(*arguments))
 
     fit = bh.ols("y ~ x", frame, cluster="g")
     assert len(calls) == 1
-    assert fit.with_vcov("HC1").se["x"] == pytest.approx(bh.ols("y ~ x", frame.drop_nulls(), vcov="HC1").se["x"])
+    assert fit.with_vcov("HC1").se["x"] == pytest.approx(expected)
     assert len(calls) == 2
