@@ -193,6 +193,22 @@ def test_the_first_subtotal_is_found_far_down_a_file(tmp_path, monkeypatch, seed
     assert bh.ols("y ~ x", path).nobs == sizes.sum()
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("sizes", [(9, 12, 7), (1, 2, 9, 12), (900, 700, 800), (2, 40_000, 30_000)])
+@pytest.mark.parametrize("step", [1, -1], ids=["below", "above"])
+def test_subtotals_are_found_on_either_side_of_groups_of_any_size(tmp_path, monkeypatch, seed, sizes, step):
+    monkeypatch.setattr("betahat.sources.files.delimited.BLOCK_BYTES", 1 << 18)
+    rng, path = np.random.default_rng(seed), tmp_path / "pivot.csv"
+    regions = [pl.DataFrame(rng.lognormal(3, 0.5, (size, 2)).round(2), ["y", "x"], orient="row") for size in sizes]
+    pl.concat([each for region in regions for each in (region, region.sum())[::step]]).write_csv(
+        path, float_precision=2
+    )
+    with pytest.raises(bh.BetahatError, match=r"is the sum .* Remove all such rows"):
+        bh.ols("y ~ x", path)
+    pl.concat(regions).sort("y", descending=step < 0).write_csv(path)
+    assert bh.ols("y ~ x", path).nobs == sum(sizes)
+
+
 @pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.jsonl"])
 @pytest.mark.parametrize("above", [0, 300_000])
 def test_a_line_without_an_end_is_refused_by_its_length(tmp_path, monkeypatch, name, above):

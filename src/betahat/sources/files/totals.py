@@ -9,7 +9,7 @@ rounding. For a mean, s is the column's spread. Columns' chances multiply.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ from betahat.sources.files.options import file_option, footer_option
 LAST_ROWS = 8
 _FIRST_ROWS = 256
 _SUMMARY_ROWS = 32  # more than a table's statistics take
+_HEADS = 16  # the rows at the top after which a group may start: past nested subtotals, or groups too small to tell
 _LEAP = 1.1
 _SEARCHED_COLUMNS = 4
 _AT_AN_END, _MEAN, _ELSEWHERE = 1e-3, 1e-5, 1e-6  # the chances below which a match is not taken for luck
@@ -61,10 +62,10 @@ def _last_digits(values: Matrix) -> Matrix:
     return np.maximum(digits, 1e-12 * np.abs(values))
 
 
-def _windows(values: Matrix, sums: Matrix, digits: Matrix, rows: int) -> Matrix:
+def _windows(values: Matrix, sums: Matrix, digits: Matrix, rows: int | Indices) -> Matrix:
     """Return how closely each value is its sum, or infinity if the rounding of that many rows cannot explain it."""
     differences = np.abs(values - sums)
-    is_near = (differences <= digits * math.sqrt(rows)) & (values != 0)
+    is_near = (differences <= digits * np.sqrt(rows)) & (values != 0)
     return np.where(is_near, np.maximum(digits, 2 * differences), np.inf)
 
 
@@ -93,6 +94,7 @@ class Total(NamedTuple):
     row: int
     is_last: bool
     statistic: str = "sum"
+    is_subtotal: bool = False
 
 
 class Excerpt(NamedTuple):
@@ -112,7 +114,7 @@ class Excerpt(NamedTuple):
     def of(columns: Sequence[Vector], is_first: bool) -> "Excerpt":
         """Return the excerpt of a block's columns."""
         rows = len(columns[0])
-        ends = np.r_[: min(rows, _FIRST_ROWS if is_first else 1), max(0, rows - _SUMMARY_ROWS) : rows]
+        ends = np.r_[: min(rows, _FIRST_ROWS if is_first else _HEADS), max(0, rows - _SUMMARY_ROWS) : rows]
         kept = np.unique(np.concatenate([ends, *map(_outstanding, columns[:_SEARCHED_COLUMNS])]))
         sums, counts = np.zeros((len(columns), len(kept) + 1)), np.tile(np.append(kept, rows), (len(columns), 1))
         for j, column in enumerate(columns if rows else ()):
@@ -136,9 +138,9 @@ class Excerpt(NamedTuple):
 
 
 def _outstanding(column: Vector) -> Indices:
-    """Return the largest row, and each that is clearly larger than all before it, as a first subtotal is."""
+    """Past the heads, return the largest row, and each that is clearly larger than all before it, as a subtotal is."""
     rows = np.empty(len(column) + 1, dtype=np.int64)
-    return rows[: _find_leaps(column, rows)]
+    return _HEADS + rows[: _find_leaps(column[_HEADS:], rows)]
 
 
 @kernel(writes="rows")
@@ -183,7 +185,7 @@ def refuse_totals(excerpts: Sequence[Excerpt], last: Callable[[], FileBlock], ta
 
 @np.errstate(all="ignore")
 def _find(excerpt: Excerpt, by_hand: bool) -> Total | None:
-    """Return a row that is the sum of all above it or of all the others, or near the end, the mean of all above it.
+    """Return a row that is the sum of all above it, of all the others or of a group, or a mean near the end.
 
     Totals are expected at the ends of a file that may have been made `by_hand`, and nowhere in any other.
     """
@@ -205,6 +207,8 @@ def _find(excerpt: Excerpt, by_hand: bool) -> Total | None:
             limit = _AT_AN_END if by_hand and (is_last(k) or not row) else _ELSEWHERE
             if is_total(values[:, k], targets[:, k], others, row if is_prefix else rows, limit):
                 return Total(row, is_last(k))
+    if subtotal := _find_subtotal(excerpt, values, digits):
+        return subtotal
     means = above / excerpt.counts[:, :-1]
     is_near = (indices >= rows - _SUMMARY_ROWS) & (is_present & (np.abs(values - means) <= digits)).all(axis=0)
     for k in np.flatnonzero(is_near).tolist():
@@ -213,12 +217,42 @@ def _find(excerpt: Excerpt, by_hand: bool) -> Total | None:
     return None
 
 
+def _find_subtotal(excerpt: Excerpt, values: Matrix, digits: Matrix) -> Total | None:
+    """Return a row that is the sum of those between one of the heads and a later row. It is either of the two."""
+    sizes, indices = np.abs(values), excerpt.indices
+    for head, ends, own in _near_sums(excerpt, values[:_SEARCHED_COLUMNS], digits[:_SEARCHED_COLUMNS]):
+        sums, counts = excerpt.sums[:, ends] - excerpt.sums[:, [head + 1]], indices[ends] - head - 1
+        peaks = np.maximum.accumulate(sizes[:, head + 1 : ends[-1]], axis=1)[:, ends - head - 2]
+        windows = _windows(values[:, own], sums, digits[:, own], counts)
+        scales = np.where(sizes[:, own] > peaks, sizes[:, own] * counts**2, peaks)
+        for j in np.flatnonzero(np.fmin(1, windows / scales).prod(axis=0) < _ELSEWHERE).tolist():
+            group = values[:, head + 1 : ends[j]]
+            # In sorted rows a running sum is sure to pass a neighbour, but then only one of the two is large.
+            are_large = np.minimum(sizes[:, head], sizes[:, ends[j]]) > np.median(np.abs(group), axis=1)
+            limit = _ELSEWHERE if (are_large & np.isfinite(windows[:, j])).any() else _ELSEWHERE**2
+            if is_total(values[:, own[j]], sums[:, j], group, counts[j], limit):
+                return Total(int(indices[own[j]]), False, is_subtotal=True)
+    return None
+
+
+def _near_sums(excerpt: Excerpt, values: Matrix, digits: Matrix) -> Iterator[tuple[int, Indices, Indices]]:
+    """Yield a head, some later rows, and for each pair the one that is, in some column, near the sum between them."""
+    leaps = np.diff(np.maximum.accumulate(np.abs(values[:, _HEADS:]), axis=1), prepend=0).any(axis=0)
+    ends = np.union1d(np.flatnonzero(excerpt.indices < _FIRST_ROWS), _HEADS + np.flatnonzero(leaps))
+    heads, above = np.arange(min(_HEADS, excerpt.rows))[:, None], excerpt.sums[: len(values)]
+    sums, counts = above[:, None, ends] - above[:, heads + 1], excerpt.indices[ends] - heads - 1
+    for own in (heads, ends[None]):
+        is_near = np.isfinite(_windows(values[:, own], sums, digits[:, own], counts)).any(axis=0) & (counts > 0)
+        for head in np.flatnonzero(is_near.any(axis=1)).tolist():
+            yield head, ends[is_near[head]], np.broadcast_to(own, is_near.shape)[head, is_near[head]]
+
+
 def _refusal(total: Total, last: FileBlock, start: int, table: FileTable) -> DataError:
     """`start` is the index of the last block's first row."""
     remedy = "Remove all such rows from the file"
     if total.is_last and total.row >= start and last.around:
         remedy = "To leave it out, use " + footer_option(last.around(total.row - start).remaining, table.options)
-    elif total.row == 0 and last.around:
+    elif total.row == 0 and not total.is_subtotal and last.around:
         remedy = "To leave it out, use " + file_option(header_rows=table.options.header_rows + 1)
     return DataError(
         f"Row {total.row + 1:,} {'under the header ' if last.around else ''}of {table.file.shown} is the "
